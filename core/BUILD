@@ -1,0 +1,79 @@
+cc_library(
+    name = "vocabulary",
+    hdrs = [
+        "ids.h",
+        "verbs.h",
+    ],
+    visibility = ["//:abi_users"],
+)
+
+# All that a backend may see.
+cc_library(
+    name = "nic",
+    hdrs = [
+        "clock.h",
+        "nic.h",
+    ],
+    visibility = ["//:nic_interface_users"],
+    deps = [":vocabulary"],
+)
+
+PUBLIC_HEADERS = [
+    "container_report.h",
+    "context_image.h",
+    "fair_share.h",
+    "host.h",
+    "peer_message.h",
+    "qp_state.h",
+    "refusal.h",
+    "request_parser.h",
+    "scheduling_policy.h",
+    "shard.h",
+    "shared_memory.h",
+]
+
+cc_library(
+    name = "core",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = PUBLIC_HEADERS + [
+            "*_test.cc",
+            "clock.h",
+            "ids.h",
+            "nic.h",
+            "verbs.h",
+        ],
+    ),
+    hdrs = PUBLIC_HEADERS,
+    visibility = ["//:core_users"],
+    deps = [
+        ":nic",
+        "//core/abi",
+    ],
+)
+
+# For the test that compiles its own copy under the thread sanitizer.
+filegroup(
+    name = "sources",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
+    visibility = ["//tests:__subpackages__"],
+)
+
+cc_test(
+    name = "core_test",
+    size = "small",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        ":core",
+        "//third_party:gtest",
+    ],
+)

@@ -1,0 +1,7 @@
+# All that the library and the router must agree on. Headers only.
+cc_library(
+    name = "abi",
+    hdrs = glob(["*.h"]),
+    visibility = ["//:abi_users"],
+    deps = ["//core:vocabulary"],
+)

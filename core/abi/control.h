@@ -1,0 +1,204 @@
+// The control protocol between the library and the router.
+//
+// Each context is one connection to its container's SOCK_SEQPACKET socket. A request is one packet:
+// a RequestHeader, the body that `kind` names, then `extent_count` Extents, whose files come along
+// as descriptors. The first request is Hello. Each gets one Reply before the next is read.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <variant>
+
+#include "core/abi/limits.h"
+#include "core/abi/ring.h"
+#include "core/ids.h"
+#include "core/verbs.h"
+
+namespace freeflow::abi {
+
+inline constexpr uint16_t kProtocolVersion = 1;
+
+// A container finds its router and its device through one folder, which this variable names.
+inline constexpr const char* kContainerFolderVariable = "FREEFLOW_CONTAINER";
+inline constexpr const char* kSocketName = "socket";
+inline constexpr const char* kSysfsName = "sys";
+// libibverbs picks its provider by the start of the device's name.
+inline constexpr const char* kDeviceName = "rxe_ff0";
+inline constexpr unsigned kDeviceMajor = 231;
+inline constexpr unsigned kDeviceMinor = 192;
+
+inline constexpr uint32_t kMaxExtents = 256;
+inline constexpr uint32_t kMaxFiles = 16;
+
+// `version` keeps its place in every version.
+struct RequestHeader {
+  uint16_t version;
+  uint16_t kind;  // the body's index in Request
+  uint32_t extent_count;
+};
+
+// A request's extents, laid end to end, are its memory. They meet on page boundaries.
+struct Extent {
+  uint64_t offset;
+  uint64_t length;
+  uint32_t file;  // index into the packet's descriptors
+  uint32_t reserved;
+};
+
+// Bits that say which of QpAttributes a ModifyQp sets. They equal `enum ibv_qp_attr_mask`.
+namespace qp_mask {
+inline constexpr uint32_t kState = 1U << 0;
+inline constexpr uint32_t kCurrentState = 1U << 1;
+inline constexpr uint32_t kNotifyWhenDrained = 1U << 2;
+inline constexpr uint32_t kAccess = 1U << 3;
+inline constexpr uint32_t kPkeyIndex = 1U << 4;
+inline constexpr uint32_t kPort = 1U << 5;
+inline constexpr uint32_t kQkey = 1U << 6;
+inline constexpr uint32_t kPath = 1U << 7;
+inline constexpr uint32_t kPathMtu = 1U << 8;
+inline constexpr uint32_t kTimeout = 1U << 9;
+inline constexpr uint32_t kRetryCount = 1U << 10;
+inline constexpr uint32_t kRnrRetry = 1U << 11;
+inline constexpr uint32_t kReceivePsn = 1U << 12;
+inline constexpr uint32_t kMaxOutgoingReads = 1U << 13;
+inline constexpr uint32_t kAlternatePath = 1U << 14;
+inline constexpr uint32_t kMinRnrTimer = 1U << 15;
+inline constexpr uint32_t kSendPsn = 1U << 16;
+inline constexpr uint32_t kMaxIncomingReads = 1U << 17;
+inline constexpr uint32_t kPathMigrationState = 1U << 18;
+inline constexpr uint32_t kPeerQpn = 1U << 20;
+}  // namespace qp_mask
+
+struct Path {
+  Gid destination;
+  uint32_t flow_label;
+  uint8_t source_index;
+  uint8_t hop_limit;
+  uint8_t traffic_class;
+  uint8_t service_level;
+  uint8_t is_global;
+  uint8_t port;
+  uint16_t reserved;
+};
+
+struct QpAttributes {
+  Path path;
+  VirtualQpn peer_qpn;
+  uint32_t access;
+  uint32_t qkey;
+  uint32_t receive_psn;
+  uint32_t send_psn;
+  uint16_t pkey_index;
+  QpState state;
+  QpState current_state;
+  uint8_t port;
+  uint8_t path_mtu;
+  uint8_t timeout;
+  uint8_t retry_count;
+  uint8_t rnr_retry;
+  uint8_t min_rnr_timer;
+  uint8_t max_outgoing_reads;
+  uint8_t max_incoming_reads;
+  uint8_t notify_when_drained;
+  uint8_t draining;
+  uint16_t reserved;
+};
+
+// An event channel is a stream socket. It carries records in the kernel's format, because programs
+// read them through stock libibverbs.
+inline constexpr ChannelHandle kAsyncChannel{0};
+struct CompletionEventRecord {
+  uint64_t cookie;
+};
+struct AsyncEventRecord {
+  uint64_t cookie;
+  AsyncEvent event;
+  uint32_t reserved;
+};
+
+// Memory: the DoorbellPage. The reply brings the doorbell socket, then the reading and the writing
+// end of the async channel.
+struct Hello {
+  uint32_t reserved;
+};
+struct CreatePd {
+  PdHandle pd;
+};
+struct DestroyPd {
+  PdHandle pd;
+};
+// Memory: the region's bytes.
+struct RegisterMemory {
+  RegionHandle region;
+  PdHandle pd;
+  uint64_t address;
+  uint32_t access;
+  uint32_t reserved;
+};
+struct DeregisterMemory {
+  RegionHandle region;
+};
+// The reply brings the channel's reading and writing end.
+struct CreateChannel {
+  ChannelHandle channel;
+};
+struct DestroyChannel {
+  ChannelHandle channel;
+};
+// Memory: a CqLayout.
+struct CreateCq {
+  CqHandle cq;
+  uint32_t entries;
+  uint64_t cookie;        // names the CQ in events
+  ChannelHandle channel;  // kAsyncChannel for none
+  uint32_t reserved;
+};
+struct DestroyCq {
+  CqHandle cq;
+};
+// Memory: a QpLayout.
+struct CreateQp {
+  QpHandle qp;
+  PdHandle pd;
+  CqHandle send_cq;
+  CqHandle receive_cq;
+  uint64_t cookie;  // names the QP in events
+  QpCapacity capacity;
+  QpType type;
+  uint8_t signal_all;
+  uint16_t reserved;
+};
+struct ModifyQp {
+  QpHandle qp;
+  uint32_t mask;
+  QpAttributes attributes;
+};
+struct QueryQp {
+  QpHandle qp;
+};
+struct DestroyQp {
+  QpHandle qp;
+};
+
+// The order is part of the protocol: add new kinds at the end.
+using Request =
+    std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel,
+                 DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp>;
+
+inline constexpr size_t kMaxRequestBytes =
+    sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);
+
+// `error` and `reason` keep their place in every version, so that any library can show a refusal.
+struct Reply {
+  int32_t error;                 // an errno value
+  std::array<char, 188> reason;  // cause and fix, ending in NUL
+  Limits limits;                 // Hello
+  Gid address;                   // Hello
+  VirtualKey key;                // RegisterMemory
+  VirtualQpn qpn;                // CreateQp
+  uint32_t completion_events;    // DestroyCq: how many were ever written for it
+  uint32_t async_events;         // DestroyCq, DestroyQp: the same
+  QpAttributes attributes;       // QueryQp
+};
+
+}  // namespace freeflow::abi

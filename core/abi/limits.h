@@ -1,0 +1,34 @@
+// Every size and count that a container can ask for, and how far it may go.
+#pragma once
+
+#include <cstdint>
+
+namespace freeflow::abi {
+
+// QP handles index the doorbell bitmap, so they stay below this.
+inline constexpr uint32_t kMaxQpHandles = 65536;
+inline constexpr uint32_t kMaxSegments = 32;
+inline constexpr uint32_t kMaxInlineBytes = 1024;
+
+// The virtual device of one container. The NIC may lower the sizes.
+struct Limits {
+  uint64_t registered_bytes = uint64_t{1} << 40;
+  uint32_t contexts = 256;
+  uint32_t pds = 16384;
+  uint32_t regions = 262144;
+  uint32_t channels = 1024;
+  uint32_t cqs = 32768;
+  uint32_t qps = 32768;
+  uint32_t cq_entries = 1U << 22;
+  uint32_t queue_depth = 32768;
+  uint32_t segments = kMaxSegments;
+  uint32_t inline_bytes = kMaxInlineBytes;
+  uint32_t message_bytes = 1U << 31;
+  uint32_t reads_in_flight = 128;
+};
+
+inline constexpr uint8_t kPort = 1;
+inline constexpr uint8_t kGidTableSize = 2;
+inline constexpr uint8_t kMaxMtu = 5;  // 4096 bytes
+
+}  // namespace freeflow::abi

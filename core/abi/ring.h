@@ -1,0 +1,225 @@
+// The Fastpath: the layout of the memory that a program and its router share.
+// ring_writer.h is the program's end, and core/ring_reader.h the router's.
+//
+// Indices count up for ever and wrap at 2^32. Entry `i` lives in slot `i % capacity` and is valid
+// once its `sequence` is `i + 1`, so finding new work costs one cache line and no index is shared
+// on the way in. All memory starts as zeros. kProtocolVersion (control.h) covers this file too.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/abi/limits.h"
+#include "core/ids.h"
+#include "core/verbs.h"
+
+namespace freeflow::abi {
+
+inline constexpr size_t kCacheLine = 64;
+// Words with different writers keep two lines apart, because processors fetch lines in pairs.
+inline constexpr size_t kApart = 128;
+
+struct ScatterEntry {
+  uint64_t address;
+  uint32_t length;
+  VirtualKey key;
+};
+
+// Followed by `count` scatter entries or, with send_flag::kInline, by `count` bytes.
+struct SendEntry {
+  uint32_t sequence;
+  Opcode opcode;
+  uint8_t flags;
+  uint16_t count;
+  uint64_t request_id;
+  uint64_t remote_address;
+  VirtualKey remote_key;
+  uint32_t immediate;
+};
+static_assert(sizeof(SendEntry) == 32);
+
+// Followed by `count` scatter entries.
+struct ReceiveEntry {
+  uint32_t sequence;
+  uint32_t count;
+  uint64_t request_id;
+};
+
+// Laid out as `struct ibv_wc`.
+struct WorkCompletion {
+  uint64_t request_id;
+  uint32_t status;
+  uint32_t opcode;
+  uint32_t vendor_error;
+  uint32_t length;
+  uint32_t immediate;
+  VirtualQpn qpn;
+  VirtualQpn source_qpn;
+  uint32_t flags;
+  uint64_t unused_infiniband_fields;
+};
+
+// Completing a request takes two visible steps: freeing its slot, then publishing this entry. The
+// entry is staged before both, so whoever takes over from a crashed router can finish the pair and
+// no request completes twice or never.
+struct CompletionEntry {
+  WorkCompletion completion;
+  QpHandle qp;
+  uint32_t retired;  // the work queue's `retired` index with this request included
+  uint32_t staged;   // equals `sequence` once the fields above are written
+  uint32_t sequence;
+};
+static_assert(sizeof(CompletionEntry) == kCacheLine);
+
+// For the words inside entries, which are otherwise copied as plain bytes.
+inline uint32_t LoadAcquire(const uint32_t& word) {
+  return __atomic_load_n(&word, __ATOMIC_ACQUIRE);
+}
+inline void StoreRelease(uint32_t& word, uint32_t value) {
+  __atomic_store_n(&word, value, __ATOMIC_RELEASE);
+}
+
+// The router writes all of these.
+struct QpHeader {
+  // Set while the router will find new sends without a doorbell.
+  alignas(kApart) std::atomic<uint32_t> sends_watched;
+  // Set while the router wants a doorbell for new receives.
+  std::atomic<uint32_t> receives_wanted;
+  // The first entry that has not completed. What lies from here on is unfinished.
+  alignas(kApart) std::atomic<uint32_t> sends_retired;
+  alignas(kApart) std::atomic<uint32_t> receives_retired;
+};
+
+// Bits of CqHeader::armed.
+inline constexpr uint32_t kArmedForSolicited = 1;
+inline constexpr uint32_t kArmedForAny = 2;
+
+struct CqHeader {
+  alignas(kApart) std::atomic<uint32_t> consumed;
+  // The program sets bits; the router clears them as it sends the event.
+  alignas(kApart) std::atomic<uint32_t> armed;
+};
+
+enum class RouterState : uint32_t {
+  kAsleep = 0,   // a doorbell needs a message on the doorbell socket too
+  kWaking = 1,   // that message is on its way
+  kPolling = 2,  // the router is looking at this page
+};
+
+// One per context.
+struct DoorbellPage {
+  alignas(kApart) std::atomic<RouterState> router_state;
+  // Set while there are too few cores for all who spin: a program that waits should yield.
+  std::atomic<uint32_t> crowded;
+  // One more than the CPU that the program last posted or polled on. Only a hint.
+  alignas(kApart) std::atomic<uint32_t> program_cpu;
+  // A bit per QP handle, under two levels that say which words have bits.
+  alignas(kApart) std::atomic<uint64_t> top;
+  std::array<std::atomic<uint64_t>, kMaxQpHandles / 64 / 64> groups;
+  std::array<std::atomic<uint64_t>, kMaxQpHandles / 64> queues;
+};
+
+// Where the slots of one ring are.
+struct Slots {
+  std::byte* base = nullptr;
+  uint32_t capacity = 0;  // a power of two
+  uint32_t stride = 0;
+
+  template <typename Entry>
+  Entry& At(uint32_t index) const {
+    return *reinterpret_cast<Entry*>(base + size_t{index & (capacity - 1)} * stride);
+  }
+};
+
+template <typename Entry>
+std::byte* PayloadOf(Entry& entry) {
+  return reinterpret_cast<std::byte*>(&entry + 1);
+}
+
+struct QpCapacity {
+  uint32_t sends;
+  uint32_t receives;
+  uint32_t send_segments;
+  uint32_t receive_segments;
+  uint32_t inline_bytes;
+
+  constexpr bool Within(const Limits& limits) const {
+    return sends <= limits.queue_depth && receives <= limits.queue_depth &&
+           send_segments <= limits.segments && receive_segments <= limits.segments &&
+           inline_bytes <= limits.inline_bytes;
+  }
+};
+
+// A QP's memory: its header, the send slots, then the receive slots.
+class QpLayout {
+ public:
+  // `asked` is within the limits.
+  explicit constexpr QpLayout(const QpCapacity& asked) : granted_(asked) {
+    granted_.sends = std::bit_ceil(asked.sends);
+    granted_.receives = std::bit_ceil(asked.receives);
+    granted_.inline_bytes =
+        std::max<uint32_t>(asked.inline_bytes, asked.send_segments * sizeof(ScatterEntry));
+    send_stride_ = RoundUp(sizeof(SendEntry) + granted_.inline_bytes, kCacheLine);
+    receive_stride_ = RoundUp(sizeof(ReceiveEntry) + asked.receive_segments * sizeof(ScatterEntry),
+                              kCacheLine / 2);
+  }
+
+  constexpr const QpCapacity& granted() const { return granted_; }
+  constexpr size_t size_bytes() const {
+    return ReceiveOffset() + size_t{granted_.receives} * receive_stride_;
+  }
+  Slots SendSlots(std::byte* memory) const {
+    return {memory + sizeof(QpHeader), granted_.sends, send_stride_};
+  }
+  Slots ReceiveSlots(std::byte* memory) const {
+    return {memory + ReceiveOffset(), granted_.receives, receive_stride_};
+  }
+
+ private:
+  static constexpr uint32_t RoundUp(size_t size, size_t unit) {
+    return static_cast<uint32_t>((size + unit - 1) / unit * unit);
+  }
+  constexpr size_t ReceiveOffset() const {
+    return sizeof(QpHeader) + size_t{granted_.sends} * send_stride_;
+  }
+
+  QpCapacity granted_;
+  uint32_t send_stride_ = 0;
+  uint32_t receive_stride_ = 0;
+};
+
+// A CQ's memory: its header, then the slots.
+class CqLayout {
+ public:
+  // `entries` is within the limits.
+  explicit constexpr CqLayout(uint32_t entries) : capacity_(std::bit_ceil(entries)) {}
+
+  constexpr uint32_t capacity() const { return capacity_; }
+  constexpr size_t size_bytes() const {
+    return sizeof(CqHeader) + size_t{capacity_} * sizeof(CompletionEntry);
+  }
+  Slots EntrySlots(std::byte* memory) const {
+    return {memory + sizeof(CqHeader), capacity_, sizeof(CompletionEntry)};
+  }
+
+ private:
+  uint32_t capacity_;
+};
+
+// The three steps that CompletionEntry describes. The slot at `index` is free.
+inline void PublishCompletion(const Slots& slots, uint32_t index, const WorkCompletion& completion,
+                              QpHandle qp, std::atomic<uint32_t>& retired_word, uint32_t retired) {
+  auto& entry = slots.At<CompletionEntry>(index);
+  entry.completion = completion;
+  entry.qp = qp;
+  entry.retired = retired;
+  StoreRelease(entry.staged, index + 1);
+  retired_word.store(retired, std::memory_order_release);
+  StoreRelease(entry.sequence, index + 1);
+}
+
+}  // namespace freeflow::abi

@@ -1,0 +1,98 @@
+// The program's end of the Fastpath: posting work, ringing the doorbell, taking completions.
+// The library and the simulations share it. One thread at a time may use each object.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/abi/ring.h"
+
+namespace freeflow::abi {
+
+template <typename Entry>
+class WorkRingWriter {
+ public:
+  WorkRingWriter() = default;
+  WorkRingWriter(Slots slots, std::atomic<uint32_t>& retired) : slots_(slots), retired_(&retired) {}
+
+  // The free slot `ahead` places past the last published one, or null if the ring is too full.
+  Entry* Reserve(uint32_t ahead = 0) {
+    const uint32_t index = produced_ + ahead;
+    if (index - known_retired_ >= slots_.capacity) {
+      known_retired_ = retired_->load(std::memory_order_acquire);
+      if (index - known_retired_ >= slots_.capacity) return nullptr;
+    }
+    return &slots_.At<Entry>(index);
+  }
+
+  // Hands the first reserved slot to the router.
+  void Publish() {
+    StoreRelease(slots_.At<Entry>(produced_).sequence, produced_ + 1);
+    ++produced_;
+  }
+
+  const Slots& slots() const { return slots_; }
+  uint32_t produced() const { return produced_; }
+
+ private:
+  Slots slots_;
+  std::atomic<uint32_t>* retired_ = nullptr;
+  uint32_t produced_ = 0;
+  uint32_t known_retired_ = 0;  // spares a read of the router's cache line on most posts
+};
+
+class CompletionRingReader {
+ public:
+  CompletionRingReader() = default;
+  CompletionRingReader(Slots slots, CqHeader& header) : slots_(slots), header_(&header) {}
+
+  // The oldest completion that has not been taken, or null.
+  const WorkCompletion* Peek() const {
+    const auto& entry = slots_.At<CompletionEntry>(consumed_);
+    return LoadAcquire(entry.sequence) == consumed_ + 1 ? &entry.completion : nullptr;
+  }
+  void Take() { ++consumed_; }
+  // Gives the slots of the taken completions back to the router.
+  void Release() { header_->consumed.store(consumed_, std::memory_order_release); }
+
+  const Slots& slots() const { return slots_; }
+
+ private:
+  Slots slots_;
+  CqHeader* header_ = nullptr;
+  uint32_t consumed_ = 0;
+};
+
+// The fences below pair with the router's: it changes a flag and then looks at the ring, while the
+// program fills the ring and then looks at the flag. At least one of them sees the other's write.
+
+inline void MarkDoorbell(DoorbellPage& page, QpHandle qp) {
+  const uint32_t word = Raw(qp) / 64;
+  const uint64_t bit = uint64_t{1} << (Raw(qp) % 64);
+  page.queues[word].fetch_or(bit);
+  page.groups[word / 64].fetch_or(uint64_t{1} << (word % 64));
+  page.top.fetch_or(uint64_t{1} << (word / 64));
+}
+
+// True for the one caller who must now write to the doorbell socket.
+inline bool ClaimWakeUp(DoorbellPage& page) {
+  auto asleep = RouterState::kAsleep;
+  return page.router_state.load() == asleep &&
+         page.router_state.compare_exchange_strong(asleep, RouterState::kWaking);
+}
+
+// Call these after publishing. They return true if the router has to be woken.
+inline bool AnnounceSends(DoorbellPage& page, const QpHeader& header, QpHandle qp) {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (header.sends_watched.load(std::memory_order_relaxed) == 0) MarkDoorbell(page, qp);
+  return ClaimWakeUp(page);
+}
+
+inline bool AnnounceReceives(DoorbellPage& page, const QpHeader& header, QpHandle qp) {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (header.receives_wanted.load(std::memory_order_relaxed) == 0) return false;
+  MarkDoorbell(page, qp);
+  return ClaimWakeUp(page);
+}
+
+}  // namespace freeflow::abi

@@ -1,0 +1,30 @@
+// What a shard counts for each container.
+#pragma once
+
+#include <cstdint>
+
+namespace freeflow {
+
+struct Usage {
+  uint32_t contexts = 0;
+  uint32_t pds = 0;
+  uint32_t regions = 0;
+  uint32_t channels = 0;
+  uint32_t cqs = 0;
+  uint32_t qps = 0;
+  uint64_t registered_bytes = 0;
+  bool operator==(const Usage&) const = default;
+};
+
+struct Traffic {
+  uint64_t requests = 0;  // handed to the NIC
+  uint64_t bytes = 0;     // of those requests; a READ counts for the reader
+  uint64_t errors = 0;    // failed completions, not counting flushed ones
+};
+
+struct ContainerReport {
+  Usage usage;
+  Traffic traffic;
+};
+
+}  // namespace freeflow

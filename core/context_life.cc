@@ -1,0 +1,147 @@
+#include "core/context_life.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "core/doorbells.h"
+
+namespace freeflow {
+namespace {
+
+// Bounds how long freeing a large context keeps a poll from its other work.
+constexpr size_t kDestroysAtOnce = 64;
+
+void ContinueClosing(ShardState& shard, ContextId id);
+
+void ContinueClosingLater(ShardState& shard, const Context& context) {
+  shard.deferred.emplace_back([&shard, id = context.id] { ContinueClosing(shard, id); });
+}
+
+// False if there are no such objects left.
+template <typename Request, typename Map>
+bool DestroySome(ShardState& shard, Context& context, const Map& objects) {
+  std::vector<Request> requests;
+  for (auto it = objects.begin(); it != objects.end() && requests.size() < kDestroysAtOnce; ++it) {
+    if constexpr (std::is_same_v<Request, abi::DestroyChannel>) {
+      if (it->first == abi::kAsyncChannel) continue;
+    }
+    requests.push_back({it->first});
+  }
+  for (const Request& request : requests) {
+    Execute({shard, context, {}, {}, [](const abi::Reply&) {}}, request);
+  }
+  return !requests.empty();
+}
+
+void ContinueClosing(ShardState& shard, ContextId id) {
+  Context* context = Find(shard.contexts, id);
+  if (context == nullptr || context->open_commands != 0) return;
+  if (DestroySome<abi::DestroyQp>(shard, *context, context->qps) ||
+      DestroySome<abi::DestroyCq>(shard, *context, context->cqs) ||
+      DestroySome<abi::DestroyChannel>(shard, *context, context->channels) ||
+      DestroySome<abi::DeregisterMemory>(shard, *context, context->regions) ||
+      DestroySome<abi::DestroyPd>(shard, *context, context->pds)) {
+    return;
+  }
+  Container& container = *context->container;
+  const auto on_closed = std::move(context->on_closed);
+  const auto on_detached = std::move(context->on_detached);
+  ContextImage image{context->page_memory, std::move(context->image.objects)};
+  shard.contexts.erase(id);
+  --container.usage.contexts;
+  ReapContainer(shard, container);
+  if (on_closed) on_closed();
+  if (on_detached) on_detached(std::move(image));
+}
+
+struct Restoration {
+  ContextId id;
+  std::vector<ObjectImage> objects;
+  std::function<void(const abi::Reply&)> done;
+};
+
+void RestoreNext(ShardState& shard, const std::shared_ptr<Restoration>& restoration) {
+  Context* context = Find(shard.contexts, restoration->id);
+  if (context == nullptr || context->closing) return;
+  if (restoration->objects.empty()) {
+    NoteActivity(shard, *context);
+    restoration->done({});
+    return;
+  }
+  const ObjectImage object = std::move(restoration->objects.back());
+  restoration->objects.pop_back();
+  const auto then = [&shard, restoration](const abi::Reply& reply) {
+    if (reply.error != 0) {
+      restoration->done(reply);
+    } else {
+      shard.deferred.emplace_back([&shard, restoration] { RestoreNext(shard, restoration); });
+    }
+  };
+  Execute({shard, *context, object.memory, object.inheritance, then}, object.creation);
+}
+
+Verdict Run(const Command& /*command*/, const abi::Hello& /*request*/) {
+  return Refusal{EPROTO, "the context is open already; connect again for another"};
+}
+
+}  // namespace
+
+Verdict OpenContext(ShardState& shard, ContainerId container_id, ContextId id, SharedMemory page) {
+  Container* container = Find(shard.containers, container_id);
+  if (container == nullptr || container->removed) {
+    return Refusal{ENODEV, "the container has ended; start the program with `freeflow run`"};
+  }
+  if (!HoldsRing(page, sizeof(abi::DoorbellPage))) return kBadRingMemory;
+  if (container->usage.contexts >= shard.limits.contexts) {
+    return Refusal{ENOMEM, "the container has too many open devices; close some"};
+  }
+  ++container->usage.contexts;
+  Context& context = shard.contexts[id];
+  context.id = id;
+  context.container = container;
+  context.page = reinterpret_cast<abi::DoorbellPage*>(page.data);
+  context.page_memory = std::move(page);
+  context.page->router_state.store(abi::RouterState::kAsleep);
+  context.channels[abi::kAsyncChannel].handle = abi::kAsyncChannel;
+  return std::nullopt;
+}
+
+void Execute(Command command, const abi::Request& request) {
+  ShardState& shard = command.shard;
+  Context& context = command.context;
+  ++context.open_commands;
+  command.reply = [&shard, &context, reply = std::move(command.reply)](const abi::Reply& result) {
+    --context.open_commands;
+    if (!context.closing) {
+      reply(result);
+    } else if (context.open_commands == 0) {
+      ContinueClosingLater(shard, context);
+    }
+  };
+  const Verdict refusal = std::visit([&](const auto& body) { return Run(command, body); }, request);
+  if (refusal) command.reply(refusal->ToReply());
+}
+
+void CloseContext(ShardState& shard, Context& context) {
+  if (std::exchange(context.closing, true)) return;
+  if (std::exchange(context.active, false)) std::erase(shard.active_contexts, &context);
+  // Nothing more is sent, however long the QPs take to go.
+  for (auto& [handle, qp] : context.qps) qp.send.open = false;
+  ContinueClosingLater(shard, context);
+}
+
+void RestoreObjects(ShardState& shard, ContextId id, std::vector<ObjectImage> objects,
+                    std::function<void(const abi::Reply&)> done) {
+  RestoreNext(shard,
+              std::make_shared<Restoration>(Restoration{id, std::move(objects), std::move(done)}));
+}
+
+void ReapContainer(ShardState& shard, Container& container) {
+  if (!container.removed || container.usage.contexts != 0) return;
+  Endpoint& endpoint = *container.endpoint;
+  if (--endpoint.containers == 0) shard.endpoints.erase({endpoint.tenant, endpoint.address});
+  shard.containers.erase(ContainerId{container.id});
+}
+
+}  // namespace freeflow

@@ -1,0 +1,85 @@
+// Completion queues and their channels. Neither has a counterpart at the NIC: its completions name
+// their QP, and the QP names its CQs.
+#include "core/commands.h"
+#include "core/events.h"
+
+namespace freeflow {
+
+Verdict Run(const Command& command, const abi::CreateChannel& request) {
+  Usage& usage = command.context.container->usage;
+  if (command.context.channels.contains(request.channel)) return kHandleTaken;
+  if (usage.channels >= command.shard.limits.channels) {
+    return Refusal{ENOMEM, "the container has too many completion channels; let CQs share one"};
+  }
+  ++usage.channels;
+  command.context.channels[request.channel].handle = request.channel;
+  command.reply({});
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::DestroyChannel& request) {
+  const Channel* channel = Find(command.context.channels, request.channel);
+  if (channel == nullptr || request.channel == abi::kAsyncChannel) return kNoSuchObject;
+  if (channel->users != 0) return Refusal{EBUSY, "the channel still has CQs; destroy them first"};
+  KeepImage(command.context, {abi::CreateChannel{request.channel}});
+  command.context.channels.erase(request.channel);
+  --command.context.container->usage.channels;
+  command.reply({});
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::CreateCq& request) {
+  Context& context = command.context;
+  Channel* channel = Find(context.channels, request.channel);
+  if (channel == nullptr) return kNoSuchObject;
+  if (context.cqs.contains(request.cq)) return kHandleTaken;
+  if (request.entries == 0 || request.entries > command.shard.limits.cq_entries) {
+    return Refusal{EINVAL, "a CQ needs from 1 to max_cqe entries"};
+  }
+  const abi::CqLayout layout(request.entries);
+  if (!HoldsRing(command.memory, layout.size_bytes())) return kBadRingMemory;
+  if (context.container->usage.cqs >= command.shard.limits.cqs) {
+    return Refusal{ENOMEM, "the container has as many CQs as max_cq allows; destroy some"};
+  }
+
+  ++context.container->usage.cqs;
+  CompletionQueue& cq = context.cqs[request.cq];
+  cq.creation = request;
+  cq.memory = command.memory;
+  cq.ring = {layout.EntrySlots(cq.memory.data), *reinterpret_cast<abi::CqHeader*>(cq.memory.data),
+             command.inheritance.completion_index};
+  cq.completion_events = command.inheritance.completion_events;
+  cq.async_events = command.inheritance.async_events;
+  if (request.channel != abi::kAsyncChannel) {
+    cq.channel = channel;
+    ++channel->users;
+  }
+  command.reply({});
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::DestroyCq& request) {
+  Context& context = command.context;
+  CompletionQueue* cq = Find(context.cqs, request.cq);
+  if (cq == nullptr) return kNoSuchObject;
+  if (cq->users != 0) return Refusal{EBUSY, "the CQ still has QPs; destroy them first"};
+
+  ForgetEvents(context.channels.at(abi::kAsyncChannel), cq->async_events);
+  if (cq->channel != nullptr) {
+    ForgetEvents(*cq->channel, cq->completion_events);
+    --cq->channel->users;
+  }
+  const abi::Reply reply{.completion_events = cq->completion_events,
+                         .async_events = cq->async_events};
+  KeepImage(context, {cq->creation,
+                      cq->memory,
+                      {.completion_index = cq->ring.produced(),
+                       .completion_events = cq->completion_events,
+                       .async_events = cq->async_events}});
+  context.cqs.erase(request.cq);
+  --context.container->usage.cqs;
+  command.reply(reply);
+  return std::nullopt;
+}
+
+}  // namespace freeflow

@@ -1,0 +1,34 @@
+// What a shard needs from the world around it. The router implements this with system calls, and a
+// simulation with queues. The shard calls it on its own thread, and it must not call back.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "core/ids.h"
+#include "core/peer_message.h"
+
+namespace freeflow {
+
+class Host {
+ public:
+  // Bits that a container cannot predict.
+  virtual uint64_t Random() = 0;
+
+  // The node that hosts a tenant's address. All containers with one address are on one node.
+  virtual std::optional<NodeId> Locate(TenantId tenant, const Gid& address) = 0;
+
+  // Delivers `message` to another node's Shard::Deliver().
+  virtual void Send(NodeId to, const peer::Message& message) = 0;
+
+  // Appends one record to an event channel, whole. False if it is full; the shard tries again.
+  virtual bool WriteEvent(ContextId context, ChannelHandle channel,
+                          std::span<const std::byte> record) = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+}  // namespace freeflow

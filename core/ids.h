@@ -1,0 +1,81 @@
+// Identifiers. Each is its own type, so a virtual one cannot stand in for a physical one.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <type_traits>
+
+namespace freeflow {
+
+// What programs see. These never change for the life of their object.
+enum class VirtualQpn : uint32_t {};
+enum class VirtualKey : uint32_t {};
+
+// What the NIC sees.
+enum class PhysicalQpn : uint32_t {};
+enum class PhysicalKey : uint32_t {};
+enum class PhysicalPd : uint32_t {};
+
+// Names that the library picks for the objects of one context.
+enum class PdHandle : uint32_t {};
+enum class RegionHandle : uint32_t {};
+enum class CqHandle : uint32_t {};
+enum class QpHandle : uint32_t {};
+enum class ChannelHandle : uint32_t {};
+
+// Names that the router picks.
+enum class TenantId : uint32_t {};
+enum class ContainerId : uint64_t {};
+enum class ContextId : uint64_t {};
+// One shard of one router, anywhere in the cluster.
+enum class NodeId : uint64_t {};
+
+template <typename Enum>
+constexpr std::underlying_type_t<Enum> Raw(Enum value) {
+  return static_cast<std::underlying_type_t<Enum>>(value);
+}
+
+// A RoCE v2 global identifier: an IPv6 address, or an IPv4 address mapped into one.
+struct Gid {
+  std::array<uint8_t, 16> bytes{};
+
+  // `address` is in host byte order.
+  static constexpr Gid FromIpv4(uint32_t address) {
+    Gid gid;
+    gid.bytes[10] = gid.bytes[11] = 0xff;
+    for (unsigned i = 0; i < 4; ++i) {
+      gid.bytes[12 + i] = static_cast<uint8_t>(address >> (24 - 8 * i));
+    }
+    return gid;
+  }
+
+  // The GID at index 0, fe80::5efe:a.b.c.d. It embeds the address, so any host can route it.
+  constexpr Gid LinkLocalAlias() const {
+    Gid alias = *this;
+    std::copy(kAliasPrefix.begin(), kAliasPrefix.end(), alias.bytes.begin());
+    return alias;
+  }
+
+  // The address that this GID stands for: itself, unless it is a link-local alias.
+  constexpr Gid Address() const {
+    if (!std::equal(kAliasPrefix.begin(), kAliasPrefix.end(), bytes.begin())) return *this;
+    Gid address = FromIpv4(0);
+    std::copy(bytes.begin() + 12, bytes.end(), address.bytes.begin() + 12);
+    return address;
+  }
+
+  // A locally administered EUI-64 for the device that has this address.
+  constexpr std::array<uint8_t, 8> NodeGuid() const {
+    return {0x02, 0x46, 0x46, 0x00, bytes[12], bytes[13], bytes[14], bytes[15]};
+  }
+
+  bool operator==(const Gid&) const = default;
+  auto operator<=>(const Gid&) const = default;
+
+  static constexpr std::array<uint8_t, 12> kAliasPrefix = {0xfe, 0x80, 0, 0, 0,    0,
+                                                           0,    0,    0, 0, 0x5e, 0xfe};
+};
+
+}  // namespace freeflow

@@ -1,0 +1,221 @@
+#include "core/link.h"
+
+#include <utility>
+
+#include "core/completion_path.h"
+#include "core/doorbells.h"
+#include "core/events.h"
+#include "core/receive_path.h"
+#include "core/send_path.h"
+
+namespace freeflow {
+namespace {
+
+using enum QpState;
+
+// Both nodes must start a direction from the same number, and from a new one if either end is new.
+uint32_t FirstPsn(uint64_t sender_nonce, uint64_t receiver_nonce) {
+  return static_cast<uint32_t>(sender_nonce ^ (receiver_nonce >> 32)) & 0xffffff;
+}
+
+nic::QpSettings SettingsFor(const QueuePair& qp, QpState state,
+                            const std::optional<peer::End>& peer) {
+  const abi::QpAttributes& wanted = qp.attributes;
+  nic::QpSettings settings;
+  if (state == kReset || state == kError) return settings;
+  settings.access = wanted.access;
+  if (state == kInit || !peer) return settings;
+  settings.peer_address = peer->address;
+  settings.peer_qpn = peer->qpn;
+  settings.receive_psn = FirstPsn(peer->nonce, qp.link.nonce);
+  settings.path_mtu = wanted.path_mtu;
+  settings.min_rnr_timer = wanted.min_rnr_timer;
+  settings.max_incoming_reads = wanted.max_incoming_reads;
+  if (state == kReadyToReceive) return settings;
+  settings.send_psn = FirstPsn(qp.link.nonce, peer->nonce);
+  settings.timeout = wanted.timeout;
+  settings.retry_count = wanted.retry_count;
+  settings.rnr_retry = wanted.rnr_retry;
+  settings.max_outgoing_reads = wanted.max_outgoing_reads;
+  return settings;
+}
+
+std::optional<QpState> NextPhysicalState(const QueuePair& qp) {
+  const Link& link = qp.link;
+  const QpState wanted = qp.attributes.state;
+  if (wanted == link.state && (wanted == kReset || wanted == kError)) return std::nullopt;
+  if (wanted == kReset) return kReset;
+  if (link.state == kReset) return kInit;
+  if (wanted == kError) return kError;
+  if (link.peer && !link.connected_to) return kReadyToReceive;
+  if (link.peer && link.peer != link.connected_to && qp.send.ring.in_flight() == 0) return kReset;
+  if (link.state == kReadyToReceive && wanted != kReadyToReceive) return kReadyToSend;
+  if (SettingsFor(qp, link.state, link.connected_to) != link.settings) return link.state;
+  return std::nullopt;
+}
+
+void TellEnd(ShardState& shard, const QueuePair& qp, bool wants_answer) {
+  const Link& link = qp.link;
+  if (!link.peer_node) return;
+  peer::Link message{.connection = ConnectionOf(qp),
+                     .end = {shard.nic.capabilities().address, link.qpn, qp.pd->domain, link.nonce},
+                     .wants_answer = wants_answer};
+  if (link.connected_to) message.receiving_from = link.connected_to->nonce;
+  shard.Tell(*link.peer_node, message);
+}
+
+void ForgetPeerEnd(QueuePair& qp) {
+  qp.link.peer.reset();
+  qp.link.peer_ready = false;
+  qp.keys.awaited.reset();
+  qp.keys.remote_epoch = 0;
+}
+
+void OnPhysicalMove(ShardState& shard, QueuePair& qp, QpState from) {
+  if (qp.link.state == from) return;
+  switch (qp.link.state) {
+    case kReset:
+      qp.receive.ring.Rewind();
+      break;
+    case kInit:
+      OpenReceives(shard, qp);
+      break;
+    case kReadyToReceive:
+      TellEnd(shard, qp, /*wants_answer=*/false);
+      break;
+    case kError:
+      AbandonSends(shard, qp);
+      WantReceives(qp);
+      FlushSends(shard, qp);
+      FlushReceives(shard, qp);
+      break;
+    default:
+      break;
+  }
+}
+
+void MovePhysical(ShardState& shard, QueuePair& qp, QpState to) {
+  Link& link = qp.link;
+  std::optional<peer::End> peer = to == kReadyToReceive ? link.peer : link.connected_to;
+  if (to == kReset) {
+    peer.reset();
+    link.connected_to.reset();
+  }
+  if (to == kReset || to == kError) qp.receive.open = false;
+  const nic::ModifyQp request{link.qpn, to, SettingsFor(qp, to, peer)};
+  link.busy = true;
+  shard.AskNic(request, [&shard, &qp, request, peer](const nic::ControlResult& result) {
+    qp.link.busy = false;
+    // If the NIC refuses Reset or Error, nothing else is left to try.
+    if (result.error != 0 && request.state != kReset && request.state != kError) {
+      if (auto settled = std::exchange(qp.link.on_settled, nullptr)) settled(result.error);
+      // Error is reached through Init, so a QP that could not get there counts as having done so.
+      if (qp.link.state == kReset) qp.link.state = kInit;
+      FailQp(shard, qp, AsyncEvent::kQpFatal);
+    } else {
+      const QpState from = std::exchange(qp.link.state, request.state);
+      qp.link.settings = request.settings;
+      qp.link.connected_to = peer;
+      OnPhysicalMove(shard, qp, from);
+    }
+    Reconcile(shard, qp);
+  });
+}
+
+void FinishDraining(ShardState& shard, QueuePair& qp) {
+  if (!qp.attributes.draining || qp.send.ring.in_flight() != 0) return;
+  qp.attributes.draining = false;
+  if (qp.attributes.notify_when_drained) RaiseAsyncEvent(shard, qp, AsyncEvent::kSendQueueDrained);
+}
+
+}  // namespace
+
+void Reconcile(ShardState& shard, QueuePair& qp) {
+  Link& link = qp.link;
+  qp.send.open = qp.attributes.state == kReadyToSend && link.state == kReadyToSend &&
+                 link.peer_ready && link.peer == link.connected_to && !qp.context->closing;
+  if (link.busy) return;
+  if (link.on_destroyed) {
+    link.busy = true;
+    qp.receive.open = false;
+    shard.AskNic(nic::DestroyQp{link.qpn},
+                 [then = link.on_destroyed](const nic::ControlResult&) { then(); });
+    return;
+  }
+  if (const std::optional<QpState> next = NextPhysicalState(qp)) {
+    MovePhysical(shard, qp, *next);
+    return;
+  }
+  FinishDraining(shard, qp);
+  Unblock(shard, qp);
+  if (auto settled = std::exchange(link.on_settled, nullptr)) settled(0);
+}
+
+void StartLink(ShardState& shard, QueuePair& qp) {
+  qp.link.nonce = shard.host.Random() | 1;
+  OfferLink(shard, qp);
+}
+
+void OfferLink(ShardState& shard, QueuePair& qp) {
+  const peer::Connection connection = ConnectionOf(qp);
+  qp.link.peer_node = shard.host.Locate(connection.tenant, connection.to.address);
+  TellEnd(shard, qp, /*wants_answer=*/true);
+}
+
+void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connection) {
+  if (qp.link.peer_node) shard.Tell(*qp.link.peer_node, peer::Unlink{connection, qp.link.nonce});
+  qp.link.peer_node.reset();
+  qp.link.nonce = 0;
+  ForgetPeerEnd(qp);
+}
+
+void FailQp(ShardState& shard, QueuePair& qp, std::optional<AsyncEvent> event) {
+  if (qp.attributes.state == kError || qp.attributes.state == kReset) return;
+  qp.attributes.state = kError;
+  qp.attributes.draining = false;
+  if (event) RaiseAsyncEvent(shard, qp, *event);
+  Reconcile(shard, qp);
+}
+
+peer::Connection ConnectionOf(const QueuePair& qp) {
+  const Endpoint& endpoint = qp.context->endpoint();
+  return {.tenant = endpoint.tenant,
+          .from = {endpoint.address, qp.qpn},
+          .to = {qp.attributes.path.destination.Address(), qp.attributes.peer_qpn}};
+}
+
+QueuePair* FindConnected(ShardState& shard, NodeId from, const peer::Connection& connection) {
+  const auto endpoint = shard.endpoints.find({connection.tenant, connection.to.address});
+  if (endpoint == shard.endpoints.end()) return nullptr;
+  const auto found = endpoint->second.qps.find(connection.to.qpn);
+  if (found == endpoint->second.qps.end()) return nullptr;
+  QueuePair& qp = *found->second;
+  if (qp.link.nonce == 0 || ConnectionOf(qp).to != connection.from) return nullptr;
+  // A node speaks only for the addresses that it hosts now, or hosted when it was last heard from.
+  if (qp.link.peer_node != from &&
+      shard.host.Locate(connection.tenant, connection.from.address) != from) {
+    return nullptr;
+  }
+  return &qp;
+}
+
+void OnMessage(ShardState& shard, NodeId from, const peer::Link& message) {
+  QueuePair* qp = FindConnected(shard, from, message.connection);
+  if (qp == nullptr || qp->attributes.state == kError) return;
+  Link& link = qp->link;
+  if (link.peer != message.end) ForgetPeerEnd(*qp);
+  link.peer_node = from;
+  link.peer = message.end;
+  link.peer_ready = message.receiving_from == link.nonce;
+  if (message.wants_answer) TellEnd(shard, *qp, /*wants_answer=*/false);
+  Reconcile(shard, *qp);
+}
+
+void OnMessage(ShardState& shard, NodeId from, const peer::Unlink& message) {
+  QueuePair* qp = FindConnected(shard, from, message.connection);
+  if (qp == nullptr || !qp->link.peer || qp->link.peer->nonce != message.nonce) return;
+  ForgetPeerEnd(*qp);
+  Reconcile(shard, *qp);
+}
+
+}  // namespace freeflow

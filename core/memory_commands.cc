@@ -1,0 +1,122 @@
+// Protection domains and memory regions.
+#include "core/commands.h"
+#include "core/keys.h"
+
+namespace freeflow {
+namespace {
+
+Verdict CheckRegion(const Command& command, const abi::RegisterMemory& request) {
+  constexpr uint32_t kNeedLocalWrite = access_flag::kRemoteWrite | access_flag::kRemoteAtomic;
+  const uint64_t size = command.memory.size;
+  if ((request.access & ~access_flag::kAll) != 0) {
+    return Refusal{EOPNOTSUPP, "the device lacks one of those access flags; clear it"};
+  }
+  if ((request.access & kNeedLocalWrite) != 0 && (request.access & access_flag::kLocalWrite) == 0) {
+    return Refusal{EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too"};
+  }
+  if (size == 0 || request.address + size < request.address) {
+    return Refusal{EINVAL, "the region is empty or wraps around; check its length"};
+  }
+  const Usage& usage = command.context.container->usage;
+  const abi::Limits& limits = command.shard.limits;
+  if (usage.regions >= limits.regions) {
+    return Refusal{ENOMEM, "the container has as many regions as max_mr allows; deregister some"};
+  }
+  if (size > limits.registered_bytes - usage.registered_bytes) {
+    return Refusal{ENOMEM,
+                   "the container's regions would pass max_mr_size in all; deregister some"};
+  }
+  return std::nullopt;
+}
+
+void EraseRegion(Context& context, Region& region) {
+  Usage& usage = context.container->usage;
+  --usage.regions;
+  usage.registered_bytes -= region.memory.size;
+  --region.pd->users;
+  context.regions.erase(RegionHandle{region.creation.region});
+}
+
+}  // namespace
+
+Verdict Run(const Command& command, const abi::CreatePd& request) {
+  Usage& usage = command.context.container->usage;
+  if (command.context.pds.contains(request.pd)) return kHandleTaken;
+  if (usage.pds >= command.shard.limits.pds) {
+    return Refusal{ENOMEM, "the container has as many PDs as max_pd allows; free some"};
+  }
+  ++usage.pds;
+  command.shard.AskNic(nic::CreatePd{}, [command, request](const nic::ControlResult& result) {
+    if (result.error != 0) {
+      --command.context.container->usage.pds;
+      command.reply(NicRefusal(result.error));
+      return;
+    }
+    // Random, so that a restarted node does not repeat one that a peer has keys cached under.
+    command.context.pds[request.pd] = {result.pd, peer::DomainId{command.shard.host.Random()}};
+    command.reply({});
+  });
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::DestroyPd& request) {
+  const Pd* pd = Find(command.context.pds, request.pd);
+  if (pd == nullptr) return kNoSuchObject;
+  if (pd->users != 0) return Refusal{EBUSY, "the PD still has QPs or regions; destroy them first"};
+  command.shard.AskNic(nic::DestroyPd{pd->physical}, [command, request](const nic::ControlResult&) {
+    KeepImage(command.context, {abi::CreatePd{request.pd}});
+    command.context.pds.erase(request.pd);
+    --command.context.container->usage.pds;
+    command.reply({});
+  });
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::RegisterMemory& request) {
+  Context& context = command.context;
+  Endpoint& endpoint = context.endpoint();
+  Pd* pd = Find(context.pds, request.pd);
+  if (pd == nullptr) return kNoSuchObject;
+  if (context.regions.contains(request.region)) return kHandleTaken;
+  if (Verdict refusal = CheckRegion(command, request)) return refusal;
+  const std::optional<VirtualKey> inherited = command.inheritance.key;
+  if (inherited && endpoint.regions.contains(*inherited)) return kHandleTaken;
+
+  // The key is reserved from here on, but leads to nic::kNoKey until the NIC is done.
+  Region& region = context.regions[request.region];
+  region = {request, pd, command.memory, inherited ? *inherited : NewKey(command.shard, endpoint)};
+  endpoint.regions[region.key] = &region;
+  ++pd->users;
+  ++context.container->usage.regions;
+  context.container->usage.registered_bytes += region.memory.size;
+
+  const nic::RegisterMemory physical{
+      pd->physical, {region.memory.data, region.memory.size}, request.address, request.access};
+  command.shard.AskNic(physical, [command, &region](const nic::ControlResult& result) {
+    if (result.error != 0) {
+      RevokeKey(command.shard, command.context, region);
+      EraseRegion(command.context, region);
+      command.reply(NicRefusal(result.error));
+      return;
+    }
+    region.local_key = result.local_key;
+    region.remote_key = result.remote_key;
+    command.reply({.key = region.key});
+  });
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::DeregisterMemory& request) {
+  Region* region = Find(command.context.regions, request.region);
+  if (region == nullptr) return kNoSuchObject;
+  RevokeKey(command.shard, command.context, *region);
+  command.shard.AskNic(
+      nic::DeregisterMemory{region->local_key}, [command, region](const nic::ControlResult&) {
+        KeepImage(command.context, {region->creation, region->memory, {.key = region->key}});
+        EraseRegion(command.context, *region);
+        command.reply({});
+      });
+  return std::nullopt;
+}
+
+}  // namespace freeflow

@@ -1,0 +1,197 @@
+// The interface between the core and a NIC, and the whole of its contract.
+// tests/nic/contract.h checks a backend against it.
+//
+// Threads. A Nic belongs to one shard and is called by that shard's thread alone. It calls its
+// listener on that thread, from Poll() only; the one exception is OnReceiveNeeded(). The listener
+// may call Submit() and the Post functions, but not Poll().
+//
+// Control. Submit() never blocks. Each request gets exactly one OnControlDone(), later, in any
+// order. The core has at most one request open per QP, and destroys QPs and regions before their
+// PD. The result of a ModifyQp or DestroyQp follows every completion that the QP made before it.
+// Once a move to Reset or Error, a DestroyQp or a DeregisterMemory is done, the NIC no longer
+// touches the memory concerned. After Reset and DestroyQp, what was posted never completes.
+//
+// Data. The core stays within the depths that it asked for, so posting cannot fail. The arrays
+// passed to a Post function are the caller's again when it returns; inline bytes stay readable
+// until their request completes. Each queue completes in order. A send completes visibly if it is
+// signalled or fails, and that implies that the sends before it are done. A failed request moves
+// its QP to Error, where every request that is or gets posted completes as flushed. The last byte
+// of a message is placed after the others, because programs poll on it.
+//
+// Protection. A key works only within its region's bounds and rights, on QPs of its own PD.
+// kNoKey never works. A QP takes traffic only from the QP it is connected to, even if the number of
+// that QP, or its own, was once another's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <variant>
+
+#include "core/clock.h"
+#include "core/ids.h"
+#include "core/verbs.h"
+
+namespace freeflow::nic {
+
+inline constexpr PhysicalKey kNoKey{0};
+
+// Where a NIC's port is on the physical fabric.
+struct Address {
+  Gid gid;
+  uint16_t lid = 0;
+  bool operator==(const Address&) const = default;
+};
+
+struct Capabilities {
+  Address address;
+  uint32_t max_queue_depth = 0;
+  uint32_t max_segments = 0;
+  uint32_t max_inline_bytes = 0;
+  uint32_t max_message_bytes = 0;
+  uint8_t max_reads_in_flight = 0;
+  // The NIC calls OnReceiveNeeded() before it finds a receive queue empty. Otherwise, as with
+  // hardware, the core posts each receive as soon as it learns of it.
+  bool asks_for_receives = false;
+};
+
+// The core's name for a QP, repeated in everything that the NIC reports about it.
+enum class QpTag : uint32_t {};
+
+struct QpSettings {
+  uint32_t access = 0;
+  // From ReadyToReceive on.
+  Address peer_address;
+  PhysicalQpn peer_qpn{};
+  uint32_t receive_psn = 0;
+  uint8_t path_mtu = 0;
+  uint8_t min_rnr_timer = 0;
+  uint8_t max_incoming_reads = 0;
+  // From ReadyToSend on.
+  uint32_t send_psn = 0;
+  uint8_t timeout = 0;
+  uint8_t retry_count = 0;
+  uint8_t rnr_retry = 0;
+  uint8_t max_outgoing_reads = 0;
+  bool operator==(const QpSettings&) const = default;
+};
+
+struct CreatePd {};
+struct DestroyPd {
+  PhysicalPd pd;
+};
+// Segments and remote requests name `memory` by the addresses from `address` on.
+struct RegisterMemory {
+  PhysicalPd pd;
+  std::span<std::byte> memory;
+  uint64_t address;
+  uint32_t access;
+};
+struct DeregisterMemory {
+  PhysicalKey local_key;
+};
+struct CreateQp {
+  PhysicalPd pd;
+  QpTag tag;
+  QpType type;
+  uint32_t send_depth;
+  uint32_t receive_depth;
+  uint32_t send_segments;
+  uint32_t receive_segments;
+  uint32_t inline_bytes;
+};
+// One step along Reset, Init, ReadyToReceive, ReadyToSend; or to Reset or Error; or new settings
+// in the same state.
+struct ModifyQp {
+  PhysicalQpn qpn;
+  QpState state;
+  QpSettings settings;
+};
+struct DestroyQp {
+  PhysicalQpn qpn;
+};
+using ControlRequest = std::variant<CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateQp,
+                                    ModifyQp, DestroyQp>;
+
+enum class Ticket : uint64_t {};
+
+struct ControlResult {
+  int error = 0;  // an errno value
+  PhysicalPd pd{};
+  PhysicalQpn qpn{};
+  PhysicalKey local_key = kNoKey;
+  PhysicalKey remote_key = kNoKey;
+};
+
+// Never empty.
+struct Segment {
+  uint64_t address;
+  uint32_t length;
+  PhysicalKey key;
+};
+
+struct SendRequest {
+  uint32_t id;
+  Opcode opcode;
+  uint8_t flags;  // send_flag
+  uint16_t segment_count;
+  uint32_t length;  // of all segments, or of the inline bytes
+  uint32_t immediate;
+  PhysicalKey remote_key;  // not looked at when `length` is 0
+  uint64_t remote_address;
+  const Segment* segments;
+  const std::byte* inline_bytes;  // with send_flag::kInline, in place of segments
+};
+
+struct ReceiveRequest {
+  uint32_t id;
+  uint16_t segment_count;
+  const Segment* segments;
+};
+
+struct Completion {
+  QpTag tag;
+  uint32_t id;
+  uint32_t length;
+  uint32_t immediate;
+  Status status;
+  CompletionOpcode opcode;  // tells the two queues apart even on failure
+  uint8_t flags;            // completion_flag
+  bool solicited;
+};
+
+class Listener {
+ public:
+  virtual void OnControlDone(Ticket ticket, const ControlResult& result) = 0;
+  virtual void OnCompletions(std::span<const Completion> completions) = 0;
+  // The QP has moved to Error for a cause that no completion reports.
+  virtual void OnQpFailed(QpTag tag, AsyncEvent cause) = 0;
+  // A message needs a receive. The listener calls PostReceives() now if it has any, and nothing
+  // else. This may come from inside PostSends() too.
+  virtual void OnReceiveNeeded(QpTag tag) = 0;
+
+ protected:
+  ~Listener() = default;
+};
+
+class Nic {
+ public:
+  virtual ~Nic() = default;
+
+  virtual const Capabilities& capabilities() const = 0;
+  // Called once, before anything below.
+  virtual void Start(Listener& listener) = 0;
+
+  virtual void Submit(Ticket ticket, const ControlRequest& request) = 0;
+  // The QP is in ReadyToSend or Error.
+  virtual void PostSends(PhysicalQpn qpn, std::span<const SendRequest> requests) = 0;
+  // The QP is not in Reset.
+  virtual void PostReceives(PhysicalQpn qpn, std::span<const ReceiveRequest> requests) = 0;
+
+  // Does a bounded amount of work. Returns when it next has to be called if nothing new is posted
+  // or submitted: `now` if work is left, kNever if none is in sight. A backend with work that comes
+  // from outside wakes the shard's thread by means agreed with whoever made it.
+  virtual Time Poll(Time now) = 0;
+};
+
+}  // namespace freeflow::nic

@@ -1,0 +1,72 @@
+// What cores tell each other. The caller carries these, in order and without loss, between nodes
+// that have authenticated each other. The core trusts a node no further than the QPs it hosts.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "core/ids.h"
+#include "core/nic.h"
+
+namespace freeflow::peer {
+
+struct QpName {
+  Gid address;
+  VirtualQpn qpn{};
+  bool operator==(const QpName&) const = default;
+};
+
+// A connection in virtual terms, as the message's sender sees it.
+struct Connection {
+  TenantId tenant{};
+  QpName from;
+  QpName to;
+};
+
+// Names a PD to other nodes. A node never uses one twice.
+enum class DomainId : uint64_t {};
+
+// One end of a connection in physical terms.
+struct End {
+  nic::Address address;
+  PhysicalQpn qpn{};
+  DomainId domain{};
+  uint64_t nonce = 0;  // new each time the virtual QP starts to connect
+  bool operator==(const End&) const = default;
+};
+
+// "My QP names yours as its peer. This is its physical end."
+struct Link {
+  Connection connection;
+  End end;
+  std::optional<uint64_t> receiving_from;  // the nonce of your end, once my NIC takes its traffic
+  bool wants_answer = false;
+};
+
+// "That end is gone."
+struct Unlink {
+  Connection connection;
+  uint64_t nonce = 0;
+};
+
+struct KeyQuery {
+  Connection connection;
+  VirtualKey key{};
+};
+
+struct KeyAnswer {
+  Connection connection;
+  DomainId domain{};
+  VirtualKey key{};
+  PhysicalKey physical = nic::kNoKey;  // kNoKey: the peer's PD has no such key
+};
+
+struct KeyRevoked {
+  DomainId domain{};
+  VirtualKey key{};
+};
+
+using Message = std::variant<Link, Unlink, KeyQuery, KeyAnswer, KeyRevoked>;
+
+}  // namespace freeflow::peer

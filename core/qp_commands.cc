@@ -1,0 +1,204 @@
+// Queue pairs.
+#include <algorithm>
+
+#include "core/commands.h"
+#include "core/doorbells.h"
+#include "core/events.h"
+#include "core/link.h"
+#include "core/qp_state.h"
+#include "core/send_path.h"
+
+namespace freeflow {
+namespace {
+
+// Random, so that a peer of a destroyed QP is unlikely to find another under its number.
+VirtualQpn NewQpn(ShardState& shard, const Endpoint& endpoint) {
+  constexpr uint32_t kFirst = 0x100;    // the lowest are the management QPs'
+  constexpr uint32_t kLast = 0xfffffe;  // the next means multicast
+  for (;;) {
+    const VirtualQpn qpn{kFirst +
+                         static_cast<uint32_t>(shard.host.Random() % (kLast - kFirst + 1))};
+    if (!endpoint.qps.contains(qpn)) return qpn;
+  }
+}
+
+FlowId NewFlow(ShardState& shard, QueuePair& qp) {
+  if (shard.free_flows.empty()) {
+    shard.free_flows.push_back(FlowId{static_cast<uint32_t>(shard.flows.size())});
+    shard.flows.push_back(nullptr);
+  }
+  const FlowId flow = shard.free_flows.back();
+  shard.free_flows.pop_back();
+  shard.flows[Raw(flow)] = &qp;
+  shard.policy.AddFlow(flow, qp.context->endpoint().tenant, qp.context->container->id);
+  return flow;
+}
+
+Verdict CheckCreation(const Command& command, const abi::CreateQp& request) {
+  const Context& context = command.context;
+  const abi::Limits& limits = command.shard.limits;
+  const std::optional<VirtualQpn> inherited = command.inheritance.qpn;
+  if (!context.pds.contains(request.pd) || !context.cqs.contains(request.send_cq) ||
+      !context.cqs.contains(request.receive_cq)) {
+    return kNoSuchObject;
+  }
+  if (Raw(request.qp) >= abi::kMaxQpHandles || context.qps.contains(request.qp) ||
+      (inherited && context.endpoint().qps.contains(*inherited))) {
+    return kHandleTaken;
+  }
+  if (request.type != QpType::kRc) return Refusal{EOPNOTSUPP, "the device has only RC QPs"};
+  if (!request.capacity.Within(limits)) {
+    return Refusal{EINVAL, "the QP is larger than the device allows; see ibv_query_device(3)"};
+  }
+  if (!HoldsRing(command.memory, abi::QpLayout(request.capacity).size_bytes())) {
+    return kBadRingMemory;
+  }
+  if (context.container->usage.qps >= limits.qps) {
+    return Refusal{ENOMEM, "the container has as many QPs as max_qp allows; destroy some"};
+  }
+  return std::nullopt;
+}
+
+QueuePair& InsertQp(const Command& command, const abi::CreateQp& request) {
+  Context& context = command.context;
+  const Inheritance& inheritance = command.inheritance;
+  const abi::QpLayout layout(request.capacity);
+  QueuePair& qp = context.qps[request.qp];
+  qp.creation = request;
+  qp.capacity = layout.granted();
+  qp.forced_send_flags = request.signal_all ? send_flag::kSignalled : 0;
+  qp.context = &context;
+  qp.pd = &context.pds.at(request.pd);
+  qp.send_cq = &context.cqs.at(request.send_cq);
+  qp.receive_cq = &context.cqs.at(request.receive_cq);
+  qp.memory = command.memory;
+  qp.header = reinterpret_cast<abi::QpHeader*>(qp.memory.data);
+  qp.send.ring = {layout.SendSlots(qp.memory.data), qp.header->sends_retired,
+                  inheritance.send_index};
+  qp.send.depth = SendDepth(command.shard, qp.capacity);
+  qp.receive.ring = {layout.ReceiveSlots(qp.memory.data), qp.header->receives_retired,
+                     inheritance.receive_index};
+  qp.async_events = inheritance.async_events;
+  qp.qpn = inheritance.qpn ? *inheritance.qpn : NewQpn(command.shard, context.endpoint());
+  qp.flow = NewFlow(command.shard, qp);
+  // The first Unblock() looks at the ring, which may hold sends from the QP's earlier life.
+  qp.send.phase = SendPhase::kBlocked;
+  qp.header->sends_watched.store(1);
+
+  context.endpoint().qps[qp.qpn] = &qp;
+  context.qp_by_handle.resize(std::max<size_t>(context.qp_by_handle.size(), Raw(request.qp) + 1));
+  context.qp_by_handle[Raw(request.qp)] = &qp;
+  ++qp.pd->users;
+  ++qp.send_cq->users;
+  ++qp.receive_cq->users;
+  ++context.container->usage.qps;
+  return qp;
+}
+
+void EraseQp(ShardState& shard, QueuePair& qp) {
+  Context& context = *qp.context;
+  const QpHandle handle = qp.creation.qp;
+  ForgetEvents(context.channels.at(abi::kAsyncChannel), qp.async_events);
+  shard.flows[Raw(qp.flow)] = nullptr;
+  shard.free_flows.push_back(qp.flow);
+  context.endpoint().qps.erase(qp.qpn);
+  context.qp_by_handle[Raw(handle)] = nullptr;
+  --qp.pd->users;
+  --qp.send_cq->users;
+  --qp.receive_cq->users;
+  --context.container->usage.qps;
+  context.qps.erase(handle);
+}
+
+bool NamesPeer(QpState state) {
+  return state >= QpState::kReadyToReceive && state != QpState::kError;
+}
+
+}  // namespace
+
+Verdict Run(const Command& command, const abi::CreateQp& request) {
+  if (Verdict refusal = CheckCreation(command, request)) return refusal;
+  QueuePair& qp = InsertQp(command, request);
+  const nic::CreateQp physical{.pd = qp.pd->physical,
+                               .tag = nic::QpTag{Raw(qp.flow)},
+                               .type = request.type,
+                               .send_depth = qp.send.depth,
+                               .receive_depth = qp.capacity.receives,
+                               .send_segments = qp.capacity.send_segments,
+                               .receive_segments = std::max(qp.capacity.receive_segments, 1U),
+                               .inline_bytes = qp.capacity.inline_bytes};
+  command.shard.AskNic(physical, [command, &qp](const nic::ControlResult& result) {
+    if (result.error != 0) {
+      StopSends(command.shard, qp);
+      EraseQp(command.shard, qp);
+      command.reply(NicRefusal(result.error));
+      return;
+    }
+    qp.link.qpn = result.qpn;
+    qp.attributes = command.inheritance.attributes;
+    if (NamesPeer(qp.attributes.state)) StartLink(command.shard, qp);
+    qp.link.on_settled = [reply = command.reply, qpn = qp.qpn](int error) {
+      reply(error == 0 ? abi::Reply{.qpn = qpn} : NicRefusal(error));
+    };
+    Reconcile(command.shard, qp);
+  });
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::ModifyQp& request) {
+  ShardState& shard = command.shard;
+  QueuePair* qp = Find(command.context.qps, request.qp);
+  if (qp == nullptr) return kNoSuchObject;
+  const QpState from = qp->attributes.state;
+  const peer::Connection before = ConnectionOf(*qp);
+  if (Verdict refusal =
+          ModifyAttributes(qp->attributes, request.mask, request.attributes, shard.limits)) {
+    return refusal;
+  }
+
+  const QpState to = qp->attributes.state;
+  const bool new_peer = NamesPeer(to) && (!NamesPeer(from) || ConnectionOf(*qp).to != before.to);
+  if (to == QpState::kReset || new_peer) DropLink(shard, *qp, before);
+  if (new_peer) StartLink(shard, *qp);
+  qp->link.on_settled = [&shard, qp, reply = command.reply](int error) {
+    if (qp->attributes.state == QpState::kReset) {
+      AbandonSends(shard, *qp);
+      qp->send.ring.Discard();
+      qp->receive.ring.Discard();
+    }
+    reply(error == 0 ? abi::Reply{} : NicRefusal(error));
+  };
+  Reconcile(shard, *qp);
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::QueryQp& request) {
+  const QueuePair* qp = Find(command.context.qps, request.qp);
+  if (qp == nullptr) return kNoSuchObject;
+  command.reply({.attributes = qp->attributes});
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::DestroyQp& request) {
+  QueuePair* qp = Find(command.context.qps, request.qp);
+  if (qp == nullptr) return kNoSuchObject;
+  StopSends(command.shard, *qp);
+  AbandonSends(command.shard, *qp);
+  DropLink(command.shard, *qp, ConnectionOf(*qp));
+  qp->link.on_destroyed = [command, qp] {
+    const abi::Reply reply{.async_events = qp->async_events};
+    KeepImage(command.context, {qp->creation,
+                                qp->memory,
+                                {.qpn = qp->qpn,
+                                 .attributes = qp->attributes,
+                                 .send_index = qp->send.ring.retired(),
+                                 .receive_index = qp->receive.ring.retired(),
+                                 .async_events = qp->async_events}});
+    EraseQp(command.shard, *qp);
+    command.reply(reply);
+  };
+  Reconcile(command.shard, *qp);
+  return std::nullopt;
+}
+
+}  // namespace freeflow

@@ -1,0 +1,119 @@
+// The router's end of the Fastpath (core/abi/ring.h).
+//
+// A ring is hostile memory. Every index and size that addresses it lives here, on the router's
+// side, and an entry is copied out before anything looks at it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include "core/abi/ring.h"
+
+namespace freeflow {
+
+// A private copy of something that a container wrote. It no longer changes, but nothing in it has
+// been checked.
+template <typename T>
+struct Unchecked {
+  T value;
+};
+
+template <typename T>
+Unchecked<T> CopyOut(const void* shared) {
+  Unchecked<T> copy;
+  std::memcpy(&copy.value, shared, sizeof(T));
+  // Without this the compiler may drop the copy and read the shared bytes twice.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return copy;
+}
+
+// Entries pass three points: written by the program, taken for the NIC, retired.
+template <typename Entry>
+class WorkRingReader {
+ public:
+  WorkRingReader() = default;
+  WorkRingReader(abi::Slots slots, std::atomic<uint32_t>& retired_word, uint32_t start)
+      : slots_(slots), retired_word_(&retired_word), taken_(start), retired_(start) {}
+
+  bool IsWritten(uint32_t index) const {
+    return abi::LoadAcquire(slots_.At<Entry>(index).sequence) == index + 1;
+  }
+  bool HasNext() const { return in_flight() < slots_.capacity && IsWritten(taken_); }
+  Unchecked<Entry> Copy(uint32_t index) const { return CopyOut<Entry>(&slots_.At<Entry>(index)); }
+  const std::byte* Payload(uint32_t index) const { return abi::PayloadOf(slots_.At<Entry>(index)); }
+  void Prefetch(uint32_t index) const { __builtin_prefetch(&slots_.At<Entry>(index)); }
+
+  void Take() { ++taken_; }
+  // What was taken but not retired will be taken again.
+  void Rewind() { taken_ = retired_; }
+
+  // Retires every entry before `end`, taken or not. The program learns of it from PublishRetired(),
+  // or with a completion.
+  void RetireUpTo(uint32_t end) {
+    if (end - retired_ > in_flight()) taken_ = end;
+    retired_ = end;
+  }
+  void PublishRetired() { retired_word_->store(retired_, std::memory_order_release); }
+
+  // Drops all that the program has written, without completions.
+  void Discard() {
+    while (HasNext()) Take();
+    RetireUpTo(taken_);
+    PublishRetired();
+  }
+
+  uint32_t capacity() const { return slots_.capacity; }
+  uint32_t taken() const { return taken_; }
+  uint32_t retired() const { return retired_; }
+  uint32_t in_flight() const { return taken_ - retired_; }
+  std::atomic<uint32_t>& retired_word() const { return *retired_word_; }
+
+ private:
+  abi::Slots slots_;
+  std::atomic<uint32_t>* retired_word_ = nullptr;
+  uint32_t taken_ = 0;
+  uint32_t retired_ = 0;
+};
+
+class CompletionRingWriter {
+ public:
+  CompletionRingWriter() = default;
+  CompletionRingWriter(abi::Slots slots, abi::CqHeader& header, uint32_t start)
+      : slots_(slots),
+        header_(&header),
+        produced_(start),
+        known_consumed_(start - slots.capacity) {}
+
+  // False if the ring is full. A program that lies about `consumed` loses only its own completions.
+  template <typename Entry>
+  bool Write(const abi::WorkCompletion& completion, QpHandle qp,
+             const WorkRingReader<Entry>& source) {
+    if (produced_ - known_consumed_ >= slots_.capacity) {
+      known_consumed_ = header_->consumed.load(std::memory_order_acquire);
+      if (produced_ - known_consumed_ >= slots_.capacity) return false;
+    }
+    abi::PublishCompletion(slots_, produced_++, completion, qp, source.retired_word(),
+                           source.retired());
+    return true;
+  }
+
+  // After a Write(): true, once, if the program asked for an event for such a completion.
+  bool Disarm(bool solicited) {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    const uint32_t wanted = abi::kArmedForAny | (solicited ? abi::kArmedForSolicited : 0);
+    if ((header_->armed.load(std::memory_order_relaxed) & wanted) == 0) return false;
+    header_->armed.exchange(0);
+    return true;
+  }
+
+  uint32_t produced() const { return produced_; }
+
+ private:
+  abi::Slots slots_;
+  abi::CqHeader* header_ = nullptr;
+  uint32_t produced_ = 0;
+  uint32_t known_consumed_ = 0;
+};
+
+}  // namespace freeflow

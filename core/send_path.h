@@ -1,0 +1,23 @@
+// From a send ring to the NIC: take a batch, check and translate it, post it.
+#pragma once
+
+#include "core/shard_state.h"
+
+namespace freeflow {
+
+// How many sends a QP of that capacity may have at the NIC.
+uint32_t SendDepth(const ShardState& shard, const abi::QpCapacity& capacity);
+
+// Gives a bounded number of turns, in the order that the policy picks.
+void RunTurns(ShardState& shard);
+
+// The NIC has finished the QP's sends before ring index `end`.
+void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end);
+
+// Forgets what the QP has at the NIC and what it waits for.
+void AbandonSends(ShardState& shard, QueuePair& qp);
+
+// Fails the sends that have waited for their peer longer than the QP's retry time.
+void RunSendTimers(ShardState& shard);
+
+}  // namespace freeflow

@@ -1,0 +1,191 @@
+#include "core/shard.h"
+
+#include <algorithm>
+#include <bit>
+#include <cassert>
+#include <utility>
+
+#include "core/completion_path.h"
+#include "core/context_life.h"
+#include "core/doorbells.h"
+#include "core/events.h"
+#include "core/keys.h"
+#include "core/link.h"
+#include "core/receive_path.h"
+#include "core/send_path.h"
+#include "core/shard_state.h"
+
+namespace freeflow {
+namespace {
+
+constexpr int kChoresPerPoll = 64;
+
+abi::Limits FitToNic(abi::Limits limits, const nic::Capabilities& nic) {
+  limits.queue_depth = std::bit_floor(std::min(limits.queue_depth, nic.max_queue_depth));
+  limits.segments = std::min({limits.segments, nic.max_segments, abi::kMaxSegments});
+  limits.inline_bytes = std::min({limits.inline_bytes, nic.max_inline_bytes, abi::kMaxInlineBytes});
+  limits.message_bytes = std::min(limits.message_bytes, nic.max_message_bytes);
+  limits.reads_in_flight = std::min<uint32_t>(limits.reads_in_flight, nic.max_reads_in_flight);
+  return limits;
+}
+
+bool HasChores(const ShardState& shard) { return !shard.inbox.empty() || !shard.deferred.empty(); }
+
+void DoChores(ShardState& shard) {
+  shard.worked = true;
+  for (int i = 0; i < kChoresPerPoll && !shard.inbox.empty(); ++i) {
+    const std::pair<NodeId, peer::Message> mail = shard.inbox.front();
+    shard.inbox.pop_front();
+    std::visit([&](const auto& message) { OnMessage(shard, mail.first, message); }, mail.second);
+  }
+  // Only those that are there now: one that defers another waits for the next poll.
+  for (size_t i = std::min<size_t>(shard.deferred.size(), kChoresPerPoll); i > 0; --i) {
+    const std::function<void()> chore = std::move(shard.deferred.front());
+    shard.deferred.pop_front();
+    chore();
+  }
+}
+
+bool IsIdle(const Context& context) {
+  return !context.closing && context.open_commands == 0 &&
+         std::ranges::all_of(context.qps,
+                             [](const auto& qp) { return qp.second.send.ring.in_flight() == 0; }) &&
+         std::ranges::all_of(context.channels,
+                             [](const auto& channel) { return channel.second.backlog.empty(); });
+}
+
+}  // namespace
+
+Shard::Shard(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
+             SchedulingPolicy& policy)
+    : state_(new ShardState{node, FitToNic(limits, nic.capabilities()), host, nic, policy}) {
+  state_->watched_qps.reserve(kMaxWatchedQps);
+  nic.Start(*this);
+}
+
+Shard::~Shard() = default;
+
+void Shard::AddContainer(ContainerId id, TenantId tenant, const Gid& address) {
+  assert(!state_->containers.contains(id));
+  Endpoint& endpoint = state_->endpoints[{tenant, address}];
+  endpoint.tenant = tenant;
+  endpoint.address = address;
+  ++endpoint.containers;
+  state_->containers[id] = {.id = id, .endpoint = &endpoint};
+}
+
+void Shard::RemoveContainer(ContainerId id) {
+  Container& container = state_->containers.at(id);
+  container.removed = true;
+  for (auto& [context_id, context] : state_->contexts) {
+    if (context.container == &container) freeflow::CloseContext(*state_, context);
+  }
+  ReapContainer(*state_, container);
+}
+
+ContainerReport Shard::Report(ContainerId id) const {
+  const Container* container = Find(state_->containers, id);
+  return container == nullptr ? ContainerReport{}
+                              : ContainerReport{container->usage, container->traffic};
+}
+
+abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page) {
+  assert(!state_->contexts.contains(id));
+  if (Verdict refusal = freeflow::OpenContext(*state_, container, id, std::move(doorbell_page))) {
+    return refusal->ToReply();
+  }
+  return {.limits = state_->limits, .address = state_->contexts.at(id).endpoint().address};
+}
+
+void Shard::Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply) {
+  Context& context = state_->contexts.at(id);
+  assert(context.open_commands == 0 && !context.closing);
+  freeflow::Execute({*state_, context, std::move(memory), {}, std::move(reply)}, request);
+}
+
+void Shard::CloseContext(ContextId id, std::function<void()> done) {
+  Context* context = Find(state_->contexts, id);
+  if (context == nullptr) {
+    done();
+    return;
+  }
+  context->on_closed = std::move(done);
+  freeflow::CloseContext(*state_, *context);
+}
+
+bool Shard::Detach(ContextId id, std::function<void(ContextImage)> done) {
+  Context& context = state_->contexts.at(id);
+  if (!IsIdle(context)) return false;
+  context.on_detached = std::move(done);
+  freeflow::CloseContext(*state_, context);
+  return true;
+}
+
+void Shard::Attach(ContainerId container, ContextId id, ContextImage image, ReplyTo done) {
+  const abi::Reply opened = OpenContext(container, id, std::move(image.doorbell_page));
+  if (opened.error != 0) {
+    done(opened);
+    return;
+  }
+  RestoreObjects(*state_, id, std::move(image.objects), std::move(done));
+}
+
+void Shard::Deliver(NodeId from, const peer::Message& message) {
+  state_->inbox.emplace_back(from, message);
+}
+
+Shard::PollResult Shard::Poll(Time now) {
+  ShardState& shard = *state_;
+  shard.now = now;
+  shard.worked = false;
+  if (HasChores(shard)) DoChores(shard);
+  if (!shard.send_timers.empty()) RunSendTimers(shard);
+  if (now >= shard.next_backlog_retry) RetryEventBacklogs(shard);
+  FindWork(shard);
+  RunTurns(shard);
+  const Time nic_next = shard.nic.Poll(now);
+
+  Time next = std::min({nic_next, shard.policy.NextTurnAt(now), shard.next_backlog_retry});
+  if (!shard.send_timers.empty()) next = std::min(next, shard.send_timers.begin()->first);
+  if (HasChores(shard)) next = now;
+  return {shard.worked || next <= now, next};
+}
+
+void Shard::Ring(ContextId id) {
+  if (Context* context = Find(state_->contexts, id)) NoteActivity(*state_, *context);
+}
+
+void Shard::RestIdleContexts(Duration idle) { DeactivateIdle(*state_, idle); }
+
+bool Shard::PrepareToSleep() { return AnnounceSleep(*state_); }
+
+void Shard::Wake() { AnnounceWake(*state_); }
+
+void Shard::ListActivePages(Time since, std::vector<abi::DoorbellPage*>& pages) const {
+  pages.clear();
+  for (const Context* context : state_->active_contexts) {
+    if (context->last_active >= since) pages.push_back(context->page);
+  }
+}
+
+void Shard::OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) {
+  state_->worked = true;
+  auto request = state_->nic_requests.extract(ticket);
+  assert(!request.empty());
+  request.mapped()(result);
+}
+
+void Shard::OnCompletions(std::span<const nic::Completion> completions) {
+  state_->worked = true;
+  DeliverCompletions(*state_, completions);
+}
+
+void Shard::OnQpFailed(nic::QpTag tag, AsyncEvent cause) {
+  FailQp(*state_, *state_->flows[Raw(tag)], cause);
+}
+
+void Shard::OnReceiveNeeded(nic::QpTag tag) {
+  freeflow::OnReceiveNeeded(*state_, *state_->flows[Raw(tag)]);
+}
+
+}  // namespace freeflow

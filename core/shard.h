@@ -1,0 +1,90 @@
+// The virtualization core: the virtual devices of a set of containers, on one NIC.
+//
+// A shard is a state machine. It makes no system call, starts no thread and reads no clock: one
+// thread calls it and hands in the time, the NIC, memory and messages. More cores mean more shards.
+// Callbacks run on that thread, perhaps before the call returns, and must not call the shard.
+// After any call that is not const, call Poll() before sleeping.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/abi/control.h"
+#include "core/clock.h"
+#include "core/container_report.h"
+#include "core/context_image.h"
+#include "core/host.h"
+#include "core/nic.h"
+#include "core/peer_message.h"
+#include "core/scheduling_policy.h"
+#include "core/shared_memory.h"
+
+namespace freeflow {
+
+struct ShardState;
+
+class Shard final : private nic::Listener {
+ public:
+  using ReplyTo = std::function<void(const abi::Reply&)>;
+
+  struct PollResult {
+    bool worked;
+    Time next;  // when to poll again if no doorbell, request or message comes first
+  };
+
+  // `host`, `nic` and `policy` outlive the shard.
+  Shard(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
+        SchedulingPolicy& policy);
+  ~Shard();
+  Shard(const Shard&) = delete;
+  Shard& operator=(const Shard&) = delete;
+
+  // Container and context ids are the caller's, and are never used twice.
+  void AddContainer(ContainerId id, TenantId tenant, const Gid& address);
+  // Closes its contexts too.
+  void RemoveContainer(ContainerId id);
+  ContainerReport Report(ContainerId id) const;
+
+  // Answers abi::Hello. The context exists only if the reply has no error.
+  abi::Reply OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page);
+  // One request at a time per context. There is no reply once the context is closed.
+  void Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply);
+  // Frees all that the context holds, over the next polls. After `done`, neither the shard nor the
+  // NIC touches its memory.
+  void CloseContext(ContextId id, std::function<void()> done);
+
+  // Closes an idle context without disturbing its program, and hands over its image. False, with
+  // nothing changed, if it has a request, a send or an event under way. Its peers must be idle too.
+  bool Detach(ContextId id, std::function<void(ContextImage)> done);
+  // Opens a context from an image. After a reply with an error, close it.
+  void Attach(ContainerId container, ContextId id, ContextImage image, ReplyTo done);
+
+  void Deliver(NodeId from, const peer::Message& message);
+
+  // Does a bounded amount of work.
+  PollResult Poll(Time now);
+
+  // The context wrote to its doorbell socket.
+  void Ring(ContextId id);
+  // Stops polling the contexts that have been idle for that long. They ring to be polled again.
+  void RestIdleContexts(Duration idle);
+  // Asks programs to ring. If it returns true, sleep and then call Wake(); if false, poll again.
+  bool PrepareToSleep();
+  void Wake();
+
+  // The doorbell pages of the contexts that were active since then, for the hints in them.
+  void ListActivePages(Time since, std::vector<abi::DoorbellPage*>& pages) const;
+
+ private:
+  void OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) override;
+  void OnCompletions(std::span<const nic::Completion> completions) override;
+  void OnQpFailed(nic::QpTag tag, AsyncEvent cause) override;
+  void OnReceiveNeeded(nic::QpTag tag) override;
+
+  std::unique_ptr<ShardState> state_;
+};
+
+}  // namespace freeflow

@@ -1,0 +1,80 @@
+// All that one shard owns. Private to core/: its files are functions over this state, and
+// core/shard.h is the way in.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "core/device.h"
+#include "core/host.h"
+#include "core/nic.h"
+#include "core/scheduling_policy.h"
+
+namespace freeflow {
+
+using NicContinuation = std::function<void(const nic::ControlResult&)>;
+
+struct ShardState {
+  static constexpr uint32_t kMaxBatch = 64;
+
+  NodeId node;
+  abi::Limits limits;
+  Host& host;
+  nic::Nic& nic;
+  SchedulingPolicy& policy;
+
+  Time now{};
+  bool worked = false;  // in this poll
+
+  std::map<std::pair<TenantId, Gid>, Endpoint> endpoints;
+  std::map<ContainerId, Container> containers;
+  std::map<ContextId, Context> contexts;
+
+  std::vector<QueuePair*> flows;  // by FlowId
+  std::vector<FlowId> free_flows;
+
+  std::vector<Context*> active_contexts;
+  std::vector<QueuePair*> watched_qps;
+  std::set<std::pair<Time, FlowId>> send_timers;
+
+  std::set<ContextId> backlogged_contexts;
+  Time next_backlog_retry = kNever;
+
+  std::map<std::tuple<NodeId, peer::DomainId, VirtualKey>, PhysicalKey> remote_keys;
+  uint64_t remote_key_epoch = 1;  // advances when a key is revoked
+
+  std::map<nic::Ticket, NicContinuation> nic_requests;
+  uint64_t last_ticket = 0;
+  std::deque<std::pair<NodeId, peer::Message>> inbox;
+  std::deque<std::function<void()>> deferred;  // runs at the next poll
+
+  // Where a batch is built, so that the data path allocates nothing.
+  std::array<nic::SendRequest, kMaxBatch> send_batch{};
+  std::array<nic::Segment, size_t{kMaxBatch} * abi::kMaxSegments> send_segments{};
+  std::array<nic::ReceiveRequest, kMaxBatch> receive_batch{};
+  std::array<nic::Segment, size_t{kMaxBatch} * abi::kMaxSegments> receive_segments{};
+
+  void AskNic(const nic::ControlRequest& request, NicContinuation then) {
+    const nic::Ticket ticket{++last_ticket};
+    nic_requests.emplace(ticket, std::move(then));
+    nic.Submit(ticket, request);
+  }
+
+  // A peer on this shard is told like any other, so there is one path to get right.
+  void Tell(NodeId to, const peer::Message& message) {
+    if (to == node) {
+      inbox.emplace_back(node, message);
+    } else {
+      host.Send(to, message);
+    }
+  }
+};
+
+}  // namespace freeflow
