@@ -1,0 +1,29 @@
+PUBLIC_HEADERS = [
+    "fabric.h",
+    "soft_nic.h",
+    "transfer.h",
+]
+
+cc_library(
+    name = "soft",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = PUBLIC_HEADERS,
+    ),
+    hdrs = PUBLIC_HEADERS,
+    visibility = ["//:backend_users"],
+    deps = ["//core:nic"],
+)
+
+# For the test that compiles its own copy under the thread sanitizer.
+filegroup(
+    name = "sources",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//tests:__subpackages__"],
+)

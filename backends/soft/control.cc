@@ -1,0 +1,125 @@
+#include "backends/soft/control.h"
+
+#include <cerrno>
+
+#include "backends/soft/requester.h"
+
+namespace freeflow::soft {
+namespace {
+
+using Outcome = std::optional<nic::ControlResult>;  // none: held
+
+constexpr nic::ControlResult kDone{};
+constexpr nic::ControlResult kInvalid{.error = EINVAL};
+constexpr nic::ControlResult kFull{.error = ENOMEM};
+
+bool IsAllowed(QpState from, QpState to) {
+  using enum QpState;
+  if (to == kReset) return true;
+  if (to == kError) return from != kReset;
+  // The core may not have heard yet that the QP has failed. It stays so.
+  if (from == kError) return true;
+  if (to == from) return to != kReadyToReceive;
+  return Raw(to) == Raw(from) + 1 && to <= kReadyToSend;
+}
+
+Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreatePd& /*request*/) {
+  if (port.free_pds.empty()) port.free_pds.push_back(PhysicalPd{++port.last_pd});
+  const PhysicalPd pd = port.free_pds.back();
+  port.free_pds.pop_back();
+  return nic::ControlResult{.pd = pd};
+}
+
+Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroyPd& request) {
+  port.free_pds.push_back(request.pd);
+  return kDone;
+}
+
+Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::RegisterMemory& request) {
+  const auto key =
+      port.regions.Insert({request.pd, request.access, request.address, request.memory});
+  if (!key) return kFull;
+  return nic::ControlResult{.local_key = PhysicalKey{*key}, .remote_key = PhysicalKey{*key}};
+}
+
+Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DeregisterMemory& request) {
+  const Region* region = port.regions.Find(Raw(request.local_key));
+  if (region == nullptr) return kInvalid;
+  std::shared_ptr<void> loan;
+  for (QueuePair* lender : port.lenders) {
+    if (lender->pd != region->pd) continue;
+    if (!loan) loan = std::make_shared<bool>();
+    lender->loans.push_back(loan);
+  }
+  port.regions.Erase(Raw(request.local_key));
+  if (!loan) return kDone;
+  port.held_results.push_back({ticket, loan});
+  return std::nullopt;
+}
+
+Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateQp& request) {
+  if (request.send_segments > kMaxSegments || request.receive_segments > kMaxSegments) {
+    return kInvalid;
+  }
+  const auto number = port.qps.Insert(std::make_unique<QueuePair>(request));
+  if (!number) return kFull;
+  const PhysicalQpn qpn{*number};
+  port.FindQp(qpn)->qpn = qpn;
+  return nic::ControlResult{.qpn = qpn};
+}
+
+Outcome Apply(PortState& port, nic::Ticket ticket, const nic::ModifyQp& request) {
+  QueuePair* qp = port.FindQp(request.qpn);
+  if (qp == nullptr || !IsAllowed(qp->state, request.state)) return kInvalid;
+  if (qp->parcel_away) {
+    qp->held_control = Control{ticket, request};
+    return std::nullopt;
+  }
+  if (request.state == QpState::kError) {
+    qp->state = QpState::kError;
+    Run(port, *qp);
+  } else if (request.state == QpState::kReset) {
+    qp->state = QpState::kReset;
+    DiscardSends(port, *qp);
+    qp->receives.Clear();
+    qp->received_bytes = 0;
+    qp->starved = false;
+  } else if (qp->state != QpState::kError) {
+    qp->state = request.state;
+    qp->settings = request.settings;
+    qp->peer_port = port.fabric.PortAt(request.settings.peer_address);
+  }
+  return kDone;
+}
+
+Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DestroyQp& request) {
+  QueuePair* qp = port.FindQp(request.qpn);
+  if (qp == nullptr) return kInvalid;
+  if (qp->parcel_away) {
+    qp->held_control = Control{ticket, request};
+    return std::nullopt;
+  }
+  DiscardSends(port, *qp);
+  port.qps.Erase(Raw(request.qpn));
+  return kDone;
+}
+
+}  // namespace
+
+void RunControl(PortState& port, const Control& control) {
+  const Outcome outcome = std::visit(
+      [&](const auto& request) { return Apply(port, control.ticket, request); }, control.request);
+  if (outcome) port.results.emplace_back(control.ticket, *outcome);
+}
+
+void ReleaseHeldControls(PortState& port, QueuePair& qp) {
+  qp.loans.clear();
+  std::erase_if(port.held_results, [&](const HeldResult& held) {
+    if (!held.loan.expired()) return false;
+    port.results.emplace_back(held.ticket, kDone);
+    return true;
+  });
+  if (const auto held = std::exchange(qp.held_control, std::nullopt)) RunControl(port, *held);
+}
+
+}  // namespace freeflow::soft

@@ -1,0 +1,40 @@
+#include "backends/soft/fabric.h"
+
+#include <utility>
+
+namespace freeflow::soft {
+
+Fabric::Fabric(std::vector<std::function<void()>> wakers) {
+  for (std::function<void()>& wake : wakers) {
+    ports_.push_back(std::make_unique<Port>());
+    ports_.back()->wake = std::move(wake);
+  }
+}
+
+nic::Address Fabric::AddressOf(uint32_t port) { return {.lid = static_cast<uint16_t>(port + 1)}; }
+
+std::optional<uint32_t> Fabric::PortAt(const nic::Address& address) const {
+  const uint32_t port = address.lid - 1U;
+  if (port >= ports_.size() || address != AddressOf(port)) return std::nullopt;
+  return port;
+}
+
+void Fabric::Send(uint32_t port, Mail mail) {
+  Port& to = *ports_[port];
+  bool had_mail = false;
+  {
+    const std::lock_guard lock(to.mutex);
+    to.mail.push_back(std::move(mail));
+    had_mail = to.has_mail.exchange(true);
+  }
+  if (!had_mail) to.wake();
+}
+
+void Fabric::Collect(uint32_t port, std::vector<Mail>& mail) {
+  Port& at = *ports_[port];
+  const std::lock_guard lock(at.mutex);
+  at.mail.swap(mail);
+  at.has_mail.store(false);
+}
+
+}  // namespace freeflow::soft

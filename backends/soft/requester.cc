@@ -1,0 +1,244 @@
+#include "backends/soft/requester.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/soft/responder.h"
+
+namespace freeflow::soft {
+namespace {
+
+// A responder says when it has a receive again, so a sender that retries for ever needs its timer
+// only to notice that the responder has gone.
+constexpr Duration kEndlessRnrInterval = std::chrono::milliseconds(20);
+// The same, for a sender without a timeout whose responder may yet appear.
+constexpr Duration kEndlessRetryInterval = std::chrono::milliseconds(100);
+
+using Buffers = std::array<Buffer, kMaxSegments>;
+
+Sender SenderOf(const PortState& port, const QueuePair& qp) {
+  return {port.capabilities.address, qp.qpn, qp.settings.send_psn};
+}
+
+QueuePair* FindLocalResponder(PortState& port, const QueuePair& qp) {
+  if (qp.peer_port != port.port) return nullptr;
+  return FindResponder(port, qp.settings.peer_qpn, SenderOf(port, qp));
+}
+
+// Keys are checked again for every slice, since a region can go in the middle of a message.
+inline bool ResolveBuffers(PortState& port, const QueuePair& qp, const nic::SendRequest& request,
+                           Buffer* buffers) {
+  if (request.flags & send_flag::kInline) {
+    // Only ever read from: a READ cannot be inline.
+    buffers[0] = {const_cast<std::byte*>(request.inline_bytes), request.length};
+    return true;
+  }
+  const uint32_t rights = request.opcode == Opcode::kRead ? access_flag::kLocalWrite : 0;
+  for (uint32_t i = 0; i < request.segment_count; ++i) {
+    const nic::Segment& segment = request.segments[i];
+    buffers[i] = {port.Resolve(qp, segment.key, segment.address, segment.length, rights),
+                  segment.length};
+    if (buffers[i].data == nullptr) return false;
+  }
+  return true;
+}
+
+inline void Report(PortState& port, const QueuePair& qp, const nic::SendRequest& request,
+                   Status status) {
+  if (status == Status::kSuccess && (request.flags & send_flag::kSignalled) == 0) return;
+  port.completions.push_back({.tag = qp.tag,
+                              .id = request.id,
+                              .length = request.length,
+                              .status = status,
+                              .opcode = CompletionOpcodeOf(request.opcode)});
+}
+
+void FinishFirst(PortState& port, QueuePair& qp, Status status) {
+  Report(port, qp, qp.sends[0], status);
+  qp.sends.Pop();
+  qp.sent_bytes = 0;
+}
+
+void FailFirst(PortState& port, QueuePair& qp, Status status) {
+  FinishFirst(port, qp, status);
+  port.Fail(qp);
+}
+
+void Advance(PortState& port, QueuePair& qp, Slice slice) {
+  qp.retries = qp.rnr_retries = 0;
+  qp.sent_bytes = slice.offset + slice.length;
+  if (qp.sent_bytes == qp.sends[0].length) FinishFirst(port, qp, Status::kSuccess);
+}
+
+void StopWaiting(PortState& port, QueuePair& qp) {
+  if (qp.retry_at != kNever) port.timers.erase({qp.retry_at, qp.qpn});
+  qp.retry_at = kNever;
+  qp.waiting_after = Answer::kDone;
+}
+
+void Wait(PortState& port, QueuePair& qp, Answer cause, Duration delay) {
+  qp.waiting_after = cause;
+  qp.retry_at = port.now + delay;
+  port.timers.emplace(qp.retry_at, qp.qpn);
+}
+
+// The first send did not go through.
+void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
+  const nic::QpSettings& settings = qp.settings;
+  switch (answer) {
+    case Answer::kDone:
+      break;
+    case Answer::kSilence:
+      Wait(port, qp, answer,
+           settings.timeout == 0 ? kEndlessRetryInterval : AckTimeout(settings.timeout));
+      break;
+    case Answer::kNoReceive:
+      if (settings.rnr_retry == kEndlessRnrRetry) {
+        Wait(port, qp, answer, kEndlessRnrInterval);
+      } else if (qp.rnr_retries++ < settings.rnr_retry) {
+        Wait(port, qp, answer, RnrDelay(rnr_timer));
+      } else {
+        FailFirst(port, qp, Status::kRnrRetryExceeded);
+      }
+      break;
+    case Answer::kInvalidRequest:
+      FailFirst(port, qp, Status::kRemoteInvalidRequest);
+      break;
+    case Answer::kAccessError:
+      FailFirst(port, qp, Status::kRemoteAccess);
+      break;
+    case Answer::kOperationError:
+      FailFirst(port, qp, Status::kRemoteOperation);
+      break;
+  }
+}
+
+Slice NextSlice(const nic::SendRequest& request, uint32_t offset) {
+  return {offset, std::min(request.length - offset, kSliceBytes)};
+}
+
+uint32_t RunLocally(PortState& port, QueuePair& qp) {
+  QueuePair* responder = FindLocalResponder(port, qp);
+  uint32_t moved = 0;
+  while (!qp.sends.empty()) {
+    if (moved >= kSliceBytes) {
+      port.MakeRunnable(qp);
+      break;
+    }
+    const nic::SendRequest& request = qp.sends[0];
+    Buffers buffers;
+    if (!ResolveBuffers(port, qp, request, buffers.data())) {
+      FailFirst(port, qp, Status::kLocalProtection);
+      break;
+    }
+    if (responder == nullptr) {
+      OnSetback(port, qp, Answer::kSilence, 0);
+      break;
+    }
+    const Slice slice = NextSlice(request, qp.sent_bytes);
+    const Answer answer = Respond(port, *responder, request, slice, buffers.data());
+    if (answer != Answer::kDone) {
+      OnSetback(port, qp, answer, responder->settings.min_rnr_timer);
+      break;
+    }
+    Advance(port, qp, slice);
+    moved += slice.length;
+  }
+  return moved;
+}
+
+void SendParcel(PortState& port, QueuePair& qp, uint32_t to) {
+  if (!qp.parcel) qp.parcel = std::make_shared<Parcel>();
+  Parcel& parcel = *qp.parcel;
+  parcel.items.clear();
+  parcel.buffers.clear();
+  uint32_t bytes = 0;
+  for (uint32_t i = 0; i < qp.sends.size() && bytes < kSliceBytes; ++i) {
+    const nic::SendRequest& request = qp.sends[i];
+    const auto first = static_cast<uint32_t>(parcel.buffers.size());
+    parcel.buffers.resize(first + std::max<uint32_t>(request.segment_count, 1));
+    if (!ResolveBuffers(port, qp, request, &parcel.buffers[first])) break;
+    parcel.items.push_back({request, NextSlice(request, i == 0 ? qp.sent_bytes : 0), first});
+    bytes += parcel.items.back().slice.length;
+  }
+  if (parcel.items.empty()) {
+    FailFirst(port, qp, Status::kLocalProtection);
+    return;
+  }
+  parcel.home = port.port;
+  parcel.sender = SenderOf(port, qp);
+  parcel.responder = qp.settings.peer_qpn;
+  qp.parcel_away = true;
+  port.lenders.push_back(&qp);
+  port.fabric.Send(to, {Mail::Kind::kRequest, parcel.responder, qp.parcel});
+}
+
+}  // namespace
+
+void PostSends(PortState& port, QueuePair& qp, std::span<const nic::SendRequest> requests) {
+  const bool clear = qp.sends.empty() && qp.state == QpState::kReadyToSend;
+  QueuePair* responder = clear ? FindLocalResponder(port, qp) : nullptr;
+  size_t done = 0;
+  Answer answer = Answer::kDone;
+  for (; responder != nullptr && done < requests.size(); ++done) {
+    const nic::SendRequest& request = requests[done];
+    Buffers buffers;
+    if (request.length > kSliceBytes || !ResolveBuffers(port, qp, request, buffers.data())) break;
+    answer = Respond(port, *responder, request, {0, request.length}, buffers.data());
+    if (answer != Answer::kDone) break;
+    Report(port, qp, request, Status::kSuccess);
+  }
+  if (done == requests.size()) return;
+
+  for (const nic::SendRequest& request : requests.subspan(done)) qp.sends.Push(request);
+  port.MakeRunnable(qp);
+  // What needs a timer is simply tried again in the next poll, which knows the time.
+  if (answer != Answer::kSilence && answer != Answer::kNoReceive) OnSetback(port, qp, answer, 0);
+}
+
+uint32_t Run(PortState& port, QueuePair& qp) {
+  if (qp.parcel_away) return 0;
+  if (qp.state == QpState::kError) {
+    StopWaiting(port, qp);
+    while (!qp.sends.empty()) FinishFirst(port, qp, Status::kFlushed);
+    FlushReceives(port, qp);
+    return 0;
+  }
+  if (qp.sends.empty() || qp.retry_at != kNever) return 0;
+  if (!qp.peer_port || qp.peer_port == port.port) return RunLocally(port, qp);
+  SendParcel(port, qp, *qp.peer_port);
+  return 0;
+}
+
+void OnParcelBack(PortState& port, QueuePair& qp) {
+  const Parcel& parcel = *qp.parcel;
+  qp.parcel_away = false;
+  std::erase(port.lenders, &qp);
+  for (uint32_t i = 0; i < parcel.done; ++i) Advance(port, qp, parcel.items[i].slice);
+  OnSetback(port, qp, parcel.answer, parcel.rnr_timer);
+  port.MakeRunnable(qp);
+}
+
+void OnRetryTimer(PortState& port, QueuePair& qp) {
+  const bool timed_out = qp.waiting_after == Answer::kSilence && qp.settings.timeout != 0;
+  StopWaiting(port, qp);
+  if (timed_out && qp.state != QpState::kError && qp.retries++ >= qp.settings.retry_count) {
+    FailFirst(port, qp, Status::kRetryExceeded);
+  }
+  port.MakeRunnable(qp);
+}
+
+void OnPeerPostedReceive(PortState& port, QueuePair& qp) {
+  if (qp.waiting_after != Answer::kNoReceive) return;
+  StopWaiting(port, qp);
+  port.MakeRunnable(qp);
+}
+
+void DiscardSends(PortState& port, QueuePair& qp) {
+  StopWaiting(port, qp);
+  qp.sends.Clear();
+  qp.sent_bytes = 0;
+  qp.retries = qp.rnr_retries = 0;
+}
+
+}  // namespace freeflow::soft

@@ -1,0 +1,30 @@
+// The receiving side of a connection: it checks a request and makes the one copy.
+#pragma once
+
+#include "backends/soft/port_state.h"
+
+namespace freeflow::soft {
+
+// The QP with that number, if it takes traffic from `sender`. Otherwise null.
+inline QueuePair* FindResponder(PortState& port, PhysicalQpn qpn, const Sender& sender) {
+  QueuePair* qp = port.FindQp(qpn);
+  if (qp == nullptr ||
+      (qp->state != QpState::kReadyToReceive && qp->state != QpState::kReadyToSend)) {
+    return nullptr;
+  }
+  const nic::QpSettings& settings = qp->settings;
+  const bool connected = settings.peer_qpn == sender.qpn && settings.receive_psn == sender.psn &&
+                         settings.peer_address == sender.address;
+  return connected ? qp : nullptr;
+}
+
+// Moves one slice between the requester's `buffers`, which hold the whole message, and this side.
+// After kSilence and kNoReceive, the slice may be tried again.
+Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
+               const Buffer* buffers);
+
+void RespondToParcel(PortState& port, Parcel& parcel);
+
+void FlushReceives(PortState& port, QueuePair& qp);
+
+}  // namespace freeflow::soft

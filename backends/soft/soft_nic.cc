@@ -1,0 +1,144 @@
+#include "backends/soft/soft_nic.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "backends/soft/control.h"
+#include "backends/soft/port_state.h"
+#include "backends/soft/requester.h"
+#include "backends/soft/responder.h"
+
+namespace freeflow::soft {
+namespace {
+
+constexpr size_t kRunsPerPoll = 64;
+
+class SoftNic final : public nic::Nic {
+ public:
+  SoftNic(Fabric& fabric, uint32_t port)
+      : port_{fabric,
+              port,
+              {.address = Fabric::AddressOf(port),
+               .max_queue_depth = 32768,
+               .max_segments = kMaxSegments,
+               .max_inline_bytes = 1024,
+               .max_message_bytes = 1U << 31,
+               .max_reads_in_flight = 128,
+               .asks_for_receives = true}} {}
+
+  const nic::Capabilities& capabilities() const override { return port_.capabilities; }
+  void Start(nic::Listener& listener) override { port_.listener = &listener; }
+
+  void Submit(nic::Ticket ticket, const nic::ControlRequest& request) override {
+    port_.controls.push_back({ticket, request});
+  }
+
+  void PostSends(PhysicalQpn qpn, std::span<const nic::SendRequest> requests) override {
+    soft::PostSends(port_, Get(qpn), requests);
+  }
+
+  void PostReceives(PhysicalQpn qpn, std::span<const nic::ReceiveRequest> requests) override {
+    QueuePair& qp = Get(qpn);
+    for (const nic::ReceiveRequest& request : requests) qp.receives.Push(request);
+    if (qp.state == QpState::kError) port_.MakeRunnable(qp);
+    if (!std::exchange(qp.starved, false) || !qp.peer_port) return;
+    const Mail mail{Mail::Kind::kReceivePosted, qp.settings.peer_qpn, nullptr};
+    if (*qp.peer_port == port_.port) {
+      Open(mail);
+    } else {
+      port_.fabric.Send(*qp.peer_port, mail);
+    }
+  }
+
+  Time Poll(Time now) override {
+    port_.now = now;
+    if (port_.fabric.HasMail(port_.port)) OpenMail();
+    while (!port_.timers.empty() && port_.timers.begin()->first <= now) {
+      OnRetryTimer(port_, Get(port_.timers.begin()->second));
+    }
+    if (!port_.runnable.empty()) RunQueuePairs();
+    for (const Control& control : port_.controls) RunControl(port_, control);
+    port_.controls.clear();
+    TellListener();
+
+    if (!port_.runnable.empty() || !port_.controls.empty() || !port_.completions.empty() ||
+        !port_.failures.empty()) {
+      return now;
+    }
+    return port_.timers.empty() ? kNever : port_.timers.begin()->first;
+  }
+
+ private:
+  QueuePair& Get(PhysicalQpn qpn) {
+    QueuePair* qp = port_.FindQp(qpn);
+    assert(qp != nullptr);
+    return *qp;
+  }
+
+  void Open(const Mail& mail) {
+    switch (mail.kind) {
+      case Mail::Kind::kRequest:
+        RespondToParcel(port_, *mail.parcel);
+        port_.fabric.Send(mail.parcel->home,
+                          {Mail::Kind::kResult, mail.parcel->sender.qpn, mail.parcel});
+        break;
+      case Mail::Kind::kResult:
+        OnParcelBack(port_, Get(mail.qpn));
+        ReleaseHeldControls(port_, Get(mail.qpn));
+        break;
+      case Mail::Kind::kReceivePosted:
+        if (QueuePair* qp = port_.FindQp(mail.qpn)) OnPeerPostedReceive(port_, *qp);
+        break;
+    }
+  }
+
+  void OpenMail() {
+    port_.fabric.Collect(port_.port, mail_);
+    for (const Mail& mail : mail_) Open(mail);
+    mail_.clear();
+  }
+
+  // In turn: a QP with more to do goes to the back.
+  void RunQueuePairs() {
+    const size_t most = std::min(port_.runnable.size(), kRunsPerPoll);
+    size_t count = 0;
+    for (uint64_t bytes = 0; count < most && bytes < kSliceBytes; ++count) {
+      QueuePair* qp = port_.FindQp(port_.runnable[count]);
+      if (qp == nullptr) continue;
+      qp->runnable = false;
+      bytes += Run(port_, *qp);
+    }
+    port_.runnable.erase(port_.runnable.begin(),
+                         port_.runnable.begin() + static_cast<ptrdiff_t>(count));
+  }
+
+  // The listener may post, which adds to the lists that it is being told from.
+  void TellListener() {
+    if (!port_.completions.empty()) {
+      completions_.swap(port_.completions);
+      port_.listener->OnCompletions(completions_);
+      completions_.clear();
+    }
+    if (!port_.failures.empty()) {
+      for (const auto& [tag, cause] : std::exchange(port_.failures, {})) {
+        port_.listener->OnQpFailed(tag, cause);
+      }
+    }
+    for (const auto& [ticket, result] : port_.results) {
+      port_.listener->OnControlDone(ticket, result);
+    }
+    port_.results.clear();
+  }
+
+  PortState port_;
+  std::vector<Mail> mail_;
+  std::vector<nic::Completion> completions_;
+};
+
+}  // namespace
+
+std::unique_ptr<nic::Nic> MakeNic(Fabric& fabric, uint32_t port) {
+  return std::make_unique<SoftNic>(fabric, port);
+}
+
+}  // namespace freeflow::soft

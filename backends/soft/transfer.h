@@ -1,0 +1,65 @@
+// What passes between a requester and a responder, within a shard or between two.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/nic.h"
+
+namespace freeflow::soft {
+
+// The most that is copied at once. Larger messages take turns with other QPs' work.
+inline constexpr uint32_t kSliceBytes = 256 * 1024;
+inline constexpr uint32_t kMaxSegments = 32;
+
+// A segment whose key has been checked.
+struct Buffer {
+  std::byte* data;
+  uint32_t length;
+};
+
+// The bytes of a message that one step moves.
+struct Slice {
+  uint32_t offset;
+  uint32_t length;
+};
+
+enum class Answer : uint8_t {
+  kDone,
+  kSilence,    // nobody is there, or not for this sender
+  kNoReceive,  // RNR
+  kInvalidRequest,
+  kAccessError,
+  kOperationError,
+};
+
+// What a responder knows a sender by.
+struct Sender {
+  nic::Address address;
+  PhysicalQpn qpn{};
+  uint32_t psn = 0;
+};
+
+// Consecutive slices of one QP's sends, on their way to another shard and back. While it is away,
+// the responder's thread owns it, and reads or writes the buffers that it names.
+struct Parcel {
+  struct Item {
+    nic::SendRequest request;  // without its segments
+    Slice slice;
+    uint32_t first_buffer;
+  };
+
+  uint32_t home = 0;  // the requester's port
+  Sender sender;
+  PhysicalQpn responder{};
+  std::vector<Item> items;
+  std::vector<Buffer> buffers;
+
+  // The result: so many items are done, and `answer` is why the next is not.
+  uint32_t done = 0;
+  Answer answer = Answer::kDone;
+  uint8_t rnr_timer = 0;
+};
+
+}  // namespace freeflow::soft
