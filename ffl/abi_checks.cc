@@ -1,0 +1,87 @@
+// Values and layouts that cross the library unchanged must equal those of libibverbs.
+#include <infiniband/verbs.h>
+#include <rdma/ib_user_verbs.h>
+
+#include <cstddef>
+
+#include "core/abi/control.h"
+
+namespace freeflow {
+namespace {
+
+template <typename Ours, typename Theirs>
+constexpr bool Same(Ours ours, Theirs theirs) {
+  return static_cast<uint32_t>(ours) == static_cast<uint32_t>(theirs);
+}
+
+static_assert(Same(Opcode::kWrite, IBV_WR_RDMA_WRITE) && Same(Opcode::kSend, IBV_WR_SEND) &&
+              Same(Opcode::kWriteWithImmediate, IBV_WR_RDMA_WRITE_WITH_IMM) &&
+              Same(Opcode::kSendWithImmediate, IBV_WR_SEND_WITH_IMM) &&
+              Same(Opcode::kRead, IBV_WR_RDMA_READ));
+
+static_assert(Same(send_flag::kFence, IBV_SEND_FENCE) &&
+              Same(send_flag::kSignalled, IBV_SEND_SIGNALED) &&
+              Same(send_flag::kSolicited, IBV_SEND_SOLICITED) &&
+              Same(send_flag::kInline, IBV_SEND_INLINE));
+
+static_assert(Same(access_flag::kLocalWrite, IBV_ACCESS_LOCAL_WRITE) &&
+              Same(access_flag::kRemoteWrite, IBV_ACCESS_REMOTE_WRITE) &&
+              Same(access_flag::kRemoteRead, IBV_ACCESS_REMOTE_READ) &&
+              Same(access_flag::kRemoteAtomic, IBV_ACCESS_REMOTE_ATOMIC));
+
+static_assert(Same(Status::kLocalLength, IBV_WC_LOC_LEN_ERR) &&
+              Same(Status::kLocalQpOperation, IBV_WC_LOC_QP_OP_ERR) &&
+              Same(Status::kLocalProtection, IBV_WC_LOC_PROT_ERR) &&
+              Same(Status::kFlushed, IBV_WC_WR_FLUSH_ERR) &&
+              Same(Status::kRemoteInvalidRequest, IBV_WC_REM_INV_REQ_ERR) &&
+              Same(Status::kRemoteAccess, IBV_WC_REM_ACCESS_ERR) &&
+              Same(Status::kRemoteOperation, IBV_WC_REM_OP_ERR) &&
+              Same(Status::kRetryExceeded, IBV_WC_RETRY_EXC_ERR) &&
+              Same(Status::kRnrRetryExceeded, IBV_WC_RNR_RETRY_EXC_ERR));
+
+static_assert(Same(CompletionOpcode::kSend, IBV_WC_SEND) &&
+              Same(CompletionOpcode::kWrite, IBV_WC_RDMA_WRITE) &&
+              Same(CompletionOpcode::kRead, IBV_WC_RDMA_READ) &&
+              Same(CompletionOpcode::kReceive, IBV_WC_RECV) &&
+              Same(CompletionOpcode::kReceiveWriteWithImmediate, IBV_WC_RECV_RDMA_WITH_IMM) &&
+              Same(completion_flag::kWithImmediate, IBV_WC_WITH_IMM));
+
+static_assert(Same(QpType::kRc, IBV_QPT_RC) && Same(QpState::kInit, IBV_QPS_INIT) &&
+              Same(QpState::kReadyToReceive, IBV_QPS_RTR) &&
+              Same(QpState::kReadyToSend, IBV_QPS_RTS) &&
+              Same(QpState::kSendQueueDrained, IBV_QPS_SQD) && Same(QpState::kError, IBV_QPS_ERR));
+
+static_assert(Same(AsyncEvent::kCqError, IBV_EVENT_CQ_ERR) &&
+              Same(AsyncEvent::kQpFatal, IBV_EVENT_QP_FATAL) &&
+              Same(AsyncEvent::kQpRequestError, IBV_EVENT_QP_REQ_ERR) &&
+              Same(AsyncEvent::kQpAccessError, IBV_EVENT_QP_ACCESS_ERR) &&
+              Same(AsyncEvent::kSendQueueDrained, IBV_EVENT_SQ_DRAINED) &&
+              Same(AsyncEvent::kDeviceFatal, IBV_EVENT_DEVICE_FATAL));
+
+namespace bit = abi::qp_mask;
+static_assert(Same(bit::kState, IBV_QP_STATE) && Same(bit::kCurrentState, IBV_QP_CUR_STATE) &&
+              Same(bit::kNotifyWhenDrained, IBV_QP_EN_SQD_ASYNC_NOTIFY) &&
+              Same(bit::kAccess, IBV_QP_ACCESS_FLAGS) && Same(bit::kPkeyIndex, IBV_QP_PKEY_INDEX) &&
+              Same(bit::kPort, IBV_QP_PORT) && Same(bit::kQkey, IBV_QP_QKEY) &&
+              Same(bit::kPath, IBV_QP_AV) && Same(bit::kPathMtu, IBV_QP_PATH_MTU) &&
+              Same(bit::kTimeout, IBV_QP_TIMEOUT) && Same(bit::kRetryCount, IBV_QP_RETRY_CNT) &&
+              Same(bit::kRnrRetry, IBV_QP_RNR_RETRY) && Same(bit::kReceivePsn, IBV_QP_RQ_PSN) &&
+              Same(bit::kMaxOutgoingReads, IBV_QP_MAX_QP_RD_ATOMIC) &&
+              Same(bit::kAlternatePath, IBV_QP_ALT_PATH) &&
+              Same(bit::kMinRnrTimer, IBV_QP_MIN_RNR_TIMER) && Same(bit::kSendPsn, IBV_QP_SQ_PSN) &&
+              Same(bit::kMaxIncomingReads, IBV_QP_MAX_DEST_RD_ATOMIC) &&
+              Same(bit::kPathMigrationState, IBV_QP_PATH_MIG_STATE) &&
+              Same(bit::kPeerQpn, IBV_QP_DEST_QPN));
+
+static_assert(sizeof(abi::WorkCompletion) == sizeof(ibv_wc) &&
+              offsetof(abi::WorkCompletion, length) == offsetof(ibv_wc, byte_len) &&
+              offsetof(abi::WorkCompletion, qpn) == offsetof(ibv_wc, qp_num) &&
+              offsetof(abi::WorkCompletion, flags) == offsetof(ibv_wc, wc_flags));
+
+static_assert(sizeof(abi::CompletionEventRecord) == sizeof(ib_uverbs_comp_event_desc) &&
+              sizeof(abi::AsyncEventRecord) == sizeof(ib_uverbs_async_event_desc) &&
+              offsetof(abi::AsyncEventRecord, event) ==
+                  offsetof(ib_uverbs_async_event_desc, event_type));
+
+}  // namespace
+}  // namespace freeflow

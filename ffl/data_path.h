@@ -1,0 +1,69 @@
+// Posting and polling. These stand in for the provider's own functions, which programs call through
+// pointers in the public `ibv_context`, `ibv_qp_ex` and `ibv_cq_ex`. None makes a system call while
+// the router is awake on a core of its own.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <sched.h>
+
+#include <cstring>
+
+#include "ffl/context.h"
+#include "ffl/recovery.h"
+
+namespace freeflow::ffl {
+
+// data_path.cc
+void InstallDataPath(ibv_context& context);
+// extended_qp.cc
+void InstallExtendedQp(ibv_qp_ex& qp);
+// extended_cq.cc
+void InstallExtendedCq(ibv_cq_ex& cq);
+
+// Tells the router which core to keep off.
+inline void NoteCpu(abi::DoorbellPage& page) {
+  const auto cpu = static_cast<uint32_t>(sched_getcpu() + 1);
+  if (page.program_cpu.load(std::memory_order_relaxed) != cpu) {
+    page.program_cpu.store(cpu, std::memory_order_relaxed);
+  }
+}
+
+inline bool TakesSends(const Qp& qp) {
+  return qp.state.load(std::memory_order_relaxed) >= QpState::kReadyToSend;
+}
+
+// After publishing sends.
+inline void RingForSends(Qp& qp) {
+  Context& context = *qp.context;
+  NoteCpu(*context.page);
+  if (abi::AnnounceSends(*context.page, *qp.header, qp.handle)) context.WakeRouter();
+  if (context.router_gone.load(std::memory_order_relaxed)) FlushAfterRouter(qp);
+}
+
+// Field by field: the program has just stored them so, and a wider load would have to wait.
+inline void WriteScatterList(std::byte* payload, const volatile ibv_sge* list, size_t count) {
+  auto* entries = reinterpret_cast<abi::ScatterEntry*>(payload);
+  for (size_t i = 0; i < count; ++i) {
+    entries[i] = {list[i].addr, list[i].length, VirtualKey{list[i].lkey}};
+  }
+}
+
+// Each returns false if the entry has no room for that.
+inline bool SetScatterList(const Qp& qp, abi::SendEntry& entry, const ibv_sge* list, size_t count) {
+  if (count > qp.capacity.send_segments) return false;
+  entry.count = static_cast<uint16_t>(count);
+  WriteScatterList(abi::PayloadOf(entry), list, count);
+  return true;
+}
+
+inline bool AppendInline(const Qp& qp, abi::SendEntry& entry, const void* bytes, size_t length) {
+  if (length > qp.capacity.inline_bytes - entry.count) return false;
+  if (length != 0) std::memcpy(abi::PayloadOf(entry) + entry.count, bytes, length);
+  entry.count += length;
+  return true;
+}
+
+// After a poll that found nothing, with the CQ unlocked.
+void OnEmptyPoll(Cq& cq);
+
+}  // namespace freeflow::ffl

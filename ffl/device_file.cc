@@ -1,0 +1,88 @@
+#include "ffl/device_file.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <memory>
+
+#include "ffl/context.h"
+#include "ffl/fork_handlers.h"
+#include "ffl/provider_stub.h"
+#include "ffl/uverbs.h"
+
+namespace freeflow::ffl {
+namespace {
+
+using Devices = std::map<int, std::shared_ptr<Context>>;
+
+Mutex mutex;
+Devices* devices = nullptr;  // never destroyed: other threads may run on during exit
+
+// The caller holds `mutex`.
+Devices& OpenDevices() {
+  if (devices == nullptr) devices = new Devices;
+  return *devices;
+}
+
+Devices CopyOfOpenDevices() {
+  const std::scoped_lock lock(mutex);
+  return OpenDevices();
+}
+
+const char* ContainerFolder() { return std::getenv(abi::kContainerFolderVariable); }
+
+}  // namespace
+
+bool InContainer() { return ContainerFolder() != nullptr; }
+
+bool IsDevicePath(const char* path) {
+  return path != nullptr && path[0] == '/' && std::strcmp(path, "/dev/infiniband/uverbs0") == 0 &&
+         InContainer();
+}
+
+int OpenDevice(int flags) {
+  InstallForkHandlers();
+  const int fd = CreateStubFile((flags & O_CLOEXEC) != 0);
+  if (fd < 0) return fd;
+  // If opening fails, libibverbs waits five seconds for udev and then loses the error. So the error
+  // is kept for the first command.
+  auto context = std::make_shared<Context>();
+  context->open_error = context->Open(ContainerFolder());
+  const std::scoped_lock lock(mutex);
+  if (!SetKind(fd, DescriptorKind::kDevice)) {
+    Syscall(SYS_close, fd);
+    return -EMFILE;
+  }
+  OpenDevices()[fd] = std::move(context);
+  return fd;
+}
+
+int WriteToDevice(int fd, std::span<const std::byte> command) {
+  std::unique_lock lock(mutex);
+  const auto found = OpenDevices().find(fd);
+  if (found == OpenDevices().end()) return EACCES;  // it is the parent's
+  const std::shared_ptr<Context> context = found->second;
+  lock.unlock();
+  return context->open_error != 0 ? context->open_error : Dispatch(*context, command);
+}
+
+void ReleaseDescriptor(int fd) {
+  const bool channel = KindOf(fd) == DescriptorKind::kChannel;
+  SetKind(fd, DescriptorKind::kOther);
+  if (channel) {
+    for (const auto& [device, context] : CopyOfOpenDevices()) {
+      if (CloseChannel(*context, fd)) return;
+    }
+    return;
+  }
+  std::unique_lock lock(mutex);
+  const auto closed = OpenDevices().extract(fd);
+  lock.unlock();  // before the context waits for the router
+}
+
+void DisownDevicesInChild() {
+  mutex.Reset();
+  devices = nullptr;
+}
+
+}  // namespace freeflow::ffl

@@ -1,0 +1,31 @@
+#include "ffl/fork_handlers.h"
+
+#include <pthread.h>
+
+#include "ffl/device_file.h"
+#include "ffl/memory/fork_copy.h"
+#include "ffl/queues.h"
+#include "ffl/runtime/descriptors.h"
+#include "ffl/runtime/heap.h"
+
+namespace freeflow::ffl {
+namespace {
+
+// As with the kernel's devices, a child cannot use its parent's contexts, but can open its own.
+void InChild() {
+  RestartHeapInChild();
+  SeparateMemoryInChild();
+  DisownDescriptorsInChild();
+  DisownDevicesInChild();
+  queue_pairs.ResetLockInChild();
+  completion_queues.ResetLockInChild();
+}
+
+}  // namespace
+
+void InstallForkHandlers() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] { pthread_atfork(PrepareMemoryForFork, ResumeMemoryInParent, InChild); });
+}
+
+}  // namespace freeflow::ffl

@@ -1,0 +1,131 @@
+#include "ffl/memory/address_space.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <climits>
+#include <string_view>
+
+#include "ffl/runtime/syscall.h"
+
+namespace freeflow::ffl {
+namespace {
+
+// The argument of the PROCMAP_QUERY ioctl (Linux 6.11), which older headers lack.
+struct MapQuery {
+  uint64_t size = sizeof(MapQuery);
+  uint64_t flags = 0x10;  // the mapping that covers the address, or else the next
+  uint64_t address = 0;
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t permissions = 0;  // PROT_* bits, and 8 if shared
+  uint64_t page_size = 0;
+  uint64_t offset = 0;
+  uint64_t inode = 0;
+  uint32_t device_major = 0;
+  uint32_t device_minor = 0;
+  uint32_t name_size = 0;
+  uint32_t build_id_size = 0;
+  char* name = nullptr;
+  char* build_id = nullptr;
+};
+
+void AddClipped(std::vector<Mapping>& mappings, Mapping mapping, uintptr_t start, uintptr_t end) {
+  if (mapping.end <= start || mapping.start >= end) return;
+  if (mapping.start < start) mapping.offset += start - mapping.start;
+  mapping.start = std::max(mapping.start, start);
+  mapping.end = std::min(mapping.end, end);
+  mappings.push_back(std::move(mapping));
+}
+
+// False if the kernel is too old.
+bool Query(int64_t fd, uintptr_t start, uintptr_t end, std::vector<Mapping>& mappings) {
+  std::string name(PATH_MAX - 32, '\0');
+  for (uintptr_t address = start; address < end;) {
+    MapQuery query{
+        .address = address, .name_size = static_cast<uint32_t>(name.size()), .name = name.data()};
+    const int64_t result = Syscall(SYS_ioctl, fd, _IOWR('f', 17, MapQuery), &query);
+    if (result < 0) return result == -ENOENT;
+    AddClipped(mappings,
+               {.start = query.start,
+                .end = query.end,
+                .protection = static_cast<int>(query.permissions & 7),
+                .shared = (query.permissions & 8) != 0,
+                .file = {makedev(query.device_major, query.device_minor), query.inode},
+                .offset = query.offset,
+                .name = query.name_size == 0 ? "" : name.c_str()},
+               start, end);
+    address = query.end;
+  }
+  return true;
+}
+
+// Takes a number and the one character after it.
+uint64_t TakeNumber(std::string_view& text, int base) {
+  uint64_t value = 0;
+  const char* rest = std::from_chars(text.begin(), text.end(), value, base).ptr;
+  text.remove_prefix(std::min<size_t>(rest - text.begin() + 1, text.size()));
+  return value;
+}
+
+// Such as "7f00-7f10 rw-s 00001000 00:01 42    /name".
+Mapping ParseLine(std::string_view line) {
+  Mapping mapping;
+  mapping.start = TakeNumber(line, 16);
+  mapping.end = TakeNumber(line, 16);
+  mapping.protection = (line[0] == 'r' ? PROT_READ : 0) | (line[1] == 'w' ? PROT_WRITE : 0) |
+                       (line[2] == 'x' ? PROT_EXEC : 0);
+  mapping.shared = line[3] == 's';
+  line.remove_prefix(5);
+  mapping.offset = TakeNumber(line, 16);
+  const uint64_t major_number = TakeNumber(line, 16);
+  mapping.file.device = makedev(major_number, TakeNumber(line, 16));
+  mapping.file.inode = TakeNumber(line, 10);
+  mapping.name = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+  return mapping;
+}
+
+bool Read(int64_t fd, uintptr_t start, uintptr_t end, std::vector<Mapping>& mappings) {
+  constexpr size_t kChunk = 16384;
+  std::string text;
+  for (;;) {
+    const size_t kept = text.size();
+    text.resize(kept + kChunk);
+    const int64_t size = Syscall(SYS_read, fd, text.data() + kept, kChunk);
+    if (size <= 0) return size == 0;
+    text.resize(kept + size);
+    size_t from = 0;
+    for (size_t to = 0; (to = text.find('\n', from)) != std::string::npos; from = to + 1) {
+      Mapping mapping = ParseLine(std::string_view(text).substr(from, to - from));
+      if (mapping.start >= end) return true;
+      // The list can change between two reads, and then repeats a range.
+      AddClipped(mappings, std::move(mapping), mappings.empty() ? start : mappings.back().end, end);
+    }
+    text.erase(0, from);
+  }
+}
+
+}  // namespace
+
+std::optional<std::vector<Mapping>> MappingsIn(uintptr_t start, uintptr_t end) {
+  // /proc/self shows no mappings once the first thread has ended.
+  const int64_t fd = Syscall(SYS_open, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return std::nullopt;
+  std::vector<Mapping> mappings;
+  bool known = Query(fd, start, end, mappings);
+  if (!known) {
+    mappings.clear();
+    known = Read(fd, start, end, mappings);
+  }
+  Syscall(SYS_close, fd);
+  if (!known) return std::nullopt;
+  return mappings;
+}
+
+}  // namespace freeflow::ffl

@@ -1,0 +1,143 @@
+#include "ffl/memory/sharing.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "ffl/runtime/diagnostics.h"
+
+namespace freeflow::ffl {
+
+constinit SharingState sharing;
+
+namespace {
+
+Arena& TheArena() {
+  if (sharing.arena == nullptr) sharing.arena = new Arena;
+  return *sharing.arena;
+}
+
+int CheckMappings(const std::vector<Mapping>& mappings, Range pages, bool writable) {
+  const int needed = PROT_READ | (writable ? PROT_WRITE : 0);
+  uint64_t usable = 0;
+  for (const Mapping& mapping : mappings) {
+    if ((mapping.protection & needed) == needed) usable += mapping.length();
+  }
+  if (usable == pages.end - pages.start) return 0;
+  Explain("part of that range is unmapped, or lacks the access that was asked for");
+  return EFAULT;
+}
+
+// glibc's realloc() grows a large block with mremap(), out of reach of any interposer. A shared
+// mapping would grow into the offsets of other addresses. But mremap() fails on a block that spans
+// two mappings, and realloc() then copies. So the first page of such a block gets a flag that keeps
+// it apart. The test is for the header that glibc puts there; a false match does no harm.
+void GuardAgainstRealloc(const PageMove& move) {
+  constexpr uint64_t kMappedChunk = 2;
+  const auto* header = PointerTo<const volatile uint64_t>(move.address);
+  if (header[0] == 0 && header[1] % kPageSize == kMappedChunk) {
+    Syscall(SYS_madvise, move.address, kPageSize, MADV_RANDOM);
+  }
+}
+
+}  // namespace
+
+SharedRange::~SharedRange() {
+  const std::scoped_lock lock(sharing.registration_mutex);
+  const std::scoped_lock pages_lock(sharing.pages_mutex);
+  if (arena_ != sharing.arena) return;  // it was the parent's
+  for (const Range& offsets : held_) arena_->Release(offsets);
+}
+
+void SharedRange::Hold(Range offsets) {
+  arena_->Hold(offsets);
+  if (held_.empty() || held_.back().end != offsets.start) held_.push_back(offsets);
+  held_.back().end = offsets.end;
+}
+
+int SharedRange::Plan(const Mapping& mapping, std::vector<PageMove>& moves) {
+  std::optional<uint64_t> offset = mapping.offset;
+  if (!arena_->Contains(mapping)) {
+    if (mapping.shared) {
+      Warn("cannot register a MAP_SHARED mapping; use private memory or ibv_malloc(): ",
+           mapping.name);
+      return EOPNOTSUPP;
+    }
+    offset = arena_->FindPlace({mapping.start, mapping.end});
+    if (!offset) {
+      Warn("too many stale regions at one address; deregister memory before unmapping it");
+      return ENOMEM;
+    }
+    moves.push_back({mapping.start, mapping.length(), mapping.protection, *offset});
+  }
+  Hold({*offset, *offset + mapping.length()});
+  return 0;
+}
+
+int SharedRange::Share(uintptr_t address, uint64_t length, bool writable) {
+  if (length == 0 || address + length < address) return EINVAL;
+  if (address + length > kAddressSpaceEnd) return EFAULT;
+  const Range pages{PageDown(address), PageUp(address + length)};
+  lead_ = address - pages.start;
+  length_ = length;
+
+  const std::scoped_lock lock(sharing.registration_mutex);
+  const std::scoped_lock pages_lock(sharing.pages_mutex);
+  arena_ = &TheArena();
+  if (const int error = arena_->Open()) return error;
+  const std::optional<std::vector<Mapping>> mappings = MappingsIn(pages.start, pages.end);
+  if (!mappings) {
+    Warn("cannot read /proc/thread-self/maps; mount /proc, and keep a descriptor free");
+    return ENOMEM;
+  }
+  if (const int error = CheckMappings(*mappings, pages, writable)) return error;
+  std::vector<PageMove> moves;
+  for (const Mapping& mapping : *mappings) {
+    if (const int error = Plan(mapping, moves)) return error;
+  }
+  if (const int error = MoveIntoFile(arena_->fd(), moves)) {
+    if (error == ENOMEM)
+      Warn("out of memory or of mappings; raise vm.max_map_count, or register fewer ranges");
+    return error;
+  }
+  std::ranges::for_each(moves, GuardAgainstRealloc);
+  return 0;
+}
+
+int SharedRange::Allocate(uint64_t length, uintptr_t& address) {
+  if (length == 0 || length >= kAddressSpaceEnd) return ENOMEM;
+  length_ = PageUp(length);
+  const std::scoped_lock lock(sharing.registration_mutex);
+  const std::scoped_lock pages_lock(sharing.pages_mutex);
+  arena_ = &TheArena();
+  if (const int error = arena_->Open()) return error;
+  // A private mapping first, so that the kernel picks the address and refuses absurd sizes.
+  const int64_t reserved = Syscall(SYS_mmap, nullptr, length_, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (reserved < 0) return ErrorOf(reserved);
+  address = reserved;
+  const std::optional<uint64_t> offset = arena_->FindPlace({address, address + length_});
+  if (!offset || Syscall(SYS_mmap, address, length_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                         arena_->fd(), *offset) < 0) {
+    Syscall(SYS_munmap, address, length_);
+    return ENOMEM;
+  }
+  Hold({*offset, *offset + length_});
+  return 0;
+}
+
+std::vector<FileRange> SharedRange::Extents() const {
+  std::vector<FileRange> extents;
+  uint64_t skip = lead_;
+  uint64_t left = length_;
+  for (const Range& offsets : held_) {
+    const uint64_t length = std::min(offsets.end - offsets.start - skip, left);
+    extents.push_back({arena_->fd(), offsets.start + skip, length});
+    left -= length;
+    skip = 0;
+  }
+  return extents;
+}
+
+}  // namespace freeflow::ffl

@@ -1,0 +1,50 @@
+// Makes the program's own pages reachable by the router, so that no message is copied twice.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "ffl/memory/arena.h"
+#include "ffl/runtime/locks.h"
+#include "ffl/runtime/memory_file.h"
+
+namespace freeflow::ffl {
+
+// Keeps a range of the program's memory shared for as long as it lives.
+class SharedRange {
+ public:
+  SharedRange() = default;
+  SharedRange(const SharedRange&) = delete;
+  SharedRange& operator=(const SharedRange&) = delete;
+  ~SharedRange();
+
+  // Call one of these, once. Each returns an errno value, or 0.
+  int Share(uintptr_t address, uint64_t length, bool writable);
+  // Maps new zeroed pages, which are shared from the start.
+  int Allocate(uint64_t length, uintptr_t& address);
+
+  // The bytes, in order.
+  std::vector<FileRange> Extents() const;
+
+ private:
+  int Plan(const Mapping& mapping, std::vector<PageMove>& moves);
+  void Hold(Range offsets);
+
+  Arena* arena_ = nullptr;
+  std::vector<Range> held_;  // whole pages
+  uint64_t lead_ = 0;        // bytes of the first page before the range
+  uint64_t length_ = 0;
+};
+
+// The process's arena. Change it under both locks, and read it under either. fork() holds the first
+// throughout. The second is taken from inside allocators, so it is never held while waiting for
+// anything of the program's.
+struct SharingState {
+  Mutex registration_mutex;
+  Mutex pages_mutex;
+  std::atomic<Arena*> arena{nullptr};
+};
+extern SharingState sharing;
+
+}  // namespace freeflow::ffl

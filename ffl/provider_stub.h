@@ -1,0 +1,36 @@
+// The rxe provider maps a queue of its own for each CQ and QP, from the device's descriptor. The
+// library's data path never uses those, so that descriptor is a file of placeholders.
+#pragma once
+
+#include <rdma/rdma_user_rxe.h>
+
+#include <cstdint>
+
+#include "ffl/runtime/memory_file.h"
+
+namespace freeflow::ffl {
+
+inline constexpr uint64_t kStubFileBytes = uint64_t{1} << 40;
+
+// Returns the descriptor, or minus the error.
+inline int CreateStubFile(bool close_on_exec) {
+  const int fd =
+      CreateMemoryFile("freeflow-device", kStubFileBytes, close_on_exec ? MFD_CLOEXEC : 0);
+  // The provider refuses a CQ whose entries are smaller than a completion.
+  const uint32_t log2_entry_size = 6;
+  if (fd >= 0) Syscall(SYS_pwrite64, fd, &log2_entry_size, sizeof log2_entry_size, 0);
+  return fd;
+}
+
+// A queue that is always empty.
+inline constexpr mminfo kCqStub{.offset = 0, .size = kPageSize};
+
+// Never touched. The kernel places each new mapping below the last, so with falling offsets they
+// merge and do not count against vm.max_map_count.
+inline mminfo NextWorkQueueStub(uint64_t& count) {
+  return {.offset =
+              kStubFileBytes - (++count % (kStubFileBytes / kPageSize / 2)) * kPageSize - kPageSize,
+          .size = kPageSize};
+}
+
+}  // namespace freeflow::ffl

@@ -1,0 +1,79 @@
+// System calls that bypass libc.
+//
+// The library's own calls must not come back through its interposers, set off another library's
+// memory hooks, act as cancellation points or touch errno, which may lie on a page that is moving.
+#pragma once
+
+#include <sys/syscall.h>
+
+#include <csignal>
+#include <cstdint>
+#include <type_traits>
+
+#if !defined(__x86_64__)
+#error "libffl.so supports x86-64 only"
+#endif
+
+namespace freeflow::ffl {
+
+template <typename T>
+[[gnu::always_inline]] inline int64_t SyscallWord(T value) {
+  if constexpr (std::is_pointer_v<T> || std::is_null_pointer_v<T>) {
+    return reinterpret_cast<int64_t>(value);
+  } else {
+    return static_cast<int64_t>(value);
+  }
+}
+
+// Returns the result, or minus the error.
+template <typename A = int, typename B = int, typename C = int, typename D = int, typename E = int,
+          typename F = int>
+[[gnu::always_inline]] inline int64_t Syscall(int64_t number, A a = 0, B b = 0, C c = 0, D d = 0,
+                                              E e = 0, F f = 0) {
+  const int64_t fourth = SyscallWord(d);
+  const int64_t fifth = SyscallWord(e);
+  const int64_t sixth = SyscallWord(f);
+  asm volatile("mov %4, %%r10; mov %5, %%r8; mov %6, %%r9; syscall"
+               : "+a"(number)
+               : "D"(SyscallWord(a)), "S"(SyscallWord(b)), "d"(SyscallWord(c)), "rme"(fourth),
+                 "rme"(fifth), "rme"(sixth)
+               : "rcx", "r8", "r9", "r10", "r11", "memory");
+  return number;
+}
+
+// The errno value in a Syscall() result, or 0.
+constexpr int ErrorOf(int64_t result) { return result < 0 ? static_cast<int>(-result) : 0; }
+
+inline constexpr uintptr_t kPageSize = 4096;
+constexpr uintptr_t PageDown(uintptr_t address) { return address & ~(kPageSize - 1); }
+constexpr uintptr_t PageUp(uintptr_t address) { return PageDown(address + kPageSize - 1); }
+
+template <typename T>
+T* PointerTo(uint64_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// The argument of the rt_sigaction system call, which is not libc's `struct sigaction`.
+struct KernelSignalAction {
+  void (*handler)(int, siginfo_t*, void*);
+  uint64_t flags;
+  void (*restorer)();
+  uint64_t mask;
+};
+
+// Holds back every signal from this thread, glibc's own too, for as long as it lives.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    const uint64_t all = UINT64_MAX;
+    Syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before_, sizeof all);
+  }
+  ~SignalsBlocked() { Syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before_, nullptr, sizeof before_); }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+
+ private:
+  uint64_t before_ = 0;
+};
+
+}  // namespace freeflow::ffl

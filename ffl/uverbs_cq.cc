@@ -1,0 +1,157 @@
+// Completion queues and channels.
+#include <array>
+
+#include "ffl/data_path.h"
+#include "ffl/provider_stub.h"
+#include "ffl/uverbs.h"
+
+namespace freeflow::ffl {
+namespace {
+
+// The caller holds the context's lock.
+std::optional<ChannelHandle> ChannelAt(const Context& context, int fd) {
+  for (const auto& [handle, channel] : context.channels) {
+    if (handle != abi::kAsyncChannel && channel.reading_end() == fd) return handle;
+  }
+  return std::nullopt;
+}
+
+// The caller holds the context's lock.
+void EraseCq(Context& context, CqHandle handle) {
+  context.ring_memory.Free(context.cqs.at(handle)->memory);
+  context.cqs.erase(handle);
+  completion_queues.Remove(Raw(handle));
+}
+
+int InsertCq(Context& context, const ib_uverbs_ex_create_cq& request, Cq*& inserted) {
+  const abi::CqLayout layout(request.cqe);
+  auto cq = std::make_unique<Cq>();
+  const std::scoped_lock lock(context.mutex);
+  if (request.comp_channel >= 0) {
+    cq->channel = ChannelAt(context, request.comp_channel);
+    if (!cq->channel) return EBADF;
+  }
+  const std::optional<RingMemory::Block> block = context.ring_memory.Allocate(layout.size_bytes());
+  if (!block) return ENOMEM;
+  const std::optional<uint32_t> handle = completion_queues.Add(cq.get());
+  if (!handle) {
+    context.ring_memory.Free(*block);
+    return ENOMEM;
+  }
+  cq->context = &context;
+  cq->program_cq = PointerTo<ibv_cq>(request.user_handle);
+  cq->handle = CqHandle{*handle};
+  cq->memory = *block;
+  cq->header = reinterpret_cast<abi::CqHeader*>(block->data);
+  cq->ring = {layout.EntrySlots(block->data), *cq->header};
+  inserted = cq.get();
+  context.cqs[inserted->handle] = std::move(cq);
+  return 0;
+}
+
+int Create(Context& context, const ib_uverbs_ex_create_cq& request,
+           ib_uverbs_create_cq_resp& response) {
+  if (request.flags != 0) return EOPNOTSUPP;
+  if (request.cqe == 0 || request.cqe > context.limits.cq_entries ||
+      request.comp_vector >= kCompletionVectors) {
+    Explain("a CQ needs from 1 to max_cqe entries, and a comp_vector below num_comp_vectors");
+    return EINVAL;
+  }
+  Cq* cq = nullptr;
+  if (const int error = InsertCq(context, request, cq)) return error;
+  const abi::CreateCq creation{cq->handle, request.cqe, request.user_handle,
+                               cq->channel.value_or(abi::kAsyncChannel), 0};
+  const int error =
+      context.link.Call(creation, std::array{context.ring_memory.RangeOf(cq->memory)}).error;
+  const std::scoped_lock lock(context.mutex);
+  if (error != 0) {
+    EraseCq(context, cq->handle);
+    return error;
+  }
+  // This is the first command that leads to the `ibv_context`, and nothing can be posted before it.
+  if (!std::exchange(context.data_path_installed, true)) {
+    InstallDataPath(*cq->program_cq->context);
+    InstallQpCreation(*cq->program_cq->context);
+  }
+  response.cq_handle = Raw(cq->handle);
+  response.cqe = cq->ring.slots().capacity;
+  return 0;
+}
+
+}  // namespace
+
+int CreateChannel(const Command& command) {
+  Context& context = command.context;
+  const ChannelHandle handle{++context.last_handle};
+  std::array<int, 2> ends{};
+  if (const int error = context.link.Call(abi::CreateChannel{handle}, {}, ends).error) {
+    if (error == EMFILE) context.link.Call(abi::DestroyChannel{handle});
+    return error;
+  }
+  const std::scoped_lock lock(context.mutex);
+  context.channels.try_emplace(handle, ends[0], ends[1], sizeof(abi::CompletionEventRecord));
+  SetKind(ends[0], DescriptorKind::kChannel);
+  return command.Respond(ib_uverbs_create_comp_channel_resp{.fd = static_cast<uint32_t>(ends[0])});
+}
+
+bool CloseChannel(Context& context, int fd) {
+  std::unique_lock lock(context.mutex);
+  const std::optional<ChannelHandle> handle = ChannelAt(context, fd);
+  if (!handle) return false;
+  context.channels.erase(*handle);
+  lock.unlock();
+  // libibverbs refuses to close a channel that a CQ uses. If the program does so itself, the router
+  // keeps the channel until the context goes.
+  context.CallToDestroy(abi::DestroyChannel{*handle});
+  return true;
+}
+
+int CreateCq(const Command& command) {
+  const auto request = command.Request<ib_uverbs_create_cq>();
+  ib_uverbs_create_cq_resp response{};
+  const int error = Create(command.context,
+                           {.user_handle = request.user_handle,
+                            .cqe = request.cqe,
+                            .comp_vector = request.comp_vector,
+                            .comp_channel = request.comp_channel},
+                           response);
+  return error != 0 ? error : command.Respond(response, rxe_create_cq_resp{kCqStub});
+}
+
+int CreateCqExtended(const Command& command) {
+  ib_uverbs_create_cq_resp base{};
+  if (const int error = Create(command.context, command.Request<ib_uverbs_ex_create_cq>(), base)) {
+    return error;
+  }
+  ib_uverbs_ex_create_cq_resp response{};
+  response.base = base;
+  response.response_length = sizeof response;
+  return command.Respond(response, rxe_create_cq_resp{kCqStub});
+}
+
+int DestroyCq(const Command& command) {
+  Context& context = command.context;
+  const CqHandle handle{command.Request<ib_uverbs_destroy_cq>().cq_handle};
+  const abi::Reply reply = context.CallToDestroy(abi::DestroyCq{handle});
+  if (reply.error != 0) return reply.error;
+
+  const std::scoped_lock lock(context.mutex);
+  const auto found = context.cqs.find(handle);
+  if (found == context.cqs.end()) return EINVAL;
+  const Cq& cq = *found->second;
+  if (context.router_gone && std::ranges::any_of(context.qps, [&](const auto& qp) {
+        return qp.second->send_cq == &cq || qp.second->receive_cq == &cq;
+      })) {
+    return EBUSY;
+  }
+  const ib_uverbs_destroy_cq_resp response{
+      .comp_events_reported = context.SettleEvents(
+          cq.channel, cq.program_cq, reply.completion_events, cq.program_cq->comp_events_completed),
+      .async_events_reported =
+          context.SettleEvents(abi::kAsyncChannel, cq.program_cq, reply.async_events,
+                               cq.program_cq->async_events_completed)};
+  EraseCq(context, handle);
+  return command.Respond(response);
+}
+
+}  // namespace freeflow::ffl

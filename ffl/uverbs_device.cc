@@ -1,0 +1,80 @@
+// What the device says of itself.
+#include "ffl/uverbs.h"
+
+namespace freeflow::ffl {
+namespace {
+
+constexpr uint8_t kWidth4x = 2;
+constexpr uint8_t kSpeedEdr = 32;  // nominal: the real rate is the backend's
+constexpr uint8_t kLinkUp = 5;
+
+ib_uverbs_query_device_resp Describe(const Context& context) {
+  const abi::Limits& limits = context.limits;
+  ib_uverbs_query_device_resp device{};
+  std::memcpy(&device.node_guid, context.address.NodeGuid().data(), sizeof device.node_guid);
+  device.sys_image_guid = device.node_guid;
+  device.fw_ver = uint64_t{abi::kProtocolVersion} << 32;
+  device.vendor_id = 0xffffff;  // none, as SoftRoCE has it
+  device.max_mr_size = limits.registered_bytes;
+  device.page_size_cap = kPageSize;
+  device.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  device.max_pd = limits.pds;
+  device.max_mr = limits.regions;
+  device.max_cq = limits.cqs;
+  device.max_cqe = limits.cq_entries;
+  device.max_qp = limits.qps;
+  device.max_qp_wr = limits.queue_depth;
+  device.max_sge = device.max_sge_rd = limits.segments;
+  device.max_qp_rd_atom = device.max_qp_init_rd_atom = limits.reads_in_flight;
+  device.max_res_rd_atom = limits.reads_in_flight * limits.qps;
+  device.max_pkeys = 1;
+  device.local_ca_ack_delay = 15;
+  device.phys_port_cnt = 1;
+  return device;
+}
+
+}  // namespace
+
+int GetContext(const Command& command) {
+  Context& context = command.context;
+  const std::scoped_lock lock(context.mutex);
+  if (std::exchange(context.async_end_given, true)) return EINVAL;
+  return command.Respond(ib_uverbs_get_context_resp{
+      .async_fd = static_cast<uint32_t>(context.channels.at(abi::kAsyncChannel).reading_end()),
+      .num_comp_vectors = kCompletionVectors});
+}
+
+int QueryDevice(const Command& command) {
+  return command.context.router_gone ? EIO : command.Respond(Describe(command.context));
+}
+
+int QueryDeviceExtended(const Command& command) {
+  if (command.context.router_gone) return EIO;
+  ib_uverbs_ex_query_device_resp device{};
+  const ib_uverbs_query_device_resp base = Describe(command.context);
+  device.base = base;
+  device.device_cap_flags_ex = base.device_cap_flags;
+  device.response_length = std::min(sizeof device, command.response.size());
+  return command.Respond(device);
+}
+
+int QueryPort(const Command& command) {
+  if (command.context.router_gone) return EIO;
+  if (command.Request<ib_uverbs_query_port>().port_num != abi::kPort) return EINVAL;
+  return command.Respond(
+      ib_uverbs_query_port_resp{.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
+                                .max_msg_sz = command.context.limits.message_bytes,
+                                .gid_tbl_len = abi::kGidTableSize,
+                                .pkey_tbl_len = 1,
+                                .state = IBV_PORT_ACTIVE,
+                                .max_mtu = abi::kMaxMtu,
+                                .active_mtu = abi::kMaxMtu,
+                                .max_vl_num = 1,
+                                .active_width = kWidth4x,
+                                .active_speed = kSpeedEdr,
+                                .phys_state = kLinkUp,
+                                .link_layer = IBV_LINK_LAYER_ETHERNET,
+                                .flags = IBV_QPF_GRH_REQUIRED});
+}
+
+}  // namespace freeflow::ffl

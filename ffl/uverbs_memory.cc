@@ -1,0 +1,51 @@
+// Protection domains and memory regions.
+#include "ffl/uverbs.h"
+
+namespace freeflow::ffl {
+
+int AllocatePd(const Command& command) {
+  const PdHandle pd{++command.context.last_handle};
+  if (const int error = command.context.link.Call(abi::CreatePd{pd}).error) return error;
+  return command.Respond(ib_uverbs_alloc_pd_resp{.pd_handle = Raw(pd)});
+}
+
+int DeallocatePd(const Command& command) {
+  const PdHandle pd{command.Request<ib_uverbs_dealloc_pd>().pd_handle};
+  return command.context.CallToDestroy(abi::DestroyPd{pd}).error;
+}
+
+int RegisterMemory(const Command& command) {
+  constexpr uint32_t kHints = IB_UVERBS_ACCESS_HUGETLB | IB_UVERBS_ACCESS_OPTIONAL_RANGE;
+  Context& context = command.context;
+  const auto request = command.Request<ib_uverbs_reg_mr>();
+  if ((request.start - request.hca_va) % kPageSize != 0) return EINVAL;
+  if (request.access_flags & IBV_ACCESS_ON_DEMAND) return EOPNOTSUPP;
+  if (request.length > context.limits.registered_bytes) return EINVAL;
+
+  auto range = std::make_unique<SharedRange>();
+  const bool writable = (request.access_flags & IBV_ACCESS_LOCAL_WRITE) != 0;
+  if (const int error = range->Share(request.start, request.length, writable)) return error;
+  const RegionHandle region{++context.last_handle};
+  const abi::Reply reply =
+      context.link.Call(abi::RegisterMemory{region, PdHandle{request.pd_handle}, request.hca_va,
+                                            request.access_flags & ~kHints, 0},
+                        range->Extents());
+  if (reply.error != 0) return reply.error;
+
+  const std::scoped_lock lock(context.mutex);
+  context.regions[region] = std::move(range);
+  return command.Respond(ib_uverbs_reg_mr_resp{
+      .mr_handle = Raw(region), .lkey = Raw(reply.key), .rkey = Raw(reply.key)});
+}
+
+int DeregisterMemory(const Command& command) {
+  Context& context = command.context;
+  const RegionHandle region{command.Request<ib_uverbs_dereg_mr>().mr_handle};
+  if (const int error = context.CallToDestroy(abi::DeregisterMemory{region}).error) return error;
+  std::unique_lock lock(context.mutex);
+  const auto released = context.regions.extract(region);
+  lock.unlock();  // before the pages move back, which can take long
+  return 0;
+}
+
+}  // namespace freeflow::ffl

@@ -1,0 +1,39 @@
+// A connection to the router's admin socket (protocol.h).
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <span>
+#include <vector>
+
+#include "ffr/admin/host_folder.h"
+#include "ffr/os/result.h"
+#include "ffr/os/unique_fd.h"
+
+namespace freeflow::admin {
+
+class Client {
+ public:
+  struct Reply {
+    nlohmann::json fields;
+    std::vector<os::UniqueFd> descriptors;
+  };
+
+  static os::Result<Client> Connect(const HostFolder& folder);
+  // True if a failure of Connect() means just that no router runs there.
+  static bool MeansNoRouter(const os::Failure& failure);
+
+  // A refusal by the router is a failure whose `error` is 0.
+  os::Result<Reply> Call(nlohmann::json request, std::span<const int> descriptors = {});
+  // The router and all its containers, however many packets that takes.
+  os::Result<nlohmann::json> Status();
+
+  // Becomes readable when the router goes.
+  int descriptor() const { return socket_.get(); }
+
+ private:
+  explicit Client(os::UniqueFd socket) : socket_(std::move(socket)) {}
+
+  os::UniqueFd socket_;
+};
+
+}  // namespace freeflow::admin

@@ -1,0 +1,68 @@
+#include "ffr/admin/host_folder.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "ffr/admin/protocol.h"
+
+namespace freeflow::admin {
+namespace {
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace
+
+HostFolder HostFolder::FromEnvironment() {
+  std::filesystem::path path = Variable("FREEFLOW_DIR");
+  if (path.empty()) {
+    const std::string runtime = Variable("XDG_RUNTIME_DIR");
+    if (geteuid() == 0) {
+      path = "/run/freeflow";
+    } else if (!runtime.empty() && access(runtime.c_str(), W_OK) == 0) {
+      path = runtime + "/freeflow";
+    } else {
+      path = "/tmp/freeflow-" + std::to_string(geteuid());
+    }
+  }
+  std::error_code ignored;
+  return HostFolder(std::filesystem::absolute(path, ignored).lexically_normal());
+}
+
+os::MaybeFailure HostFolder::Prepare() const {
+  const std::string fix = "; set FREEFLOW_DIR to a folder of your own";
+  std::error_code error;
+  // Others may pass through, for programs that drop privileges inside a container.
+  if (std::filesystem::create_directories(path_, error)) chmod(path_.c_str(), 0711);
+  struct stat link{};
+  struct stat folder{};
+  if (error || lstat(path_.c_str(), &link) != 0 || stat(path_.c_str(), &folder) != 0) {
+    return os::Failure{
+        os::SystemFailure("cannot create " + path_.string(), error ? error.value() : errno)
+            .message +
+        fix};
+  }
+  if (folder.st_uid != geteuid() || (link.st_uid != geteuid() && link.st_uid != 0)) {
+    return os::Failure{path_.string() + " belongs to another user" + fix};
+  }
+  if ((folder.st_mode & S_IWOTH) != 0 && (folder.st_mode & S_ISVTX) == 0) {
+    return os::Failure{"anyone can write to " + path_.string() + "; run `chmod o-w` on it"};
+  }
+  return std::nullopt;
+}
+
+void HostFolder::RemoveContainerFolders() const {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(containers(), ignored)) {
+    if (IsContainerId(entry.path().filename().string()))
+      std::filesystem::remove_all(entry, ignored);
+  }
+  rmdir(containers().c_str());
+}
+
+}  // namespace freeflow::admin

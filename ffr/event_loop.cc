@@ -1,0 +1,81 @@
+#include "ffr/event_loop.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <span>
+
+namespace freeflow::router {
+namespace {
+
+os::UniqueFd OpenSpare() { return os::UniqueFd(open("/dev/null", O_RDONLY | O_CLOEXEC)); }
+
+}  // namespace
+
+EventLoop::Watch::Watch(EventLoop& loop, os::UniqueFd fd, uint64_t id)
+    : loop_(loop), fd_(std::move(fd)), id_(id) {}
+
+EventLoop::Watch::~Watch() { Stop(); }
+
+os::UniqueFd EventLoop::Watch::Stop() {
+  if (loop_.handlers_.erase(id_) != 0)
+    epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, fd_.get(), nullptr);
+  return std::move(fd_);
+}
+
+os::Result<std::unique_ptr<EventLoop>> EventLoop::Create() {
+  os::UniqueFd epoll(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll) return os::SystemFailure("cannot create an epoll instance");
+  return std::unique_ptr<EventLoop>(new EventLoop(std::move(epoll), OpenSpare()));
+}
+
+std::unique_ptr<EventLoop::Watch> EventLoop::Add(os::UniqueFd fd, std::function<void()> handler) {
+  epoll_event event{.events = EPOLLIN, .data = {.u64 = ++last_id_}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd.get(), &event) != 0) return nullptr;
+  handlers_[last_id_] = std::make_shared<std::function<void()>>(std::move(handler));
+  return std::make_unique<Watch>(*this, std::move(fd), last_id_);
+}
+
+os::UniqueFd EventLoop::Accept(int listener) {
+  os::UniqueFd connection(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!connection && (errno == EMFILE || errno == ENFILE)) {
+    spare_.Close();
+    os::UniqueFd(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)).Close();
+    spare_ = OpenSpare();
+  }
+  return connection;
+}
+
+bool EventLoop::Wait(Duration timeout) {
+  using std::chrono::ceil;
+  using std::chrono::milliseconds;
+  constexpr int64_t kBillion = 1'000'000'000;
+  const int capacity = static_cast<int>(ready_.size());
+  const bool endless = timeout == Duration::max();
+  timeout = std::clamp<Duration>(timeout, {}, std::chrono::hours(1));
+
+  if (has_precise_wait_) {
+    const timespec precise{timeout.count() / kBillion, timeout.count() % kBillion};
+    ready_count_ =
+        epoll_pwait2(epoll_.get(), ready_.data(), capacity, endless ? nullptr : &precise, nullptr);
+    has_precise_wait_ = ready_count_ >= 0 || errno == EINTR;  // it came with Linux 5.11
+  }
+  if (!has_precise_wait_) {
+    ready_count_ = epoll_wait(epoll_.get(), ready_.data(), capacity,
+                              endless ? -1 : static_cast<int>(ceil<milliseconds>(timeout).count()));
+  }
+  ready_count_ = std::max(ready_count_, 0);
+  return ready_count_ != 0;
+}
+
+void EventLoop::Dispatch() {
+  for (const epoll_event& event : std::span(ready_.data(), std::exchange(ready_count_, 0))) {
+    const auto found = handlers_.find(uint64_t{event.data.u64});
+    if (found == handlers_.end()) continue;
+    const auto handler = found->second;  // it may remove itself
+    (*handler)();
+  }
+}
+
+}  // namespace freeflow::router

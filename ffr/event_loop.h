@@ -1,0 +1,64 @@
+// Waits for descriptors and calls their handlers.
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <unordered_map>
+
+#include "core/clock.h"
+#include "ffr/os/result.h"
+#include "ffr/os/unique_fd.h"
+
+namespace freeflow::router {
+
+class EventLoop {
+ public:
+  // Owns a descriptor and its place in the loop. A handler may destroy any Watch, its own too.
+  class Watch {
+   public:
+    Watch(EventLoop& loop, os::UniqueFd fd, uint64_t id);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+    int fd() const { return fd_.get(); }
+    // Leaves the loop and gives the descriptor back.
+    os::UniqueFd Stop();
+
+   private:
+    EventLoop& loop_;
+    os::UniqueFd fd_;
+    uint64_t id_;
+  };
+
+  static os::Result<std::unique_ptr<EventLoop>> Create();
+
+  // Calls `handler` while `fd` is readable or hung up. Null if the kernel refuses.
+  std::unique_ptr<Watch> Add(os::UniqueFd fd, std::function<void()> handler);
+
+  // Takes one connection from a listener. With no descriptor to spare it turns the connection away,
+  // so that the caller neither hangs nor keeps the listener readable.
+  os::UniqueFd Accept(int listener);
+
+  // Collects the ready descriptors, waiting at most `timeout`. True if there are any.
+  bool Wait(Duration timeout);
+  void Dispatch();
+
+ private:
+  EventLoop(os::UniqueFd epoll, os::UniqueFd spare)
+      : epoll_(std::move(epoll)), spare_(std::move(spare)) {}
+
+  os::UniqueFd epoll_;
+  os::UniqueFd spare_;
+  bool has_precise_wait_ = true;
+  uint64_t last_id_ = 0;
+  std::unordered_map<uint64_t, std::shared_ptr<std::function<void()>>> handlers_;
+  std::array<epoll_event, 64> ready_{};
+  int ready_count_ = 0;
+};
+
+}  // namespace freeflow::router

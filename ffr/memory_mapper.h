@@ -1,0 +1,62 @@
+// Maps a container's shared memory into the router.
+//
+// The kernel allows the router about 65,000 mappings for all containers together. So it maps large
+// windows of each file, which many regions and rings share, and counts them against a budget.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <tuple>
+#include <variant>
+
+#include "core/abi/control.h"
+#include "core/refusal.h"
+#include "core/shared_memory.h"
+#include "ffr/janitor.h"
+#include "ffr/os/unique_fd.h"
+
+namespace freeflow::router {
+
+// The janitor's thread gives back what the router's thread takes.
+struct MappingBudget {
+  std::atomic<int64_t> mappings;
+  std::atomic<int64_t> bytes;  // of address space
+};
+
+inline constexpr int64_t kRouterMappings = 48'000;
+inline constexpr int64_t kRouterMappedBytes = int64_t{96} << 40;
+inline constexpr int64_t kContainerMappings = 2048;
+inline constexpr int64_t kContainerMappedBytes = int64_t{4} << 40;
+
+class MemoryMapper {
+ public:
+  static constexpr uint64_t kWindowBytes = uint64_t{256} << 20;
+
+  // `janitor` outlives all memory that this returns; the mapper itself need not.
+  MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> router_budget);
+
+  // The extents, end to end, readable and writable. No extents give empty memory.
+  std::variant<SharedMemory, Refusal> Map(std::span<const abi::Extent> extents,
+                                          std::span<const os::UniqueFd> files);
+
+ private:
+  class Mapping;
+  using WindowKey = std::tuple<dev_t, ino_t, uint64_t, uint64_t>;  // the file, from, to
+
+  std::shared_ptr<Mapping> Reserve(uint64_t size_bytes, int64_t mappings);
+  std::variant<SharedMemory, Refusal> MapThroughWindow(const abi::Extent& extent, int file);
+  std::variant<SharedMemory, Refusal> MapJoined(std::span<const abi::Extent> extents,
+                                                std::span<const os::UniqueFd> files);
+
+  Janitor& janitor_;
+  std::shared_ptr<MappingBudget> router_budget_;
+  std::shared_ptr<MappingBudget> own_budget_;
+  std::map<WindowKey, std::weak_ptr<Mapping>> windows_;
+};
+
+}  // namespace freeflow::router

@@ -1,0 +1,37 @@
+// Unix SOCK_SEQPACKET sockets that carry descriptors.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "ffr/os/result.h"
+#include "ffr/os/unique_fd.h"
+
+namespace freeflow::os {
+
+inline constexpr size_t kMaxDescriptorsPerPacket = 16;
+
+// Both take a path of any length. The listener does not block; the connection does.
+Result<UniqueFd> Listen(const std::filesystem::path& path, mode_t mode);
+Result<UniqueFd> Connect(const std::filesystem::path& path);
+
+// False, with errno set, unless the whole packet was sent.
+bool SendPacket(int socket, std::span<const std::byte> bytes,
+                std::span<const int> descriptors = {});
+
+struct Packet {
+  enum class Kind : uint8_t { kData, kNothingYet, kClosed };
+  Kind kind = Kind::kClosed;
+  std::span<const std::byte> bytes;  // within the caller's buffer
+  std::vector<UniqueFd> descriptors;
+  bool bytes_cut = false;
+  bool descriptors_cut = false;  // there were too many, or this process may open no more
+};
+
+Packet ReceivePacket(int socket, std::span<std::byte> buffer);
+
+}  // namespace freeflow::os

@@ -1,0 +1,50 @@
+// Carries out the router's mode: watches which cores the programs use, keeps off them where it can,
+// and says when to spin.
+#pragma once
+
+#include <sched.h>
+
+#include <vector>
+
+#include "core/shard.h"
+#include "ffr/admin/protocol.h"
+#include "ffr/spin_policy.h"
+
+namespace freeflow::router {
+
+class Pacer {
+ public:
+  // Call everything on the shard's thread, whose scheduling this changes.
+  Pacer(Shard& shard, admin::Mode mode, bool allow_realtime);
+
+  void Configure(admin::Mode mode, bool allow_realtime);
+  admin::Mode mode() const { return mode_; }
+  // Whether the router was told that it may use SCHED_FIFO, and the kernel lets it.
+  bool may_use_realtime() const { return may_use_realtime_; }
+
+  void OnPoll(Time now, bool worked);
+  // After a poll with no work: waits a moment and returns true, or returns false to sleep.
+  bool Spin(Time now);
+  void BeforeSleep(Time now);
+  void OnWake(Time now);
+
+ private:
+  void Survey(Time now);
+  bool MoveAwayFrom(const cpu_set_t& taken, Time now);
+  void SetRealtime(bool realtime);
+
+  Shard& shard_;
+  admin::Mode mode_ = admin::Mode::kAdaptive;
+  SpinPolicy policy_;
+  bool may_use_realtime_ = false;
+  bool realtime_ = false;
+
+  std::vector<abi::DoorbellPage*> pages_;
+  bool has_programs_ = false;  // any has posted or been given a completion lately
+  bool shares_core_ = false;   // one of those is on this core
+  Time next_survey_{};
+  Time next_move_{};
+  Time next_rest_{};
+};
+
+}  // namespace freeflow::router

@@ -1,0 +1,66 @@
+// The router: one shard on the soft NIC, and the loop that feeds it time and I/O.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "backends/soft/fabric.h"
+#include "core/fair_share.h"
+#include "core/shard.h"
+#include "ffr/admin/host_folder.h"
+#include "ffr/admin/protocol.h"
+#include "ffr/admin_server.h"
+#include "ffr/containers.h"
+#include "ffr/event_loop.h"
+#include "ffr/janitor.h"
+#include "ffr/pacer.h"
+
+namespace freeflow::router {
+
+struct Options {
+  admin::Mode mode = admin::Mode::kAdaptive;
+  bool allow_realtime = true;
+};
+
+class Router final : private Host {
+ public:
+  // The caller holds the folder's lock. Once this returns, commands can connect.
+  static os::Result<std::unique_ptr<Router>> Start(const admin::HostFolder& folder,
+                                                   const Options& options);
+  ~Router();
+
+  // Returns after `freeflow down`, SIGTERM or SIGINT.
+  void Run();
+
+ private:
+  Router(const admin::HostFolder& folder, const Options& options, std::unique_ptr<EventLoop> loop);
+
+  void CheckDescriptors();
+  void Sleep(Time now, Time until);
+
+  uint64_t Random() override;
+  std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
+  void Send(NodeId to, const peer::Message& message) override;
+  bool WriteEvent(ContextId context, ChannelHandle channel,
+                  std::span<const std::byte> record) override;
+
+  admin::HostFolder folder_;
+  std::unique_ptr<EventLoop> loop_;
+  Janitor janitor_;
+  soft::Fabric fabric_;
+  std::unique_ptr<nic::Nic> nic_;
+  FairShare policy_;
+  Shard shard_;
+  Pacer pacer_;
+  Containers containers_;
+  AdminServer admin_;
+  std::unique_ptr<EventLoop::Watch> signals_;
+
+  bool stopping_ = false;
+  Time last_io_{};
+  Time next_io_check_{};
+  std::array<uint64_t, 32> random_{};
+  size_t random_left_ = 0;
+};
+
+}  // namespace freeflow::router

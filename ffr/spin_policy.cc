@@ -1,0 +1,36 @@
+#include "ffr/spin_policy.h"
+
+#include <algorithm>
+
+namespace freeflow::router {
+
+void SpinPolicy::OnPoll(Time now, bool worked) {
+  const Duration elapsed = now - last_poll_;
+  last_poll_ = now;
+
+  realtime_credit_ -= elapsed;
+  if (realtime_credit_ < Duration::zero()) {
+    realtime_credit_ = {};
+    no_realtime_until_ = now + kRestAfterBurst;
+  }
+  // Once may be an interrupt or the hypervisor. Twice in a short while is a rival.
+  if (idle_ && elapsed > kPreemptionGap) {
+    if (now - last_preemption_ < kRestAfterPreemptions / 4)
+      rest_until_ = now + kRestAfterPreemptions;
+    last_preemption_ = now;
+  }
+  if (worked) {
+    if (idle_)
+      long_gaps_ = now - last_work_ < kSpinTime ? 0 : std::min(long_gaps_ + 1, kLongGapsToStop);
+    last_work_ = now;
+  }
+  idle_ = !worked;
+}
+
+void SpinPolicy::OnWake(Time now) {
+  const Duration slept = std::min(now - last_poll_, kRealtimeBurst);
+  realtime_credit_ = std::min(realtime_credit_ + 4 * slept, kRealtimeBurst);
+  last_poll_ = now;
+}
+
+}  // namespace freeflow::router

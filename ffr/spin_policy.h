@@ -1,0 +1,48 @@
+// Decides whether an idle router spins or sleeps, and whether it may run at real-time priority.
+// It only decides: pacer.h observes and acts.
+//
+// Spinning answers a request in well under a microsecond if the router has a core to itself. On a
+// core that a program needs, it holds that program off for a time slice, some milliseconds.
+#pragma once
+
+#include <cstdint>
+
+#include "core/clock.h"
+
+namespace freeflow::router {
+
+class SpinPolicy {
+ public:
+  // How long after its last work the router goes on spinning.
+  static constexpr Duration kSpinTime = std::chrono::microseconds(250);
+  // A poll with no work that comes this late means that someone else had the core.
+  static constexpr Duration kPreemptionGap = std::chrono::microseconds(500);
+  static constexpr Duration kRestAfterPreemptions = std::chrono::milliseconds(50);
+  // At real-time priority, the router runs for at most this long at a stretch and 4/5 of the time.
+  static constexpr Duration kRealtimeBurst = std::chrono::milliseconds(1);
+  static constexpr Duration kRestAfterBurst = std::chrono::milliseconds(20);
+
+  void OnPoll(Time now, bool worked);
+  // The router has slept since its last poll.
+  void OnWake(Time now);
+
+  // Judges by the recent past; the caller knows whether a program is on this core now.
+  bool SpinningPays(Time now) const {
+    return now - last_work_ < kSpinTime && long_gaps_ < kLongGapsToStop && now >= rest_until_;
+  }
+  bool MayRunRealtime(Time now) const { return now >= no_realtime_until_; }
+
+ private:
+  static constexpr int kLongGapsToStop = 3;
+
+  Time last_poll_{};
+  Time last_work_{};
+  bool idle_ = true;
+  int long_gaps_ = 0;  // in a row, each of which outlasted a spin
+  Time last_preemption_ = -kRestAfterPreemptions;
+  Time rest_until_{};
+  Duration realtime_credit_ = kRealtimeBurst;
+  Time no_realtime_until_{};
+};
+
+}  // namespace freeflow::router

@@ -1,0 +1,19 @@
+# The installed tree. Tests and benchmarks run from it too, so they see what users get.
+TREE = {
+    "bin/ffr": "//ffr",
+    "bin/freeflow": "//tools/freeflow",
+    "include/freeflow/ibv_malloc.h": "//ffl:include/freeflow/ibv_malloc.h",
+    "lib/libffl.so": "//ffl:libffl.so",
+    "share/doc/freeflow/LICENSE": "//:LICENSE",
+}
+
+genrule(
+    name = "tree",
+    srcs = TREE.values(),
+    outs = ["installed/" + path for path in TREE],
+    cmd = " && ".join([
+        "cp -L $(location %s) $(location installed/%s)" % (source, path)
+        for path, source in TREE.items()
+    ]),
+    visibility = ["//:integrators"],
+)

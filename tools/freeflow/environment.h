@@ -1,0 +1,21 @@
+// How a program is started inside a container.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "ffr/os/result.h"
+
+namespace freeflow::cli {
+
+os::MaybeFailure CheckLibrary(const std::filesystem::path& library);
+
+// Sets this process's environment so that programs load the library and find their container.
+void SetContainerEnvironment(const std::filesystem::path& library,
+                             const std::filesystem::path& container_folder);
+
+// Searches PATH. Returns only on failure, with errno set.
+void Exec(std::vector<std::string>& command);
+
+}  // namespace freeflow::cli

@@ -1,0 +1,19 @@
+// Finds the rest of the installed tree from where this program is, so that the tree can be moved.
+#pragma once
+
+#include <filesystem>
+
+namespace freeflow::cli {
+
+struct Installation {
+  std::filesystem::path router;
+  std::filesystem::path library;
+
+  static Installation OfThisProgram() {
+    std::error_code ignored;  // the paths then lead nowhere, which their users report
+    const auto bin = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+    return {bin / "ffr", bin.parent_path() / "lib" / "libffl.so"};
+  }
+};
+
+}  // namespace freeflow::cli
