@@ -177,17 +177,21 @@ uint32_t SendDepth(const ShardState& shard, const abi::QpCapacity& capacity) {
   return std::min({capacity.sends, most, shard.nic.capabilities().max_queue_depth});
 }
 
-void RunTurns(ShardState& shard) {
+const abi::DoorbellPage* RunTurns(ShardState& shard) {
+  const abi::DoorbellPage* last_sender = nullptr;
   uint64_t bytes = 0;
   for (int i = 0; i < kTurnsPerPoll && bytes < kBytesPerPoll; ++i) {
     const std::optional<Turn> turn = shard.policy.BeginTurn(shard.now);
-    if (!turn) return;
+    if (!turn) break;
     shard.worked = true;
     QueuePair& qp = *shard.flows[Raw(turn->flow)];
     NoteActivity(shard, *qp.context);
 
     const Work work = CanPost(qp) ? TakeBatch(shard, qp, turn->allowance) : Work{};
-    if (work.requests != 0) PostBatch(shard, qp, work);
+    if (work.requests != 0) {
+      PostBatch(shard, qp, work);
+      last_sender = qp.context->page;
+    }
     bytes += work.bytes;
 
     const bool can_post = CanPost(qp);
@@ -199,6 +203,7 @@ void RunTurns(ShardState& shard) {
       AwaitSends(shard, qp);
     }
   }
+  return last_sender;
 }
 
 void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end) {

@@ -142,13 +142,13 @@ Shard::PollResult Shard::Poll(Time now) {
   if (!shard.send_timers.empty()) RunSendTimers(shard);
   if (now >= shard.next_backlog_retry) RetryEventBacklogs(shard);
   FindWork(shard);
-  RunTurns(shard);
+  const abi::DoorbellPage* last_sender = RunTurns(shard);
   const Time nic_next = shard.nic.Poll(now);
 
   Time next = std::min({nic_next, shard.policy.NextTurnAt(now), shard.next_backlog_retry});
   if (!shard.send_timers.empty()) next = std::min(next, shard.send_timers.begin()->first);
   if (HasChores(shard)) next = now;
-  return {shard.worked || next <= now, next};
+  return {shard.worked || next <= now, next, last_sender};
 }
 
 void Shard::Ring(ContextId id) {

@@ -33,6 +33,8 @@ class Shard final : private nic::Listener {
   struct PollResult {
     bool worked;
     Time next;  // when to poll again if no doorbell, request or message comes first
+    // The page of the context whose sends were taken last, if any were. Valid until the next call.
+    const abi::DoorbellPage* last_sender;
   };
 
   // `host`, `nic` and `policy` outlive the shard.

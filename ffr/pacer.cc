@@ -18,6 +18,10 @@ constexpr Duration kRestInterval = milliseconds(10);
 constexpr Duration kRestWhenSpinning = milliseconds(1000);
 constexpr Duration kRestWhenSleeping = milliseconds(20);
 
+uint32_t CpuOf(const abi::DoorbellPage& page) {
+  return page.program_cpu.load(std::memory_order_relaxed) - 1;
+}
+
 bool SetPolicy(int policy) {
   const sched_param parameters{.sched_priority = sched_get_priority_min(policy)};
   return sched_setscheduler(0, policy, &parameters) == 0;
@@ -37,16 +41,20 @@ void Pacer::Configure(Mode mode, bool allow_realtime) {
                       SetPolicy(SCHED_FIFO) && SetPolicy(SCHED_OTHER);
 }
 
-void Pacer::OnPoll(Time now, bool worked) {
-  policy_.OnPoll(now, worked);
+void Pacer::OnPoll(Time now, const Shard::PollResult& result) {
+  policy_.OnPoll(now, result.worked);
   if (realtime_ && !policy_.MayRunRealtime(now)) SetRealtime(false);
   if (now >= next_survey_) Survey(now);
+  if (shares_core_ && result.last_sender != nullptr) {
+    policy_.OnSend(now, CpuOf(*result.last_sender) == static_cast<uint32_t>(sched_getcpu()));
+  }
 }
 
 bool Pacer::Spin(Time now) {
   if (mode_ == Mode::kLowCpu) return false;
-  if (mode_ == Mode::kAdaptive && (!has_programs_ || shares_core_ || !policy_.SpinningPays(now))) {
-    return false;
+  if (mode_ == Mode::kAdaptive) {
+    if (shares_core_) return policy_.LingeringPays(now);
+    if (pages_.empty() || !policy_.SpinningPays(now)) return false;
   }
   SetRealtime(false);
   if (now >= next_rest_) {
@@ -84,12 +92,12 @@ void Pacer::Survey(Time now) {
   CPU_ZERO(&taken);
   bool programs_share = false;
   for (const abi::DoorbellPage* page : pages_) {
-    const uint32_t cpu = page->program_cpu.load(std::memory_order_relaxed) - 1;
+    const uint32_t cpu = CpuOf(*page);
     if (cpu >= CPU_SETSIZE) continue;
     programs_share = programs_share || CPU_ISSET(cpu, &taken);
     CPU_SET(cpu, &taken);
   }
-  has_programs_ = !pages_.empty();
+
   shares_core_ = CPU_ISSET(sched_getcpu(), &taken) && !MoveAwayFrom(taken, now);
 
   const uint32_t crowded = shares_core_ || programs_share;

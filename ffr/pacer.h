@@ -22,7 +22,7 @@ class Pacer {
   // Whether the router was told that it may use SCHED_FIFO, and the kernel lets it.
   bool may_use_realtime() const { return may_use_realtime_; }
 
-  void OnPoll(Time now, bool worked);
+  void OnPoll(Time now, const Shard::PollResult& result);
   // After a poll with no work: waits a moment and returns true, or returns false to sleep.
   bool Spin(Time now);
   void BeforeSleep(Time now);
@@ -39,9 +39,9 @@ class Pacer {
   bool may_use_realtime_ = false;
   bool realtime_ = false;
 
+  // Of the programs that have posted or been given a completion lately.
   std::vector<abi::DoorbellPage*> pages_;
-  bool has_programs_ = false;  // any has posted or been given a completion lately
-  bool shares_core_ = false;   // one of those is on this core
+  bool shares_core_ = false;  // with one of them
   Time next_survey_{};
   Time next_move_{};
   Time next_rest_{};

@@ -59,7 +59,7 @@ void Router::Run() {
   while (!stopping_) {
     const Time now = Now();
     const Shard::PollResult result = shard_.Poll(now);
-    pacer_.OnPoll(now, result.worked);
+    pacer_.OnPoll(now, result);
     if (now >= next_io_check_) {
       CheckDescriptors();
     } else if (!result.worked && !pacer_.Spin(now)) {

@@ -27,6 +27,13 @@ void SpinPolicy::OnPoll(Time now, bool worked) {
   idle_ = !worked;
 }
 
+void SpinPolicy::OnSend(Time now, bool from_this_core) {
+  // An answer that had to wake the router is late by that much.
+  if (awaiting_answer_) was_answered_ = !from_this_core && now - asked_at_ < 2 * kLingerTime;
+  awaiting_answer_ = from_this_core;
+  asked_at_ = now;
+}
+
 void SpinPolicy::OnWake(Time now) {
   const Duration slept = std::min(now - last_poll_, kRealtimeBurst);
   realtime_credit_ = std::min(realtime_credit_ + 4 * slept, kRealtimeBurst);

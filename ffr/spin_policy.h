@@ -22,13 +22,24 @@ class SpinPolicy {
   static constexpr Duration kRealtimeBurst = std::chrono::milliseconds(1);
   static constexpr Duration kRestAfterBurst = std::chrono::milliseconds(20);
 
+  // How long a router that shares a core waits for an answer from a program on another core.
+  static constexpr Duration kLingerTime = std::chrono::microseconds(40);
+
   void OnPoll(Time now, bool worked);
+  // The poll took a send from a program that is on the router's core, or on another.
+  void OnSend(Time now, bool from_this_core);
   // The router has slept since its last poll.
   void OnWake(Time now);
 
   // Judges by the recent past; the caller knows whether a program is on this core now.
   bool SpinningPays(Time now) const {
     return now - last_work_ < kSpinTime && long_gaps_ < kLongGapsToStop && now >= rest_until_;
+  }
+  // Waking a thread on another core takes an interrupt, which costs several times a wake-up on the
+  // waker's own. So if the last send from this core was soon answered from another, the router
+  // waits for the answer to this one before it gives the core back.
+  bool LingeringPays(Time now) const {
+    return awaiting_answer_ && was_answered_ && now - asked_at_ < kLingerTime;
   }
   bool MayRunRealtime(Time now) const { return now >= no_realtime_until_; }
 
@@ -39,6 +50,9 @@ class SpinPolicy {
   Time last_work_{};
   bool idle_ = true;
   int long_gaps_ = 0;  // in a row, each of which outlasted a spin
+  Time asked_at_{};
+  bool awaiting_answer_ = false;
+  bool was_answered_ = false;
   Time last_preemption_ = -kRestAfterPreemptions;
   Time rest_until_{};
   Duration realtime_credit_ = kRealtimeBurst;
