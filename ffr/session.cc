@@ -24,9 +24,9 @@ struct SocketPair {
 
 // Both ends block, as programs expect. The router never relies on that flag, which the container
 // can change, and passes MSG_DONTWAIT instead.
-std::optional<SocketPair> MakeSocketPair() {
+std::optional<SocketPair> MakeSocketPair(int type) {
   std::array<int, 2> fds{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds.data()) != 0) return std::nullopt;
+  if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, fds.data()) != 0) return std::nullopt;
   return SocketPair{os::UniqueFd(fds[0]), os::UniqueFd(fds[1])};
 }
 
@@ -81,8 +81,8 @@ void Session::OnRequest() {
 }
 
 void Session::OnDoorbell() {
-  std::array<std::byte, 64> rings;
-  const ssize_t size = recv(doorbell_->fd(), rings.data(), rings.size(), MSG_DONTWAIT);
+  char ring = 0;
+  const ssize_t size = recv(doorbell_->fd(), &ring, 1, MSG_DONTWAIT);
   if (size > 0) {
     setting_.shard.Ring(setting_.context);
   } else if (size == 0 || errno != EAGAIN) {
@@ -117,8 +117,10 @@ void Session::Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> f
 }
 
 void Session::Greet(SharedMemory doorbell_page) {
-  std::optional<SocketPair> doorbell = MakeSocketPair();
-  std::optional<SocketPair> events = MakeSocketPair();
+  // Not a stream: there, each read by the router would wake the library's thread that waits for
+  // the other end to close.
+  std::optional<SocketPair> doorbell = MakeSocketPair(SOCK_SEQPACKET);
+  std::optional<SocketPair> events = MakeSocketPair(SOCK_STREAM);
   std::unique_ptr<EventLoop::Watch> watch;
   if (doorbell && events)
     watch = setting_.loop.Add(std::move(doorbell->near), [this] { OnDoorbell(); });
@@ -138,7 +140,7 @@ void Session::Greet(SharedMemory doorbell_page) {
 }
 
 void Session::CreateChannel(const abi::CreateChannel& request) {
-  std::optional<SocketPair> made = MakeSocketPair();
+  std::optional<SocketPair> made = MakeSocketPair(SOCK_STREAM);
   if (!made) {
     Reply(kNoDescriptors.ToReply());
     return;
