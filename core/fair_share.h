@@ -16,7 +16,7 @@ namespace freeflow {
 
 class FairShare final : public SchedulingPolicy {
  public:
-  static constexpr Work kAllowance{.bytes = uint64_t{256} * 1024, .requests = 64};
+  static constexpr Work kAllowance{.bytes = uint64_t{256} * 1024, .requests = 32};
   // A request costs as much as this many bytes, so floods of empty messages are charged too.
   static constexpr uint64_t kRequestCostBytes = 512;
 

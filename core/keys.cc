@@ -39,19 +39,19 @@ const Region* FindRegion(QueuePair& qp, VirtualKey key) {
   return region;
 }
 
-std::optional<PhysicalKey> FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key) {
+bool FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key) {
   const NodeId node = *qp.link.peer_node;
   const auto found = shard.remote_keys.find({node, qp.link.peer->domain, key});
   if (found != shard.remote_keys.end()) {
     RememberRemote(shard, qp, key, found->second);
-    return found->second;
+    return true;
   }
   // One question at a time, however often the program rewrites the entry.
   if (!qp.keys.awaited) {
     qp.keys.awaited = key;
     shard.Tell(node, peer::KeyQuery{ConnectionOf(qp), key});
   }
-  return std::nullopt;
+  return false;
 }
 
 void RevokeKey(ShardState& shard, Context& context, Region& region) {

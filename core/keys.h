@@ -6,7 +6,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "core/shard_state.h"
 
@@ -20,34 +19,37 @@ VirtualKey NewKey(ShardState& shard, const Endpoint& endpoint);
 // The region with that key in the QP's PD, or null.
 const Region* FindRegion(QueuePair& qp, VirtualKey key);
 
-// The segment for the NIC, or none if the QP may not use those bytes with `rights`.
-inline std::optional<nic::Segment> TranslateLocal(QueuePair& qp,
-                                                  const Unchecked<abi::ScatterEntry>& unchecked,
-                                                  uint32_t rights) {
+// Fills in the segment for the NIC. False if the QP may not use those bytes with `rights`.
+// (Here and below, returning a std::optional would cost a stalled load on every request.)
+inline bool TranslateLocal(QueuePair& qp, const Unchecked<abi::ScatterEntry>& unchecked,
+                           uint32_t rights, nic::Segment& segment) {
   const abi::ScatterEntry& entry = unchecked.value;
   const Region* region = qp.keys.region;
-  if (qp.keys.region_epoch != qp.context->region_epoch || region->key != entry.key) {
+  if (qp.keys.region_epoch != qp.context->region_epoch || region->key != entry.key) [[unlikely]] {
     region = FindRegion(qp, entry.key);
-    if (region == nullptr) return std::nullopt;
+    if (region == nullptr) return false;
   }
   const uint64_t offset = entry.address - region->creation.address;
   if (offset > region->memory.size || entry.length > region->memory.size - offset ||
       (region->creation.access & rights) != rights) {
-    return std::nullopt;
+    return false;
   }
-  return nic::Segment{entry.address, entry.length, region->local_key};
+  segment = {entry.address, entry.length, region->local_key};
+  return true;
 }
 
-std::optional<PhysicalKey> FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key);
+// Makes `key` the QP's recent remote key. False if the peer's node has to be asked first.
+bool FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key);
 
-// The physical key, or nic::kNoKey if the peer has none such, so that its NIC refuses the request.
-// None while the peer's node is being asked. The QP's link is up.
-inline std::optional<PhysicalKey> TranslateRemote(ShardState& shard, QueuePair& qp,
-                                                  VirtualKey key) {
-  if (qp.keys.remote == key && qp.keys.remote_epoch == shard.remote_key_epoch) {
-    return qp.keys.physical;
+// Fills in the physical key, or nic::kNoKey if the peer has none such, so that its NIC refuses the
+// request. False while the peer's node is being asked. The QP's link is up.
+inline bool TranslateRemote(ShardState& shard, QueuePair& qp, VirtualKey key,
+                            PhysicalKey& physical) {
+  if (qp.keys.remote != key || qp.keys.remote_epoch != shard.remote_key_epoch) [[unlikely]] {
+    if (!FindRemoteKey(shard, qp, key)) return false;
   }
-  return FindRemoteKey(shard, qp, key);
+  physical = qp.keys.physical;
+  return true;
 }
 
 // Makes the region's key unknown, here and on every node that was told of it.

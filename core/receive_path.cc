@@ -25,10 +25,10 @@ nic::ReceiveRequest CheckNext(QueuePair& qp, nic::Segment* segments) {
   for (uint32_t i = 0; i < count; ++i) {
     const auto entry = CopyOut<abi::ScatterEntry>(payload + i * sizeof(abi::ScatterEntry));
     if (entry.value.length == 0) continue;
-    const std::optional<nic::Segment> segment = TranslateLocal(qp, entry, access_flag::kLocalWrite);
+    if (TranslateLocal(qp, entry, access_flag::kLocalWrite, segments[used++])) continue;
     // Only the bytes that a message reaches count, so the entries before a bad one still work.
-    segments[used++] = segment.value_or(kUnusable);
-    if (!segment) break;
+    segments[used - 1] = kUnusable;
+    break;
   }
   return {index, used, segments};
 }

@@ -42,7 +42,6 @@ class WorkRingReader {
   bool HasNext() const { return in_flight() < slots_.capacity && IsWritten(taken_); }
   Unchecked<Entry> Copy(uint32_t index) const { return CopyOut<Entry>(&slots_.At<Entry>(index)); }
   const std::byte* Payload(uint32_t index) const { return abi::PayloadOf(slots_.At<Entry>(index)); }
-  void Prefetch(uint32_t index) const { __builtin_prefetch(&slots_.At<Entry>(index)); }
 
   void Take() { ++taken_; }
   // What was taken but not retired will be taken again.

@@ -12,8 +12,9 @@ namespace {
 
 using std::chrono::milliseconds;
 
+// Completions reach programs between two runs of turns, so a run is short.
 constexpr int kTurnsPerPoll = 8;
-constexpr uint64_t kBytesPerPoll = uint64_t{256} * 1024;
+constexpr Work kWorkPerPoll{.bytes = uint64_t{256} * 1024, .requests = 32};
 // A QP with this much at the NIC posts no more, so that others get their turn there too.
 constexpr uint64_t kMaxBytesInFlight = uint64_t{2} << 20;
 
@@ -58,10 +59,8 @@ Status GatherSegments(QueuePair& qp, uint32_t index, uint32_t count, nic::SendRe
   for (uint32_t i = 0; i < count; ++i) {
     const auto entry = CopyOut<abi::ScatterEntry>(payload + i * sizeof(abi::ScatterEntry));
     if (entry.value.length == 0) continue;
-    const std::optional<nic::Segment> segment = TranslateLocal(qp, entry, rights);
-    if (!segment) return Status::kLocalProtection;
-    segments[used++] = *segment;
-    length += segment->length;
+    if (!TranslateLocal(qp, entry, rights, segments[used++])) return Status::kLocalProtection;
+    length += entry.value.length;
   }
   if (length > max_bytes) return Status::kLocalLength;
   request.segments = segments;
@@ -70,11 +69,12 @@ Status GatherSegments(QueuePair& qp, uint32_t index, uint32_t count, nic::SendRe
   return Status::kSuccess;
 }
 
-// Turns the ring's next entry into `request`. None while its remote key is being fetched.
-std::optional<Status> CheckNext(ShardState& shard, QueuePair& qp, nic::SendRequest& request,
-                                nic::Segment* segments) {
+// Checks the local side of the ring's next entry, and fills in that much of `request`.
+Status CheckLocalSide(const ShardState& shard, QueuePair& qp,
+                      const Unchecked<abi::SendEntry>& unchecked, nic::SendRequest& request,
+                      nic::Segment* segments) {
   const uint32_t index = qp.send.ring.taken();
-  const abi::SendEntry entry = qp.send.ring.Copy(index).value;
+  const abi::SendEntry& entry = unchecked.value;
   if (entry.opcode > Opcode::kRead) return Status::kLocalQpOperation;
   request.id = index;
   request.opcode = entry.opcode;
@@ -83,24 +83,15 @@ std::optional<Status> CheckNext(ShardState& shard, QueuePair& qp, nic::SendReque
   request.remote_address = entry.remote_address;
   request.remote_key = nic::kNoKey;
 
-  if (entry.flags & send_flag::kInline) {
-    if (entry.opcode == Opcode::kRead || entry.count > qp.capacity.inline_bytes) {
-      return Status::kLocalQpOperation;
-    }
-    request.segment_count = 0;
-    request.length = entry.count;
-    request.inline_bytes = qp.send.ring.Payload(index);
-  } else {
-    const Status status =
-        GatherSegments(qp, index, entry.count, request, segments, shard.limits.message_bytes);
-    if (status != Status::kSuccess) return status;
+  if ((entry.flags & send_flag::kInline) == 0) {
+    return GatherSegments(qp, index, entry.count, request, segments, shard.limits.message_bytes);
   }
-
-  if (!IsSend(entry.opcode) && request.length != 0) {
-    const std::optional<PhysicalKey> key = TranslateRemote(shard, qp, entry.remote_key);
-    if (!key) return std::nullopt;
-    request.remote_key = *key;
+  if (entry.opcode == Opcode::kRead || entry.count > qp.capacity.inline_bytes) {
+    return Status::kLocalQpOperation;
   }
+  request.segment_count = 0;
+  request.length = entry.count;
+  request.inline_bytes = qp.send.ring.Payload(index);
   return Status::kSuccess;
 }
 
@@ -112,9 +103,11 @@ Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
   Work work;
   while (work.requests < most && work.bytes < allowance.bytes && send.ring.HasNext()) {
     nic::SendRequest& request = shard.send_batch[work.requests];
-    const std::optional<Status> status = CheckNext(shard, qp, request, segments);
-    if (status != Status::kSuccess) {
-      send.failure = status.value_or(Status::kSuccess);
+    const Unchecked<abi::SendEntry> entry = send.ring.Copy(send.ring.taken());
+    send.failure = CheckLocalSide(shard, qp, entry, request, segments);
+    if (send.failure != Status::kSuccess) break;
+    if (!IsSend(request.opcode) && request.length != 0 &&
+        !TranslateRemote(shard, qp, entry.value.remote_key, request.remote_key)) {
       break;
     }
     send.ring.Take();
@@ -179,8 +172,10 @@ uint32_t SendDepth(const ShardState& shard, const abi::QpCapacity& capacity) {
 
 const abi::DoorbellPage* RunTurns(ShardState& shard) {
   const abi::DoorbellPage* last_sender = nullptr;
-  uint64_t bytes = 0;
-  for (int i = 0; i < kTurnsPerPoll && bytes < kBytesPerPoll; ++i) {
+  Work total;
+  for (int i = 0; i < kTurnsPerPoll && total.bytes < kWorkPerPoll.bytes &&
+                  total.requests < kWorkPerPoll.requests;
+       ++i) {
     const std::optional<Turn> turn = shard.policy.BeginTurn(shard.now);
     if (!turn) break;
     shard.worked = true;
@@ -192,7 +187,8 @@ const abi::DoorbellPage* RunTurns(ShardState& shard) {
       PostBatch(shard, qp, work);
       last_sender = qp.context->page;
     }
-    bytes += work.bytes;
+    total.bytes += work.bytes;
+    total.requests += work.requests;
 
     const bool can_post = CanPost(qp);
     const bool more = can_post && qp.send.ring.HasNext();

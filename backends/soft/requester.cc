@@ -43,9 +43,11 @@ inline bool ResolveBuffers(PortState& port, const QueuePair& qp, const nic::Send
   return true;
 }
 
-inline void Report(PortState& port, const QueuePair& qp, const nic::SendRequest& request,
-                   Status status) {
-  if (status == Status::kSuccess && (request.flags & send_flag::kSignalled) == 0) return;
+bool IsSignalled(const nic::SendRequest& request) {
+  return (request.flags & send_flag::kSignalled) != 0;
+}
+
+void Report(PortState& port, const QueuePair& qp, const nic::SendRequest& request, Status status) {
   port.completions.push_back({.tag = qp.tag,
                               .id = request.id,
                               .length = request.length,
@@ -54,7 +56,7 @@ inline void Report(PortState& port, const QueuePair& qp, const nic::SendRequest&
 }
 
 void FinishFirst(PortState& port, QueuePair& qp, Status status) {
-  Report(port, qp, qp.sends[0], status);
+  if (status != Status::kSuccess || IsSignalled(qp.sends[0])) Report(port, qp, qp.sends[0], status);
   qp.sends.Pop();
   qp.sent_bytes = 0;
 }
@@ -186,7 +188,7 @@ void PostSends(PortState& port, QueuePair& qp, std::span<const nic::SendRequest>
     if (request.length > kSliceBytes || !ResolveBuffers(port, qp, request, buffers.data())) break;
     answer = Respond(port, *responder, request, {0, request.length}, buffers.data());
     if (answer != Answer::kDone) break;
-    Report(port, qp, request, Status::kSuccess);
+    if (IsSignalled(request)) Report(port, qp, request, Status::kSuccess);
   }
   if (done == requests.size()) return;
 

@@ -10,7 +10,7 @@ namespace {
 
 // Programs learn that a message has arrived by polling its last byte or word, and memcpy stores in
 // no particular order. The ranges can overlap when a program sends to itself.
-void Place(std::byte* to, const std::byte* from, size_t length) {
+inline void Place(std::byte* to, const std::byte* from, size_t length) {
   uint64_t last_word = 0;
   if (length < sizeof last_word) {
     for (size_t i = 0; i < length; ++i) {
@@ -91,14 +91,15 @@ Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer)
   return answer;
 }
 
-Answer Refuse(PortState& port, QueuePair& qp, AsyncEvent cause, Answer answer) {
+[[gnu::cold]] Answer Refuse(PortState& port, QueuePair& qp, AsyncEvent cause, Answer answer) {
   port.failures.emplace_back(qp.tag, cause);
   port.Fail(qp);
   return answer;
 }
 
-Answer RespondToSend(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
-                     const Buffer* buffers) {
+[[gnu::noinline]] Answer RespondToSend(PortState& port, QueuePair& qp,
+                                       const nic::SendRequest& request, Slice slice,
+                                       const Buffer* buffers) {
   // The start of this message went to a receive that a reset has since discarded.
   if (slice.offset != 0 && slice.offset != qp.received_bytes) return Answer::kSilence;
   if (!HasReceive(port, qp)) return Answer::kNoReceive;
