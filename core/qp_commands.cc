@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/commands.h"
+#include "core/completion_path.h"
 #include "core/doorbells.h"
 #include "core/events.h"
 #include "core/link.h"
@@ -165,6 +166,10 @@ Verdict Run(const Command& command, const abi::ModifyQp& request) {
       AbandonSends(shard, *qp);
       qp->send.ring.Discard();
       qp->receive.ring.Discard();
+    } else if (IsFlushing(*qp)) {
+      // It may have failed earlier, and have requests whose doorbell is still on its way.
+      FlushSends(shard, *qp);
+      FlushReceives(shard, *qp);
     }
     reply(error == 0 ? abi::Reply{} : NicRefusal(error));
   };

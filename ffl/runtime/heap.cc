@@ -48,7 +48,8 @@ uint64_t generation = 0;
 void* Allocate(size_t size) {
   const std::lock_guard lock(mutex);
   if (heap == nullptr) heap = new (storage.data()) Heap;
-  size += sizeof(BlockHeader);
+  // libstdc++'s pools align a block only as far as its size is aligned.
+  size = (size + 2 * sizeof(BlockHeader) - 1) / sizeof(BlockHeader) * sizeof(BlockHeader);
   return new (heap->pools.allocate(size)) BlockHeader{size, generation} + 1;
 }
 

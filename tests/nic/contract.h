@@ -1,0 +1,103 @@
+// The contract of core/nic.h, as tests. A backend joins by instantiating NicContract with a Rig.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/nic.h"
+
+namespace freeflow::test {
+
+// Two NICs that can reach each other. They may be the same one.
+class Rig {
+ public:
+  virtual ~Rig() = default;
+  virtual nic::Nic& nic(int side) = 0;
+  // Lets time pass, at most until `wanted`, and returns the time.
+  virtual Time Advance(Time wanted) = 0;
+};
+
+struct Backend {
+  std::string name;
+  std::function<std::unique_ptr<Rig>()> make;
+};
+
+inline void PrintTo(const Backend& backend, std::ostream* out) { *out << backend.name; }
+
+class NicContract : public testing::TestWithParam<Backend>, private nic::Listener {
+ protected:
+  static constexpr uint64_t kAddress = 0x7000'0000'0000;  // unlike where the memory really is
+  static constexpr uint32_t kMemoryBytes = 3 << 20;
+
+  // A PD with one region and one QP.
+  struct Side {
+    nic::Nic* nic = nullptr;
+    nic::QpTag tag{};
+    PhysicalPd pd{};
+    PhysicalQpn qpn{};
+    std::vector<std::byte> memory = std::vector<std::byte>(kMemoryBytes);
+    nic::ControlResult keys;
+    nic::QpSettings settings{.access = access_flag::kAll,
+                             .path_mtu = 3,
+                             .min_rnr_timer = 1,
+                             .max_incoming_reads = 4,
+                             .timeout = 12,
+                             .retry_count = 2,
+                             .rnr_retry = kEndlessRnrRetry,
+                             .max_outgoing_reads = 4};
+    std::deque<nic::Completion> completions;
+    std::vector<AsyncEvent> failures;
+
+    nic::Segment Segment(uint32_t offset, uint32_t length) const {
+      return {kAddress + offset, length, keys.local_key};
+    }
+    std::span<std::byte> Bytes(uint32_t offset, uint32_t length) {
+      return std::span(memory).subspan(offset, length);
+    }
+  };
+
+  void SetUp() override;
+
+  nic::ControlResult Control(const Side& side, const nic::ControlRequest& request);
+  nic::ControlResult Register(Side& side, PhysicalPd pd, uint32_t access);
+  void CreateQp(Side& side);
+  void Move(const Side& side, QpState state);
+  void ConnectTo(Side& side, const Side& peer);
+  void Connect();
+
+  // Signalled, and aimed at the start of b_'s region.
+  nic::SendRequest Request(uint32_t id, Opcode opcode, const std::vector<nic::Segment>& segments);
+  void Post(const nic::SendRequest& request) const;
+  static void PostReceive(const Side& side, uint32_t id, const std::vector<nic::Segment>& segments);
+
+  bool RunUntil(const std::function<bool()>& condition,
+                Duration patience = std::chrono::seconds(10));
+  // Takes the side's next completion, and checks it.
+  nic::Completion Expect(Side& side, uint32_t id, Status status = Status::kSuccess);
+  bool StaysQuiet(const Side& side);
+
+  std::unique_ptr<Rig> rig_;
+  Side a_;
+  Side b_;
+  Time now_{};
+
+ private:
+  void OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) override;
+  void OnCompletions(std::span<const nic::Completion> completions) override;
+  void OnQpFailed(nic::QpTag tag, AsyncEvent cause) override;
+  void OnReceiveNeeded(nic::QpTag /*tag*/) override {}
+  Side& SideOf(nic::QpTag tag) { return tag == a_.tag ? a_ : b_; }
+
+  uint64_t last_ticket_ = 0;
+  std::map<nic::Ticket, nic::ControlResult> results_;
+  std::deque<std::vector<nic::Segment>> segment_lists_;
+};
+
+}  // namespace freeflow::test

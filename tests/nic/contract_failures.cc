@@ -1,0 +1,130 @@
+// What a NIC refuses, and how it fails.
+#include "tests/nic/contract.h"
+#include "tests/pattern.h"
+
+namespace freeflow::test {
+namespace {
+
+TEST_P(NicContract, ARemoteKeyWorksOnlyWithinItsBoundsRightsAndPd) {
+  const PhysicalPd other_pd = Control(b_, nic::CreatePd{}).pd;
+  const nic::ControlResult gone = Register(b_, b_.pd, access_flag::kAll);
+  Control(b_, nic::DeregisterMemory{gone.local_key});
+  const std::vector<std::pair<PhysicalKey, uint64_t>> attempts = {
+      {nic::kNoKey, kAddress},
+      {gone.remote_key, kAddress},
+      {Register(b_, other_pd, access_flag::kAll).remote_key, kAddress},
+      {Register(b_, b_.pd, access_flag::kLocalWrite | access_flag::kRemoteRead).remote_key,
+       kAddress},
+      {b_.keys.remote_key, kAddress - 1},
+      {b_.keys.remote_key, kAddress + kMemoryBytes - 15},
+      {b_.keys.remote_key, UINT64_MAX - 7}};
+  FillPattern(a_.memory, 1);
+  for (const auto& [key, address] : attempts) {
+    Connect();
+    nic::SendRequest request = Request(1, Opcode::kWrite, {a_.Segment(0, 16)});
+    request.remote_key = key;
+    request.remote_address = address;
+    Post(request);
+    Expect(a_, 1, Status::kRemoteAccess);
+    for (const Side* side : {&a_, &b_}) {
+      Move(*side, QpState::kReset);
+      Move(*side, QpState::kInit);
+    }
+    EXPECT_EQ(std::exchange(b_.failures, {}), std::vector{AsyncEvent::kQpAccessError});
+  }
+  EXPECT_TRUE(b_.memory == std::vector<std::byte>(kMemoryBytes));
+}
+
+TEST_P(NicContract, AQpWithoutTheRightRefusesRemoteAccess) {
+  b_.settings.access = access_flag::kRemoteWrite;
+  Connect();
+  Post(Request(1, Opcode::kRead, {a_.Segment(0, 16)}));
+  Expect(a_, 1, Status::kRemoteInvalidRequest);
+}
+
+TEST_P(NicContract, ABadLocalKeyFailsItsRequestAndFlushesTheRest) {
+  Connect();
+  nic::SendRequest unsignalled = Request(2, Opcode::kWrite, {{kAddress, 8, nic::kNoKey}});
+  unsignalled.flags = 0;
+  Post(Request(1, Opcode::kWrite, {a_.Segment(0, 8)}));
+  Post(unsignalled);
+  Post(Request(3, Opcode::kWrite, {a_.Segment(0, 8)}));
+  Expect(a_, 1);
+  Expect(a_, 2, Status::kLocalProtection);
+  Expect(a_, 3, Status::kFlushed);
+  Post(Request(4, Opcode::kWrite, {a_.Segment(0, 8)}));
+  Expect(a_, 4, Status::kFlushed);
+}
+
+TEST_P(NicContract, AShortReceiveFailsBothSides) {
+  Connect();
+  PostReceive(b_, 1, {b_.Segment(0, 15)});
+  PostReceive(b_, 2, {b_.Segment(0, 16)});
+  Post(Request(3, Opcode::kSend, {a_.Segment(0, 16)}));
+  Expect(a_, 3, Status::kRemoteInvalidRequest);
+  EXPECT_TRUE(IsReceive(Expect(b_, 1, Status::kLocalLength).opcode));
+  EXPECT_TRUE(IsReceive(Expect(b_, 2, Status::kFlushed).opcode));
+}
+
+TEST_P(NicContract, AReceiveWithABadKeyFailsOnlyWhenAMessageComes) {
+  Connect();
+  PostReceive(b_, 1, {{kAddress, 16, nic::kNoKey}});
+  EXPECT_TRUE(StaysQuiet(b_));
+  Post(Request(2, Opcode::kSend, {a_.Segment(0, 16)}));
+  Expect(b_, 1, Status::kLocalProtection);
+  Expect(a_, 2, Status::kRemoteOperation);
+}
+
+TEST_P(NicContract, RnrRetriesRunOutAfterTheirTimers) {
+  a_.settings.rnr_retry = 3;
+  b_.settings.min_rnr_timer = 20;
+  Connect();
+  const Time start = now_;
+  Post(Request(1, Opcode::kSend, {a_.Segment(0, 8)}));
+  Expect(a_, 1, Status::kRnrRetryExceeded);
+  EXPECT_GE(now_ - start, 3 * RnrDelay(20));
+}
+
+TEST_P(NicContract, APeerThatHasGoneGivesRetryExceededAfterTheRetryTime) {
+  Connect();
+  Control(b_, nic::DestroyQp{b_.qpn});
+  const Time start = now_;
+  Post(Request(1, Opcode::kWrite, {a_.Segment(0, 8)}));
+  Expect(a_, 1, Status::kRetryExceeded);
+  EXPECT_GE(now_ - start, (a_.settings.retry_count + 1) * AckTimeout(a_.settings.timeout));
+}
+
+TEST_P(NicContract, AQpTakesTrafficOnlyFromItsOwnPeer) {
+  ConnectTo(a_, b_);
+  ConnectTo(b_, b_);
+  FillPattern(a_.memory, 1);
+  Post(Request(1, Opcode::kWrite, {a_.Segment(0, 8)}));
+  Expect(a_, 1, Status::kRetryExceeded);
+  EXPECT_TRUE(b_.memory == std::vector<std::byte>(kMemoryBytes));
+}
+
+TEST_P(NicContract, AMoveToErrorFlushesBothQueuesBeforeItIsDone) {
+  Connect();
+  Post(Request(1, Opcode::kSend, {a_.Segment(0, 8)}));
+  PostReceive(a_, 2, {a_.Segment(0, 8)});
+  Move(a_, QpState::kError);
+  ASSERT_EQ(a_.completions.size(), 2);
+  for (const nic::Completion& completion : a_.completions) {
+    EXPECT_EQ(completion.status, Status::kFlushed);
+    EXPECT_EQ(IsReceive(completion.opcode), completion.id == 2);
+  }
+}
+
+TEST_P(NicContract, MemoryIsNotTouchedOnceItsDeregistrationIsDone) {
+  Connect();
+  FillPattern(b_.memory, 1);
+  for (uint32_t id = 0; id < 32; ++id)
+    Post(Request(id, Opcode::kRead, {a_.Segment(0, kMemoryBytes)}));
+  Control(a_, nic::DeregisterMemory{a_.keys.local_key});
+  FillPattern(a_.memory, 2);
+  EXPECT_TRUE(RunUntil([&] { return a_.completions.size() == 32; }));
+  EXPECT_TRUE(HasPattern(a_.memory, 2));
+}
+
+}  // namespace
+}  // namespace freeflow::test

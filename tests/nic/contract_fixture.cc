@@ -1,0 +1,118 @@
+#include <algorithm>
+
+#include "tests/nic/contract.h"
+
+namespace freeflow::test {
+
+void NicContract::SetUp() {
+  rig_ = GetParam().make();
+  a_.nic = &rig_->nic(0);
+  b_.nic = &rig_->nic(1);
+  a_.tag = nic::QpTag{11};
+  b_.tag = nic::QpTag{22};
+  a_.nic->Start(*this);
+  if (b_.nic != a_.nic) b_.nic->Start(*this);
+  for (Side* side : {&a_, &b_}) {
+    side->pd = Control(*side, nic::CreatePd{}).pd;
+    side->keys = Register(*side, side->pd, access_flag::kAll);
+    CreateQp(*side);
+  }
+}
+
+nic::ControlResult NicContract::Control(const Side& side, const nic::ControlRequest& request) {
+  const nic::Ticket ticket{++last_ticket_};
+  side.nic->Submit(ticket, request);
+  EXPECT_FALSE(results_.contains(ticket)) << "results come from Poll() only";
+  EXPECT_TRUE(RunUntil([&] { return results_.contains(ticket); }));
+  EXPECT_EQ(results_[ticket].error, 0);
+  return results_[ticket];
+}
+
+nic::ControlResult NicContract::Register(Side& side, PhysicalPd pd, uint32_t access) {
+  return Control(side, nic::RegisterMemory{pd, side.memory, kAddress, access});
+}
+
+void NicContract::CreateQp(Side& side) {
+  side.qpn = Control(side, nic::CreateQp{side.pd, side.tag, QpType::kRc, 64, 64, 4, 4, 64}).qpn;
+  Move(side, QpState::kInit);
+}
+
+void NicContract::Move(const Side& side, QpState state) {
+  Control(side, nic::ModifyQp{side.qpn, state, side.settings});
+}
+
+void NicContract::ConnectTo(Side& side, const Side& peer) {
+  side.settings.peer_address = peer.nic->capabilities().address;
+  side.settings.peer_qpn = peer.qpn;
+  Move(side, QpState::kReadyToReceive);
+  Move(side, QpState::kReadyToSend);
+}
+
+void NicContract::Connect() {
+  ConnectTo(a_, b_);
+  ConnectTo(b_, a_);
+}
+
+nic::SendRequest NicContract::Request(uint32_t id, Opcode opcode,
+                                      const std::vector<nic::Segment>& segments) {
+  uint32_t length = 0;
+  for (const nic::Segment& segment : segments) length += segment.length;
+  return {.id = id,
+          .opcode = opcode,
+          .flags = send_flag::kSignalled,
+          .segment_count = static_cast<uint16_t>(segments.size()),
+          .length = length,
+          .remote_key = b_.keys.remote_key,
+          .remote_address = kAddress,
+          .segments = segment_lists_.emplace_back(segments).data()};
+}
+
+void NicContract::Post(const nic::SendRequest& request) const {
+  a_.nic->PostSends(a_.qpn, std::span(&request, 1));
+}
+
+void NicContract::PostReceive(const Side& side, uint32_t id,
+                              const std::vector<nic::Segment>& segments) {
+  const nic::ReceiveRequest request{id, static_cast<uint16_t>(segments.size()), segments.data()};
+  side.nic->PostReceives(side.qpn, std::span(&request, 1));
+}
+
+bool NicContract::RunUntil(const std::function<bool()>& condition, Duration patience) {
+  for (const Time deadline = now_ + patience; now_ < deadline;) {
+    const Time next = std::min({a_.nic->Poll(now_), b_.nic->Poll(now_), deadline});
+    if (condition()) return true;
+    now_ = rig_->Advance(next);
+  }
+  return false;
+}
+
+nic::Completion NicContract::Expect(Side& side, uint32_t id, Status status) {
+  if (!RunUntil([&] { return !side.completions.empty(); })) {
+    ADD_FAILURE() << "request " << id << " never completed";
+    return {};
+  }
+  const nic::Completion completion = side.completions.front();
+  side.completions.pop_front();
+  EXPECT_EQ(completion.id, id);
+  EXPECT_EQ(completion.status, status) << "request " << id;
+  return completion;
+}
+
+bool NicContract::StaysQuiet(const Side& side) {
+  return !RunUntil([&] { return !side.completions.empty(); }, std::chrono::milliseconds(200));
+}
+
+void NicContract::OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) {
+  EXPECT_TRUE(results_.emplace(ticket, result).second) << "a request was answered twice";
+}
+
+void NicContract::OnCompletions(std::span<const nic::Completion> completions) {
+  for (const nic::Completion& completion : completions)
+    SideOf(completion.tag).completions.push_back(completion);
+}
+
+void NicContract::OnQpFailed(nic::QpTag tag, AsyncEvent cause) {
+  SideOf(tag).failures.push_back(cause);
+}
+
+}  // namespace freeflow::test

@@ -1,0 +1,11 @@
+# Programs that the system tests run in containers.
+cc_binary(
+    name = "peer",
+    testonly = True,
+    srcs = ["peer.cc"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//tests:pattern",
+        "//tests/verbs:endpoint",
+    ],
+)

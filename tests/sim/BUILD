@@ -1,0 +1,63 @@
+package(default_testonly = True)
+
+HARNESS = [
+    "cluster.cc",
+    "cluster.h",
+    "program.cc",
+    "program.h",
+]
+
+cc_test(
+    name = "simulation_test",
+    srcs = HARNESS + [
+        "connection_test.cc",
+        "hostile_ring_test.cc",
+        "lifetime_test.cc",
+        "model.cc",
+        "model.h",
+        "model_test.cc",
+        "scenario.h",
+    ],
+    deps = [
+        "//backends/soft",
+        "//core",
+        "//tests:pattern",
+        "//tests/nic:fake_nic",
+        "//third_party:gtest",
+    ],
+)
+
+config_setting(
+    name = "address_sanitizer",
+    define_values = {"sanitizer": "address"},
+)
+
+# The two sanitizers cannot be combined.
+THREAD_SANITIZER = select({
+    ":address_sanitizer": [],
+    "//conditions:default": ["-fsanitize=thread"],
+})
+
+# It builds its own copy of the core, so that a plain `bazel test` checks for races.
+cc_test(
+    name = "two_shards_test",
+    srcs = HARNESS + [
+        "two_shards_test.cc",
+        "//backends/soft:sources",
+        "//core:sources",
+    ],
+    copts = THREAD_SANITIZER + [
+        "-O1",
+        "-g1",
+        "-U_FORTIFY_SOURCE",
+        "-Wno-tsan",
+        # Copies must be calls, for the sanitizer to see them.
+        "-fno-builtin",
+    ],
+    linkopts = THREAD_SANITIZER,
+    deps = [
+        "//core/abi",
+        "//tests:pattern",
+        "//third_party:gtest",
+    ],
+)

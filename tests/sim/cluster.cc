@@ -1,0 +1,99 @@
+#include "tests/sim/cluster.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace freeflow::test {
+namespace {
+
+constexpr uint64_t kLongestMessageDelayNs = 300'000;
+constexpr Duration kPollTime{200};
+
+std::vector<std::function<void()>> Wakers(Cluster& cluster, uint32_t nodes) {
+  std::vector<std::function<void()>> wakers;
+  wakers.reserve(nodes);
+  for (uint32_t i = 0; i < nodes; ++i)
+    wakers.emplace_back([&cluster, i] { cluster.node(i).Wake(); });
+  return wakers;
+}
+
+}  // namespace
+
+Node::Node(Cluster& cluster, uint32_t index, std::unique_ptr<nic::Nic> nic,
+           const abi::Limits& limits, uint64_t seed)
+    : cluster_(cluster),
+      id_(NodeId{index}),
+      random_(seed),
+      nic_(std::move(nic)),
+      shard_(id_, limits, *this, *nic_, policy_) {}
+
+void Node::Receive(NodeId from, const peer::Message& message, Time at) {
+  const std::scoped_lock lock(mutex_);
+  letters_.push_back({at, from, message});
+}
+
+Time Node::DueAt() {
+  const std::scoped_lock lock(mutex_);
+  if (woken_) return now_;
+  return letters_.empty() ? next_ : std::min(next_, letters_.front().at);
+}
+
+void Node::Step(Time now) {
+  if (DueAt() > now) return;
+  now_ = now;
+  woken_ = false;
+  if (std::exchange(asleep_, false)) shard_.Wake();
+  {
+    const std::scoped_lock lock(mutex_);
+    for (; !letters_.empty() && letters_.front().at <= now; letters_.pop_front()) {
+      shard_.Deliver(letters_.front().from, letters_.front().message);
+    }
+  }
+  ++polls;
+  const Shard::PollResult result = shard_.Poll(now);
+  if (!result.worked) {
+    shard_.RestIdleContexts(std::chrono::milliseconds(1));
+    asleep_ = shard_.PrepareToSleep();
+  }
+  next_ = asleep_ ? result.next : now;
+}
+
+std::optional<NodeId> Node::Locate(TenantId tenant, const Gid& address) {
+  const auto found = cluster_.directory.find({tenant, address});
+  return found == cluster_.directory.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Node::Send(NodeId to, const peer::Message& message) {
+  if (std::holds_alternative<peer::KeyQuery>(message)) ++key_queries_sent;
+  cluster_.node(Raw(to)).Receive(id_, message, now_ + Duration(random_() % kLongestMessageDelayNs));
+}
+
+bool Node::WriteEvent(ContextId context, ChannelHandle channel, std::span<const std::byte> record) {
+  auto& events = Events(context, channel);
+  if (events.size() >= channel_capacity) return false;
+  std::memcpy(&events.emplace_back(), record.data(), record.size());
+  return true;
+}
+
+Cluster::Cluster(uint32_t nodes, uint64_t seed, const MakeNic& make_nic, const abi::Limits& limits)
+    : fabric_(Wakers(*this, nodes)) {
+  for (uint32_t i = 0; i < nodes; ++i) {
+    nodes_.push_back(
+        std::make_unique<Node>(*this, i, make_nic(fabric_, i), limits, seed * nodes + i));
+  }
+}
+
+bool Cluster::RunUntil(const std::function<bool()>& condition, Duration patience) {
+  const Time deadline = now_ + patience;
+  while (!condition()) {
+    if (now_ >= deadline) return false;
+    Time next = deadline;
+    for (const auto& node : nodes_) next = std::min(next, node->DueAt());
+    now_ = std::max(next, now_ + kPollTime);
+    for (const auto& node : nodes_) node->Step(now_);
+  }
+  return true;
+}
+
+}  // namespace freeflow::test

@@ -1,0 +1,102 @@
+// Several cores in one process, with everything that they need handed in from one seed.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <vector>
+
+#include "backends/soft/fabric.h"
+#include "core/fair_share.h"
+#include "core/shard.h"
+
+namespace freeflow::test {
+
+class Cluster;
+
+// One shard and its surroundings. It sleeps as a router does, so a lost wake-up shows as a hang.
+// Only Receive() and Wake() may be called from another thread.
+class Node final : private Host {
+ public:
+  Node(Cluster& cluster, uint32_t index, std::unique_ptr<nic::Nic> nic, const abi::Limits& limits,
+       uint64_t seed);
+
+  NodeId id() const { return id_; }
+  nic::Nic& nic() { return *nic_; }
+  // For a call that gives the shard work.
+  Shard& shard() {
+    Wake();
+    return shard_;
+  }
+
+  void Wake() { woken_ = true; }
+  void Receive(NodeId from, const peer::Message& message, Time at);
+  // Polls the shard if it is due.
+  void Step(Time now);
+  Time DueAt();
+
+  // The records that are waiting in an event channel, which holds `channel_capacity`.
+  std::deque<abi::AsyncEventRecord>& Events(ContextId context, ChannelHandle channel) {
+    return events_[{context, channel}];
+  }
+  size_t channel_capacity = SIZE_MAX;
+  uint64_t polls = 0;
+  uint64_t key_queries_sent = 0;
+
+ private:
+  struct Letter {
+    Time at;
+    NodeId from;
+    peer::Message message;
+  };
+
+  uint64_t Random() override { return random_(); }
+  std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
+  void Send(NodeId to, const peer::Message& message) override;
+  bool WriteEvent(ContextId context, ChannelHandle channel,
+                  std::span<const std::byte> record) override;
+
+  Cluster& cluster_;
+  NodeId id_;
+  std::mt19937_64 random_;
+  std::unique_ptr<nic::Nic> nic_;
+  FairShare policy_;
+  Shard shard_;
+  std::atomic<bool> woken_{false};
+  bool asleep_ = false;
+  Time now_{};
+  Time next_ = kNever;
+  std::mutex mutex_;
+  std::deque<Letter> letters_;
+  std::map<std::pair<ContextId, ChannelHandle>, std::deque<abi::AsyncEventRecord>> events_;
+};
+
+class Cluster {
+ public:
+  using MakeNic = std::function<std::unique_ptr<nic::Nic>(soft::Fabric& fabric, uint32_t port)>;
+
+  Cluster(uint32_t nodes, uint64_t seed, const MakeNic& make_nic, const abi::Limits& limits = {});
+
+  Node& node(uint32_t index) { return *nodes_.at(index); }
+  Time now() const { return now_; }
+
+  // Runs every node, on this thread and the simulated clock. False if `patience` runs out first.
+  bool RunUntil(const std::function<bool()>& condition,
+                Duration patience = std::chrono::seconds(30));
+  void RunFor(Duration duration) {
+    RunUntil([] { return false; }, duration);
+  }
+
+  // Where each tenant's addresses are.
+  std::map<std::pair<TenantId, Gid>, NodeId> directory;
+
+ private:
+  soft::Fabric fabric_;
+  std::vector<std::unique_ptr<Node>> nodes_;
+  Time now_{};
+};
+
+}  // namespace freeflow::test

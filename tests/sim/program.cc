@@ -1,0 +1,155 @@
+#include "tests/sim/program.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace freeflow::test {
+
+SharedMemory NewMemory(size_t size) {
+  void* data = nullptr;
+  EXPECT_EQ(posix_memalign(&data, abi::kApart, size), 0);
+  std::memset(data, 0, size);
+  return {static_cast<std::byte*>(data), size, std::shared_ptr<void>(data, std::free)};
+}
+
+std::optional<abi::WorkCompletion> Program::Cq::Poll() {
+  const abi::WorkCompletion* next = ring.Peek();
+  if (next == nullptr) return std::nullopt;
+  const abi::WorkCompletion completion = *next;
+  ring.Take();
+  ring.Release();
+  return completion;
+}
+
+Program::Program(Cluster& cluster, uint32_t node, uint32_t number, TenantId tenant)
+    : container(ContainerId{uint64_t{Raw(tenant)} << 32 | number}),
+      context(ContextId{Raw(container)}),
+      tenant(tenant),
+      address(Gid::FromIpv4(0x0a000000 + number)),
+      await([&cluster](const auto& condition) { return cluster.RunUntil(condition); }),
+      cluster_(cluster),
+      node_(&cluster.node(node)) {
+  Join();
+  EXPECT_EQ(node_->shard().OpenContext(container, context, page_).error, 0);
+  EXPECT_EQ(Call(abi::CreatePd{kPd}).error, 0);
+}
+
+void Program::Join() {
+  node_->shard().AddContainer(container, tenant, address);
+  cluster_.directory[{tenant, address}] = node_->id();
+}
+
+abi::Reply Program::Call(const abi::Request& request, const SharedMemory& memory) {
+  const auto reply = std::make_shared<std::optional<abi::Reply>>();
+  node_->shard().Execute(context, request, memory,
+                         [reply](const abi::Reply& given) { *reply = given; });
+  EXPECT_TRUE(await([&] { return reply->has_value(); }))
+      << "no reply to request " << request.index();
+  return reply->value_or(abi::Reply{.error = ETIMEDOUT});
+}
+
+Program::Region Program::Register(size_t size, uint32_t access, PdHandle pd) {
+  Region region{RegionHandle{++last_handle_}, {}, uint64_t{last_handle_} << 32, NewMemory(size)};
+  const abi::Reply reply =
+      Call(abi::RegisterMemory{region.handle, pd, region.address, access}, region.memory);
+  EXPECT_EQ(reply.error, 0) << reply.reason.data();
+  region.key = reply.key;
+  return region;
+}
+
+Program::Cq Program::CreateCq(uint32_t entries, ChannelHandle channel) {
+  const abi::CqLayout layout(entries);
+  Cq cq{CqHandle{++last_handle_}, NewMemory(layout.size_bytes())};
+  cq.ring = {layout.EntrySlots(cq.memory.data), cq.header()};
+  EXPECT_EQ(Call(abi::CreateCq{cq.handle, entries, Raw(cq.handle), channel}, cq.memory).error, 0);
+  return cq;
+}
+
+Program::Qp Program::CreateQp(const Cq& cq) {
+  const abi::QpLayout layout(kCapacity);
+  Qp qp{QpHandle{++last_handle_}, {}, NewMemory(layout.size_bytes())};
+  qp.sends = {layout.SendSlots(qp.memory.data), qp.header().sends_retired};
+  qp.receives = {layout.ReceiveSlots(qp.memory.data), qp.header().receives_retired};
+  const abi::Reply reply = Call(
+      abi::CreateQp{qp.handle, kPd, cq.handle, cq.handle, Raw(qp.handle), kCapacity, QpType::kRc},
+      qp.memory);
+  EXPECT_EQ(reply.error, 0) << reply.reason.data();
+  qp.qpn = reply.qpn;
+  return qp;
+}
+
+int Program::Move(const Qp& qp, QpState state) {
+  return Call(abi::ModifyQp{qp.handle, abi::qp_mask::kState, {.state = state}}).error;
+}
+
+void Program::Connect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn) {
+  namespace bit = abi::qp_mask;
+  abi::QpAttributes wanted = attributes;
+  wanted.path = {.destination = peer, .is_global = 1, .port = abi::kPort};
+  wanted.peer_qpn = peer_qpn;
+  const std::array<std::pair<QpState, uint32_t>, 3> steps = {
+      {{QpState::kInit, bit::kPkeyIndex | bit::kPort | bit::kAccess},
+       {QpState::kReadyToReceive, bit::kPath | bit::kPathMtu | bit::kPeerQpn | bit::kReceivePsn |
+                                      bit::kMaxIncomingReads | bit::kMinRnrTimer},
+       {QpState::kReadyToSend, bit::kSendPsn | bit::kTimeout | bit::kRetryCount | bit::kRnrRetry |
+                                   bit::kMaxOutgoingReads}}};
+  for (const auto& [state, mask] : steps) {
+    wanted.state = state;
+    const abi::Reply reply = Call(abi::ModifyQp{qp.handle, mask | bit::kState, wanted});
+    EXPECT_EQ(reply.error, 0) << reply.reason.data();
+  }
+}
+
+bool Program::PostSend(Qp& qp, abi::SendEntry entry, std::span<const std::byte> payload) {
+  abi::SendEntry* slot = qp.sends.Reserve();
+  if (slot == nullptr) return false;
+  entry.sequence = slot->sequence;
+  *slot = entry;
+  std::ranges::copy(payload, abi::PayloadOf(*slot));
+  qp.sends.Publish();
+  if (abi::AnnounceSends(page(), qp.header(), qp.handle)) RingDoorbell();
+  return true;
+}
+
+bool Program::PostSend(Qp& qp, abi::SendEntry entry, const std::vector<abi::ScatterEntry>& list) {
+  entry.count = static_cast<uint16_t>(list.size());
+  return PostSend(qp, entry, std::as_bytes(std::span(list)));
+}
+
+bool Program::PostReceive(Qp& qp, uint64_t id, const std::vector<abi::ScatterEntry>& list) {
+  abi::ReceiveEntry* slot = qp.receives.Reserve();
+  if (slot == nullptr) return false;
+  slot->count = static_cast<uint32_t>(list.size());
+  slot->request_id = id;
+  std::ranges::copy(std::as_bytes(std::span(list)), abi::PayloadOf(*slot));
+  qp.receives.Publish();
+  if (abi::AnnounceReceives(page(), qp.header(), qp.handle)) RingDoorbell();
+  return true;
+}
+
+void Program::RingDoorbell() { node_->shard().Ring(context); }
+
+abi::WorkCompletion Program::AwaitCompletion(Cq& cq) const {
+  EXPECT_TRUE(await([&] { return cq.ring.Peek() != nullptr; })) << "no completion came";
+  return cq.Poll().value_or(abi::WorkCompletion{.status = UINT32_MAX});
+}
+
+void Program::MoveTo(uint32_t node) {
+  std::optional<ContextImage> image;
+  ASSERT_TRUE(
+      node_->shard().Detach(context, [&](ContextImage given) { image = std::move(given); }));
+  ASSERT_TRUE(await([&] { return image.has_value(); }));
+  node_->shard().RemoveContainer(container);
+  node_ = &cluster_.node(node);
+  Join();
+  std::optional<int> error;
+  node_->shard().Attach(container, context, std::move(*image),
+                        [&](const abi::Reply& reply) { error = reply.error; });
+  ASSERT_TRUE(await([&] { return error.has_value(); }));
+  EXPECT_EQ(error, 0);
+}
+
+}  // namespace freeflow::test

@@ -1,0 +1,20 @@
+# Whole programs in containers. They spin, so each file has the machine to itself.
+[
+    sh_test(
+        name = file[:-len(".py")],
+        size = "large",
+        srcs = ["pytest.sh"],
+        args = ["$(rootpath %s)" % file],
+        data = [
+            "conftest.py",
+            "peers.py",
+            file,
+            "//tests/programs:peer",
+            "//tests/verbs:verbs_tests",
+            "//tools:tree",
+            "//tools/harness",
+        ],
+        tags = ["exclusive"],
+    )
+    for file in glob(["*_test.py"])
+]

@@ -1,0 +1,27 @@
+"""The verbs tests again, in surroundings that make the library take other paths."""
+
+import shutil
+from pathlib import Path
+
+from tools.harness.host import finish
+
+VERBS_TESTS = Path("tests/verbs/verbs_tests").absolute()
+
+
+def run(host, pattern, wrapper=()):
+    program = shutil.copy(VERBS_TESTS, host.scratch)
+    host.environment = {"PATH": "/usr/bin:/bin", "FREEFLOW_DIR": str(host.folder)}
+    output = finish(host.start([*wrapper, program, f"--gtest_filter={pattern}"]))
+    assert "[       OK ]" in output
+
+
+def test_as_an_ordinary_user_with_few_descriptors(user_host):
+    run(user_host, "*", ["prlimit", "--nofile=1024"])
+
+
+def test_under_a_debugger_where_threads_are_held_by_signal_and_fork_is_not_trapped(host):
+    # docs/memory.md lists what these three check as limits under a debugger.
+    limits = ["Neighbour.WaitsAreNeither*", "Fork.AChildHasItsOwnThread*", "Fork.AChildsHeap*"]
+    host_filter = "*Memory.*:Neighbour.*:Fork.*-" + ":".join(limits)
+    tracer = ["env", "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0", "strace", "-f", "-o", "/dev/null", "-e", "trace=none"]
+    run(host, host_filter, tracer)

@@ -1,0 +1,59 @@
+package(default_testonly = True)
+
+cc_library(
+    name = "endpoint",
+    srcs = ["endpoint.cc"],
+    hdrs = ["endpoint.h"],
+    visibility = ["//:integrators"],
+    deps = ["//third_party:ibverbs"],
+)
+
+cc_library(
+    name = "fixtures",
+    hdrs = [
+        "fixture.h",
+        "memory_fixture.h",
+    ],
+    deps = [
+        ":endpoint",
+        "//tests:pattern",
+        "//third_party:gtest",
+    ],
+)
+
+# These use stock libibverbs alone.
+cc_binary(
+    name = "verbs_tests",
+    srcs = glob(
+        ["*_test.cc"],
+        exclude = ["library_test.cc"],
+    ),
+    visibility = ["//tests:__subpackages__"],
+    deps = [":fixtures"],
+)
+
+cc_binary(
+    name = "library_tests",
+    srcs = ["library_test.cc"],
+    deps = [
+        ":fixtures",
+        "//ffl:ibv_malloc",
+    ],
+)
+
+[
+    sh_test(
+        name = name + "_test",
+        srcs = ["in_container.sh"],
+        args = ["$(rootpath :%s_tests)" % name],
+        data = [
+            ":%s_tests" % name,
+            "//tools:tree",
+        ],
+        tags = ["cpu:2"],
+    )
+    for name in [
+        "verbs",
+        "library",
+    ]
+]

@@ -1,0 +1,153 @@
+#include "tests/verbs/endpoint.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+namespace freeflow::test {
+
+void Require(bool ok, const char* what) {
+  if (ok) return;
+  std::perror(what);
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
+}
+
+bool Eventually(const std::function<bool()>& condition, std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
+
+bool IsReadable(int fd, std::chrono::milliseconds patience) {
+  pollfd watched{fd, POLLIN, 0};
+  return TEMP_FAILURE_RETRY(poll(&watched, 1, static_cast<int>(patience.count()))) == 1;
+}
+
+Device::Device() {
+  ibv_device** list = ibv_get_device_list(nullptr);
+  Require(list != nullptr && list[0] != nullptr, "finding a device");
+  context = Own(ibv_open_device(list[0]), ibv_close_device, "device");
+  ibv_free_device_list(list);
+  pd = Own(ibv_alloc_pd(context.get()), ibv_dealloc_pd, "PD");
+  Require(ibv_query_gid(context.get(), 1, kGidIndex, &gid) == 0, "GID");
+}
+
+Owned<ibv_mr> Device::Register(std::span<std::byte> memory, int access) const {
+  return Own(ibv_reg_mr(pd.get(), memory.data(), memory.size(), access), ibv_dereg_mr, "region");
+}
+
+Owned<ibv_cq> Device::CreateCq(int entries, ibv_comp_channel* channel) const {
+  return Own(ibv_create_cq(context.get(), entries, nullptr, channel, 0), ibv_destroy_cq, "CQ");
+}
+
+std::optional<ibv_async_event> Device::NextEvent(std::chrono::milliseconds patience) const {
+  ibv_async_event event{};
+  if (!IsReadable(context->async_fd, patience) || ibv_get_async_event(context.get(), &event) != 0) {
+    return std::nullopt;
+  }
+  ibv_ack_async_event(&event);
+  return event;
+}
+
+ibv_send_wr Request(ibv_wr_opcode opcode, uint64_t id, uint64_t remote_address,
+                    uint32_t remote_key) {
+  ibv_send_wr request{.wr_id = id, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+  request.wr.rdma = {remote_address, remote_key};
+  return request;
+}
+
+ibv_wc AwaitCompletion(ibv_cq* cq) {
+  ibv_wc completion{};
+  const bool came = Eventually([&] { return ibv_poll_cq(cq, 1, &completion) != 0; });
+  errno = ETIMEDOUT;
+  Require(came, "waiting for a completion");
+  return completion;
+}
+
+void Endpoint::Create() {
+  if (!cq) cq = device.CreateCq();
+  init.send_cq = init.recv_cq = cq.get();
+  qp = Own(ibv_create_qp(device.pd.get(), &init), ibv_destroy_qp, "QP");
+}
+
+int Endpoint::Modify(ibv_qp_state state, int mask) {
+  attributes.qp_state = state;
+  return ibv_modify_qp(qp.get(), &attributes, IBV_QP_STATE | mask);
+}
+
+int Endpoint::RequiredMask(ibv_qp_state state) const {
+  const bool datagram = init.qp_type == IBV_QPT_UD;
+  const bool reliable = init.qp_type == IBV_QPT_RC;
+  switch (state) {
+    case IBV_QPS_INIT:
+      return IBV_QP_PKEY_INDEX | IBV_QP_PORT | (datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+    case IBV_QPS_RTR:
+      return (datagram ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
+             (reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
+    case IBV_QPS_RTS:
+      return IBV_QP_SQ_PSN | (reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                                             IBV_QP_MAX_QP_RD_ATOMIC
+                                       : 0);
+    default:
+      return 0;
+  }
+}
+
+void Endpoint::Connect(const ibv_gid& peer, uint32_t peer_qpn) {
+  attributes.dest_qp_num = peer_qpn;
+  attributes.ah_attr = {.grh = {.dgid = peer, .sgid_index = kGidIndex, .hop_limit = 64},
+                        .is_global = 1,
+                        .port_num = 1};
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    Require((errno = Modify(state, RequiredMask(state))) == 0, "connecting");
+  }
+}
+
+ibv_qp_state Endpoint::State() const {
+  ibv_qp_attr current{};
+  ibv_qp_init_attr creation{};
+  Require((errno = ibv_query_qp(qp.get(), &current, IBV_QP_STATE, &creation)) == 0,
+          "querying a QP");
+  return current.qp_state;
+}
+
+int Endpoint::Post(ibv_send_wr request, std::vector<ibv_sge> list) const {
+  request.sg_list = list.data();
+  request.num_sge = static_cast<int>(list.size());
+  ibv_send_wr* bad = nullptr;
+  return ibv_post_send(qp.get(), &request, &bad);
+}
+
+int Endpoint::PostReceive(uint64_t id, std::vector<ibv_sge> list) const {
+  ibv_recv_wr request{id, nullptr, list.data(), static_cast<int>(list.size())};
+  ibv_recv_wr* bad = nullptr;
+  return ibv_post_recv(qp.get(), &request, &bad);
+}
+
+ibv_wc_status Endpoint::Do(const ibv_send_wr& request, std::vector<ibv_sge> list) const {
+  Require((errno = Post(request, std::move(list))) == 0, "posting");
+  return Await().status;
+}
+
+bool Endpoint::StaysQuiet() const {
+  ibv_wc completion{};
+  return !Eventually([&] { return ibv_poll_cq(cq.get(), 1, &completion) != 0; },
+                     std::chrono::milliseconds(50));
+}
+
+void Connect(Endpoint& first, Endpoint& second) {
+  for (Endpoint* endpoint : {&first, &second}) {
+    if (!endpoint->qp) endpoint->Create();
+  }
+  first.Connect(second.device.gid, second.qp->qp_num);
+  second.Connect(first.device.gid, first.qp->qp_num);
+}
+
+}  // namespace freeflow::test

@@ -1,0 +1,112 @@
+// Children of a process that has registered memory.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "tests/verbs/memory_fixture.h"
+
+namespace freeflow::test {
+namespace {
+
+thread_local std::array<std::byte, 256> thread_buffer;
+
+// The parent runs `meanwhile`. True if the child returned true.
+bool InChild(const std::function<bool()>& child, const std::function<void()>& meanwhile = [] {}) {
+  const pid_t pid = fork();
+  if (pid == 0) _exit(child() ? 0 : 1);
+  meanwhile();
+  int status = -1;
+  return waitpid(pid, &status, 0) == pid && status == 0;
+}
+
+class Fork : public MemoryFixture {
+ protected:
+  void CheckSeparation(std::span<std::byte> memory) {
+    FillPattern(memory, 1);
+    const Owned<ibv_mr> region = device_b_.Register(memory);
+    EXPECT_TRUE(InChild(
+        [&] {
+          const bool as_at_fork = HasPattern(memory, 1);
+          FillPattern(memory, 2);
+          return as_at_fork;
+        },
+        [&] { FillPattern(memory, 3); }));
+    EXPECT_TRUE(HasPattern(memory, 3));
+    EXPECT_TRUE(RemoteWrite(*region, 4));
+    EXPECT_TRUE(HasPattern(memory, 4)) << "the region is still the parent's memory";
+  }
+};
+
+TEST_F(Fork, AChildHasItsOwnCopyOfTheHeap) {
+  std::vector<std::byte> memory(100'000);
+  CheckSeparation(memory);
+}
+
+TEST_F(Fork, AChildHasItsOwnCopyOfTheStack) {
+  std::array<std::byte, 200> memory{};
+  CheckSeparation(memory);
+}
+
+TEST_F(Fork, AChildHasItsOwnThreadControlBlock) {
+  std::thread([this] {
+    const pid_t tid = gettid();
+    CheckSeparation(thread_buffer);
+    // An error-checking mutex records its owner's id as glibc knows it.
+    pthread_mutex_t mutex = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    pthread_mutex_lock(&mutex);
+    EXPECT_EQ(mutex.__data.__owner, tid);
+    pthread_mutex_unlock(&mutex);
+  }).join();
+}
+
+TEST_F(Fork, AChildsHeapIsSoundThoughAnotherThreadWasAllocatingOnRegisteredPages) {
+  const auto churn = [](int rounds) {
+    std::array<std::vector<std::byte>, 16> blocks;
+    for (int i = 0; i < rounds; ++i)
+      blocks[i * 7 % 16] = std::vector<std::byte>(1100 + i % 13 * 100);
+    return true;
+  };
+  std::atomic<bool> started = false;
+  const std::jthread allocator([&](const std::stop_token& stop) {
+    const Buffer on_this_threads_heap(device_b_, 64);
+    for (started = true; !stop.stop_requested();) churn(100);
+  });
+  ASSERT_TRUE(Eventually([&] { return started.load(); }));
+  for (int i = 0; i < 40; ++i) {
+    // The child's new thread takes over the allocator's arena.
+    ASSERT_TRUE(InChild([&] {
+      std::thread(churn, 1000).join();
+      return true;
+    }));
+  }
+}
+
+TEST_F(Fork, SystemAndExecLeaveTheParentWorking) {
+  std::array<std::byte, 200> memory{};
+  const Owned<ibv_mr> region = device_b_.Register(memory);
+  EXPECT_EQ(std::system("exit 3"), 3 << 8);
+  EXPECT_TRUE(InChild([] { return execl("/bin/true", "true", nullptr) == 0; }));
+  EXPECT_TRUE(RemoteWrite(*region, 1));
+  EXPECT_TRUE(HasPattern(memory, 1));
+}
+
+TEST_F(Fork, AChildCanOpenADeviceOfItsOwnButNotUseItsParents) {
+  EXPECT_TRUE(InChild([this] {
+    if (ibv_alloc_pd(device_a_.context.get()) != nullptr) return false;
+    const Device device;
+    Endpoint self(device);
+    self.Create();
+    self.Connect(device.gid, self.qp->qp_num);
+    const Owned<ibv_mr> from = device.Register(source_.bytes);
+    const Owned<ibv_mr> to = device.Register(target_.bytes);
+    return self.Do(Request(IBV_WR_RDMA_WRITE, *to), {EntryFor(*from)}) == IBV_WC_SUCCESS &&
+           HasPattern(target_.bytes, 1);
+  }));
+  EXPECT_TRUE(AllAre(target_.bytes, 0));
+  EXPECT_TRUE(RemoteWrite(*target_.region, 2));
+}
+
+}  // namespace
+}  // namespace freeflow::test

@@ -1,0 +1,91 @@
+// What is particular to libffl.so: ibv_malloc(), and staying out of the program's way.
+#include <fcntl.h>
+#include <freeflow/ibv_malloc.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <set>
+
+#include "tests/verbs/memory_fixture.h"
+
+namespace freeflow::test {
+namespace {
+
+using Library = MemoryFixture;
+
+std::set<int> HighDescriptors() {
+  std::set<int> numbers;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int fd = std::stoi(entry.path().filename());
+    if (fd > 100) numbers.insert(fd);
+  }
+  return numbers;
+}
+
+TEST_F(Library, IbvMallocGivesZeroedPagesThatWorkAsARegion) {
+  constexpr size_t kSize = 100'000;
+  auto* memory = static_cast<std::byte*>(ibv_malloc(kSize));
+  ASSERT_NE(memory, nullptr);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(memory) % kPage, 0);
+  EXPECT_TRUE(AllAre({memory, kSize}, 0));
+  Exercise({memory, kSize});
+  ibv_free(memory);
+  ibv_free(nullptr);
+  EXPECT_EQ(ibv_malloc(SIZE_MAX), nullptr);
+  EXPECT_EQ(errno, ENOMEM);
+}
+
+TEST_F(Library, RegisteringIbvMallocMemoryTouchesNoPage) {
+  constexpr size_t kPages = 1000;
+  auto* memory = static_cast<std::byte*>(ibv_malloc(kPages * kPage));
+  device_b_.Register({memory, kPages * kPage});
+  std::array<unsigned char, kPages> resident{};
+  ASSERT_EQ(mincore(memory, kPages * kPage, resident.data()), 0);
+  EXPECT_EQ(std::ranges::count(resident, 0), kPages);
+  ibv_free(memory);
+}
+
+TEST_F(Library, ARegionOutlivesIbvFree) {
+  const std::span<std::byte> memory(static_cast<std::byte*>(ibv_malloc(kPage)), kPage);
+  FillPattern(memory, 1);
+  const Owned<ibv_mr> region = device_b_.Register(memory);
+  ibv_free(memory.data());
+  auto* next = static_cast<std::byte*>(ibv_malloc(kPage));
+  EXPECT_TRUE(AllAre({next, kPage}, 0));
+  EXPECT_TRUE(RemoteHas(*region, 1));
+  ibv_free(next);
+}
+
+TEST_F(Library, TheProgramCanCloseOrTakeAnyDescriptorNumberThatItDidNotOpen) {
+  const std::set<int> hidden = HighDescriptors();
+  ASSERT_FALSE(hidden.empty());
+  for (const int fd : hidden) EXPECT_EQ(close(fd), -1);
+  closefrom(101);
+  EXPECT_EQ(HighDescriptors(), hidden);
+
+  const int null = open("/dev/null", O_WRONLY);
+  for (const int fd : hidden) ASSERT_EQ(dup2(null, fd), fd);
+  Exercise(Mapped(kPage).bytes);
+  for (const int fd : hidden) EXPECT_EQ(close(fd), 0);
+  close(null);
+}
+
+TEST(LibraryLifetime, ClosingADeviceLeavesNoDescriptorOrThread) {
+  const auto count = [](const char* folder) {
+    return std::distance(std::filesystem::directory_iterator(folder), {});
+  };
+  const auto use_device = [] {
+    const Device device;
+    const Buffer buffer(device, 1);
+    Own(ibv_create_comp_channel(device.context.get()), ibv_destroy_comp_channel, "channel");
+  };
+  use_device();  // the first registration opens one file for good
+  const int64_t descriptors = count("/proc/self/fd");
+  const int64_t threads = count("/proc/self/task");
+  for (int i = 0; i < 20; ++i) use_device();
+  EXPECT_EQ(count("/proc/self/fd"), descriptors);
+  EXPECT_TRUE(Eventually([&] { return count("/proc/self/task") <= threads; }));
+}
+
+}  // namespace
+}  // namespace freeflow::test

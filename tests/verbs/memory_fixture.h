@@ -1,0 +1,63 @@
+// Checks that some memory works as a region, and that nothing around it is disturbed.
+#pragma once
+
+#include <sys/mman.h>
+
+#include "tests/verbs/fixture.h"
+
+namespace freeflow::test {
+
+inline constexpr size_t kPage = 4096;
+
+class Mapped {
+ public:
+  explicit Mapped(size_t size, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int fd = -1,
+                  int protection = PROT_READ | PROT_WRITE)
+      : bytes(static_cast<std::byte*>(mmap(nullptr, size, protection, flags, fd, 0)), size) {
+    Require(bytes.data() != MAP_FAILED, "mmap");
+  }
+  Mapped(const Mapped&) = delete;
+  Mapped& operator=(const Mapped&) = delete;
+  ~Mapped() { munmap(bytes.data(), bytes.size()); }
+
+  std::span<std::byte> bytes;
+};
+
+class MemoryFixture : public TwoEndpoints {
+ protected:
+  static constexpr size_t kMargin = 100;
+
+  MemoryFixture() { Connect(); }
+
+  // Through a region of device_b_.
+  bool RemoteWrite(const ibv_mr& region, uint64_t seed) {
+    Buffer from(device_a_, region.length);
+    FillPattern(from.bytes, seed);
+    return a_.Do(Request(IBV_WR_RDMA_WRITE, region), {from.All()}) == IBV_WC_SUCCESS;
+  }
+  bool RemoteHas(const ibv_mr& region, uint64_t seed) {
+    const Buffer to(device_a_, region.length);
+    return a_.Do(Request(IBV_WR_RDMA_READ, region), {to.All()}) == IBV_WC_SUCCESS &&
+           HasPattern(to.bytes, seed);
+  }
+
+  // Registers all of `memory` but a margin at each end, and moves data both ways.
+  void Exercise(std::span<std::byte> memory) {
+    const std::span<std::byte> inner = memory.subspan(kMargin, memory.size() - 2 * kMargin);
+    FillPattern(memory.first(kMargin), 10);
+    FillPattern(inner, 11);
+    FillPattern(memory.last(kMargin), 12);
+    Owned<ibv_mr> region = device_b_.Register(inner);
+    EXPECT_TRUE(RemoteHas(*region, 11)) << "what was there before registration";
+    FillPattern(inner, 13);
+    EXPECT_TRUE(RemoteHas(*region, 13)) << "what was stored after it";
+    EXPECT_TRUE(RemoteWrite(*region, 14));
+    EXPECT_TRUE(HasPattern(inner, 14));
+    region.reset();
+    EXPECT_TRUE(HasPattern(inner, 14)) << "after deregistration";
+    EXPECT_TRUE(HasPattern(memory.first(kMargin), 10));
+    EXPECT_TRUE(HasPattern(memory.last(kMargin), 12));
+  }
+};
+
+}  // namespace freeflow::test

@@ -1,0 +1,119 @@
+// Other threads use the pages that are being registered.
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <thread>
+
+#include "tests/verbs/memory_fixture.h"
+
+namespace freeflow::test {
+namespace {
+
+class Neighbour : public MemoryFixture {
+ protected:
+  template <typename T>
+  T& OnThePage() {
+    return *new (&page_.bytes[2048]) T{};
+  }
+
+  void RegisterOften(int times = 100) {
+    for (int i = 0; i < times; ++i) device_b_.Register(page_.bytes.first(64));
+  }
+
+  Mapped page_{kPage};
+};
+
+TEST_F(Neighbour, NoStoreToThePageIsLost) {
+  auto& counter = OnThePage<std::atomic<uint64_t>>();
+  uint64_t made = 0;
+  std::jthread writer([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++made) ++counter;
+  });
+  ASSERT_TRUE(Eventually([&] { return counter != 0; }));
+  RegisterOften();
+  writer = {};
+  EXPECT_EQ(counter, made);
+}
+
+TEST_F(Neighbour, NoReadIntoThePageFailsOrIsLost) {
+  auto& landing = OnThePage<std::array<std::byte, 1024>>();
+  const int zeros = open("/dev/zero", O_RDONLY);
+  std::atomic<int> faults = 0;
+  std::jthread reader([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      landing.fill(std::byte{1});
+      if (read(zeros, landing.data(), landing.size()) != 1024 || !AllAre(landing, 0)) ++faults;
+    }
+  });
+  RegisterOften();
+  reader = {};
+  close(zeros);
+  EXPECT_EQ(faults, 0);
+}
+
+TEST_F(Neighbour, AThreadBlockedInReadGetsItsData) {
+  auto& landing = OnThePage<uint64_t>();
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  std::thread reader([&] { EXPECT_EQ(read(ends[0], &landing, 8), 8); });
+  RegisterOften(20);
+  const Owned<ibv_mr> region = device_b_.Register(page_.bytes.first(64));
+  const uint64_t value = 0x1122334455667788;
+  EXPECT_EQ(write(ends[1], &value, 8), 8);
+  reader.join();
+  EXPECT_EQ(landing, value);
+  for (const int fd : ends) close(fd);
+}
+
+TEST_F(Neighbour, AThreadWaitingOnASharedFutexIsStillWoken) {
+  auto& word = OnThePage<std::atomic<uint32_t>>();
+  for (const bool registered_first : {false, true}) {
+    Owned<ibv_mr> region = registered_first ? device_b_.Register(page_.bytes.first(64)) : nullptr;
+    word = 0;
+    std::thread waiter([&] {
+      while (word == 0) syscall(SYS_futex, &word, FUTEX_WAIT, 0, nullptr);
+    });
+    // Requeueing a waiter onto its own word counts it, and so shows that it waits.
+    ASSERT_TRUE(
+        Eventually([&] { return syscall(SYS_futex, &word, FUTEX_REQUEUE, 0, 1, &word) == 1; }));
+    region = registered_first ? nullptr : device_b_.Register(page_.bytes.first(64));
+    word = 1;
+    syscall(SYS_futex, &word, FUTEX_WAKE, 1);
+    waiter.join();
+  }
+}
+
+TEST_F(Neighbour, ThreadsCanStartAndEndMeanwhile) {
+  auto& counter = OnThePage<std::atomic<uint64_t>>();
+  uint64_t made = 0;
+  std::jthread starter([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++made) std::thread([&] { ++counter; }).join();
+  });
+  RegisterOften();
+  starter = {};
+  EXPECT_EQ(counter, made);
+}
+
+TEST_F(Neighbour, WaitsAreNeitherInterruptedNorPutOff) {
+  std::atomic<bool> done = false;
+  const std::jthread waiter([&] {
+    const timespec pause{.tv_nsec = 50'000'000};
+    EXPECT_EQ(nanosleep(&pause, nullptr), 0);
+    const int epoll = epoll_create1(0);
+    epoll_event event{};
+    EXPECT_EQ(epoll_wait(epoll, &event, 1, 200), 0);
+    close(epoll);
+    done = true;
+  });
+  EXPECT_TRUE(Eventually([&] {
+    RegisterOften(1);
+    return done.load();
+  }));
+}
+
+}  // namespace
+}  // namespace freeflow::test

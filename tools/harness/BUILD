@@ -1,0 +1,5 @@
+filegroup(
+    name = "harness",
+    srcs = glob(["*.py"]),
+    visibility = ["//:integrators"],
+)

@@ -1,0 +1,1 @@
+"""Runs FreeFlow as a user would. The system tests and the benchmarks share it."""

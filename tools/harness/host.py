@@ -1,0 +1,150 @@
+"""A FreeFlow host of one's own: a private folder, its router, and containers on it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+NOBODY = 65534
+SERVER_IP = "10.77.0.1"
+CLIENT_IP = "10.77.0.2"
+STOCK_PORT = 18515
+PATIENCE_SECONDS = 60.0
+
+
+class RunError(Exception):
+    """A program failed, or a wait ran out."""
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise RunError(f"timed out waiting for {what}")
+        time.sleep(0.005)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def finish(process: subprocess.Popen[str], seconds: float = 300) -> str:
+    """Waits for a process, and returns its output if it succeeded."""
+    try:
+        output, _ = process.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        output, _ = process.communicate()
+    if process.returncode != 0:
+        raise RunError(f"{process.args!r} ended with status {process.returncode}:\n{output}")
+    return output
+
+
+def wait_for_listener(process: subprocess.Popen[str], port: int) -> None:
+    """Waits until the port is open in the network namespace of that process."""
+
+    def listens() -> bool:
+        if process.poll() is not None:
+            raise RunError(f"{process.args!r} ended before it listened:\n{finish(process)}")
+        tables = Path(f"/proc/{process.pid}/net").glob("tcp*")
+        rows = (line.split() for table in tables for line in table.read_text().splitlines())
+        return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+
+    wait_until(listens, f"port {port}")
+
+
+class Host:
+    """Use it in a `with` block, which ends every process that it started."""
+
+    def __init__(self, tree: Path, *, unprivileged: bool = False) -> None:
+        """`unprivileged` runs everything as `nobody`, if the caller is root."""
+        self.user = NOBODY if unprivileged and os.geteuid() == 0 else None
+        self.scratch = Path(tempfile.mkdtemp(prefix="freeflow-", dir="/tmp"))
+        self.folder = self.scratch / "host"
+        self.tree = tree.absolute()
+        if self.user is not None:
+            self.tree = Path(shutil.copytree(tree, self.scratch / "tree"))
+            os.chown(self.scratch, self.user, self.user)
+        self.environment = {**os.environ, "FREEFLOW_DIR": str(self.folder)}
+        self._processes: list[subprocess.Popen[str]] = []
+
+    def __enter__(self) -> Host:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self._processes:
+            with process:
+                process.kill()
+        self._processes.clear()
+        finish(self.freeflow("down"))
+        shutil.rmtree(self.scratch)
+
+    def spawn(self, command: Sequence[object]) -> subprocess.Popen[str]:
+        """Starts a command outside any container. Its stderr joins its stdout."""
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            cwd=self.scratch,
+            env=self.environment,
+            user=self.user,
+            group=self.user,
+            extra_groups=None if self.user is None else [],
+        )
+        self._processes.append(process)
+        return process
+
+    def freeflow(self, *arguments: object) -> subprocess.Popen[str]:
+        return self.spawn([self.tree / "bin/freeflow", *arguments])
+
+    def start(self, command: Sequence[object], **options: str | None) -> subprocess.Popen[str]:
+        """Starts a container. `options` are those of `freeflow run`."""
+        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        return self.freeflow("run", *flags, "--", *command)
+
+    def status(self) -> Any:
+        return json.loads(finish(self.freeflow("status", "--json")))
+
+    def container(self, name: str) -> Any:
+        """That container's status, or None."""
+        return next((c for c in self.status()["containers"] if c["name"] == name), None)
+
+    def router_pid(self) -> int:
+        return int(self.status()["hosts"][0]["pid"])
+
+    def run_pair(
+        self, command: Sequence[object], *, own_ip: bool = True, wrapper: Sequence[object] = ()
+    ) -> tuple[str, str]:
+        """Runs a stock program as server and as client, and returns what each printed.
+
+        `wrapper` goes before the client's command.
+        """
+        port = STOCK_PORT if own_ip else free_port()
+        command = [*command] if own_ip else [*command, "-p", port]
+        server = self.start(command, ip=SERVER_IP if own_ip else None, name="server")
+        if own_ip:
+            own = os.readlink("/proc/self/ns/net")
+            namespace = f"/proc/{server.pid}/ns/net"
+            wait_until(
+                lambda: server.poll() is not None or os.readlink(namespace) != own, "a namespace"
+            )
+        wait_for_listener(server, port)
+        client = self.start(
+            [*wrapper, *command, SERVER_IP if own_ip else "127.0.0.1"],
+            ip=CLIENT_IP if own_ip else None,
+            name="client",
+        )
+        client_output = finish(client)
+        return finish(server), client_output
