@@ -27,10 +27,12 @@ struct Peer {
     endpoint.cq = device.CreateCq(2 * kDepth, channel.get());
     endpoint.Create();
     std::cout << device.gid.global.subnet_prefix << ' ' << device.gid.global.interface_id << ' '
-              << endpoint.qp->qp_num << ' ' << buffer.Address(kGuard) << ' ' << buffer.region->rkey << std::endl;
+              << endpoint.qp->qp_num << ' ' << buffer.Address(kGuard) << ' ' << buffer.region->rkey
+              << std::endl;
     ibv_gid gid{};
     uint32_t qpn = 0;
-    Require(static_cast<bool>(std::cin >> gid.global.subnet_prefix >> gid.global.interface_id >> qpn >> address >> key),
+    Require(static_cast<bool>(std::cin >> gid.global.subnet_prefix >> gid.global.interface_id >>
+                              qpn >> address >> key),
             "reading the peer's line");
     endpoint.Connect(gid, qpn);
   }
@@ -39,7 +41,8 @@ struct Peer {
   void Meet() const {
     endpoint.PostReceive(0, {});
     endpoint.Post(Request(IBV_WR_SEND));
-    for (int i = 0; i < 2; ++i) Require(endpoint.Await().status == IBV_WC_SUCCESS, "meeting the peer");
+    for (int i = 0; i < 2; ++i)
+      Require(endpoint.Await().status == IBV_WC_SUCCESS, "meeting the peer");
   }
 
   Device device;
@@ -75,7 +78,8 @@ bool MoveAndCheck(Peer& peer, bool requester, ibv_wr_opcode opcode, size_t size)
 
   bool ok = true;
   if (requester) {
-    ok = peer.endpoint.Do(Request(opcode, 0, peer.address, peer.key), {peer.buffer.Entry(kGuard, size)}) == IBV_WC_SUCCESS;
+    ok = peer.endpoint.Do(Request(opcode, 0, peer.address, peer.key),
+                          {peer.buffer.Entry(kGuard, size)}) == IBV_WC_SUCCESS;
   } else if (opcode == IBV_WR_SEND) {
     peer.endpoint.PostReceive(0, {peer.buffer.Entry(kGuard, size + kGuard)});
     const ibv_wc received = peer.endpoint.Await();
@@ -113,16 +117,20 @@ void Stream() {
   while (failures.empty() || completed != posted) {
     for (; failures.size() <= 1 && posted - completed < kDepth; ++posted) {
       Require(peer.endpoint.Post(Request(IBV_WR_RDMA_WRITE, posted, peer.address, peer.key),
-                                 {peer.buffer.Entry(kGuard, posted % 2 == 0 ? kSize : 8)}) == 0, "posting");
+                                 {peer.buffer.Entry(kGuard, posted % 2 == 0 ? kSize : 8)}) == 0,
+              "posting");
     }
     const ibv_wc completion = peer.endpoint.Await();
     if (completion.wr_id != completed++) ++misordered;
-    if (completion.status != IBV_WC_SUCCESS || !failures.empty()) failures.push_back(completion.status);
+    if (completion.status != IBV_WC_SUCCESS || !failures.empty())
+      failures.push_back(completion.status);
     if (completed == 100) SayReady();
   }
-  const auto event = peer.device.NextEvent(std::chrono::milliseconds(failures[0] == IBV_WC_WR_FLUSH_ERR ? 10'000 : 0));
+  const auto event = peer.device.NextEvent(
+      std::chrono::milliseconds(failures[0] == IBV_WC_WR_FLUSH_ERR ? 10'000 : 0));
   std::cout << "first=" << failures[0] << " misordered=" << misordered << " later_not_flushed="
-            << failures.size() - 1 - std::count(failures.begin() + 1, failures.end(), IBV_WC_WR_FLUSH_ERR)
+            << failures.size() - 1 -
+                   std::count(failures.begin() + 1, failures.end(), IBV_WC_WR_FLUSH_ERR)
             << " fatal=" << (event && event->event_type == IBV_EVENT_DEVICE_FATAL) << std::endl;
 }
 
@@ -139,7 +147,8 @@ void Sleep() {
   }
   ibv_req_notify_cq(peer.endpoint.cq.get(), 0);
   ibv_async_event event{};
-  std::thread listener([&] { Require(ibv_get_async_event(peer.device.context.get(), &event) == 0, "async event"); });
+  std::thread listener(
+      [&] { Require(ibv_get_async_event(peer.device.context.get(), &event) == 0, "async event"); });
   SayReady();
 
   ibv_cq* cq = nullptr;
@@ -150,7 +159,8 @@ void Sleep() {
   while (posted != 0 && AwaitCompletion(cq).status == IBV_WC_WR_FLUSH_ERR) --posted;
   std::cout << "unflushed=" << posted << " fatal=" << (event.event_type == IBV_EVENT_DEVICE_FATAL)
             << " next_wait=" << ibv_get_cq_event(peer.channel.get(), &cq, &unused)
-            << " new_pd=" << (ibv_alloc_pd(peer.device.context.get()) == nullptr ? errno : 0) << std::endl;
+            << " new_pd=" << (ibv_alloc_pd(peer.device.context.get()) == nullptr ? errno : 0)
+            << std::endl;
 }
 
 // Overwrites the start of the memory that it shares with the router: its doorbells and rings.
@@ -161,16 +171,17 @@ void Scribble() {
   std::string line;
   while (std::getline(maps, line) && line.find("freeflow-rings") == std::string::npos) {
   }
-  const std::span rings(reinterpret_cast<uint32_t*>(std::stoull(line, nullptr, 16)), 16384);  // NOLINT(performance-no-int-to-ptr)
-  for (uint32_t round = 0; round < 2000; ++round) {
+  const std::span rings(reinterpret_cast<uint32_t*>(std::stoull(line, nullptr, 16)),
+                        16384);  // NOLINT(performance-no-int-to-ptr)
+  uint32_t round = 0;
+  Eventually([&] {
     // Small words, so that many pass for sequence numbers, opcodes and counts.
     FillPattern(std::as_writable_bytes(rings), round);
     for (uint32_t& word : rings) word = word % 3 == 0 ? word : word % (2 + round % 70);
-    ibv_qp_attr attributes{};
-    ibv_qp_init_attr creation{};
-    ibv_query_qp(peer.endpoint.qp.get(), &attributes, 0, &creation);
-    peer.endpoint.Post(Request(IBV_WR_RDMA_WRITE));
-  }
+    // Seldom, or the index that the router expects next would soon be out of the words' reach.
+    if (round++ % 200 == 0) peer.endpoint.Post(Request(IBV_WR_RDMA_WRITE));
+    return peer.endpoint.State() == IBV_QPS_ERR && round > 2000;
+  });
   std::cout << "state=" << peer.endpoint.State() << std::endl;
 }
 
@@ -179,11 +190,12 @@ void Scribble() {
 
 int main(int argc, char** argv) {
   namespace test = freeflow::test;
-  const std::map<std::string, void (*)()> roles = {{"request-every-size", [] { test::CheckEverySize(true); }},
-                                                   {"serve-every-size", [] { test::CheckEverySize(false); }},
-                                                   {"stream", test::Stream},
-                                                   {"sleep", test::Sleep},
-                                                   {"scribble", test::Scribble}};
+  const std::map<std::string, void (*)()> roles = {
+      {"request-every-size", [] { test::CheckEverySize(true); }},
+      {"serve-every-size", [] { test::CheckEverySize(false); }},
+      {"stream", test::Stream},
+      {"sleep", test::Sleep},
+      {"scribble", test::Scribble}};
   const auto role = roles.find(argc == 2 ? argv[1] : "");
   if (role == roles.end()) return 2;
   role->second();

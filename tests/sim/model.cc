@@ -225,7 +225,8 @@ void ModelConnection::CheckReceive(End& end, const abi::WorkCompletion& completi
   ASSERT_FALSE(end.receives.empty()) << "a receive completed twice";
   EXPECT_EQ(completion.request_id, end.receives.front());
   end.receives.pop_front();
-  if (completion.status != Raw(Status::kSuccess)) { end.flushing = true;
+  if (completion.status != Raw(Status::kSuccess)) {
+    end.flushing = true;
     EXPECT_TRUE(broken_ && completion.status == Raw(Status::kFlushed)) << completion.status;
     return;
   }

@@ -49,8 +49,8 @@ class ModelConnection {
     std::deque<uint64_t> receives;
     uint64_t next_send = 0;
     uint64_t next_receive = 0;
-    bool failed = false;  // a send has
- bool flushing = false;  // a receive has been flushed
+    bool failed = false;    // a send has
+    bool flushing = false;  // a receive has been flushed
   };
 
   static End MakeEnd(Program& program);

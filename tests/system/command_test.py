@@ -25,8 +25,13 @@ def idle(host, **options):
 
 @pytest.mark.parametrize(
     ("command", "status"),
-    [(["true"], 0), (["sh", "-c", "exit 42"], 42), (["sh", "-c", "kill -TERM $$"], 143),
-     (["no-such-program"], 127), (["/dev/null"], 126)],
+    [
+        (["true"], 0),
+        (["sh", "-c", "exit 42"], 42),
+        (["sh", "-c", "kill -TERM $$"], 143),
+        (["no-such-program"], 127),
+        (["/dev/null"], 126),
+    ],
 )
 def test_run_exits_with_the_commands_status(host, command, status):
     assert outcome(host.start(command))[0] == status
@@ -48,12 +53,14 @@ def test_run_passes_signals_on(host):
 
 
 def test_racing_starts_get_the_same_router_and_the_same_network(host):
-    containers = [host.start(["sh", "-c", "echo up; read -r _"], ip=f"10.77.0.{n}") for n in range(1, 9)]
+    containers = [
+        host.start(["sh", "-c", "echo up; read -r _"], ip=f"10.77.0.{n}") for n in range(1, 9)
+    ]
     assert [container.stdout.readline() for container in containers] == ["up\n"] * 8
     assert len(host.status()["containers"]) == 8
     assert (host.folder / "router.log").read_text().count("router started") == 1
     # A refusal shows that the address answers.
-    script = "for n in 1 2 3 4 5 6 7 8; do : </dev/tcp/10.77.0.$n/9; done 2>&1 | grep -c connect:.*refused"
+    script = "for n in {1..8}; do : </dev/tcp/10.77.0.$n/9; done 2>&1 | grep -c connect:.*refused"
     assert finish(host.start(["bash", "-c", script], ip="10.77.0.9")) == "8\n"
 
 
@@ -66,7 +73,9 @@ def test_ip_gives_a_namespace_with_that_address_and_none_leaves_the_callers(host
 
 
 def test_tenants_use_the_same_addresses_and_do_not_meet(host):
-    server = host.start(["sh", "-c", "echo up; exec ibv_rc_pingpong -g 1"], ip="10.77.0.1", tenant="blue")
+    server = host.start(
+        ["sh", "-c", "echo up; exec ibv_rc_pingpong -g 1"], ip="10.77.0.1", tenant="blue"
+    )
     server.stdout.readline()
     wait_for_listener(server, STOCK_PORT)
     idle(host, ip="10.77.0.1", tenant="red")
@@ -84,10 +93,16 @@ def test_an_address_can_be_used_again_at_once(host):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["--ip", "10.77.0.1"], "has the address 10.77.0.1"), (["--name", "first"], "named first"),
-     (["--ip", "10.77.0.256"], "not an IPv4 address"), (["--ip", "10.77.0.2/33"], "not an IPv4"),
-     (["--ip", "127.0.0.2"], "loopback"), (["--name", "../up"], "bad container name"),
-     (["--tenant", "a b"], "bad tenant name"), (["--colour"], "unknown option --colour")],
+    [
+        (["--ip", "10.77.0.1"], "has the address 10.77.0.1"),
+        (["--name", "first"], "named first"),
+        (["--ip", "10.77.0.256"], "not an IPv4 address"),
+        (["--ip", "10.77.0.2/33"], "not an IPv4"),
+        (["--ip", "127.0.0.2"], "loopback"),
+        (["--name", "../up"], "bad container name"),
+        (["--tenant", "a b"], "bad tenant name"),
+        (["--colour"], "unknown option --colour"),
+    ],
 )
 def test_run_names_the_cause_of_a_refusal(host, arguments, cause):
     idle(host, ip="10.77.0.1", name="first")
@@ -99,7 +114,10 @@ def test_run_names_the_cause_of_a_refusal(host, arguments, cause):
 def test_ip_says_that_root_is_needed_where_namespaces_are_forbidden(user_host):
     finish(user_host.freeflow("up"))
     # In a user namespace that allows no more of them, and then without its capabilities.
-    script = 'echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --inh-caps=-all --ambient-caps=-all "$@"'
+    script = (
+        "echo 0 >/proc/sys/user/max_user_namespaces && "
+        'exec setpriv --inh-caps=-all --ambient-caps=-all "$@"'
+    )
     freeflow = user_host.tree / "bin/freeflow"
     confine = ["unshare", "--map-current-user", "--keep-caps", "sh", "-c", script, "sh"]
     status, output = outcome(user_host.spawn([*confine, freeflow, "run", "--ip=10.77.0.1", "true"]))

@@ -29,7 +29,10 @@ def test_the_peer_of_a_killed_program_gets_retry_exceeded_and_the_router_keeps_n
     assert min(router_holdings(router)) > 1
     os.kill(program_pid(sleeper), signal.SIGKILL)
     assert findings(stream) == {
-        "first": RETRY_EXCEEDED, "misordered": 0, "later_not_flushed": 0, "fatal": 0,
+        "first": RETRY_EXCEEDED,
+        "misordered": 0,
+        "later_not_flushed": 0,
+        "fatal": 0,
     }
     assert sleeper.wait() == 128 + signal.SIGKILL
     wait_until(lambda: router_holdings(router) == (1, 0), "all but its listener to go")
@@ -63,7 +66,10 @@ def test_without_a_router_programs_get_a_fatal_event_and_flushed_requests(host, 
     else:
         finish(host.freeflow("down"))
     assert findings(stream) == {
-        "first": FLUSHED, "misordered": 0, "later_not_flushed": 0, "fatal": 1,
+        "first": FLUSHED,
+        "misordered": 0,
+        "later_not_flushed": 0,
+        "fatal": 1,
     }
     assert findings(sleeper) == {"unflushed": 0, "fatal": 1, "next_wait": -1, "new_pd": errno.EIO}
 

@@ -8,8 +8,12 @@ from tools.harness.host import finish
 NETWORKS = pytest.mark.parametrize("own_ip", [True, False], ids=["own-ip", "host-network"])
 
 PERFTEST = [
-    *(f"ib_{verb}_{kind}{flag}" for verb in ["send", "write", "read"]
-      for kind in ["lat", "bw"] for flag in ["", " -a"]),
+    *(
+        f"ib_{verb}_{kind}{flag}"
+        for verb in ["send", "write", "read"]
+        for kind in ["lat", "bw"]
+        for flag in ["", " -a"]
+    ),
     *(f"ib_{verb}_bw {flag}" for verb in ["send", "write", "read"] for flag in ["-b", "-q 64"]),
     *(f"ib_{verb}_{kind} -e" for verb in ["send", "read"] for kind in ["lat", "bw"]),
 ]

@@ -23,5 +23,14 @@ def test_under_a_debugger_where_threads_are_held_by_signal_and_fork_is_not_trapp
     # docs/memory.md lists what these three check as limits under a debugger.
     limits = ["Neighbour.WaitsAreNeither*", "Fork.AChildHasItsOwnThread*", "Fork.AChildsHeap*"]
     host_filter = "*Memory.*:Neighbour.*:Fork.*-" + ":".join(limits)
-    tracer = ["env", "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0", "strace", "-f", "-o", "/dev/null", "-e", "trace=none"]
+    tracer = [
+        "env",
+        "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0",
+        "strace",
+        "-f",
+        "-o",
+        "/dev/null",
+        "-e",
+        "trace=none",
+    ]
     run(host, host_filter, tracer)
