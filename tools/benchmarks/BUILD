@@ -1,0 +1,4 @@
+cc_binary(
+    name = "memcpy_rate",
+    srcs = ["memcpy_rate.cc"],
+)

@@ -1,0 +1,1 @@
+"""Benchmarks: each figure is measured beside a peer, in the same run."""

@@ -1,0 +1,55 @@
+"""The command line of tools/bench."""
+
+import argparse
+import json
+import sys
+
+from tools.benchmarks import data_path, idle
+from tools.benchmarks.figure import REPEATS, Figure
+from tools.harness.host import RunError
+
+BENCHMARKS = {
+    "bandwidth": data_path.bandwidth,
+    "message-rate": data_path.message_rate,
+    "read-latency": data_path.read_latency,
+    "crowded-latency": data_path.crowded_latency,
+    "system-calls": data_path.system_calls,
+    "idle": idle.idle_router,
+}
+
+
+def print_table(figures: list[Figure]) -> None:
+    rows = [["WORK", "FREEFLOW", "PEER", "RATIO", "GOAL", "RESULT"], *map(Figure.as_row, figures)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(f"\nMedians of {REPEATS}, on the soft NIC in adaptive mode. Not run on RDMA hardware.")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="tools/bench",
+        description="Benchmarks beside their peers. Exits with 1 if a goal is missed.",
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    arguments = parser.parse_args()
+    for name in set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark is named {name}; choose from {', '.join(BENCHMARKS)}")
+
+    figures: list[Figure] = []
+    for name in arguments.names or BENCHMARKS:
+        print(f"Running {name}...", file=sys.stderr)
+        try:
+            figures += BENCHMARKS[name]()
+        except RunError as error:
+            parser.exit(2, f"{name} failed: {error}\n")
+    if arguments.json:
+        print(json.dumps([figure.as_json() for figure in figures], indent=2))
+    else:
+        print_table(figures)
+    return 1 if any(figure.met is False for figure in figures) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
