@@ -12,6 +12,7 @@ cc_library(
     name = "nic",
     hdrs = [
         "clock.h",
+        "memory_loss.h",
         "nic.h",
     ],
     visibility = ["//:nic_interface_users"],
@@ -43,6 +44,7 @@ cc_library(
             "*_test.cc",
             "clock.h",
             "ids.h",
+            "memory_loss.h",
             "nic.h",
             "verbs.h",
         ],

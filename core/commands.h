@@ -28,10 +28,27 @@ Verdict Run(const Command& command, const abi::DestroyPd& request);
 Verdict Run(const Command& command, const abi::RegisterMemory& request);
 Verdict Run(const Command& command, const abi::DeregisterMemory& request);
 
+// window_commands.cc
+Verdict Run(const Command& command, const abi::CreateWindow& request);
+Verdict Run(const Command& command, const abi::DestroyWindow& request);
+
+// srq_commands.cc
+Verdict Run(const Command& command, const abi::CreateSrq& request);
+Verdict Run(const Command& command, const abi::ResizeSrq& request);
+Verdict Run(const Command& command, const abi::ArmSrq& request);
+Verdict Run(const Command& command, const abi::QuerySrq& request);
+Verdict Run(const Command& command, const abi::DestroySrq& request);
+
+// group_commands.cc
+Verdict Run(const Command& command, const abi::JoinGroup& request);
+Verdict Run(const Command& command, const abi::LeaveGroup& request);
+void LeaveAllGroups(ShardState& shard, QueuePair& qp);
+
 // cq_commands.cc
 Verdict Run(const Command& command, const abi::CreateChannel& request);
 Verdict Run(const Command& command, const abi::DestroyChannel& request);
 Verdict Run(const Command& command, const abi::CreateCq& request);
+Verdict Run(const Command& command, const abi::ResizeCq& request);
 Verdict Run(const Command& command, const abi::DestroyCq& request);
 
 // qp_commands.cc
@@ -50,7 +67,8 @@ inline abi::Reply NicRefusal(int error) {
 }
 
 inline bool HoldsRing(const SharedMemory& memory, size_t size_bytes) {
-  return memory.size >= size_bytes && reinterpret_cast<uintptr_t>(memory.data) % abi::kApart == 0;
+  return memory.size >= size_bytes && memory.loss == nullptr &&
+         reinterpret_cast<uintptr_t>(memory.data) % abi::kApart == 0;
 }
 
 template <typename Map>

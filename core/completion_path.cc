@@ -3,7 +3,9 @@
 #include "core/doorbells.h"
 #include "core/events.h"
 #include "core/link.h"
+#include "core/receive_path.h"
 #include "core/send_path.h"
+#include "core/window_path.h"
 
 namespace freeflow {
 namespace {
@@ -11,7 +13,7 @@ namespace {
 // `ring` has just retired the request.
 template <typename Entry>
 void Complete(ShardState& shard, QueuePair& qp, CompletionQueue& cq, WorkRingReader<Entry>& ring,
-              uint64_t request_id, const nic::Completion& outcome) {
+              uint64_t request_id, const nic::Completion& outcome, VirtualQpn source) {
   const bool failed = outcome.status != Status::kSuccess;
   const abi::WorkCompletion completion{.request_id = request_id,
                                        .status = Raw(outcome.status),
@@ -19,7 +21,7 @@ void Complete(ShardState& shard, QueuePair& qp, CompletionQueue& cq, WorkRingRea
                                        .length = outcome.length,
                                        .immediate = outcome.immediate,
                                        .qpn = qp.qpn,
-                                       .source_qpn = qp.attributes.peer_qpn,
+                                       .source_qpn = source,
                                        .flags = outcome.flags};
   if (failed && outcome.status != Status::kFlushed) ++qp.context->container->traffic.errors;
 
@@ -48,14 +50,15 @@ void CompleteSend(ShardState& shard, QueuePair& qp, nic::Completion outcome) {
     return;
   }
   outcome.opcode = CompletionOpcodeOf(entry.opcode);
-  Complete(shard, qp, *qp.send_cq, ring, entry.request_id, outcome);
+  Complete(shard, qp, *qp.send_cq, ring, entry.request_id, outcome, qp.attributes.peer_qpn);
 }
 
-void CompleteReceive(ShardState& shard, QueuePair& qp, const nic::Completion& outcome) {
+void CompleteOwnReceive(ShardState& shard, QueuePair& qp, const nic::Completion& outcome,
+                        VirtualQpn source) {
   WorkRingReader<abi::ReceiveEntry>& ring = qp.receive.ring;
   const uint64_t request_id = ring.Copy(outcome.id).value.request_id;
   ring.RetireUpTo(outcome.id + 1);
-  Complete(shard, qp, *qp.receive_cq, ring, request_id, outcome);
+  Complete(shard, qp, *qp.receive_cq, ring, request_id, outcome, source);
 }
 
 // At most one ring's worth, since the program can refill it meanwhile.
@@ -68,26 +71,41 @@ void Flush(WorkRingReader<Entry>& ring, CompleteOne complete) {
 }  // namespace
 
 void DeliverCompletions(ShardState& shard, std::span<const nic::Completion> completions) {
-  for (const nic::Completion& completion : completions) {
+  for (nic::Completion completion : completions) {
     QueuePair& qp = *shard.flows[Raw(completion.tag)];
-    const bool is_receive = IsReceive(completion.opcode);
-    if (is_receive) {
-      CompleteReceive(shard, qp, completion);
-    } else {
-      CompleteSend(shard, qp, completion);
+    if (IsReceive(completion.opcode)) {
+      if (completion.flags & completion_flag::kWithInvalidate) {
+        completion.immediate =
+            Raw(OnRemoteInvalidation(*qp.context, PhysicalKey{completion.immediate}));
+      }
+      CompleteReceive(shard, qp, completion, qp.attributes.peer_qpn);
+      continue;
     }
+    CompleteSend(shard, qp, completion);
     NoteActivity(shard, *qp.context);
-    if (completion.status != Status::kSuccess) {
-      FailQp(shard, qp, std::nullopt);
-    } else if (!is_receive) {
+    if (completion.status == Status::kSuccess) {
       OnSendsDone(shard, qp, completion.id + 1);
+    } else {
+      FailQp(shard, qp, std::nullopt);
     }
   }
 }
 
-void FailNextSend(ShardState& shard, QueuePair& qp, Status status) {
-  CompleteSend(shard, qp, {.id = qp.send.ring.retired(), .status = status});
-  FailQp(shard, qp, std::nullopt);
+void CompleteNextSend(ShardState& shard, QueuePair& qp, Status status, uint32_t length) {
+  CompleteSend(shard, qp, {.id = qp.send.ring.retired(), .length = length, .status = status});
+  if (status != Status::kSuccess) FailQp(shard, qp, std::nullopt);
+}
+
+void CompleteReceive(ShardState& shard, QueuePair& qp, const nic::Completion& outcome,
+                     VirtualQpn source) {
+  if (qp.srq == nullptr) {
+    CompleteOwnReceive(shard, qp, outcome, source);
+  } else {
+    const uint64_t request_id = RetireSharedReceive(shard, *qp.srq, outcome.id);
+    Complete(shard, qp, *qp.receive_cq, qp.srq->receive.ring, request_id, outcome, source);
+  }
+  NoteActivity(shard, *qp.context);
+  if (outcome.status != Status::kSuccess) FailQp(shard, qp, std::nullopt);
 }
 
 void FlushSends(ShardState& shard, QueuePair& qp) {
@@ -98,8 +116,9 @@ void FlushSends(ShardState& shard, QueuePair& qp) {
 
 void FlushReceives(ShardState& shard, QueuePair& qp) {
   Flush(qp.receive.ring, [&](uint32_t index) {
-    CompleteReceive(
-        shard, qp, {.id = index, .status = Status::kFlushed, .opcode = CompletionOpcode::kReceive});
+    CompleteOwnReceive(
+        shard, qp, {.id = index, .status = Status::kFlushed, .opcode = CompletionOpcode::kReceive},
+        qp.attributes.peer_qpn);
   });
 }
 

@@ -9,8 +9,11 @@ namespace freeflow {
 
 void DeliverCompletions(ShardState& shard, std::span<const nic::Completion> completions);
 
-// Completes the oldest send with `status`, and fails the QP. The NIC has none of its sends.
-void FailNextSend(ShardState& shard, QueuePair& qp, Status status);
+// Completes the oldest send, and fails the QP unless that succeeded. The NIC has none of its sends.
+void CompleteNextSend(ShardState& shard, QueuePair& qp, Status status, uint32_t length = 0);
+// The same for a receive that TakeReceive() has given.
+void CompleteReceive(ShardState& shard, QueuePair& qp, const nic::Completion& outcome,
+                     VirtualQpn source);
 
 // Complete all that is in the ring as flushed. The NIC has none of it.
 void FlushSends(ShardState& shard, QueuePair& qp);

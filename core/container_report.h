@@ -12,6 +12,9 @@ struct Usage {
   uint32_t channels = 0;
   uint32_t cqs = 0;
   uint32_t qps = 0;
+  uint32_t srqs = 0;
+  uint32_t windows = 0;
+  uint32_t memberships = 0;
   uint64_t registered_bytes = 0;
   bool operator==(const Usage&) const = default;
 };

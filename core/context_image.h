@@ -24,7 +24,7 @@ struct Inheritance {
 };
 
 struct ObjectImage {
-  abi::Request creation;
+  abi::Request creation;  // or a later request whose effect lasts
   SharedMemory memory;
   Inheritance inheritance;
 };

@@ -38,8 +38,10 @@ void ContinueClosing(ShardState& shard, ContextId id) {
   Context* context = Find(shard.contexts, id);
   if (context == nullptr || context->open_commands != 0) return;
   if (DestroySome<abi::DestroyQp>(shard, *context, context->qps) ||
+      DestroySome<abi::DestroySrq>(shard, *context, context->srqs) ||
       DestroySome<abi::DestroyCq>(shard, *context, context->cqs) ||
       DestroySome<abi::DestroyChannel>(shard, *context, context->channels) ||
+      DestroySome<abi::DestroyWindow>(shard, *context, context->windows) ||
       DestroySome<abi::DeregisterMemory>(shard, *context, context->regions) ||
       DestroySome<abi::DestroyPd>(shard, *context, context->pds)) {
     return;

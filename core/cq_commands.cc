@@ -4,6 +4,17 @@
 #include "core/events.h"
 
 namespace freeflow {
+namespace {
+
+Verdict CheckSize(const Command& command, uint32_t entries) {
+  if (entries == 0 || entries > command.shard.limits.cq_entries) {
+    return Refusal{EINVAL, "a CQ needs from 1 to max_cqe entries"};
+  }
+  if (!HoldsRing(command.memory, abi::CqLayout(entries).size_bytes())) return kBadRingMemory;
+  return std::nullopt;
+}
+
+}  // namespace
 
 Verdict Run(const Command& command, const abi::CreateChannel& request) {
   Usage& usage = command.context.container->usage;
@@ -33,11 +44,8 @@ Verdict Run(const Command& command, const abi::CreateCq& request) {
   Channel* channel = Find(context.channels, request.channel);
   if (channel == nullptr) return kNoSuchObject;
   if (context.cqs.contains(request.cq)) return kHandleTaken;
-  if (request.entries == 0 || request.entries > command.shard.limits.cq_entries) {
-    return Refusal{EINVAL, "a CQ needs from 1 to max_cqe entries"};
-  }
+  if (Verdict refusal = CheckSize(command, request.entries)) return refusal;
   const abi::CqLayout layout(request.entries);
-  if (!HoldsRing(command.memory, layout.size_bytes())) return kBadRingMemory;
   if (context.container->usage.cqs >= command.shard.limits.cqs) {
     return Refusal{ENOMEM, "the container has as many CQs as max_cq allows; destroy some"};
   }
@@ -58,6 +66,20 @@ Verdict Run(const Command& command, const abi::CreateCq& request) {
   return std::nullopt;
 }
 
+Verdict Run(const Command& command, const abi::ResizeCq& request) {
+  CompletionQueue* cq = Find(command.context.cqs, request.cq);
+  if (cq == nullptr) return kNoSuchObject;
+  if (Verdict refusal = CheckSize(command, request.entries)) return refusal;
+  const abi::CqLayout layout(request.entries);
+  if (cq->ring.CountUntaken() > request.entries) {
+    return Refusal{EINVAL, "the CQ holds more completions than that; poll them first"};
+  }
+  cq->ring.UseSlots(layout.EntrySlots(command.memory.data));
+  cq->resize = {abi::ResizeCq{request.cq, layout.capacity()}, command.memory};
+  command.reply({});
+  return std::nullopt;
+}
+
 Verdict Run(const Command& command, const abi::DestroyCq& request) {
   Context& context = command.context;
   CompletionQueue* cq = Find(context.cqs, request.cq);
@@ -71,6 +93,7 @@ Verdict Run(const Command& command, const abi::DestroyCq& request) {
   }
   const abi::Reply reply{.completion_events = cq->completion_events,
                          .async_events = cq->async_events};
+  if (cq->resize) KeepImage(context, *cq->resize);
   KeepImage(context, {cq->creation,
                       cq->memory,
                       {.completion_index = cq->ring.produced(),

@@ -1,6 +1,6 @@
 // The objects of the virtual device, and who owns whom:
 //
-//   Endpoint (a tenant's address) ← Container ← Context (one open device) → PD, region, CQ, QP
+//   Endpoint (a tenant's address) ← Container ← Context (one open device) → PD, region, CQ, QP…
 //
 // These are plain data. The files beside this one act on them.
 #pragma once
@@ -28,6 +28,7 @@ namespace freeflow {
 struct Context;
 struct QueuePair;
 struct Region;
+struct Window;
 
 // QP numbers and keys are unique within an endpoint. Containers that share their host's network
 // share one.
@@ -37,6 +38,7 @@ struct Endpoint {
   uint32_t containers = 0;
   std::unordered_map<VirtualQpn, QueuePair*> qps;
   std::unordered_map<VirtualKey, Region*> regions;
+  std::unordered_map<VirtualKey, Window*> windows;  // by stem
 };
 
 struct Container {
@@ -61,6 +63,32 @@ struct Region {
   PhysicalKey local_key = nic::kNoKey;
   PhysicalKey remote_key = nic::kNoKey;
   std::vector<NodeId> told;  // the nodes that may have cached the key
+  uint32_t windows = 0;      // that are bound to it, or being bound
+};
+
+struct Window {
+  abi::CreateWindow creation{};
+  Pd* pd = nullptr;
+  VirtualKey key{};  // as last bound
+  PhysicalKey stem = nic::kNoKey;
+  Region* region = nullptr;  // while it is bound
+  std::vector<NodeId> told;
+};
+
+// A bind or local invalidation that is at the NIC.
+struct WindowChange {
+  uint32_t index;  // in the send ring
+  WindowHandle window;
+  VirtualKey key;
+  Region* region;  // null if it unbinds
+};
+
+// The local keys that a queue may use, and the one that it used last.
+struct LocalKeys {
+  const Context* context = nullptr;
+  const Pd* pd = nullptr;
+  const Region* recent = nullptr;
+  uint64_t epoch = 0;
 };
 
 // An event that its channel had no room for.
@@ -85,6 +113,7 @@ struct CompletionQueue {
   uint32_t async_events = 0;
   abi::CreateCq creation{};
   SharedMemory memory;
+  std::optional<ObjectImage> resize;  // the last one, which holds the slots
 };
 
 // How the shard learns of a QP's next send.
@@ -104,12 +133,16 @@ struct SendQueue {
   };
 
   WorkRingReader<abi::SendEntry> ring;
+  LocalKeys keys;
   SendPhase phase = SendPhase::kQuiet;
   bool open = false;  // both ends are ready
   // The next entry fails with this once those before it have completed.
   Status failure = Status::kSuccess;
-  uint32_t depth = 0;  // at the NIC
+  uint32_t depth = 0;    // at the NIC
+  uint32_t opcodes = 0;  // that its QP's type allows
   Time watched_since{};
+  // Nothing follows it until it is done, so the shard always knows the state of each window.
+  std::optional<WindowChange> window_change;
 
   // The batches at the NIC, oldest first.
   uint32_t first_batch = 0;
@@ -124,21 +157,46 @@ struct SendQueue {
 
 struct ReceiveQueue {
   WorkRingReader<abi::ReceiveEntry> ring;
-  bool open = false;    // the NIC takes receives
-  bool wanted = false;  // the router's own copy of QpHeader::receives_wanted
+  LocalKeys keys;
+  abi::QpHeader* header = nullptr;
+  uint32_t segments = 0;  // that an entry has room for
+  bool open = false;      // the NIC takes receives
+  bool wanted = false;    // the router's own copy of QpHeader::receives_wanted
+};
+
+struct SharedReceiveQueue {
+  // A receive that has been taken. Its slot may be reused first, since others can overtake it.
+  struct Loan {
+    uint64_t request_id;
+    std::optional<uint32_t> index;  // in the ring; none once it is over
+  };
+
+  ReceiveQueue receive;
+  std::vector<Loan> loans;  // by the id that the NIC has
+  std::vector<uint32_t> free_loans;
+  Context* context = nullptr;
+  Pd* pd = nullptr;
+  PhysicalSrq physical{};
+  uint32_t depth = 0;  // at the NIC
+  uint32_t limit = 0;
+  uint32_t users = 0;
+  bool served_datagrams = false;
+  uint32_t async_events = 0;
+  abi::CreateSrq creation{};
+  SharedMemory memory;
+  std::optional<ObjectImage> resize;  // the last one, which holds the slots
 };
 
 // The translation that a QP used last. Most QPs use the same keys again and again.
 struct RecentKeys {
-  const Region* region = nullptr;
-  uint64_t region_epoch = 0;
   VirtualKey remote{};
   PhysicalKey physical = nic::kNoKey;
   uint64_t remote_epoch = 0;
   std::optional<VirtualKey> awaited;  // asked of the peer's node
 };
 
-// The physical QP behind a virtual one, and what is known of the peer's.
+// The physical QP behind a virtual one, and what is known of the peer's. A UD QP has neither, but
+// goes through Reset, Init and Error as if it had.
 struct Link {
   PhysicalQpn qpn{};
   QpState state = QpState::kReset;
@@ -163,6 +221,7 @@ struct QueuePair {
   Pd* pd = nullptr;
   CompletionQueue* send_cq = nullptr;
   CompletionQueue* receive_cq = nullptr;
+  SharedReceiveQueue* srq = nullptr;
   abi::QpHeader* header = nullptr;
   FlowId flow{};  // also its tag at the NIC
   VirtualQpn qpn{};
@@ -172,7 +231,10 @@ struct QueuePair {
   abi::QpAttributes attributes{};
   uint32_t async_events = 0;
   Link link;
+  std::vector<Gid> groups;  // that it has joined
   SharedMemory memory;
+
+  bool IsDatagram() const { return creation.type == QpType::kUd; }
 };
 
 // Doorbell bits that have been taken from the page and not yet served.
@@ -195,6 +257,9 @@ struct Context {
   std::map<RegionHandle, Region> regions;
   std::map<ChannelHandle, Channel> channels;
   std::map<CqHandle, CompletionQueue> cqs;
+  std::map<WindowHandle, Window> windows;
+  std::map<PhysicalKey, Window*> window_by_stem;
+  std::map<SrqHandle, SharedReceiveQueue> srqs;
   std::map<QpHandle, QueuePair> qps;
   std::vector<QueuePair*> qp_by_handle;
   uint64_t region_epoch = 1;  // advances when a region goes

@@ -42,6 +42,15 @@ void AnswerDoorbell(ShardState& shard, QueuePair& qp) {
   }
 }
 
+void AnswerDoorbell(ShardState& shard, Context& context, uint32_t doorbell) {
+  if (doorbell < context.qp_by_handle.size()) {
+    if (QueuePair* qp = context.qp_by_handle[doorbell]) AnswerDoorbell(shard, *qp);
+  } else if (doorbell >= abi::kMaxQpHandles) {
+    const auto srq = context.srqs.find(SrqHandle{doorbell - abi::kMaxQpHandles});
+    if (srq != context.srqs.end()) OnReceiveDoorbell(shard, srq->second);
+  }
+}
+
 bool HasDoorbells(const Context& context) {
   return (context.doorbells.groups | context.doorbells.words | context.page->top.load()) != 0;
 }
@@ -61,10 +70,7 @@ void AnswerDoorbells(ShardState& shard, Context& context) {
     }
     const uint32_t word = taken.group * 64 + TakeLowestBit(taken.words);
     for (uint64_t bits = page.queues[word].exchange(0); bits != 0;) {
-      const uint32_t handle = word * 64 + TakeLowestBit(bits);
-      if (handle < context.qp_by_handle.size() && context.qp_by_handle[handle] != nullptr) {
-        AnswerDoorbell(shard, *context.qp_by_handle[handle]);
-      }
+      AnswerDoorbell(shard, context, word * 64 + TakeLowestBit(bits));
     }
   }
 }

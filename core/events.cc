@@ -28,7 +28,8 @@ bool Write(ShardState& shard, const Context& context, const Channel& channel,
 void Raise(ShardState& shard, const Context& context, Channel& channel, const PendingEvent& event) {
   if (channel.backlog.empty() && Write(shard, context, channel, event)) return;
   // Room for one event from each object, however many share the channel.
-  const size_t room = kMaxEventBacklog + context.cqs.size() + context.qps.size();
+  const size_t room =
+      kMaxEventBacklog + context.cqs.size() + context.qps.size() + context.srqs.size();
   if (channel.backlog.size() < room) channel.backlog.push_back(event);
   shard.backlogged_contexts.insert(context.id);
   shard.next_backlog_retry = std::min(shard.next_backlog_retry, shard.now + kRetryInterval);
@@ -60,6 +61,11 @@ void RaiseAsyncEvent(ShardState& shard, Context& context, CompletionQueue& cq, A
 void RaiseAsyncEvent(ShardState& shard, QueuePair& qp, AsyncEvent event) {
   Raise(shard, *qp.context, qp.context->channels.at(abi::kAsyncChannel),
         {qp.creation.cookie, event, &qp.async_events});
+}
+
+void RaiseAsyncEvent(ShardState& shard, SharedReceiveQueue& srq, AsyncEvent event) {
+  Raise(shard, *srq.context, srq.context->channels.at(abi::kAsyncChannel),
+        {srq.creation.cookie, event, &srq.async_events});
 }
 
 void ForgetEvents(Channel& channel, const uint32_t& counter) {

@@ -14,6 +14,7 @@ inline constexpr size_t kMaxEventBacklog = 4096;
 void RaiseCompletionEvent(ShardState& shard, Context& context, CompletionQueue& cq);
 void RaiseAsyncEvent(ShardState& shard, Context& context, CompletionQueue& cq, AsyncEvent event);
 void RaiseAsyncEvent(ShardState& shard, QueuePair& qp, AsyncEvent event);
+void RaiseAsyncEvent(ShardState& shard, SharedReceiveQueue& srq, AsyncEvent event);
 
 // Drops the unwritten events that would advance `counter`, whose object is going.
 void ForgetEvents(Channel& channel, const uint32_t& counter);

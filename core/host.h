@@ -20,6 +20,11 @@ class Host {
   // The node that hosts a tenant's address. All containers with one address are on one node.
   virtual std::optional<NodeId> Locate(TenantId tenant, const Gid& address) = 0;
 
+  // The nodes that host any of a tenant's addresses. Valid until the next call.
+  virtual std::span<const NodeId> NodesOf(TenantId tenant) = 0;
+  // Where the port is of a node that one of those two has named.
+  virtual nic::Address PortOf(NodeId node) = 0;
+
   // Delivers `message` to another node's Shard::Deliver().
   virtual void Send(NodeId to, const peer::Message& message) = 0;
 

@@ -17,6 +17,7 @@ enum class VirtualKey : uint32_t {};
 enum class PhysicalQpn : uint32_t {};
 enum class PhysicalKey : uint32_t {};
 enum class PhysicalPd : uint32_t {};
+enum class PhysicalSrq : uint32_t {};
 
 // Names that the library picks for the objects of one context.
 enum class PdHandle : uint32_t {};
@@ -24,6 +25,8 @@ enum class RegionHandle : uint32_t {};
 enum class CqHandle : uint32_t {};
 enum class QpHandle : uint32_t {};
 enum class ChannelHandle : uint32_t {};
+enum class SrqHandle : uint32_t {};
+enum class WindowHandle : uint32_t {};
 
 // Names that the router picks.
 enum class TenantId : uint32_t {};
@@ -65,6 +68,11 @@ struct Gid {
     std::copy(bytes.begin() + 12, bytes.end(), address.bytes.begin() + 12);
     return address;
   }
+
+  constexpr bool IsIpv4() const {
+    return std::equal(bytes.begin(), bytes.begin() + 12, FromIpv4(0).bytes.begin());
+  }
+  constexpr bool IsMulticast() const { return IsIpv4() ? bytes[12] >> 4 == 0xe : bytes[0] == 0xff; }
 
   // A locally administered EUI-64 for the device that has this address.
   constexpr std::array<uint8_t, 8> NodeGuid() const {

@@ -8,40 +8,61 @@
 namespace freeflow {
 namespace {
 
-Region* RegionInPd(const QueuePair& qp, VirtualKey key) {
-  const auto& regions = qp.context->endpoint().regions;
-  const auto found = regions.find(key);
-  return found != regions.end() && found->second->pd == qp.pd ? found->second : nullptr;
+template <typename Object>
+Object* FindInPd(const std::unordered_map<VirtualKey, Object*>& objects, const Pd* pd,
+                 VirtualKey key) {
+  const auto found = objects.find(key);
+  return found != objects.end() && found->second->pd == pd ? found->second : nullptr;
 }
+
+VirtualKey CachedAs(VirtualKey key) { return IsWindowKey(key) ? StemOf(key) : key; }
 
 void RememberRemote(const ShardState& shard, QueuePair& qp, VirtualKey key, PhysicalKey physical) {
   qp.keys.remote = key;
-  qp.keys.physical = physical;
+  qp.keys.physical =
+      IsWindowKey(key) && physical != nic::kNoKey ? WithTagOf(physical, key) : physical;
   qp.keys.remote_epoch = shard.remote_key_epoch;
+}
+
+PhysicalKey Disclose(PhysicalKey physical, std::vector<NodeId>& told, NodeId to) {
+  if (std::ranges::find(told, to) == told.end()) told.push_back(to);
+  return physical;
+}
+
+void TellRevoked(ShardState& shard, const std::vector<NodeId>& told, const Pd& pd, VirtualKey key) {
+  for (const NodeId node : told) shard.Tell(node, peer::KeyRevoked{pd.domain, key});
 }
 
 }  // namespace
 
-VirtualKey NewKey(ShardState& shard, const Endpoint& endpoint) {
+// Programs use 0 and all ones to mean "no key", so neither is ever one.
+VirtualKey NewRegionKey(ShardState& shard, const Endpoint& endpoint) {
   for (;;) {
-    const VirtualKey key{static_cast<uint32_t>(shard.host.Random())};
-    // Programs use 0 and all ones to mean "no key".
-    if (Raw(key) != 0 && Raw(key) != UINT32_MAX && !endpoint.regions.contains(key)) return key;
+    const VirtualKey key{static_cast<uint32_t>(shard.host.Random()) & ~kWindowKeyBit};
+    if (Raw(key) != 0 && !endpoint.regions.contains(key)) return key;
   }
 }
 
-const Region* FindRegion(QueuePair& qp, VirtualKey key) {
-  const Region* region = RegionInPd(qp, key);
-  if (region != nullptr) {
-    qp.keys.region = region;
-    qp.keys.region_epoch = qp.context->region_epoch;
+VirtualKey NewWindowKey(ShardState& shard, const Endpoint& endpoint) {
+  for (;;) {
+    const VirtualKey key{static_cast<uint32_t>(shard.host.Random()) | kWindowKeyBit};
+    if ((Raw(key) | kKeyTagMask) != UINT32_MAX && !endpoint.windows.contains(StemOf(key))) {
+      return key;
+    }
   }
-  return region;
+}
+
+Region* FindRegion(const Context& context, const Pd* pd, VirtualKey key) {
+  return FindInPd(context.endpoint().regions, pd, key);
+}
+
+Window* FindWindow(const Context& context, const Pd* pd, VirtualKey key) {
+  return FindInPd(context.endpoint().windows, pd, StemOf(key));
 }
 
 bool FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key) {
   const NodeId node = *qp.link.peer_node;
-  const auto found = shard.remote_keys.find({node, qp.link.peer->domain, key});
+  const auto found = shard.remote_keys.find({node, qp.link.peer->domain, CachedAs(key)});
   if (found != shard.remote_keys.end()) {
     RememberRemote(shard, qp, key, found->second);
     return true;
@@ -57,19 +78,22 @@ bool FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key) {
 void RevokeKey(ShardState& shard, Context& context, Region& region) {
   context.endpoint().regions.erase(region.key);
   ++context.region_epoch;
-  for (const NodeId node : region.told) {
-    shard.Tell(node, peer::KeyRevoked{region.pd->domain, region.key});
-  }
+  TellRevoked(shard, region.told, *region.pd, region.key);
+}
+
+void RevokeKey(ShardState& shard, Context& context, Window& window) {
+  context.endpoint().windows.erase(StemOf(window.key));
+  TellRevoked(shard, window.told, *window.pd, StemOf(window.key));
 }
 
 void OnMessage(ShardState& shard, NodeId from, const peer::KeyQuery& query) {
   const QueuePair* qp = FindConnected(shard, from, query.connection);
   if (qp == nullptr) return;
   peer::KeyAnswer answer{ConnectionOf(*qp), qp->pd->domain, query.key};
-  Region* region = RegionInPd(*qp, query.key);
-  if (region != nullptr && region->remote_key != nic::kNoKey) {
-    answer.physical = region->remote_key;
-    if (std::ranges::find(region->told, from) == region->told.end()) region->told.push_back(from);
+  if (Region* region = FindRegion(*qp->context, qp->pd, query.key)) {
+    answer.physical = Disclose(region->remote_key, region->told, from);
+  } else if (Window* window = FindWindow(*qp->context, qp->pd, query.key)) {
+    answer.physical = Disclose(window->stem, window->told, from);
   }
   shard.Tell(from, answer);
 }
@@ -81,10 +105,10 @@ void OnMessage(ShardState& shard, NodeId from, const peer::KeyAnswer& answer) {
     return;
   }
   qp->keys.awaited.reset();
-  // A refusal is kept by this QP alone, which is about to fail of it.
+  // A refusal is kept by this QP alone. Keys are random, so that one will hardly come to exist.
   if (answer.physical != nic::kNoKey) {
     if (shard.remote_keys.size() >= kMaxCachedRemoteKeys) shard.remote_keys.clear();
-    shard.remote_keys[{from, answer.domain, answer.key}] = answer.physical;
+    shard.remote_keys[{from, answer.domain, CachedAs(answer.key)}] = answer.physical;
   }
   RememberRemote(shard, *qp, answer.key, answer.physical);
   Unblock(shard, *qp);

@@ -2,7 +2,8 @@
 //
 // A local key is checked here against its region's PD, bounds and rights. A remote key is checked
 // by the peer's NIC, so the sender has to learn its physical value: it asks the peer's node once,
-// and keeps the answer until that node revokes it.
+// and keeps the answer until that node revokes it. Of a window's key only the stem is translated,
+// so binding and invalidating tell no other node anything.
 #pragma once
 
 #include <cstdint>
@@ -14,27 +15,45 @@ namespace freeflow {
 // When the cache is this full it starts afresh.
 inline constexpr size_t kMaxCachedRemoteKeys = size_t{1} << 20;
 
-VirtualKey NewKey(ShardState& shard, const Endpoint& endpoint);
+// The top bit tells a window's key from a region's.
+inline constexpr uint32_t kWindowKeyBit = 1U << 31;
+constexpr bool IsWindowKey(VirtualKey key) { return (Raw(key) & kWindowKeyBit) != 0; }
 
-// The region with that key in the QP's PD, or null.
-const Region* FindRegion(QueuePair& qp, VirtualKey key);
+VirtualKey NewRegionKey(ShardState& shard, const Endpoint& endpoint);
+VirtualKey NewWindowKey(ShardState& shard, const Endpoint& endpoint);
 
-// Fills in the segment for the NIC. False if the QP may not use those bytes with `rights`.
-// (Here and below, returning a std::optional would cost a stalled load on every request.)
-inline bool TranslateLocal(QueuePair& qp, const Unchecked<abi::ScatterEntry>& unchecked,
-                           uint32_t rights, nic::Segment& segment) {
+// The region or window with that key in that PD, or null. A window's tag is not looked at.
+Region* FindRegion(const Context& context, const Pd* pd, VirtualKey key);
+Window* FindWindow(const Context& context, const Pd* pd, VirtualKey key);
+
+inline bool Covers(const Region& region, uint64_t address, uint64_t length) {
+  const uint64_t offset = address - region.creation.address;
+  return offset <= region.memory.size && length <= region.memory.size - offset;
+}
+
+// The entry's region, or null if the queue may not use those bytes with `rights`.
+inline const Region* CheckLocal(LocalKeys& keys, const Unchecked<abi::ScatterEntry>& unchecked,
+                                uint32_t rights) {
   const abi::ScatterEntry& entry = unchecked.value;
-  const Region* region = qp.keys.region;
-  if (qp.keys.region_epoch != qp.context->region_epoch || region->key != entry.key) [[unlikely]] {
-    region = FindRegion(qp, entry.key);
-    if (region == nullptr) return false;
+  if (keys.epoch != keys.context->region_epoch || keys.recent->key != entry.key) [[unlikely]] {
+    const Region* found = FindRegion(*keys.context, keys.pd, entry.key);
+    if (found == nullptr) return nullptr;
+    keys.recent = found;
+    keys.epoch = keys.context->region_epoch;
   }
-  const uint64_t offset = entry.address - region->creation.address;
-  if (offset > region->memory.size || entry.length > region->memory.size - offset ||
-      (region->creation.access & rights) != rights) {
-    return false;
-  }
-  segment = {entry.address, entry.length, region->local_key};
+  const Region& region = *keys.recent;
+  return Covers(region, entry.address, entry.length) && (region.creation.access & rights) == rights
+             ? &region
+             : nullptr;
+}
+
+// Fills in the segment for the NIC, if CheckLocal() allows.
+// (Here and below, returning a std::optional would cost a stalled load on every request.)
+inline bool TranslateLocal(LocalKeys& keys, const Unchecked<abi::ScatterEntry>& entry,
+                           uint32_t rights, nic::Segment& segment) {
+  const Region* region = CheckLocal(keys, entry, rights);
+  if (region == nullptr) return false;
+  segment = {entry.value.address, entry.value.length, region->local_key};
   return true;
 }
 
@@ -52,8 +71,9 @@ inline bool TranslateRemote(ShardState& shard, QueuePair& qp, VirtualKey key,
   return true;
 }
 
-// Makes the region's key unknown, here and on every node that was told of it.
+// Make the key unknown, here and on every node that was told of it.
 void RevokeKey(ShardState& shard, Context& context, Region& region);
+void RevokeKey(ShardState& shard, Context& context, Window& window);
 
 void OnMessage(ShardState& shard, NodeId from, const peer::KeyQuery& query);
 void OnMessage(ShardState& shard, NodeId from, const peer::KeyAnswer& answer);

@@ -23,7 +23,7 @@ nic::QpSettings SettingsFor(const QueuePair& qp, QpState state,
   const abi::QpAttributes& wanted = qp.attributes;
   nic::QpSettings settings;
   if (state == kReset || state == kError) return settings;
-  settings.access = wanted.access;
+  settings.access = wanted.access & access_flag::kAll;
   if (state == kInit || !peer) return settings;
   settings.peer_address = peer->address;
   settings.peer_qpn = peer->qpn;
@@ -47,6 +47,7 @@ std::optional<QpState> NextPhysicalState(const QueuePair& qp) {
   if (wanted == kReset) return kReset;
   if (link.state == kReset) return kInit;
   if (wanted == kError) return kError;
+  if (qp.IsDatagram()) return std::nullopt;
   if (link.peer && !link.connected_to) return kReadyToReceive;
   if (link.peer && link.peer != link.connected_to && qp.send.ring.in_flight() == 0) return kReset;
   if (link.state == kReadyToReceive && wanted != kReadyToReceive) return kReadyToSend;
@@ -85,9 +86,10 @@ void OnPhysicalMove(ShardState& shard, QueuePair& qp, QpState from) {
       break;
     case kError:
       AbandonSends(shard, qp);
-      WantReceives(qp);
+      WantReceives(qp.receive, true);
       FlushSends(shard, qp);
       FlushReceives(shard, qp);
+      if (qp.srq != nullptr) RaiseAsyncEvent(shard, qp, AsyncEvent::kLastReceiveReached);
       break;
     default:
       break;
@@ -104,7 +106,7 @@ void MovePhysical(ShardState& shard, QueuePair& qp, QpState to) {
   if (to == kReset || to == kError) qp.receive.open = false;
   const nic::ModifyQp request{link.qpn, to, SettingsFor(qp, to, peer)};
   link.busy = true;
-  shard.AskNic(request, [&shard, &qp, request, peer](const nic::ControlResult& result) {
+  AskNicAbout(shard, qp, request, [&shard, &qp, request, peer](const nic::ControlResult& result) {
     qp.link.busy = false;
     // If the NIC refuses Reset or Error, nothing else is left to try.
     if (result.error != 0 && request.state != kReset && request.state != kError) {
@@ -132,14 +134,16 @@ void FinishDraining(ShardState& shard, QueuePair& qp) {
 
 void Reconcile(ShardState& shard, QueuePair& qp) {
   Link& link = qp.link;
-  qp.send.open = qp.attributes.state == kReadyToSend && link.state == kReadyToSend &&
-                 link.peer_ready && link.peer == link.connected_to && !qp.context->closing;
+  const bool linked =
+      link.state == kReadyToSend && link.peer_ready && link.peer == link.connected_to;
+  qp.send.open =
+      qp.attributes.state == kReadyToSend && (linked || qp.IsDatagram()) && !qp.context->closing;
   if (link.busy) return;
   if (link.on_destroyed) {
     link.busy = true;
     qp.receive.open = false;
-    shard.AskNic(nic::DestroyQp{link.qpn},
-                 [then = link.on_destroyed](const nic::ControlResult&) { then(); });
+    AskNicAbout(shard, qp, nic::DestroyQp{link.qpn},
+                [then = link.on_destroyed](const nic::ControlResult&) { then(); });
     return;
   }
   if (const std::optional<QpState> next = NextPhysicalState(qp)) {
@@ -149,6 +153,15 @@ void Reconcile(ShardState& shard, QueuePair& qp) {
   FinishDraining(shard, qp);
   Unblock(shard, qp);
   if (auto settled = std::exchange(link.on_settled, nullptr)) settled(0);
+}
+
+void AskNicAbout(ShardState& shard, const QueuePair& qp, const nic::ControlRequest& request,
+                 NicContinuation then) {
+  if (qp.IsDatagram()) {
+    shard.deferred.emplace_back([then = std::move(then)] { then({}); });
+  } else {
+    shard.AskNic(request, std::move(then));
+  }
 }
 
 void StartLink(ShardState& shard, QueuePair& qp) {

@@ -15,6 +15,10 @@ namespace freeflow {
 // answers. When no step is left that this node can take alone, it calls Link::on_settled.
 void Reconcile(ShardState& shard, QueuePair& qp);
 
+// A request about the QP's physical counterpart. For a UD QP it succeeds by itself, a poll later.
+void AskNicAbout(ShardState& shard, const QueuePair& qp, const nic::ControlRequest& request,
+                 NicContinuation then);
+
 // The virtual QP has just been given a peer.
 void StartLink(ShardState& shard, QueuePair& qp);
 // Looks for the peer's node and offers it this end.

@@ -6,12 +6,12 @@ namespace freeflow {
 namespace {
 
 Verdict CheckRegion(const Command& command, const abi::RegisterMemory& request) {
-  constexpr uint32_t kNeedLocalWrite = access_flag::kRemoteWrite | access_flag::kRemoteAtomic;
   const uint64_t size = command.memory.size;
-  if ((request.access & ~access_flag::kAll) != 0) {
+  if ((request.access & ~(access_flag::kAll | access_flag::kBindWindow)) != 0) {
     return Refusal{EOPNOTSUPP, "the device lacks one of those access flags; clear it"};
   }
-  if ((request.access & kNeedLocalWrite) != 0 && (request.access & access_flag::kLocalWrite) == 0) {
+  if ((request.access & access_flag::kNeedLocalWrite) != 0 &&
+      (request.access & access_flag::kLocalWrite) == 0) {
     return Refusal{EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too"};
   }
   if (size == 0 || request.address + size < request.address) {
@@ -62,7 +62,9 @@ Verdict Run(const Command& command, const abi::CreatePd& request) {
 Verdict Run(const Command& command, const abi::DestroyPd& request) {
   const Pd* pd = Find(command.context.pds, request.pd);
   if (pd == nullptr) return kNoSuchObject;
-  if (pd->users != 0) return Refusal{EBUSY, "the PD still has QPs or regions; destroy them first"};
+  if (pd->users != 0) {
+    return Refusal{EBUSY, "the PD still has QPs, SRQs, regions or windows; destroy them first"};
+  }
   command.shard.AskNic(nic::DestroyPd{pd->physical}, [command, request](const nic::ControlResult&) {
     KeepImage(command.context, {abi::CreatePd{request.pd}});
     command.context.pds.erase(request.pd);
@@ -84,14 +86,18 @@ Verdict Run(const Command& command, const abi::RegisterMemory& request) {
 
   // The key is reserved from here on, but leads to nic::kNoKey until the NIC is done.
   Region& region = context.regions[request.region];
-  region = {request, pd, command.memory, inherited ? *inherited : NewKey(command.shard, endpoint)};
+  region = {request, pd, command.memory,
+            inherited ? *inherited : NewRegionKey(command.shard, endpoint)};
   endpoint.regions[region.key] = &region;
   ++pd->users;
   ++context.container->usage.regions;
   context.container->usage.registered_bytes += region.memory.size;
 
-  const nic::RegisterMemory physical{
-      pd->physical, {region.memory.data, region.memory.size}, request.address, request.access};
+  const nic::RegisterMemory physical{pd->physical,
+                                     {region.memory.data, region.memory.size},
+                                     request.address,
+                                     request.access,
+                                     region.memory.loss};
   command.shard.AskNic(physical, [command, &region](const nic::ControlResult& result) {
     if (result.error != 0) {
       RevokeKey(command.shard, command.context, region);
@@ -109,6 +115,9 @@ Verdict Run(const Command& command, const abi::RegisterMemory& request) {
 Verdict Run(const Command& command, const abi::DeregisterMemory& request) {
   Region* region = Find(command.context.regions, request.region);
   if (region == nullptr) return kNoSuchObject;
+  if (region->windows != 0) {
+    return Refusal{EBUSY, "windows are bound to the region; unbind or deallocate them first"};
+  }
   RevokeKey(command.shard, command.context, *region);
   command.shard.AskNic(
       nic::DeregisterMemory{region->local_key}, [command, region](const nic::ControlResult&) {

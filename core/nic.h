@@ -6,8 +6,8 @@
 // may call Submit() and the Post functions, but not Poll().
 //
 // Control. Submit() never blocks. Each request gets exactly one OnControlDone(), later, in any
-// order. The core has at most one request open per QP, and destroys QPs and regions before their
-// PD. The result of a ModifyQp or DestroyQp follows every completion that the QP made before it.
+// order. The core has at most one request open per QP, and destroys an object after those that
+// use it. A result follows every completion that was made before it.
 // Once a move to Reset or Error, a DestroyQp or a DeregisterMemory is done, the NIC no longer
 // touches the memory concerned. After Reset and DestroyQp, what was posted never completes.
 //
@@ -18,23 +18,39 @@
 // its QP to Error, where every request that is or gets posted completes as flushed. The last byte
 // of a message is placed after the others, because programs poll on it.
 //
+// UC. A message that finds no peer, no receive, too short a one or a bad remote key is dropped. Its
+// send succeeds, and both QPs go on.
+//
+// Shared receives. Messages take them in order, but they complete on their QPs in any order. One
+// that a message has begun on is flushed when that QP moves to Error or Reset, or is destroyed.
+//
+// Windows. The core posts only binds and local invalidations that are valid. A window of type 2
+// works, and is invalidated remotely, only through the QP that bound it.
+//
+// Datagrams. A UD QP has no counterpart here. The core passes whole datagrams, with a header of its
+// own, from port to port. The NIC may drop or reorder them, but tells truly which port sent each.
+//
 // Protection. A key works only within its region's bounds and rights, on QPs of its own PD.
 // kNoKey never works. A QP takes traffic only from the QP it is connected to, even if the number of
 // that QP, or its own, was once another's.
+// A request that touches lost memory (memory_loss.h) fails as if that key were bad.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <variant>
 
 #include "core/clock.h"
 #include "core/ids.h"
+#include "core/memory_loss.h"
 #include "core/verbs.h"
 
 namespace freeflow::nic {
 
 inline constexpr PhysicalKey kNoKey{0};
+inline constexpr size_t kMaxDatagramBytes = 4096 + 64;
 
 // Where a NIC's port is on the physical fabric.
 struct Address {
@@ -53,6 +69,8 @@ struct Capabilities {
   // The NIC calls OnReceiveNeeded() before it finds a receive queue empty. Otherwise, as with
   // hardware, the core posts each receive as soon as it learns of it.
   bool asks_for_receives = false;
+  // A QP takes binds and local invalidations from Init on, before it has a peer.
+  bool binds_unconnected = false;
 };
 
 // The core's name for a QP, repeated in everything that the NIC reports about it.
@@ -86,10 +104,28 @@ struct RegisterMemory {
   std::span<std::byte> memory;
   uint64_t address;
   uint32_t access;
+  const MemoryLoss* loss = nullptr;
 };
 struct DeregisterMemory {
   PhysicalKey local_key;
 };
+// The result's `remote_key` is the stem of the window's keys.
+struct CreateWindow {
+  PhysicalPd pd;
+  WindowType type;
+};
+struct DestroyWindow {
+  PhysicalKey stem;
+};
+struct CreateSrq {
+  PhysicalPd pd;
+  uint32_t depth;
+  uint32_t segments;
+};
+struct DestroySrq {
+  PhysicalSrq srq;
+};
+// RC or UC.
 struct CreateQp {
   PhysicalPd pd;
   QpTag tag;
@@ -99,6 +135,7 @@ struct CreateQp {
   uint32_t send_segments;
   uint32_t receive_segments;
   uint32_t inline_bytes;
+  std::optional<PhysicalSrq> srq;
 };
 // One step along Reset, Init, ReadyToReceive, ReadyToSend; or to Reset or Error; or new settings
 // in the same state.
@@ -110,8 +147,9 @@ struct ModifyQp {
 struct DestroyQp {
   PhysicalQpn qpn;
 };
-using ControlRequest = std::variant<CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateQp,
-                                    ModifyQp, DestroyQp>;
+using ControlRequest =
+    std::variant<CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateWindow, DestroyWindow,
+                 CreateSrq, DestroySrq, CreateQp, ModifyQp, DestroyQp>;
 
 enum class Ticket : uint64_t {};
 
@@ -119,6 +157,7 @@ struct ControlResult {
   int error = 0;  // an errno value
   PhysicalPd pd{};
   PhysicalQpn qpn{};
+  PhysicalSrq srq{};
   PhysicalKey local_key = kNoKey;
   PhysicalKey remote_key = kNoKey;
 };
@@ -137,10 +176,19 @@ struct SendRequest {
   uint16_t segment_count;
   uint32_t length;  // of all segments, or of the inline bytes
   uint32_t immediate;
-  PhysicalKey remote_key;  // not looked at when `length` is 0
-  uint64_t remote_address;
+  // Or the key that is bound or invalidated. A WRITE or READ of no bytes needs none.
+  PhysicalKey remote_key;
+  uint64_t remote_address;  // of a bind: where the window starts
   const Segment* segments;
   const std::byte* inline_bytes;  // with send_flag::kInline, in place of segments
+
+  // Of an atomic.
+  uint64_t compare_or_add;
+  uint64_t swap;
+  // Of a bind. No bytes unbind a window of type 1.
+  uint64_t window_bytes;
+  PhysicalKey window_region;  // a local key
+  uint32_t window_access;
 };
 
 struct ReceiveRequest {
@@ -153,7 +201,7 @@ struct Completion {
   QpTag tag;
   uint32_t id;
   uint32_t length;
-  uint32_t immediate;
+  uint32_t immediate;  // or the key that was invalidated
   Status status;
   CompletionOpcode opcode;  // tells the two queues apart even on failure
   uint8_t flags;            // completion_flag
@@ -166,9 +214,10 @@ class Listener {
   virtual void OnCompletions(std::span<const Completion> completions) = 0;
   // The QP has moved to Error for a cause that no completion reports.
   virtual void OnQpFailed(QpTag tag, AsyncEvent cause) = 0;
-  // A message needs a receive. The listener calls PostReceives() now if it has any, and nothing
-  // else. This may come from inside PostSends() too.
+  // A message needs a receive. The listener posts some now if it has any, to the QP or its SRQ, and
+  // does nothing else. This may come from inside PostSends() too.
   virtual void OnReceiveNeeded(QpTag tag) = 0;
+  virtual void OnDatagram(const Address& from, std::span<const std::byte> datagram) = 0;
 
  protected:
   ~Listener() = default;
@@ -183,10 +232,14 @@ class Nic {
   virtual void Start(Listener& listener) = 0;
 
   virtual void Submit(Ticket ticket, const ControlRequest& request) = 0;
-  // The QP is in ReadyToSend or Error.
+  // The QP is in ReadyToSend or Error, but see `binds_unconnected`.
   virtual void PostSends(PhysicalQpn qpn, std::span<const SendRequest> requests) = 0;
   // The QP is not in Reset.
   virtual void PostReceives(PhysicalQpn qpn, std::span<const ReceiveRequest> requests) = 0;
+  // With no requests, this tells a NIC that asks for receives that it is worth asking again.
+  virtual void PostSharedReceives(PhysicalSrq srq, std::span<const ReceiveRequest> requests) = 0;
+  // At most kMaxDatagramBytes.
+  virtual void PostDatagram(const Address& to, std::span<const std::byte> datagram) = 0;
 
   // Does a bounded amount of work. Returns when it next has to be called if nothing new is posted
   // or submitted: `now` if work is left, kNever if none is in sight. A backend with work that comes

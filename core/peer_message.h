@@ -59,7 +59,7 @@ struct KeyAnswer {
   Connection connection;
   DomainId domain{};
   VirtualKey key{};
-  PhysicalKey physical = nic::kNoKey;  // kNoKey: the peer's PD has no such key
+  PhysicalKey physical = nic::kNoKey;  // a window's stem; kNoKey if the peer's PD has no such key
 };
 
 struct KeyRevoked {

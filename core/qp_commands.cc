@@ -7,6 +7,7 @@
 #include "core/events.h"
 #include "core/link.h"
 #include "core/qp_state.h"
+#include "core/receive_path.h"
 #include "core/send_path.h"
 
 namespace freeflow {
@@ -40,18 +41,25 @@ Verdict CheckCreation(const Command& command, const abi::CreateQp& request) {
   const abi::Limits& limits = command.shard.limits;
   const std::optional<VirtualQpn> inherited = command.inheritance.qpn;
   if (!context.pds.contains(request.pd) || !context.cqs.contains(request.send_cq) ||
-      !context.cqs.contains(request.receive_cq)) {
+      !context.cqs.contains(request.receive_cq) ||
+      (request.srq != abi::kNoSrq && !context.srqs.contains(request.srq))) {
     return kNoSuchObject;
   }
   if (Raw(request.qp) >= abi::kMaxQpHandles || context.qps.contains(request.qp) ||
       (inherited && context.endpoint().qps.contains(*inherited))) {
     return kHandleTaken;
   }
-  if (request.type != QpType::kRc) return Refusal{EOPNOTSUPP, "the device has only RC QPs"};
+  if (OpcodesOf(request.type) == 0) {
+    return Refusal{EOPNOTSUPP, "the device has RC, UC and UD QPs; use one of those"};
+  }
+  if (request.srq != abi::kNoSrq &&
+      !CanServe(command.shard, context.srqs.at(request.srq), request.type)) {
+    return Refusal{EOPNOTSUPP, "this NIC cannot share an SRQ between UD and other QPs; use two"};
+  }
   if (!request.capacity.Within(limits)) {
     return Refusal{EINVAL, "the QP is larger than the device allows; see ibv_query_device(3)"};
   }
-  if (!HoldsRing(command.memory, abi::QpLayout(request.capacity).size_bytes())) {
+  if (!HoldsRing(command.memory, abi::QpLayout(request.type, request.capacity).size_bytes())) {
     return kBadRingMemory;
   }
   if (context.container->usage.qps >= limits.qps) {
@@ -63,7 +71,7 @@ Verdict CheckCreation(const Command& command, const abi::CreateQp& request) {
 QueuePair& InsertQp(const Command& command, const abi::CreateQp& request) {
   Context& context = command.context;
   const Inheritance& inheritance = command.inheritance;
-  const abi::QpLayout layout(request.capacity);
+  const abi::QpLayout layout(request.type, request.capacity);
   QueuePair& qp = context.qps[request.qp];
   qp.creation = request;
   qp.capacity = layout.granted();
@@ -77,8 +85,18 @@ QueuePair& InsertQp(const Command& command, const abi::CreateQp& request) {
   qp.send.ring = {layout.SendSlots(qp.memory.data), qp.header->sends_retired,
                   inheritance.send_index};
   qp.send.depth = SendDepth(command.shard, qp.capacity);
-  qp.receive.ring = {layout.ReceiveSlots(qp.memory.data), qp.header->receives_retired,
-                     inheritance.receive_index};
+  qp.send.opcodes = OpcodesOf(request.type);
+  qp.send.keys = {&context, qp.pd};
+  qp.receive = {.ring = {layout.ReceiveSlots(qp.memory.data), qp.header->receives_retired,
+                         inheritance.receive_index},
+                .keys = {&context, qp.pd},
+                .header = qp.header,
+                .segments = qp.capacity.receive_segments};
+  if (request.srq != abi::kNoSrq) {
+    qp.srq = &context.srqs.at(request.srq);
+    ++qp.srq->users;
+    Serve(command.shard, *qp.srq, request.type);
+  }
   qp.async_events = inheritance.async_events;
   qp.qpn = inheritance.qpn ? *inheritance.qpn : NewQpn(command.shard, context.endpoint());
   qp.flow = NewFlow(command.shard, qp);
@@ -104,6 +122,7 @@ void EraseQp(ShardState& shard, QueuePair& qp) {
   shard.free_flows.push_back(qp.flow);
   context.endpoint().qps.erase(qp.qpn);
   context.qp_by_handle[Raw(handle)] = nullptr;
+  if (qp.srq != nullptr) --qp.srq->users;
   --qp.pd->users;
   --qp.send_cq->users;
   --qp.receive_cq->users;
@@ -111,8 +130,8 @@ void EraseQp(ShardState& shard, QueuePair& qp) {
   context.qps.erase(handle);
 }
 
-bool NamesPeer(QpState state) {
-  return state >= QpState::kReadyToReceive && state != QpState::kError;
+bool NamesPeer(const QueuePair& qp, QpState state) {
+  return !qp.IsDatagram() && state >= QpState::kReadyToReceive && state != QpState::kError;
 }
 
 }  // namespace
@@ -120,15 +139,17 @@ bool NamesPeer(QpState state) {
 Verdict Run(const Command& command, const abi::CreateQp& request) {
   if (Verdict refusal = CheckCreation(command, request)) return refusal;
   QueuePair& qp = InsertQp(command, request);
-  const nic::CreateQp physical{.pd = qp.pd->physical,
-                               .tag = nic::QpTag{Raw(qp.flow)},
-                               .type = request.type,
-                               .send_depth = qp.send.depth,
-                               .receive_depth = qp.capacity.receives,
-                               .send_segments = qp.capacity.send_segments,
-                               .receive_segments = std::max(qp.capacity.receive_segments, 1U),
-                               .inline_bytes = qp.capacity.inline_bytes};
-  command.shard.AskNic(physical, [command, &qp](const nic::ControlResult& result) {
+  const nic::CreateQp physical{
+      .pd = qp.pd->physical,
+      .tag = nic::QpTag{Raw(qp.flow)},
+      .type = request.type,
+      .send_depth = qp.send.depth,
+      .receive_depth = qp.capacity.receives,
+      .send_segments = qp.capacity.send_segments,
+      .receive_segments = std::max(qp.capacity.receive_segments, 1U),
+      .inline_bytes = qp.capacity.inline_bytes,
+      .srq = qp.srq == nullptr ? std::nullopt : std::optional(qp.srq->physical)};
+  AskNicAbout(command.shard, qp, physical, [command, &qp](const nic::ControlResult& result) {
     if (result.error != 0) {
       StopSends(command.shard, qp);
       EraseQp(command.shard, qp);
@@ -137,7 +158,7 @@ Verdict Run(const Command& command, const abi::CreateQp& request) {
     }
     qp.link.qpn = result.qpn;
     qp.attributes = command.inheritance.attributes;
-    if (NamesPeer(qp.attributes.state)) StartLink(command.shard, qp);
+    if (NamesPeer(qp, qp.attributes.state)) StartLink(command.shard, qp);
     qp.link.on_settled = [reply = command.reply, qpn = qp.qpn](int error) {
       reply(error == 0 ? abi::Reply{.qpn = qpn} : NicRefusal(error));
     };
@@ -152,13 +173,14 @@ Verdict Run(const Command& command, const abi::ModifyQp& request) {
   if (qp == nullptr) return kNoSuchObject;
   const QpState from = qp->attributes.state;
   const peer::Connection before = ConnectionOf(*qp);
-  if (Verdict refusal =
-          ModifyAttributes(qp->attributes, request.mask, request.attributes, shard.limits)) {
+  if (Verdict refusal = ModifyAttributes(qp->creation.type, qp->attributes, request.mask,
+                                         request.attributes, shard.limits)) {
     return refusal;
   }
 
   const QpState to = qp->attributes.state;
-  const bool new_peer = NamesPeer(to) && (!NamesPeer(from) || ConnectionOf(*qp).to != before.to);
+  const bool new_peer =
+      NamesPeer(*qp, to) && (!NamesPeer(*qp, from) || ConnectionOf(*qp).to != before.to);
   if (to == QpState::kReset || new_peer) DropLink(shard, *qp, before);
   if (new_peer) StartLink(shard, *qp);
   qp->link.on_settled = [&shard, qp, reply = command.reply](int error) {
@@ -187,6 +209,10 @@ Verdict Run(const Command& command, const abi::QueryQp& request) {
 Verdict Run(const Command& command, const abi::DestroyQp& request) {
   QueuePair* qp = Find(command.context.qps, request.qp);
   if (qp == nullptr) return kNoSuchObject;
+  if (!qp->groups.empty() && !command.context.closing) {
+    return Refusal{EBUSY, "the QP is attached to multicast groups; detach it first"};
+  }
+  LeaveAllGroups(command.shard, *qp);
   StopSends(command.shard, *qp);
   AbandonSends(command.shard, *qp);
   DropLink(command.shard, *qp, ConnectionOf(*qp));

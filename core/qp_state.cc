@@ -14,13 +14,14 @@ struct Move {
   uint32_t optional = 0;
 };
 
+// As for RC, and with a Q_Key wherever a UD QP has one.
 std::optional<Move> FindMove(QpState from, QpState to) {
   using enum QpState;
-  constexpr uint32_t kBasics = bit::kPkeyIndex | bit::kPort | bit::kAccess;
+  constexpr uint32_t kBasics = bit::kPkeyIndex | bit::kPort | bit::kAccess | bit::kQkey;
   constexpr uint32_t kRetries =
       bit::kTimeout | bit::kRetryCount | bit::kRnrRetry | bit::kMaxOutgoingReads;
-  constexpr uint32_t kLive =
-      bit::kAccess | bit::kMinRnrTimer | bit::kAlternatePath | bit::kPathMigrationState;
+  constexpr uint32_t kLive = bit::kAccess | bit::kQkey | bit::kMinRnrTimer | bit::kAlternatePath |
+                             bit::kPathMigrationState;
 
   if (to == kReset || (to == kError && from != kReset)) return Move{};
   if (from == kReset && to == kInit) return Move{.required = kBasics};
@@ -28,7 +29,7 @@ std::optional<Move> FindMove(QpState from, QpState to) {
   if (from == kInit && to == kReadyToReceive) {
     return Move{.required = bit::kPath | bit::kPathMtu | bit::kPeerQpn | bit::kReceivePsn |
                             bit::kMaxIncomingReads | bit::kMinRnrTimer,
-                .optional = bit::kAlternatePath | bit::kAccess | bit::kPkeyIndex};
+                .optional = bit::kAlternatePath | bit::kAccess | bit::kPkeyIndex | bit::kQkey};
   }
   if (from == kReadyToReceive && to == kReadyToSend) {
     return Move{.required = bit::kSendPsn | kRetries, .optional = kLive | bit::kCurrentState};
@@ -45,6 +46,23 @@ std::optional<Move> FindMove(QpState from, QpState to) {
   return std::nullopt;
 }
 
+// The same moves as the kernel's ib_modify_qp_is_ok() allows.
+std::optional<Move> FindMove(QpType type, QpState from, QpState to) {
+  constexpr uint32_t kReliableOnly = bit::kTimeout | bit::kRetryCount | bit::kRnrRetry |
+                                     bit::kMinRnrTimer | bit::kMaxOutgoingReads |
+                                     bit::kMaxIncomingReads;
+  constexpr uint32_t kConnectedOnly = bit::kAccess | bit::kPath | bit::kPathMtu | bit::kPeerQpn |
+                                      bit::kReceivePsn | bit::kAlternatePath |
+                                      bit::kPathMigrationState;
+  uint32_t absent = type == QpType::kUd ? kConnectedOnly : bit::kQkey;
+  if (type != QpType::kRc) {
+    absent |= kReliableOnly | (from == QpState::kSendQueueDrained ? bit::kPort : 0);
+  }
+  const std::optional<Move> move = FindMove(from, to);
+  if (!move) return std::nullopt;
+  return Move{move->required & ~absent, move->optional & ~absent};
+}
+
 std::optional<Refusal> CheckValues(uint32_t mask, const abi::QpAttributes& change,
                                    const abi::Limits& limits) {
   const auto bad = [mask](uint32_t which, bool wrong) { return (mask & which) != 0 && wrong; };
@@ -58,8 +76,8 @@ std::optional<Refusal> CheckValues(uint32_t mask, const abi::QpAttributes& chang
   if (bad(bit::kPkeyIndex, change.pkey_index != 0)) {
     return Refusal{EINVAL, "the device has one partition key; use pkey_index 0"};
   }
-  if (bad(bit::kAccess, (change.access & ~access_flag::kAll) != 0)) {
-    return Refusal{EOPNOTSUPP, "qp_access_flags has a flag that the device lacks; clear it"};
+  if (bad(bit::kAccess, (change.access & ~(access_flag::kAll | access_flag::kBindWindow)) != 0)) {
+    return Refusal{EINVAL, "qp_access_flags has a flag that the device lacks; clear it"};
   }
   if (bad(bit::kPath, change.path.is_global == 0)) {
     return Refusal{EINVAL, "RoCE addresses a peer by GID; set ah_attr.is_global (often `-g 1`)"};
@@ -85,6 +103,7 @@ std::optional<Refusal> CheckValues(uint32_t mask, const abi::QpAttributes& chang
 
 void Copy(abi::QpAttributes& to, uint32_t mask, const abi::QpAttributes& from) {
   if (mask & bit::kAccess) to.access = from.access;
+  if (mask & bit::kQkey) to.qkey = from.qkey;
   if (mask & bit::kPort) to.port = from.port;
   if (mask & bit::kPath) to.path = from.path;
   if (mask & bit::kPathMtu) to.path_mtu = from.path_mtu;
@@ -102,12 +121,12 @@ void Copy(abi::QpAttributes& to, uint32_t mask, const abi::QpAttributes& from) {
 
 }  // namespace
 
-std::optional<Refusal> ModifyAttributes(abi::QpAttributes& attributes, uint32_t mask,
+std::optional<Refusal> ModifyAttributes(QpType type, abi::QpAttributes& attributes, uint32_t mask,
                                         const abi::QpAttributes& change,
                                         const abi::Limits& limits) {
   const QpState from = attributes.state;
   const QpState to = (mask & bit::kState) ? change.state : from;
-  const std::optional<Move> move = FindMove(from, to);
+  const std::optional<Move> move = FindMove(type, from, to);
   if (!move || ((mask & bit::kCurrentState) && change.current_state != from)) {
     return Refusal{EINVAL, "the QP cannot make that move; go through RESET, INIT, RTR and RTS"};
   }

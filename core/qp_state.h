@@ -10,7 +10,7 @@
 namespace freeflow {
 
 // Applies the attributes that `mask` picks from `change`: all of them, or none with a refusal.
-std::optional<Refusal> ModifyAttributes(abi::QpAttributes& attributes, uint32_t mask,
+std::optional<Refusal> ModifyAttributes(QpType type, abi::QpAttributes& attributes, uint32_t mask,
                                         const abi::QpAttributes& change, const abi::Limits& limits);
 
 }  // namespace freeflow

@@ -1,6 +1,7 @@
 #include "core/receive_path.h"
 
 #include "core/completion_path.h"
+#include "core/events.h"
 #include "core/keys.h"
 #include "core/link.h"
 
@@ -15,17 +16,16 @@ static_assert(kBatchSize <= ShardState::kMaxBatch);
 // the queue, as a buffer that no message can use.
 constexpr nic::Segment kUnusable{.address = 0, .length = INT32_MAX, .key = nic::kNoKey};
 
-nic::ReceiveRequest CheckNext(QueuePair& qp, nic::Segment* segments) {
-  const uint32_t index = qp.receive.ring.taken();
-  const uint32_t count = qp.receive.ring.Copy(index).value.count;
-  const nic::ReceiveRequest unusable{index, 1, &kUnusable};
-  if (count > qp.capacity.receive_segments) return unusable;
-  const std::byte* payload = qp.receive.ring.Payload(index);
+nic::ReceiveRequest CheckNext(ReceiveQueue& receive, nic::Segment* segments) {
+  const uint32_t index = receive.ring.taken();
+  const uint32_t count = receive.ring.Copy(index).value.count;
+  if (count > receive.segments) return {index, 1, &kUnusable};
+  const std::byte* payload = receive.ring.Payload(index);
   uint16_t used = 0;
   for (uint32_t i = 0; i < count; ++i) {
     const auto entry = CopyOut<abi::ScatterEntry>(payload + i * sizeof(abi::ScatterEntry));
     if (entry.value.length == 0) continue;
-    if (TranslateLocal(qp, entry, access_flag::kLocalWrite, segments[used++])) continue;
+    if (TranslateLocal(receive.keys, entry, access_flag::kLocalWrite, segments[used++])) continue;
     // Only the bytes that a message reaches count, so the entries before a bad one still work.
     segments[used - 1] = kUnusable;
     break;
@@ -40,7 +40,7 @@ uint32_t PostBatch(ShardState& shard, QueuePair& qp) {
   nic::Segment* segments = shard.receive_segments.data();
   uint32_t count = 0;
   for (; count < kBatchSize && receive.ring.HasNext(); ++count) {
-    shard.receive_batch[count] = CheckNext(qp, segments);
+    shard.receive_batch[count] = CheckNext(receive, segments);
     segments += shard.receive_batch[count].segment_count;
     receive.ring.Take();
   }
@@ -48,31 +48,75 @@ uint32_t PostBatch(ShardState& shard, QueuePair& qp) {
   return count;
 }
 
-void PostAll(ShardState& shard, QueuePair& qp) {
-  while (PostBatch(shard, qp) != 0) {
+uint32_t Lend(SharedReceiveQueue& srq) {
+  if (srq.free_loans.empty()) {
+    srq.free_loans.push_back(static_cast<uint32_t>(srq.loans.size()));
+    srq.loans.emplace_back();
   }
+  const uint32_t id = srq.free_loans.back();
+  srq.free_loans.pop_back();
+  WorkRingReader<abi::ReceiveEntry>& ring = srq.receive.ring;
+  srq.loans[id] = {ring.Copy(ring.taken()).value.request_id, ring.taken()};
+  ring.Take();
+  return id;
+}
+
+// One at a time for a NIC that asks, so that the rest stay in order for any other user of the SRQ.
+uint32_t PostBatch(ShardState& shard, SharedReceiveQueue& srq) {
+  ReceiveQueue& receive = srq.receive;
+  if (!receive.open) return 0;
+  const uint32_t most = shard.nic.capabilities().asks_for_receives ? 1 : kBatchSize;
+  nic::Segment* segments = shard.receive_segments.data();
+  uint32_t count = 0;
+  for (; count < most && receive.ring.in_flight() < srq.depth && receive.ring.HasNext(); ++count) {
+    nic::ReceiveRequest& request = shard.receive_batch[count];
+    request = CheckNext(receive, segments);
+    request.id = Lend(srq);
+    segments += request.segment_count;
+  }
+  if (count != 0) {
+    shard.nic.PostSharedReceives(srq.physical, std::span(shard.receive_batch.data(), count));
+  }
+  return count;
+}
+
+template <typename Owner>
+void PostAll(ShardState& shard, Owner& owner) {
+  while (PostBatch(shard, owner) != 0) {
+  }
+}
+
+template <typename Owner>
+void Open(ShardState& shard, Owner& owner) {
+  owner.receive.open = true;
+  if (shard.nic.capabilities().asks_for_receives) return;
+  WantReceives(owner.receive, true);
+  PostAll(shard, owner);
+}
+
+template <typename Owner>
+void PostOrWait(ShardState& shard, Owner& owner) {
+  if (PostBatch(shard, owner) != 0) return;
+  // The sender will wait. A doorbell lets it go on as soon as there is a receive.
+  WantReceives(owner.receive, true);
+  PostBatch(shard, owner);
 }
 
 }  // namespace
 
-void WantReceives(QueuePair& qp) {
-  qp.receive.wanted = true;
-  qp.header->receives_wanted.store(1, std::memory_order_relaxed);
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+void WantReceives(ReceiveQueue& receive, bool wanted) {
+  receive.wanted = wanted;
+  receive.header->receives_wanted.store(wanted ? 1 : 0, std::memory_order_relaxed);
+  if (wanted) std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 void OpenReceives(ShardState& shard, QueuePair& qp) {
-  qp.receive.open = true;
-  if (shard.nic.capabilities().asks_for_receives) return;
-  WantReceives(qp);
-  PostAll(shard, qp);
+  WantReceives(qp.receive, false);
+  if (qp.srq == nullptr && !qp.IsDatagram()) Open(shard, qp);
 }
 
 void OnReceiveNeeded(ShardState& shard, QueuePair& qp) {
-  if (PostBatch(shard, qp) != 0) return;
-  // The sender will wait. A doorbell lets it go on as soon as there is a receive.
-  WantReceives(qp);
-  PostBatch(shard, qp);
+  qp.srq == nullptr ? PostOrWait(shard, qp) : PostOrWait(shard, *qp.srq);
 }
 
 void OnReceiveDoorbell(ShardState& shard, QueuePair& qp) {
@@ -81,9 +125,50 @@ void OnReceiveDoorbell(ShardState& shard, QueuePair& qp) {
   } else if (!shard.nic.capabilities().asks_for_receives) {
     PostAll(shard, qp);
   } else if (PostBatch(shard, qp) != 0) {
-    qp.receive.wanted = false;
-    qp.header->receives_wanted.store(0, std::memory_order_relaxed);
+    WantReceives(qp.receive, false);
   }
+}
+
+void OnReceiveDoorbell(ShardState& shard, SharedReceiveQueue& srq) {
+  if (!shard.nic.capabilities().asks_for_receives) {
+    PostAll(shard, srq);
+  } else if (srq.receive.open && srq.receive.wanted) {
+    WantReceives(srq.receive, false);
+    shard.nic.PostSharedReceives(srq.physical, {});
+  }
+}
+
+bool CanServe(const ShardState& shard, const SharedReceiveQueue& srq, QpType type) {
+  return shard.nic.capabilities().asks_for_receives ||
+         !(type == QpType::kUd ? srq.receive.open : srq.served_datagrams);
+}
+
+void Serve(ShardState& shard, SharedReceiveQueue& srq, QpType type) {
+  if (type == QpType::kUd) {
+    srq.served_datagrams = true;
+  } else {
+    Open(shard, srq);
+  }
+}
+
+uint32_t TakeReceive(QueuePair& qp) {
+  if (qp.srq != nullptr) return Lend(*qp.srq);
+  qp.receive.ring.Take();
+  return qp.receive.ring.taken() - 1;
+}
+
+uint64_t RetireSharedReceive(ShardState& shard, SharedReceiveQueue& srq, uint32_t id) {
+  WorkRingReader<abi::ReceiveEntry>& ring = srq.receive.ring;
+  const uint64_t request_id = srq.loans[id].request_id;
+  srq.loans[id].index.reset();
+  srq.free_loans.push_back(id);
+  ring.RetireUpTo(ring.retired() + 1);
+  if (srq.limit != 0 && !ring.IsWritten(ring.retired() + srq.limit - 1)) {
+    srq.limit = 0;
+    RaiseAsyncEvent(shard, srq, AsyncEvent::kSrqLimitReached);
+  }
+  if (ring.capacity() > srq.depth) PostBatch(shard, srq);
+  return request_id;
 }
 
 }  // namespace freeflow

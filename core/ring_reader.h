@@ -62,6 +62,8 @@ class WorkRingReader {
     PublishRetired();
   }
 
+  void UseSlots(const abi::Slots& slots) { slots_ = slots; }
+
   uint32_t capacity() const { return slots_.capacity; }
   uint32_t taken() const { return taken_; }
   uint32_t retired() const { return retired_; }
@@ -104,6 +106,15 @@ class CompletionRingWriter {
     if ((header_->armed.load(std::memory_order_relaxed) & wanted) == 0) return false;
     header_->armed.exchange(0);
     return true;
+  }
+
+  // As the program has it.
+  uint32_t CountUntaken() const {
+    return produced_ - header_->consumed.load(std::memory_order_acquire);
+  }
+  void UseSlots(const abi::Slots& slots) {
+    slots_ = slots;
+    known_consumed_ = produced_ - slots.capacity;
   }
 
   uint32_t produced() const { return produced_; }

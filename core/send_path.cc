@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "core/completion_path.h"
+#include "core/datagram_path.h"
 #include "core/doorbells.h"
 #include "core/keys.h"
 #include "core/link.h"
+#include "core/send_check.h"
+#include "core/window_path.h"
 
 namespace freeflow {
 namespace {
@@ -36,7 +39,7 @@ void StopWaiting(ShardState& shard, QueuePair& qp) {
 }
 
 Time GiveUpTime(const QueuePair& qp) {
-  if (qp.attributes.timeout == 0) return kNever;
+  if (qp.creation.type == QpType::kRc && qp.attributes.timeout == 0) return kNever;
   const Duration retry_time = AckTimeout(qp.attributes.timeout) * (qp.attributes.retry_count + 1);
   return qp.send.waiting_since +
          std::max(retry_time, qp.link.peer ? kLeastWaitForKnownPeer : kLeastWaitForSilentPeer);
@@ -48,53 +51,6 @@ void WaitForPeer(ShardState& shard, QueuePair& qp) {
   SetTimer(shard, qp, std::min(GiveUpTime(qp), locate_at));
 }
 
-// Checks and translates the scatter list of the entry at `index`.
-Status GatherSegments(QueuePair& qp, uint32_t index, uint32_t count, nic::SendRequest& request,
-                      nic::Segment* segments, uint64_t max_bytes) {
-  if (count > qp.capacity.send_segments) return Status::kLocalQpOperation;
-  const uint32_t rights = request.opcode == Opcode::kRead ? access_flag::kLocalWrite : 0;
-  const std::byte* payload = qp.send.ring.Payload(index);
-  uint64_t length = 0;
-  uint16_t used = 0;
-  for (uint32_t i = 0; i < count; ++i) {
-    const auto entry = CopyOut<abi::ScatterEntry>(payload + i * sizeof(abi::ScatterEntry));
-    if (entry.value.length == 0) continue;
-    if (!TranslateLocal(qp, entry, rights, segments[used++])) return Status::kLocalProtection;
-    length += entry.value.length;
-  }
-  if (length > max_bytes) return Status::kLocalLength;
-  request.segments = segments;
-  request.segment_count = used;
-  request.length = static_cast<uint32_t>(length);
-  return Status::kSuccess;
-}
-
-// Checks the local side of the ring's next entry, and fills in that much of `request`.
-Status CheckLocalSide(const ShardState& shard, QueuePair& qp,
-                      const Unchecked<abi::SendEntry>& unchecked, nic::SendRequest& request,
-                      nic::Segment* segments) {
-  const uint32_t index = qp.send.ring.taken();
-  const abi::SendEntry& entry = unchecked.value;
-  if (entry.opcode > Opcode::kRead) return Status::kLocalQpOperation;
-  request.id = index;
-  request.opcode = entry.opcode;
-  request.flags = (entry.flags & send_flag::kAll) | qp.forced_send_flags;
-  request.immediate = entry.immediate;
-  request.remote_address = entry.remote_address;
-  request.remote_key = nic::kNoKey;
-
-  if ((entry.flags & send_flag::kInline) == 0) {
-    return GatherSegments(qp, index, entry.count, request, segments, shard.limits.message_bytes);
-  }
-  if (entry.opcode == Opcode::kRead || entry.count > qp.capacity.inline_bytes) {
-    return Status::kLocalQpOperation;
-  }
-  request.segment_count = 0;
-  request.length = entry.count;
-  request.inline_bytes = qp.send.ring.Payload(index);
-  return Status::kSuccess;
-}
-
 Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
   SendQueue& send = qp.send;
   const uint32_t most =
@@ -104,9 +60,10 @@ Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
   while (work.requests < most && work.bytes < allowance.bytes && send.ring.HasNext()) {
     nic::SendRequest& request = shard.send_batch[work.requests];
     const Unchecked<abi::SendEntry> entry = send.ring.Copy(send.ring.taken());
+    if (!send.open && !ChangesWindow(entry.value.opcode)) break;
     send.failure = CheckLocalSide(shard, qp, entry, request, segments);
     if (send.failure != Status::kSuccess) break;
-    if (!IsSend(request.opcode) && request.length != 0 &&
+    if (NeedsRemoteKey(request) &&
         !TranslateRemote(shard, qp, entry.value.remote_key, request.remote_key)) {
       break;
     }
@@ -114,6 +71,7 @@ Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
     segments += request.segment_count;
     work.bytes += request.length;
     ++work.requests;
+    if (send.window_change) break;
   }
   return work;
 }
@@ -127,9 +85,6 @@ void PostBatch(ShardState& shard, QueuePair& qp, const Work& work) {
   send.bytes_in_flight += work.bytes;
   if (send.waiting_since != kNever) StopWaiting(shard, qp);
 
-  Traffic& traffic = qp.context->container->traffic;
-  traffic.requests += work.requests;
-  traffic.bytes += work.bytes;
   shard.nic.PostSends(qp.link.qpn, std::span(shard.send_batch.data(), work.requests));
 }
 
@@ -138,9 +93,41 @@ bool NicHasRoom(const SendQueue& send) {
          send.bytes_in_flight < kMaxBytesInFlight;
 }
 
-bool CanPost(const QueuePair& qp) {
-  return qp.send.open && qp.send.failure == Status::kSuccess && !qp.keys.awaited &&
-         NicHasRoom(qp.send);
+bool WindowChangeIsNext(const SendQueue& send) {
+  return send.ring.HasNext() && ChangesWindow(send.ring.Copy(send.ring.taken()).value.opcode);
+}
+
+// A program may wait for a bind before it lets its peer connect.
+[[gnu::noinline]] bool CanBindUnconnected(const ShardState& shard, const QueuePair& qp) {
+  return qp.attributes.state == QpState::kReadyToSend && !qp.link.busy && !qp.context->closing &&
+         shard.nic.capabilities().binds_unconnected && WindowChangeIsNext(qp.send);
+}
+
+bool CanPost(const ShardState& shard, const QueuePair& qp) {
+  return (qp.send.open || CanBindUnconnected(shard, qp)) && qp.send.failure == Status::kSuccess &&
+         !qp.keys.awaited && !qp.send.window_change && NicHasRoom(qp.send);
+}
+
+Work Send(ShardState& shard, QueuePair& qp, const Work& allowance) {
+  const Work work =
+      qp.IsDatagram() ? SendDatagrams(shard, qp, allowance) : TakeBatch(shard, qp, allowance);
+  if (work.requests != 0 && !qp.IsDatagram()) PostBatch(shard, qp, work);
+  Traffic& traffic = qp.context->container->traffic;
+  traffic.requests += work.requests;
+  traffic.bytes += work.bytes;
+  return work;
+}
+
+// A UC QP has waited for its peer in vain. On a wire these messages would be lost, unnoticed.
+void DropSends(ShardState& shard, QueuePair& qp) {
+  SendQueue& send = qp.send;
+  send.failure = Status::kSuccess;
+  for (uint32_t i = 0; i < send.ring.capacity() && send.ring.HasNext() &&
+                       !WindowChangeIsNext(send) && qp.attributes.state == QpState::kReadyToSend;
+       ++i) {
+    CompleteNextSend(shard, qp, Status::kSuccess);
+  }
+  Unblock(shard, qp);
 }
 
 // Settles what a QP that cannot post waits for.
@@ -154,7 +141,15 @@ void Block(ShardState& shard, QueuePair& qp) {
   send.phase = SendPhase::kBlocked;
   if (qp.attributes.state != QpState::kReadyToSend) return;
   if (send.failure != Status::kSuccess) {
-    if (send.ring.in_flight() == 0) FailNextSend(shard, qp, send.failure);
+    if (send.ring.in_flight() != 0) return;
+    if (send.failure == Status::kRetryExceeded && qp.creation.type == QpType::kUc &&
+        !WindowChangeIsNext(send)) {
+      DropSends(shard, qp);
+    } else {
+      CompleteNextSend(shard, qp, send.failure);
+    }
+  } else if (send.window_change) {
+    return;
   } else if ((!send.open || qp.keys.awaited) && send.ring.HasNext()) {
     WaitForPeer(shard, qp);
   } else if (NicHasRoom(send)) {
@@ -182,15 +177,12 @@ const abi::DoorbellPage* RunTurns(ShardState& shard) {
     QueuePair& qp = *shard.flows[Raw(turn->flow)];
     NoteActivity(shard, *qp.context);
 
-    const Work work = CanPost(qp) ? TakeBatch(shard, qp, turn->allowance) : Work{};
-    if (work.requests != 0) {
-      PostBatch(shard, qp, work);
-      last_sender = qp.context->page;
-    }
+    const Work work = CanPost(shard, qp) ? Send(shard, qp, turn->allowance) : Work{};
+    if (work.requests != 0) last_sender = qp.context->page;
     total.bytes += work.bytes;
     total.requests += work.requests;
 
-    const bool can_post = CanPost(qp);
+    const bool can_post = CanPost(shard, qp);
     const bool more = can_post && qp.send.ring.HasNext();
     shard.policy.EndTurn(turn->flow, work, more);
     if (!can_post) {
@@ -204,6 +196,7 @@ const abi::DoorbellPage* RunTurns(ShardState& shard) {
 
 void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end) {
   SendQueue& send = qp.send;
+  if (send.window_change && send.window_change->index + 1 == end) FinishWindowChange(qp);
   if (send.batch_count == 0 || send.batches[send.first_batch].end != end) return;
   send.bytes_in_flight -= send.batches[send.first_batch].bytes;
   send.first_batch = (send.first_batch + 1) % SendQueue::kMaxBatches;
@@ -214,6 +207,7 @@ void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end) {
 }
 
 void AbandonSends(ShardState& shard, QueuePair& qp) {
+  AbandonWindowChange(qp);
   qp.send.batch_count = 0;
   qp.send.bytes_in_flight = 0;
   qp.send.failure = Status::kSuccess;

@@ -7,6 +7,7 @@
 
 #include "core/completion_path.h"
 #include "core/context_life.h"
+#include "core/datagram_path.h"
 #include "core/doorbells.h"
 #include "core/events.h"
 #include "core/keys.h"
@@ -46,8 +47,19 @@ void DoChores(ShardState& shard) {
   }
 }
 
+// True if the ring alone shows which receives are unfinished.
+bool IsInOrder(const SharedReceiveQueue& srq) {
+  const WorkRingReader<abi::ReceiveEntry>& ring = srq.receive.ring;
+  return std::ranges::all_of(srq.loans, [&](const SharedReceiveQueue::Loan& loan) {
+    return !loan.index || *loan.index - ring.retired() < ring.in_flight();
+  });
+}
+
 bool IsIdle(const Context& context) {
   return !context.closing && context.open_commands == 0 &&
+         std::ranges::all_of(context.srqs, [](const auto& srq) { return IsInOrder(srq.second); }) &&
+         std::ranges::all_of(context.windows,
+                             [](const auto& window) { return window.second.region == nullptr; }) &&
          std::ranges::all_of(context.qps,
                              [](const auto& qp) { return qp.second.send.ring.in_flight() == 0; }) &&
          std::ranges::all_of(context.channels,
@@ -186,6 +198,11 @@ void Shard::OnQpFailed(nic::QpTag tag, AsyncEvent cause) {
 
 void Shard::OnReceiveNeeded(nic::QpTag tag) {
   freeflow::OnReceiveNeeded(*state_, *state_->flows[Raw(tag)]);
+}
+
+void Shard::OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) {
+  state_->worked = true;
+  DeliverDatagram(*state_, from, datagram);
 }
 
 }  // namespace freeflow

@@ -36,6 +36,7 @@ struct ShardState {
   std::map<std::pair<TenantId, Gid>, Endpoint> endpoints;
   std::map<ContainerId, Container> containers;
   std::map<ContextId, Context> contexts;
+  std::map<std::pair<TenantId, Gid>, std::vector<QueuePair*>> groups;  // multicast
 
   std::vector<QueuePair*> flows;  // by FlowId
   std::vector<FlowId> free_flows;
@@ -60,6 +61,7 @@ struct ShardState {
   std::array<nic::Segment, size_t{kMaxBatch} * abi::kMaxSegments> send_segments{};
   std::array<nic::ReceiveRequest, kMaxBatch> receive_batch{};
   std::array<nic::Segment, size_t{kMaxBatch} * abi::kMaxSegments> receive_segments{};
+  std::array<std::byte, nic::kMaxDatagramBytes> datagram{};
 
   void AskNic(const nic::ControlRequest& request, NicContinuation then) {
     const nic::Ticket ticket{++last_ticket};

@@ -4,13 +4,17 @@
 #include <cstddef>
 #include <memory>
 
+#include "core/memory_loss.h"
+
 namespace freeflow {
 
-// The container can change these bytes at any moment, but cannot take them away.
+// The container can change these bytes at any moment. It cannot take them away, unless they are a
+// region's and `loss` is set.
 struct SharedMemory {
   std::byte* data = nullptr;
   size_t size = 0;
   std::shared_ptr<void> mapping;  // `data` is valid while any copy of this lives
+  const MemoryLoss* loss = nullptr;
 };
 
 }  // namespace freeflow

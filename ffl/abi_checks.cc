@@ -58,6 +58,30 @@ static_assert(Same(AsyncEvent::kCqError, IBV_EVENT_CQ_ERR) &&
               Same(AsyncEvent::kSendQueueDrained, IBV_EVENT_SQ_DRAINED) &&
               Same(AsyncEvent::kDeviceFatal, IBV_EVENT_DEVICE_FATAL));
 
+static_assert(Same(Opcode::kCompareAndSwap, IBV_WR_ATOMIC_CMP_AND_SWP) &&
+              Same(Opcode::kFetchAndAdd, IBV_WR_ATOMIC_FETCH_AND_ADD) &&
+              Same(Opcode::kLocalInvalidate, IBV_WR_LOCAL_INV) &&
+              Same(Opcode::kBindWindow, IBV_WR_BIND_MW) &&
+              Same(Opcode::kSendWithInvalidate, IBV_WR_SEND_WITH_INV) &&
+              Same(Opcode::kAtomicWrite, IBV_WR_ATOMIC_WRITE));
+
+static_assert(Same(CompletionOpcode::kCompareAndSwap, IBV_WC_COMP_SWAP) &&
+              Same(CompletionOpcode::kFetchAndAdd, IBV_WC_FETCH_ADD) &&
+              Same(CompletionOpcode::kBindWindow, IBV_WC_BIND_MW) &&
+              Same(CompletionOpcode::kLocalInvalidate, IBV_WC_LOCAL_INV) &&
+              Same(CompletionOpcode::kAtomicWrite, IBV_WC_ATOMIC_WRITE) &&
+              Same(completion_flag::kWithRouteHeader, IBV_WC_GRH) &&
+              Same(completion_flag::kWithInvalidate, IBV_WC_WITH_INV));
+
+static_assert(Same(access_flag::kBindWindow, IBV_ACCESS_MW_BIND) &&
+              Same(access_flag::kZeroBased, IBV_ACCESS_ZERO_BASED) &&
+              Same(WindowType::kType1, IBV_MW_TYPE_1) && Same(WindowType::kType2, IBV_MW_TYPE_2) &&
+              Same(Status::kWindowBind, IBV_WC_MW_BIND_ERR));
+
+static_assert(Same(QpType::kUc, IBV_QPT_UC) && Same(QpType::kUd, IBV_QPT_UD) &&
+              Same(AsyncEvent::kSrqLimitReached, IBV_EVENT_SRQ_LIMIT_REACHED) &&
+              Same(AsyncEvent::kLastReceiveReached, IBV_EVENT_QP_LAST_WQE_REACHED));
+
 namespace bit = abi::qp_mask;
 static_assert(Same(bit::kState, IBV_QP_STATE) && Same(bit::kCurrentState, IBV_QP_CUR_STATE) &&
               Same(bit::kNotifyWhenDrained, IBV_QP_EN_SQD_ASYNC_NOTIFY) &&

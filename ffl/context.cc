@@ -58,6 +58,8 @@ Context::~Context() {
   }
   for (const auto& [handle, qp] : qps) queue_pairs.Remove(Raw(handle));
   for (const auto& [handle, cq] : cqs) completion_queues.Remove(Raw(handle));
+  for (const auto& [handle, srq] : srqs) shared_queues.Remove(Raw(handle));
+  for (const auto& [handle, address] : addresses) address_handles.Remove(handle);
 }
 
 int Context::Open(const std::string& container_folder) {

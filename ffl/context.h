@@ -49,12 +49,12 @@ struct Context {
   RouterLink link;
   abi::Limits limits;
   Gid address;
-  std::atomic<uint32_t> last_handle{0};  // of a PD, region or channel
+  std::atomic<uint32_t> last_handle{0};  // of a PD, region, window or channel
   std::optional<pthread_t> watcher;
   std::atomic<bool> closing{false};
   bool async_end_given = false;  // the program owns the async channel's reading end
 
-  Mutex mutex;  // over the rest; never held across a call to the router
+  Mutex mutex;  // over the rest; only a CQ's resize holds it across a call to the router
   bool data_path_installed = false;
   RingMemory ring_memory;
   uint64_t stubs = 0;
@@ -62,6 +62,9 @@ struct Context {
   std::map<RegionHandle, std::unique_ptr<SharedRange>> regions;
   std::map<CqHandle, std::unique_ptr<Cq>> cqs;
   std::map<QpHandle, std::unique_ptr<Qp>> qps;
+  std::map<SrqHandle, std::unique_ptr<Srq>> srqs;
+  std::map<uint32_t, std::unique_ptr<AddressHandle>> addresses;
+  std::map<PdHandle, uint32_t> addresses_in_pd;
 };
 
 }  // namespace freeflow::ffl

@@ -1,6 +1,7 @@
 #include "ffl/data_path.h"
 
 #include <cerrno>
+#include <utility>
 
 namespace freeflow::ffl {
 namespace {
@@ -10,8 +11,61 @@ constexpr uint32_t kPrefetchAhead = 4;
 // While the router sleeps and nothing is known of the cores, in case this one is short.
 constexpr uint32_t kEmptyPollsPerYield = 256;
 
+[[gnu::always_inline]] inline int WriteData(const Qp& qp, abi::SendEntry& entry, std::byte* data,
+                                            const ibv_send_wr& request) {
+  const auto count = static_cast<size_t>(request.num_sge);
+  if (Fetches(entry.opcode)) entry.flags &= ~send_flag::kInline;
+  if ((entry.flags & send_flag::kInline) == 0) {
+    return SetScatterList(qp, entry, data, request.sg_list, count) ? 0 : EINVAL;
+  }
+  if (count > abi::kMaxInlineBytes) return EINVAL;
+  entry.count = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const ibv_sge& part = request.sg_list[i];
+    if (!AppendInline(qp, entry, data, PointerTo<void>(part.addr), part.length)) return EINVAL;
+  }
+  return 0;
+}
+
+// The rxe provider refuses these two faults at once, and programs have come to expect that.
+bool IsSoundAtomic(const ibv_send_wr& request) {
+  uint64_t length = 0;
+  for (int i = 0; i < request.num_sge; ++i) length += request.sg_list[i].length;
+  return length >= kAtomicBytes && request.wr.atomic.remote_addr % kAtomicBytes == 0;
+}
+
+[[gnu::noinline]] int WriteWithOperands(const Qp& qp, abi::SendEntry& entry,
+                                        const ibv_send_wr& request) {
+  if (qp.type == QpType::kUd) {
+    if (request.opcode > IBV_WR_SEND_WITH_INV || request.opcode == IBV_WR_BIND_MW) return EINVAL;
+    if (!IsAmong(entry.opcode, OpcodesOf(qp.type))) return 0;  // it fails at the router
+    const auto& to = request.wr.ud;
+    if (to.ah == nullptr) return EINVAL;
+    return WriteData(qp, entry, SetDestination(qp, entry, *to.ah, to.remote_qpn, to.remote_qkey),
+                     request);
+  }
+  switch (request.opcode) {
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+    case IBV_WR_ATOMIC_FETCH_AND_ADD: {
+      if (!IsSoundAtomic(request)) return EINVAL;
+      entry.remote_key = VirtualKey{request.wr.atomic.rkey};
+      const abi::AtomicOperands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
+      return WriteData(qp, entry, SetOperands(entry, operands), request);
+    }
+    case IBV_WR_BIND_MW:
+      if (request.num_sge != 0 || request.bind_mw.mw == nullptr) return EINVAL;
+      SetBinding(entry, *request.bind_mw.mw, request.bind_mw.rkey, request.bind_mw.bind_info);
+      return 0;
+    case IBV_WR_LOCAL_INV:
+    case IBV_WR_SEND_WITH_INV:
+      entry.remote_key = VirtualKey{request.invalidate_rkey};
+      return WriteData(qp, entry, abi::PayloadOf(entry), request);
+    default:
+      return EINVAL;
+  }
+}
+
 int WriteSend(Qp& qp, const ibv_send_wr& request) {
-  if (request.opcode > IBV_WR_RDMA_READ) return EINVAL;
   abi::SendEntry* entry = qp.sends.Reserve();
   if (entry == nullptr) return ENOMEM;
   entry->opcode = static_cast<Opcode>(request.opcode);
@@ -20,33 +74,25 @@ int WriteSend(Qp& qp, const ibv_send_wr& request) {
   entry->remote_address = request.wr.rdma.remote_addr;
   entry->remote_key = VirtualKey{request.wr.rdma.rkey};
   entry->immediate = request.imm_data;
-
-  const auto count = static_cast<size_t>(request.num_sge);
-  if (request.opcode == IBV_WR_RDMA_READ) entry->flags &= ~send_flag::kInline;
-  if ((entry->flags & send_flag::kInline) == 0) {
-    if (!SetScatterList(qp, *entry, request.sg_list, count)) return EINVAL;
-  } else {
-    if (count > abi::kMaxInlineBytes) return EINVAL;
-    entry->count = 0;
-    for (size_t i = 0; i < count; ++i) {
-      const ibv_sge& part = request.sg_list[i];
-      if (!AppendInline(qp, *entry, PointerTo<void>(part.addr), part.length)) return EINVAL;
-    }
-  }
+  const int error = request.opcode > IBV_WR_RDMA_READ || qp.type == QpType::kUd
+                        ? WriteWithOperands(qp, *entry, request)
+                        : WriteData(qp, *entry, abi::PayloadOf(*entry), request);
+  if (error != 0) return error;
   qp.sends.Publish();
   __builtin_prefetch(&qp.sends.slots().At<abi::SendEntry>(qp.sends.produced() + kPrefetchAhead), 1);
   return 0;
 }
 
-int WriteReceive(Qp& qp, const ibv_recv_wr& request) {
-  abi::ReceiveEntry* entry = qp.receives.Reserve();
+int WriteReceive(abi::WorkRingWriter<abi::ReceiveEntry>& ring, uint32_t segments,
+                 const ibv_recv_wr& request) {
+  abi::ReceiveEntry* entry = ring.Reserve();
   if (entry == nullptr) return ENOMEM;
   const auto count = static_cast<uint32_t>(request.num_sge);
-  if (count > qp.capacity.receive_segments) return EINVAL;
+  if (count > segments) return EINVAL;
   entry->count = count;
   entry->request_id = request.wr_id;
   WriteScatterList(abi::PayloadOf(*entry), request.sg_list, count);
-  qp.receives.Publish();
+  ring.Publish();
   return 0;
 }
 
@@ -75,13 +121,37 @@ int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
 int PostReceive(ibv_qp* program_qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   Qp& qp = queue_pairs[program_qp->handle];
   const int error = PostList(qp.receive_lock, requests, bad, [&](const ibv_recv_wr& request) {
-    return qp.state.load(std::memory_order_relaxed) == QpState::kReset ? EINVAL
-                                                                       : WriteReceive(qp, request);
+    if (qp.state.load(std::memory_order_relaxed) == QpState::kReset || qp.has_srq) return EINVAL;
+    return WriteReceive(qp.receives, qp.capacity.receive_segments, request);
   });
   Context& context = *qp.context;
-  if (abi::AnnounceReceives(*context.page, *qp.header, qp.handle)) context.WakeRouter();
+  if (abi::AnnounceReceives(*context.page, *qp.header, abi::DoorbellOf(qp.handle))) {
+    context.WakeRouter();
+  }
   if (context.router_gone.load(std::memory_order_relaxed)) FlushAfterRouter(qp);
   return error;
+}
+
+int PostSharedReceive(ibv_srq* program_srq, ibv_recv_wr* requests, ibv_recv_wr** bad) {
+  Srq& srq = shared_queues[program_srq->handle];
+  const int error = PostList(srq.lock, requests, bad, [&](const ibv_recv_wr& request) {
+    return WriteReceive(srq.receives, srq.segments, request);
+  });
+  if (abi::AnnounceReceives(*srq.context->page, *srq.header, abi::DoorbellOf(srq.handle))) {
+    srq.context->WakeRouter();
+  }
+  return error;
+}
+
+// For type 1. If the bind then fails, the program puts the old key back.
+int BindWindow(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  if (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) return errno = EINVAL;
+  ibv_send_wr request{
+      .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
+  if (const int error = PostSend(qp, &request, nullptr)) return errno = error;
+  window->rkey = request.bind_mw.rkey;
+  return 0;
 }
 
 int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
@@ -121,11 +191,16 @@ void OnEmptyPoll(Cq& cq) {
   }
 }
 
-void InstallDataPath(ibv_context& context) {
-  context.ops.post_send = PostSend;
-  context.ops.post_recv = PostReceive;
-  context.ops.poll_cq = PollCq;
-  context.ops.req_notify_cq = RequestNotification;
+void InstallDataPath(Context& context, ibv_context& program_context) {
+  if (std::exchange(context.data_path_installed, true)) return;
+  ibv_context_ops& operations = program_context.ops;
+  operations.post_send = PostSend;
+  operations.post_recv = PostReceive;
+  operations.post_srq_recv = PostSharedReceive;
+  operations.bind_mw = BindWindow;
+  operations.poll_cq = PollCq;
+  operations.req_notify_cq = RequestNotification;
+  InstallQpCreation(program_context);
 }
 
 }  // namespace freeflow::ffl

@@ -14,9 +14,11 @@
 namespace freeflow::ffl {
 
 // data_path.cc
-void InstallDataPath(ibv_context& context);
+// The caller holds the context's lock. It is enough to do this before a queue is first used.
+void InstallDataPath(Context& context, ibv_context& program_context);
 // extended_qp.cc
-void InstallExtendedQp(ibv_qp_ex& qp);
+
+void InstallQpCreation(ibv_context& context);
 // extended_cq.cc
 void InstallExtendedCq(ibv_cq_ex& cq);
 
@@ -48,19 +50,47 @@ inline void WriteScatterList(std::byte* payload, const volatile ibv_sge* list, s
   }
 }
 
-// Each returns false if the entry has no room for that.
-inline bool SetScatterList(const Qp& qp, abi::SendEntry& entry, const ibv_sge* list, size_t count) {
+// Each returns false if the entry has no room for that. `data` is what follows its operands.
+inline bool SetScatterList(const Qp& qp, abi::SendEntry& entry, std::byte* data,
+                           const ibv_sge* list, size_t count) {
   if (count > qp.capacity.send_segments) return false;
   entry.count = static_cast<uint16_t>(count);
-  WriteScatterList(abi::PayloadOf(entry), list, count);
+  WriteScatterList(data, list, count);
   return true;
 }
 
-inline bool AppendInline(const Qp& qp, abi::SendEntry& entry, const void* bytes, size_t length) {
+inline bool AppendInline(const Qp& qp, abi::SendEntry& entry, std::byte* data, const void* bytes,
+                         size_t length) {
   if (length > qp.capacity.inline_bytes - entry.count) return false;
-  if (length != 0) std::memcpy(abi::PayloadOf(entry) + entry.count, bytes, length);
+  if (length != 0) std::memcpy(data + entry.count, bytes, length);
   entry.count += length;
   return true;
+}
+
+// Returns where the entry's data goes.
+template <typename Operands>
+std::byte* SetOperands(abi::SendEntry& entry, const Operands& operands) {
+  std::memcpy(abi::PayloadOf(entry), &operands, sizeof operands);
+  return abi::PayloadOf(entry) + sizeof operands;
+}
+
+// An address handle of another PD leaves the path invalid, so the request fails.
+inline std::byte* SetDestination(const Qp& qp, abi::SendEntry& entry, const ibv_ah& program_ah,
+                                 uint32_t qpn, uint32_t qkey) {
+  const AddressHandle& ah = address_handles[program_ah.handle];
+  const bool usable = ah.pd == qp.pd && program_ah.context == qp.program_qp->context;
+  entry.remote_key = VirtualKey{qkey};
+  return SetOperands(entry, abi::DatagramOperands{usable ? ah.path : abi::Path{}, VirtualQpn{qpn}});
+}
+
+inline void SetBinding(abi::SendEntry& entry, const ibv_mw& window, uint32_t key,
+                       const ibv_mw_bind_info& binding) {
+  entry.remote_key = WithTagOf(VirtualKey{window.rkey}, VirtualKey{key});
+  entry.remote_address = binding.addr;
+  const VirtualKey region{binding.mr == nullptr ? 0 : binding.mr->lkey};
+  // Programs often pass their region's flags.
+  SetOperands(entry, abi::BindOperands{binding.length, region,
+                                       binding.mw_access_flags & ~access_flag::kBindWindow});
 }
 
 // After a poll that found nothing, with the CQ unlocked.

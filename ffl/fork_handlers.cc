@@ -4,6 +4,7 @@
 
 #include "ffl/device_file.h"
 #include "ffl/memory/fork_copy.h"
+#include "ffl/memory/kept_files.h"
 #include "ffl/queues.h"
 #include "ffl/runtime/descriptors.h"
 #include "ffl/runtime/heap.h"
@@ -17,8 +18,11 @@ void InChild() {
   SeparateMemoryInChild();
   DisownDescriptorsInChild();
   DisownDevicesInChild();
+  ResetKeptFilesInChild();
   queue_pairs.ResetLockInChild();
   completion_queues.ResetLockInChild();
+  shared_queues.ResetLockInChild();
+  address_handles.ResetLockInChild();
 }
 
 }  // namespace

@@ -1,9 +1,10 @@
-// The library's side of QPs and CQs, and the tables that find them by the handle in an `ibv_qp` or
-// `ibv_cq`.
+// The library's side of the objects on the data path, and the tables that find each by the handle
+// in its libibverbs structure.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -30,6 +31,7 @@ struct Cq {
   CqHandle handle{};
   std::optional<ChannelHandle> channel;
   RingMemory::Block memory;
+  RingMemory::Block resized;  // the slots, after a resize
 
   // Once the router has gone (recovery.h).
   uint32_t produced = 0;
@@ -41,6 +43,7 @@ struct SendBatch {
   uint32_t count = 0;
   int error = 0;
   abi::SendEntry* last = nullptr;
+  std::byte* data = nullptr;  // where the last one's data goes; null if it takes none
 };
 
 struct Qp {
@@ -51,6 +54,8 @@ struct Qp {
   Context* context = nullptr;
   abi::QpHeader* header = nullptr;
   abi::QpCapacity capacity{};
+  QpType type{};
+  PdHandle pd{};
   SendBatch batch;
 
   ibv_qp* program_qp = nullptr;
@@ -58,14 +63,35 @@ struct Qp {
   Cq* receive_cq = nullptr;
   VirtualQpn qpn{};
   bool signal_all = false;
+  bool has_srq = false;
   RingMemory::Block memory;
 
   SpinLock receive_lock;
   abi::WorkRingWriter<abi::ReceiveEntry> receives;
 };
 
+struct Srq {
+  SpinLock lock;
+  abi::WorkRingWriter<abi::ReceiveEntry> receives;
+  Context* context = nullptr;
+  abi::QpHeader* header = nullptr;
+  SrqHandle handle{};
+  uint32_t segments = 0;
+
+  ibv_srq* program_srq = nullptr;
+  RingMemory::Block memory;
+  RingMemory::Block resized;  // the slots, after a resize
+};
+
+struct AddressHandle {
+  abi::Path path;
+  PdHandle pd;
+};
+
+inline constexpr uint32_t kMaxAddressHandles = 262144;
+
 // Handles are unique in the process, so the data path needs one load to find an object.
-template <typename T>
+template <typename T, uint32_t kEnd, uint32_t kFirst = 0>
 class HandleTable {
  public:
   T& operator[](uint32_t handle) const { return *objects_[handle]; }
@@ -73,6 +99,7 @@ class HandleTable {
   // The lowest free handle, which keeps the doorbell bitmap compact.
   std::optional<uint32_t> Add(T* object) {
     const std::scoped_lock lock(mutex_);
+    lowest_free_ = std::max(lowest_free_, kFirst);
     while (lowest_free_ < objects_.size() && objects_[lowest_free_] != nullptr) ++lowest_free_;
     if (lowest_free_ == objects_.size()) return std::nullopt;
     objects_[lowest_free_] = object;
@@ -88,12 +115,14 @@ class HandleTable {
   void ResetLockInChild() { mutex_.Reset(); }
 
  private:
-  std::array<T*, abi::kMaxQpHandles> objects_{};
+  std::array<T*, kEnd> objects_{};
   uint32_t lowest_free_ = 0;
   Mutex mutex_;
 };
 
-inline constinit HandleTable<Qp> queue_pairs;
-inline constinit HandleTable<Cq> completion_queues;
+inline constinit HandleTable<Qp, abi::kMaxQpHandles> queue_pairs;
+inline constinit HandleTable<Cq, 2 * abi::Limits{}.cqs> completion_queues;
+inline constinit HandleTable<Srq, abi::kMaxSrqHandles, 1> shared_queues;
+inline constinit HandleTable<AddressHandle, kMaxAddressHandles> address_handles;
 
 }  // namespace freeflow::ffl

@@ -50,6 +50,7 @@ void Flush(const Qp& qp, const abi::Slots& requests, std::atomic<uint32_t>& reti
 
 void Flush(Qp& qp) {
   Flush<abi::SendEntry>(qp, qp.sends.slots(), qp.header->sends_retired, *qp.send_cq);
+  if (qp.has_srq) return;  // as on hardware, shared receives are never flushed
   Flush<abi::ReceiveEntry>(qp, qp.receives.slots(), qp.header->receives_retired, *qp.receive_cq);
 }
 

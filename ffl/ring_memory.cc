@@ -35,6 +35,7 @@ std::optional<RingMemory::Block> RingMemory::Allocate(uint64_t length) {
 }
 
 void RingMemory::Free(const Block& block) {
+  if (block.length == 0) return;
   PunchHole(file_.get(), block.offset, block.length);
   uint64_t start = block.offset;
   uint64_t end = start + block.length;

@@ -53,7 +53,10 @@ abi::Reply RouterLink::Call(const abi::Request& request, std::span<const FileRan
   if (error != 0) return {.error = error};
 
   reply.reason.back() = '\0';
-  if (reply.error == EINVAL || reply.error == EBUSY || reply.error == EOPNOTSUPP) {
+  const bool any_device_refuses =
+      reply.error == EINVAL || reply.error == EBUSY ||
+      (reply.error == EOPNOTSUPP && !std::holds_alternative<abi::RegisterMemory>(request));
+  if (any_device_refuses) {
     Explain(reply.reason.data());
   } else if (reply.error != 0) {
     Warn(reply.reason.data());
@@ -67,9 +70,14 @@ int RouterLink::Send(const abi::Request& request, std::span<const FileRange> mem
   std::vector<int> files;
   std::vector<abi::Extent> extents;
   for (const FileRange& range : memory) {
+    if (range.is_segment) {
+      extents.push_back({range.offset, range.length, static_cast<uint32_t>(range.fd),
+                         abi::ExtentKind::kSysvSegment});
+      continue;
+    }
     const auto index = static_cast<uint32_t>(std::ranges::find(files, range.fd) - files.begin());
     if (index == files.size()) files.push_back(range.fd);
-    extents.push_back({range.offset, range.length, index, 0});
+    extents.push_back({range.offset, range.length, index, abi::ExtentKind::kFile});
   }
   if (extents.size() > abi::kMaxExtents || files.size() > abi::kMaxFiles) {
     Warn("that region spans too many separate mappings; register it in parts");

@@ -30,6 +30,17 @@ constexpr std::array kHandlers = std::to_array<Handler>({
     {IB_USER_VERBS_CMD_MODIFY_QP, ModifyQp},
     {IB_USER_VERBS_CMD_QUERY_QP, QueryQp},
     {IB_USER_VERBS_CMD_DESTROY_QP, DestroyQp},
+    {IB_USER_VERBS_CMD_RESIZE_CQ, ResizeCq},
+    {IB_USER_VERBS_CMD_ALLOC_MW, AllocateWindow},
+    {IB_USER_VERBS_CMD_DEALLOC_MW, DeallocateWindow},
+    {IB_USER_VERBS_CMD_CREATE_SRQ, CreateSrq},
+    {IB_USER_VERBS_CMD_MODIFY_SRQ, ModifySrq},
+    {IB_USER_VERBS_CMD_QUERY_SRQ, QuerySrq},
+    {IB_USER_VERBS_CMD_DESTROY_SRQ, DestroySrq},
+    {IB_USER_VERBS_CMD_CREATE_AH, CreateAddressHandle},
+    {IB_USER_VERBS_CMD_DESTROY_AH, DestroyAddressHandle},
+    {IB_USER_VERBS_CMD_ATTACH_MCAST, AttachToGroup},
+    {IB_USER_VERBS_CMD_DETACH_MCAST, DetachFromGroup},
 });
 
 template <typename T>

@@ -29,9 +29,10 @@ struct Command {
 
   // Fields that an older libibverbs does not send read as zero.
   template <typename T>
-  T Request() const {
+  T Request(size_t offset = 0) const {
     T value{};
-    std::memcpy(static_cast<void*>(&value), request.data(), std::min(sizeof value, request.size()));
+    const std::span<const std::byte> bytes = request.subspan(std::min(offset, request.size()));
+    std::memcpy(static_cast<void*>(&value), bytes.data(), std::min(sizeof value, bytes.size()));
     return value;
   }
 
@@ -58,6 +59,19 @@ struct Command {
 
 int Dispatch(Context& context, std::span<const std::byte> bytes);
 
+// Gives a new queue its context and ring memory, and returns its handle. None if there is no room.
+// The caller holds the context's lock.
+template <typename Table, typename Queue>
+std::optional<uint32_t> AddQueue(Context& context, Table& table, Queue& queue, size_t size_bytes) {
+  const std::optional<RingMemory::Block> block = context.ring_memory.Allocate(size_bytes);
+  if (!block) return std::nullopt;
+  queue.context = &context;
+  queue.memory = *block;
+  const std::optional<uint32_t> handle = table.Add(&queue);
+  if (!handle) context.ring_memory.Free(*block);
+  return handle;
+}
+
 // uverbs_device.cc
 int GetContext(const Command& command);
 int QueryDevice(const Command& command);
@@ -69,6 +83,8 @@ int AllocatePd(const Command& command);
 int DeallocatePd(const Command& command);
 int RegisterMemory(const Command& command);
 int DeregisterMemory(const Command& command);
+int AllocateWindow(const Command& command);
+int DeallocateWindow(const Command& command);
 
 // uverbs_cq.cc
 int CreateChannel(const Command& command);
@@ -76,10 +92,23 @@ int CreateChannel(const Command& command);
 bool CloseChannel(Context& context, int fd);
 int CreateCq(const Command& command);
 int CreateCqExtended(const Command& command);
+int ResizeCq(const Command& command);
 int DestroyCq(const Command& command);
 
+// uverbs_srq.cc
+int CreateSrq(const Command& command);
+int ModifySrq(const Command& command);
+int QuerySrq(const Command& command);
+int DestroySrq(const Command& command);
+
+// uverbs_datagram.cc
+int CreateAddressHandle(const Command& command);
+int DestroyAddressHandle(const Command& command);
+int AttachToGroup(const Command& command);
+int DetachFromGroup(const Command& command);
+
 // uverbs_qp.cc
-void InstallQpCreation(ibv_context& context);
+
 int CreateQp(const Command& command);
 int ModifyQp(const Command& command);
 int QueryQp(const Command& command);

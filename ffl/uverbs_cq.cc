@@ -19,6 +19,7 @@ std::optional<ChannelHandle> ChannelAt(const Context& context, int fd) {
 // The caller holds the context's lock.
 void EraseCq(Context& context, CqHandle handle) {
   context.ring_memory.Free(context.cqs.at(handle)->memory);
+  context.ring_memory.Free(context.cqs.at(handle)->resized);
   context.cqs.erase(handle);
   completion_queues.Remove(Raw(handle));
 }
@@ -31,19 +32,13 @@ int InsertCq(Context& context, const ib_uverbs_ex_create_cq& request, Cq*& inser
     cq->channel = ChannelAt(context, request.comp_channel);
     if (!cq->channel) return EBADF;
   }
-  const std::optional<RingMemory::Block> block = context.ring_memory.Allocate(layout.size_bytes());
-  if (!block) return ENOMEM;
-  const std::optional<uint32_t> handle = completion_queues.Add(cq.get());
-  if (!handle) {
-    context.ring_memory.Free(*block);
-    return ENOMEM;
-  }
-  cq->context = &context;
+  const std::optional<uint32_t> handle =
+      AddQueue(context, completion_queues, *cq, layout.size_bytes());
+  if (!handle) return ENOMEM;
   cq->program_cq = PointerTo<ibv_cq>(request.user_handle);
   cq->handle = CqHandle{*handle};
-  cq->memory = *block;
-  cq->header = reinterpret_cast<abi::CqHeader*>(block->data);
-  cq->ring = {layout.EntrySlots(block->data), *cq->header};
+  cq->header = reinterpret_cast<abi::CqHeader*>(cq->memory.data);
+  cq->ring = {layout.EntrySlots(cq->memory.data), *cq->header};
   inserted = cq.get();
   context.cqs[inserted->handle] = std::move(cq);
   return 0;
@@ -68,11 +63,7 @@ int Create(Context& context, const ib_uverbs_ex_create_cq& request,
     EraseCq(context, cq->handle);
     return error;
   }
-  // This is the first command that leads to the `ibv_context`, and nothing can be posted before it.
-  if (!std::exchange(context.data_path_installed, true)) {
-    InstallDataPath(*cq->program_cq->context);
-    InstallQpCreation(*cq->program_cq->context);
-  }
+  InstallDataPath(context, *cq->program_cq->context);
   response.cq_handle = Raw(cq->handle);
   response.cqe = cq->ring.slots().capacity;
   return 0;
@@ -127,6 +118,38 @@ int CreateCqExtended(const Command& command) {
   response.base = base;
   response.response_length = sizeof response;
   return command.Respond(response, rxe_create_cq_resp{kCqStub});
+}
+
+int ResizeCq(const Command& command) {
+  Context& context = command.context;
+  const auto request = command.Request<ib_uverbs_resize_cq>();
+  if (request.cqe == 0 || request.cqe > context.limits.cq_entries) {
+    Explain("a CQ needs from 1 to max_cqe entries");
+    return EINVAL;
+  }
+  Cq& cq = completion_queues[request.cq_handle];
+  const abi::CqLayout layout(request.cqe);
+  // Nobody polls meanwhile, or takes over from the router, while it is unclear which slots it uses.
+  const std::scoped_lock polling(cq.lock);
+  const std::scoped_lock lock(context.mutex);
+  const std::optional<RingMemory::Block> block = context.ring_memory.Allocate(layout.size_bytes());
+  if (!block) return ENOMEM;
+  const abi::Slots slots = layout.EntrySlots(block->data);
+  const int error = context.link
+                        .Call(abi::ResizeCq{cq.handle, request.cqe},
+                              std::array{context.ring_memory.RangeOf(*block)})
+                        .error;
+  // A router that died before it answered may have written to the new slots already.
+  const uint32_t end = cq.ring.FindEnd();
+  if (error == 0 || slots.At<abi::CompletionEntry>(end).staged == end + 1) {
+    cq.ring.MoveTo(slots);
+    context.ring_memory.Free(std::exchange(cq.resized, *block));
+  } else {
+    context.ring_memory.Free(*block);
+  }
+  if (error != 0) return error;
+  return command.Respond(ib_uverbs_resize_cq_resp{.cqe = layout.capacity()},
+                         rxe_resize_cq_resp{kCqStub});
 }
 
 int DestroyCq(const Command& command) {

@@ -7,6 +7,7 @@ namespace {
 constexpr uint8_t kWidth4x = 2;
 constexpr uint8_t kSpeedEdr = 32;  // nominal: the real rate is the backend's
 constexpr uint8_t kLinkUp = 5;
+constexpr uint64_t kAtomicWriteCapability = uint64_t{1} << 40;  // older headers lack it
 
 ib_uverbs_query_device_resp Describe(const Context& context) {
   const abi::Limits& limits = context.limits;
@@ -17,7 +18,11 @@ ib_uverbs_query_device_resp Describe(const Context& context) {
   device.vendor_id = 0xffffff;  // none, as SoftRoCE has it
   device.max_mr_size = limits.registered_bytes;
   device.page_size_cap = kPageSize;
-  device.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  device.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+                            IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
+                            IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
+                            IBV_DEVICE_UD_AV_PORT_ENFORCE;
+  device.atomic_cap = IBV_ATOMIC_HCA;
   device.max_pd = limits.pds;
   device.max_mr = limits.regions;
   device.max_cq = limits.cqs;
@@ -27,6 +32,13 @@ ib_uverbs_query_device_resp Describe(const Context& context) {
   device.max_sge = device.max_sge_rd = limits.segments;
   device.max_qp_rd_atom = device.max_qp_init_rd_atom = limits.reads_in_flight;
   device.max_res_rd_atom = limits.reads_in_flight * limits.qps;
+  device.max_mw = limits.windows;
+  device.max_ah = kMaxAddressHandles;
+  device.max_srq = limits.srqs;
+  device.max_srq_wr = limits.queue_depth;
+  device.max_srq_sge = limits.segments;
+  device.max_mcast_grp = device.max_total_mcast_qp_attach = limits.memberships;
+  device.max_mcast_qp_attach = limits.members_per_group;
   device.max_pkeys = 1;
   device.local_ca_ack_delay = 15;
   device.phys_port_cnt = 1;
@@ -53,7 +65,7 @@ int QueryDeviceExtended(const Command& command) {
   ib_uverbs_ex_query_device_resp device{};
   const ib_uverbs_query_device_resp base = Describe(command.context);
   device.base = base;
-  device.device_cap_flags_ex = base.device_cap_flags;
+  device.device_cap_flags_ex = base.device_cap_flags | kAtomicWriteCapability;
   device.response_length = std::min(sizeof device, command.response.size());
   return command.Respond(device);
 }

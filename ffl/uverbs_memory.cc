@@ -1,4 +1,4 @@
-// Protection domains and memory regions.
+// Protection domains, memory regions and memory windows.
 #include "ffl/uverbs.h"
 
 namespace freeflow::ffl {
@@ -11,6 +11,13 @@ int AllocatePd(const Command& command) {
 
 int DeallocatePd(const Command& command) {
   const PdHandle pd{command.Request<ib_uverbs_dealloc_pd>().pd_handle};
+  {
+    const std::scoped_lock lock(command.context.mutex);
+    if (command.context.addresses_in_pd.contains(pd)) {
+      Explain("the PD still has address handles; destroy them first");
+      return EBUSY;
+    }
+  }
   return command.context.CallToDestroy(abi::DestroyPd{pd}).error;
 }
 
@@ -22,14 +29,22 @@ int RegisterMemory(const Command& command) {
   if (request.access_flags & IBV_ACCESS_ON_DEMAND) return EOPNOTSUPP;
   if (request.length > context.limits.registered_bytes) return EINVAL;
 
-  auto range = std::make_unique<SharedRange>();
-  const bool writable = (request.access_flags & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (const int error = range->Share(request.start, request.length, writable)) return error;
   const RegionHandle region{++context.last_handle};
-  const abi::Reply reply =
-      context.link.Call(abi::RegisterMemory{region, PdHandle{request.pd_handle}, request.hca_va,
-                                            request.access_flags & ~kHints, 0},
-                        range->Extents());
+  const abi::RegisterMemory creation{region, PdHandle{request.pd_handle}, request.hca_va,
+                                     request.access_flags & ~kHints, 0};
+  std::unique_ptr<SharedRange> range;
+  abi::Reply reply{};
+  for (;;) {
+    range = std::make_unique<SharedRange>();
+    ExtentList extents;
+    const bool writable = (request.access_flags & IBV_ACCESS_LOCAL_WRITE) != 0;
+    if (const int error = range->Share(request.start, request.length, writable, extents)) {
+      return error;
+    }
+    reply = context.link.Call(creation, extents.ranges());
+    if (extents.IsIntact()) break;
+    if (reply.error == 0) context.link.Call(abi::DeregisterMemory{region});
+  }
   if (reply.error != 0) return reply.error;
 
   const std::scoped_lock lock(context.mutex);
@@ -46,6 +61,20 @@ int DeregisterMemory(const Command& command) {
   const auto released = context.regions.extract(region);
   lock.unlock();  // before the pages move back, which can take long
   return 0;
+}
+
+int AllocateWindow(const Command& command) {
+  const auto request = command.Request<ib_uverbs_alloc_mw>();
+  const WindowHandle window{++command.context.last_handle};
+  const abi::Reply reply = command.context.link.Call(
+      abi::CreateWindow{window, PdHandle{request.pd_handle}, WindowType{request.mw_type}});
+  if (reply.error != 0) return reply.error;
+  return command.Respond(ib_uverbs_alloc_mw_resp{.mw_handle = Raw(window), .rkey = Raw(reply.key)});
+}
+
+int DeallocateWindow(const Command& command) {
+  const WindowHandle window{command.Request<ib_uverbs_dealloc_mw>().mw_handle};
+  return command.context.CallToDestroy(abi::DestroyWindow{window}).error;
 }
 
 }  // namespace freeflow::ffl

@@ -9,24 +9,6 @@
 namespace freeflow::ffl {
 namespace {
 
-// The same function for every context.
-std::atomic<ibv_qp* (*)(ibv_context*, ibv_qp_init_attr_ex*)> provider_create_qp_ex{nullptr};
-
-// The command does not say which ibv_wr_* functions the program asked for, so this must see it.
-ibv_qp* CreateExtendedQp(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
-  constexpr uint64_t kOffered = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
-                                IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
-                                IBV_QP_EX_WITH_RDMA_READ;
-  if ((attributes->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
-      (attributes->send_ops_flags & ~kOffered)) {
-    errno = EOPNOTSUPP;
-    return nullptr;
-  }
-  ibv_qp* qp = provider_create_qp_ex.load()(context, attributes);
-  if (qp != nullptr) InstallExtendedQp(*reinterpret_cast<ibv_qp_ex*>(qp));
-  return qp;
-}
-
 // The caller holds the context's lock.
 Cq* UseCq(Context& context, uint32_t handle) {
   const auto found = context.cqs.find(CqHandle{handle});
@@ -45,22 +27,19 @@ int InsertQp(Context& context, const ib_uverbs_create_qp& request, const abi::Qp
   qp->send_cq = UseCq(context, request.send_cq_handle);
   qp->receive_cq = UseCq(context, request.recv_cq_handle);
   if (qp->send_cq == nullptr || qp->receive_cq == nullptr) return EINVAL;
-  const std::optional<RingMemory::Block> block = context.ring_memory.Allocate(layout.size_bytes());
-  if (!block) return ENOMEM;
-  const std::optional<uint32_t> handle = queue_pairs.Add(qp.get());
-  if (!handle) {
-    context.ring_memory.Free(*block);
-    return ENOMEM;
-  }
-  qp->context = &context;
+  const std::optional<uint32_t> handle = AddQueue(context, queue_pairs, *qp, layout.size_bytes());
+  if (!handle) return ENOMEM;
   qp->program_qp = PointerTo<ibv_qp>(request.user_handle);
   qp->handle = QpHandle{*handle};
-  qp->memory = *block;
+
   qp->capacity = layout.granted();
   qp->signal_all = request.sq_sig_all != 0;
-  qp->header = reinterpret_cast<abi::QpHeader*>(block->data);
-  qp->sends = {layout.SendSlots(block->data), qp->header->sends_retired};
-  qp->receives = {layout.ReceiveSlots(block->data), qp->header->receives_retired};
+  qp->type = QpType{request.qp_type};
+  qp->pd = PdHandle{request.pd_handle};
+  qp->has_srq = request.is_srq != 0;
+  qp->header = reinterpret_cast<abi::QpHeader*>(qp->memory.data);
+  qp->sends = {layout.SendSlots(qp->memory.data), qp->header->sends_retired};
+  qp->receives = {layout.ReceiveSlots(qp->memory.data), qp->header->receives_retired};
   inserted = qp.get();
   context.qps[inserted->handle] = std::move(qp);
   return 0;
@@ -74,9 +53,10 @@ void EraseQp(Context& context, QpHandle handle) {
 }
 
 template <typename Response>
-void SetCapacity(Response& response, const abi::QpCapacity& capacity) {
+void SetCapacity(Response& response, const Qp& qp) {
+  const abi::QpCapacity& capacity = qp.capacity;
   response.max_send_wr = capacity.sends;
-  response.max_recv_wr = capacity.receives;
+  response.max_recv_wr = qp.has_srq ? 0 : capacity.receives;
   response.max_send_sge = capacity.send_segments;
   response.max_recv_sge = capacity.receive_segments;
   response.max_inline_data = capacity.inline_bytes;
@@ -84,29 +64,33 @@ void SetCapacity(Response& response, const abi::QpCapacity& capacity) {
 
 }  // namespace
 
-void InstallQpCreation(ibv_context& context) {
-  provider_create_qp_ex = std::exchange(verbs_get_ctx(&context)->create_qp_ex, CreateExtendedQp);
-}
-
 int CreateQp(const Command& command) {
   Context& context = command.context;
   const auto request = command.Request<ib_uverbs_create_qp>();
-  const abi::QpCapacity asked{request.max_send_wr, request.max_recv_wr, request.max_send_sge,
-                              request.max_recv_sge, request.max_inline_data};
+  const QpType type{request.qp_type};
+  if (OpcodesOf(type) == 0) {
+    Explain("the device has RC, UC and UD QPs; use one of those");
+    return EOPNOTSUPP;
+  }
+  const bool has_srq = request.is_srq != 0;
+  const abi::QpCapacity asked{request.max_send_wr, has_srq ? 0 : request.max_recv_wr,
+                              request.max_send_sge, has_srq ? 0 : request.max_recv_sge,
+                              request.max_inline_data};
   if (!asked.Within(context.limits)) {
     Explain("the QP is larger than the device allows; see ibv_query_device(3)");
     return EINVAL;
   }
   Qp* qp = nullptr;
-  if (const int error = InsertQp(context, request, abi::QpLayout(asked), qp)) return error;
+  if (const int error = InsertQp(context, request, abi::QpLayout(type, asked), qp)) return error;
   const abi::CreateQp creation{.qp = qp->handle,
                                .pd = PdHandle{request.pd_handle},
                                .send_cq = qp->send_cq->handle,
                                .receive_cq = qp->receive_cq->handle,
                                .cookie = request.user_handle,
                                .capacity = asked,
-                               .type = QpType{request.qp_type},
-                               .signal_all = request.sq_sig_all};
+                               .type = type,
+                               .signal_all = request.sq_sig_all,
+                               .srq = has_srq ? SrqHandle{request.srq_handle} : abi::kNoSrq};
   const abi::Reply reply =
       context.link.Call(creation, std::array{context.ring_memory.RangeOf(qp->memory)});
 
@@ -117,9 +101,10 @@ int CreateQp(const Command& command) {
   }
   qp->qpn = reply.qpn;
   ib_uverbs_create_qp_resp response{.qp_handle = Raw(qp->handle), .qpn = Raw(qp->qpn)};
-  SetCapacity(response, qp->capacity);
-  return command.Respond(response, rxe_create_qp_resp{.rq_mi = NextWorkQueueStub(context.stubs),
-                                                      .sq_mi = NextWorkQueueStub(context.stubs)});
+  SetCapacity(response, *qp);
+  return command.Respond(
+      response, rxe_create_qp_resp{.rq_mi = has_srq ? mminfo{} : NextWorkQueueStub(context.stubs),
+                                   .sq_mi = NextWorkQueueStub(context.stubs)});
 }
 
 int ModifyQp(const Command& command) {
@@ -137,7 +122,7 @@ int QueryQp(const Command& command) {
   if (reply.error != 0) return reply.error;
   ib_uverbs_query_qp_resp response{};
   ToKernel(reply.attributes, response);
-  SetCapacity(response, queue_pairs[handle].capacity);
+  SetCapacity(response, queue_pairs[handle]);
   response.sq_sig_all = queue_pairs[handle].signal_all ? 1 : 0;
   return command.Respond(response);
 }

@@ -28,8 +28,10 @@ void RaiseDescriptorLimit() {
 void LeaveStarter(const admin::HostFolder& folder) {
   const os::UniqueFd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
   const os::UniqueFd log(open(folder.log().c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  dup2(null.get(), STDOUT_FILENO);
-  dup2(log ? log.get() : null.get(), STDERR_FILENO);
+  const int quiet = null.get() >= 0 ? null.get() : log.get();
+  if (quiet < 0) return;
+  dup2(quiet, STDOUT_FILENO);
+  dup2(log.get() >= 0 ? log.get() : quiet, STDERR_FILENO);
 }
 
 os::MaybeFailure Serve(const Options& options, bool background) {

@@ -1,57 +1,62 @@
 #include "ffr/memory_mapper.h"
 
-#include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
+#include <sys/shm.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <optional>
+#include <vector>
+
+#include "ffr/loss_guard.h"
 
 namespace freeflow::router {
 namespace {
 
 constexpr Refusal kOverBudget{
     ENOMEM, "the router can map no more of this container; register fewer, larger ranges"};
-constexpr Refusal kCannotMap{EACCES, "the router cannot map that file for reading and writing"};
+constexpr Refusal kCannotMap{EACCES, "the router cannot map that memory with that access"};
 
 uint64_t PageSize() { return static_cast<uint64_t>(getpagesize()); }
 uint64_t RoundDown(uint64_t value, uint64_t unit) { return value / unit * unit; }
 uint64_t RoundUp(uint64_t value, uint64_t unit) { return RoundDown(value + unit - 1, unit); }
 
-// Touching a mapping past the end of its file would kill the router, so the file must be one that
-// cannot shrink or run out of pages. Asking for the seals first keeps the router from waiting on a
-// file system that the container runs.
-std::optional<Refusal> CheckExtent(const abi::Extent& extent, std::span<const os::UniqueFd> files) {
-  if (extent.file >= files.size())
-    return Refusal{EBADF, "an extent names a file that was not sent"};
-  const int fd = files[extent.file].get();
-  const int seals = fcntl(fd, F_GET_SEALS);
-  struct statfs file_system{};
-  struct stat file{};
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstatfs(fd, &file_system) != 0 ||
-      file_system.f_type != TMPFS_MAGIC || fstat(fd, &file) != 0) {
-    return Refusal{EINVAL, "shared memory must be a memfd with F_SEAL_SHRINK"};
-  }
-  // A window may exist already, but the container must show that it can write the file itself.
-  if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR) return kCannotMap;
-  const auto size = static_cast<uint64_t>(file.st_size);
-  if (extent.length == 0 || extent.offset > size || extent.length > size - extent.offset ||
-      extent.length > kContainerMappedBytes) {
-    return Refusal{EINVAL, "an extent is empty, too long, or reaches past the end of its file"};
-  }
-  return std::nullopt;
+// Tenants' data stays out of the router's core files. False unless the range is whole pages.
+bool KeepOutOfDumps(void* address, uint64_t size) {
+  return madvise(address, size, MADV_DONTDUMP) == 0;
 }
 
-bool MapAt(std::byte* address, uint64_t size, int file, uint64_t offset) {
-  if (mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
-           static_cast<off_t>(offset)) == MAP_FAILED) {
-    return false;
+// At `address`, or anywhere if that is null. Empty if it fails.
+std::span<std::byte> MapFile(std::byte* address, uint64_t size, const MemorySource& source,
+                             uint64_t offset) {
+  void* mapped = mmap(address, size, PROT_READ | (source.identity.writable ? PROT_WRITE : 0),
+                      MAP_SHARED | MAP_NORESERVE | (address == nullptr ? 0 : MAP_FIXED),
+                      source.file, static_cast<off_t>(offset));
+  if (mapped == MAP_FAILED) return {};
+  KeepOutOfDumps(mapped, size);
+  return {static_cast<std::byte*>(mapped), size};
+}
+
+std::span<std::byte> AttachSegment(const MemorySource& source) {
+  void* mapped = shmat(static_cast<int>(source.identity.inode), nullptr,
+                       source.identity.writable ? 0 : SHM_RDONLY);
+  if (mapped == MAP_FAILED) return {};
+  // Its id is safe from reuse only now. The size shows that it is still the one that was inspected.
+  shmid_ds segment{};
+  const bool same = shmctl(static_cast<int>(source.identity.inode), IPC_STAT, &segment) == 0 &&
+                    segment.shm_segsz == source.size_bytes;
+  // Nothing says whether a segment is on huge pages, but its mapping then cannot be split.
+  for (const uint64_t page : {PageSize(), uint64_t{2} << 20, uint64_t{1} << 30}) {
+    const uint64_t size = RoundUp(source.size_bytes, page);
+    if (same && KeepOutOfDumps(mapped, size)) return {static_cast<std::byte*>(mapped), size};
   }
-  madvise(address, size, MADV_DONTDUMP);  // tenants' data stays out of the router's core files
-  return true;
+  shmdt(mapped);
+  return {};
+}
+
+bool IsJoinable(const MemorySource& source) {
+  return source.file >= 0 && source.page_bytes == PageSize();
 }
 
 }  // namespace
@@ -61,34 +66,39 @@ class MemoryMapper::Mapping {
  public:
   Mapping(std::array<std::shared_ptr<MappingBudget>, 2> budgets, uint64_t size, int64_t count)
       : budgets_(std::move(budgets)), size_(size), count_(count) {
-    if (!Charge(1)) return;
-    void* address =
-        mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (address != MAP_FAILED) data_ = static_cast<std::byte*>(address);
+    Charge(1);
   }
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping() {
-    if (data_ != nullptr) munmap(data_, size_);
+    guard_.reset();
+    if (!range_.empty()) munmap(range_.data(), range_.size());
     Charge(-1);
   }
 
-  std::byte* data() const { return data_; }
+  // False if the range is empty.
+  bool Own(std::span<std::byte> range, bool can_be_lost) {
+    range_ = range;
+    if (can_be_lost && !range.empty()) guard_.emplace(range);
+    return !range.empty();
+  }
+
+  std::byte* data() const { return range_.data(); }
+  const MemoryLoss* loss() const { return guard_ ? &guard_->loss() : nullptr; }
 
  private:
-  bool Charge(int64_t sign) {
-    bool within = true;
+  void Charge(int64_t sign) {
     for (const auto& budget : budgets_) {
-      within &= (budget->mappings -= sign * count_) >= 0;
-      within &= (budget->bytes -= sign * static_cast<int64_t>(size_)) >= 0;
+      budget->mappings -= sign * count_;
+      budget->bytes -= sign * static_cast<int64_t>(size_);
     }
-    return within;
   }
 
   std::array<std::shared_ptr<MappingBudget>, 2> budgets_;
   uint64_t size_;
   int64_t count_;
-  std::byte* data_ = nullptr;
+  std::span<std::byte> range_;
+  std::optional<LossGuard> guard_;
 };
 
 MemoryMapper::MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> router_budget)
@@ -97,47 +107,74 @@ MemoryMapper::MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> rout
       own_budget_(std::make_shared<MappingBudget>(kContainerMappings, kContainerMappedBytes)) {}
 
 std::variant<SharedMemory, Refusal> MemoryMapper::Map(std::span<const abi::Extent> extents,
-                                                      std::span<const os::UniqueFd> files) {
+                                                      std::span<const os::UniqueFd> files,
+                                                      MemoryUse use, const Credentials& peer) {
+  std::vector<MemorySource> sources;
   for (const abi::Extent& extent : extents) {
-    if (const auto refusal = CheckExtent(extent, files)) return *refusal;
+    const auto inspected = InspectSource(extent, files, use, peer);
+    if (const auto* refusal = std::get_if<Refusal>(&inspected)) return *refusal;
+    const MemorySource& source = sources.emplace_back(std::get<MemorySource>(inspected));
+    const uint64_t size = RoundUp(source.size_bytes, source.page_bytes);
+    if (extent.length == 0 || extent.offset > size || extent.length > size - extent.offset ||
+        extent.length > kContainerMappedBytes) {
+      return Refusal{use == MemoryUse::kRing ? EINVAL : EFAULT,
+                     "that memory is empty, too long, or reaches past the end of its file"};
+    }
   }
   if (extents.empty()) return SharedMemory{};
-  if (extents.size() > 1) return MapJoined(extents, files);
-  return MapThroughWindow(extents[0], files[extents[0].file].get());
+  return extents.size() == 1 ? MapThroughWindow(extents[0], sources[0])
+                             : MapJoined(extents, sources);
 }
 
-std::shared_ptr<MemoryMapper::Mapping> MemoryMapper::Reserve(uint64_t size_bytes,
-                                                             int64_t mappings) {
-  auto mapping =
-      std::make_unique<Mapping>(std::array{router_budget_, own_budget_}, size_bytes, mappings);
-  if (mapping->data() == nullptr) return nullptr;
-  return {mapping.release(), [&janitor = janitor_](Mapping* unused) {
+std::shared_ptr<MemoryMapper::Mapping> MemoryMapper::Charge(uint64_t size_bytes, int64_t mappings) {
+  const int64_t own_left = own_budget_->mappings - mappings;
+  const int64_t reserve = kContainerMappings - own_left > kFewMappings ? kReservedMappings : 0;
+  const int64_t bytes_left = std::min<int64_t>(own_budget_->bytes, router_budget_->bytes);
+  if (own_left < 0 || router_budget_->mappings - mappings < reserve ||
+      size_bytes > static_cast<uint64_t>(bytes_left)) {
+    return nullptr;
+  }
+  return {new Mapping({router_budget_, own_budget_}, size_bytes, mappings),
+          [&janitor = janitor_](Mapping* unused) {
             janitor.Discard(std::unique_ptr<Mapping>(unused));
           }};
 }
 
 std::variant<SharedMemory, Refusal> MemoryMapper::MapThroughWindow(const abi::Extent& extent,
-                                                                   int file) {
-  struct stat identity{};
-  fstat(file, &identity);
-  const uint64_t from = RoundDown(extent.offset, kWindowBytes);
-  const uint64_t to = RoundUp(extent.offset + extent.length, kWindowBytes);
-  const WindowKey key{identity.st_dev, identity.st_ino, from, to};
+                                                                   const MemorySource& source) {
+  // A segment can only be attached whole, and a file of huge pages grows to fit its mappings.
+  const bool whole = source.file < 0;
+  const uint64_t unit = IsJoinable(source) ? kWindowBytes : source.page_bytes;
+  const uint64_t from = whole ? 0 : RoundDown(extent.offset, unit);
+  const uint64_t to = RoundUp(whole ? source.size_bytes : extent.offset + extent.length, unit);
+  const WindowKey key{source.identity, from, to};
 
   const auto found = windows_.find(key);
   std::shared_ptr<Mapping> window = found == windows_.end() ? nullptr : found->second.lock();
-  if (!window) {
-    window = Reserve(to - from, 1);
+  if (!window || IsLost(window->loss())) {
+    window = Charge(to - from, 1);
     if (!window) return kOverBudget;
-    if (!MapAt(window->data(), to - from, file, from)) return kCannotMap;
-    std::erase_if(windows_, [](const auto& entry) { return entry.second.expired(); });
+    if (!window->Own(whole ? AttachSegment(source) : MapFile(nullptr, to - from, source, from),
+                     source.can_be_lost)) {
+      return kCannotMap;
+    }
+    if (windows_.size() >= next_sweep_size_) {
+      std::erase_if(windows_, [](const auto& entry) { return entry.second.expired(); });
+      next_sweep_size_ = 2 * windows_.size();
+    }
     windows_[key] = window;
   }
-  return SharedMemory{window->data() + (extent.offset - from), extent.length, window};
+  return SharedMemory{window->data() + (extent.offset - from), extent.length, window,
+                      window->loss()};
 }
 
 std::variant<SharedMemory, Refusal> MemoryMapper::MapJoined(std::span<const abi::Extent> extents,
-                                                            std::span<const os::UniqueFd> files) {
+                                                            std::span<const MemorySource> sources) {
+  if (!std::ranges::all_of(sources, IsJoinable)) {
+    return Refusal{EOPNOTSUPP,
+                   "a region in a SysV segment or shared huge pages cannot reach into other "
+                   "memory; register it in parts"};
+  }
   const uint64_t page = PageSize();
   uint64_t length = 0;
   for (const abi::Extent& extent : extents) {
@@ -148,18 +185,22 @@ std::variant<SharedMemory, Refusal> MemoryMapper::MapJoined(std::span<const abi:
     length += extent.length;
   }
   const uint64_t lead = extents.front().offset % page;
-  std::shared_ptr<Mapping> joined =
-      Reserve(RoundUp(lead + length, page), static_cast<int64_t>(extents.size()));
+  const uint64_t total = RoundUp(lead + length, page);
+  const std::shared_ptr<Mapping> joined = Charge(total, static_cast<int64_t>(extents.size()));
   if (!joined) return kOverBudget;
+  void* room = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return kOverBudget;
+  joined->Own({static_cast<std::byte*>(room), total},
+              std::ranges::any_of(sources, &MemorySource::can_be_lost));
 
   std::byte* next = joined->data();
-  for (const abi::Extent& extent : extents) {
-    const uint64_t from = RoundDown(extent.offset, page);
-    const uint64_t size = RoundUp(extent.offset + extent.length, page) - from;
-    if (!MapAt(next, size, files[extent.file].get(), from)) return kCannotMap;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    const uint64_t from = RoundDown(extents[i].offset, page);
+    const uint64_t size = RoundUp(extents[i].offset + extents[i].length, page) - from;
+    if (MapFile(next, size, sources[i], from).empty()) return kCannotMap;
     next += size;
   }
-  return SharedMemory{joined->data() + lead, length, joined};
+  return SharedMemory{joined->data() + lead, length, joined, joined->loss()};
 }
 
 }  // namespace freeflow::router

@@ -18,6 +18,7 @@
 #include "core/refusal.h"
 #include "core/shared_memory.h"
 #include "ffr/janitor.h"
+#include "ffr/memory_source.h"
 #include "ffr/os/unique_fd.h"
 
 namespace freeflow::router {
@@ -30,8 +31,11 @@ struct MappingBudget {
 
 inline constexpr int64_t kRouterMappings = 48'000;
 inline constexpr int64_t kRouterMappedBytes = int64_t{96} << 40;
-inline constexpr int64_t kContainerMappings = 2048;
+inline constexpr int64_t kContainerMappings = 9216;
 inline constexpr int64_t kContainerMappedBytes = int64_t{4} << 40;
+// The router's last mappings are only for containers that have few.
+inline constexpr int64_t kReservedMappings = 16'384;
+inline constexpr int64_t kFewMappings = 64;
 
 class MemoryMapper {
  public:
@@ -40,23 +44,27 @@ class MemoryMapper {
   // `janitor` outlives all memory that this returns; the mapper itself need not.
   MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> router_budget);
 
-  // The extents, end to end, readable and writable. No extents give empty memory.
+  // The extents, end to end. No extents give empty memory.
   std::variant<SharedMemory, Refusal> Map(std::span<const abi::Extent> extents,
-                                          std::span<const os::UniqueFd> files);
+                                          std::span<const os::UniqueFd> files, MemoryUse use,
+                                          const Credentials& peer);
 
  private:
   class Mapping;
-  using WindowKey = std::tuple<dev_t, ino_t, uint64_t, uint64_t>;  // the file, from, to
+  using WindowKey = std::tuple<MemorySource::Identity, uint64_t, uint64_t>;  // from, to
 
-  std::shared_ptr<Mapping> Reserve(uint64_t size_bytes, int64_t mappings);
-  std::variant<SharedMemory, Refusal> MapThroughWindow(const abi::Extent& extent, int file);
+  // Null if it is over budget.
+  std::shared_ptr<Mapping> Charge(uint64_t size_bytes, int64_t mappings);
+  std::variant<SharedMemory, Refusal> MapThroughWindow(const abi::Extent& extent,
+                                                       const MemorySource& source);
   std::variant<SharedMemory, Refusal> MapJoined(std::span<const abi::Extent> extents,
-                                                std::span<const os::UniqueFd> files);
+                                                std::span<const MemorySource> sources);
 
   Janitor& janitor_;
   std::shared_ptr<MappingBudget> router_budget_;
   std::shared_ptr<MappingBudget> own_budget_;
   std::map<WindowKey, std::weak_ptr<Mapping>> windows_;
+  size_t next_sweep_size_ = 0;  // at which the windows that have gone are erased
 };
 
 }  // namespace freeflow::router

@@ -102,6 +102,10 @@ std::optional<NodeId> Router::Locate(TenantId /*tenant*/, const Gid& /*address*/
   return kThisNode;
 }
 
+std::span<const NodeId> Router::NodesOf(TenantId /*tenant*/) { return {&kThisNode, 1}; }
+
+nic::Address Router::PortOf(NodeId /*node*/) { return nic_->capabilities().address; }
+
 void Router::Send(NodeId /*to*/, const peer::Message& /*message*/) {
   assert(false && "Locate() names no other node");
 }

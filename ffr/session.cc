@@ -30,10 +30,19 @@ std::optional<SocketPair> MakeSocketPair(int type) {
   return SocketPair{os::UniqueFd(fds[0]), os::UniqueFd(fds[1])};
 }
 
+MemoryUse UseOf(const abi::Request& request) {
+  const auto* region = std::get_if<abi::RegisterMemory>(&request);
+  if (region == nullptr) return MemoryUse::kRing;
+  // The core refuses every other right to write without this one.
+  return region->access & access_flag::kLocalWrite ? MemoryUse::kWritableRegion
+                                                   : MemoryUse::kReadOnlyRegion;
+}
+
 }  // namespace
 
 std::unique_ptr<Session> Session::Start(Setting setting, os::UniqueFd connection) {
   std::unique_ptr<Session> session(new Session(std::move(setting)));
+  session->peer_ = Credentials::OfPeer(connection.get());
   session->control_ = session->setting_.loop.Add(std::move(connection),
                                                  [self = session.get()] { self->OnRequest(); });
   return session->control_ ? std::move(session) : nullptr;
@@ -95,7 +104,8 @@ void Session::Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> f
     Reply(Refusal{EPROTO, "the first request must be Hello"}.ToReply());
     return;
   }
-  std::variant<SharedMemory, Refusal> mapped = setting_.mapper.Map(parsed.extents, files);
+  std::variant<SharedMemory, Refusal> mapped =
+      setting_.mapper.Map(parsed.extents, files, UseOf(parsed.request), peer_);
   if (const auto* refusal = std::get_if<Refusal>(&mapped)) {
     Reply(refusal->ToReply());
     return;

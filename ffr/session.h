@@ -50,6 +50,7 @@ class Session {
   void End(std::string_view fault) const;
 
   Setting setting_;
+  Credentials peer_;
   std::unique_ptr<EventLoop::Watch> control_;
   std::unique_ptr<EventLoop::Watch> doorbell_;  // set once the context is open
   std::map<ChannelHandle, os::UniqueFd> channels_;

@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "backends/soft/requester.h"
+#include "backends/soft/responder.h"
 
 namespace freeflow::soft {
 namespace {
@@ -36,14 +37,14 @@ Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroyPd& req
 }
 
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::RegisterMemory& request) {
-  const auto key =
-      port.regions.Insert({request.pd, request.access, request.address, request.memory});
+  const auto key = port.keys.AddRegion(
+      {request.pd, request.access, request.address, request.memory, request.loss});
   if (!key) return kFull;
-  return nic::ControlResult{.local_key = PhysicalKey{*key}, .remote_key = PhysicalKey{*key}};
+  return nic::ControlResult{.local_key = *key, .remote_key = *key};
 }
 
 Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DeregisterMemory& request) {
-  const Region* region = port.regions.Find(Raw(request.local_key));
+  const Region* region = port.keys.FindRegion(request.local_key);
   if (region == nullptr) return kInvalid;
   std::shared_ptr<void> loan;
   for (QueuePair* lender : port.lenders) {
@@ -51,17 +52,40 @@ Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DeregisterMemory& 
     if (!loan) loan = std::make_shared<bool>();
     lender->loans.push_back(loan);
   }
-  port.regions.Erase(Raw(request.local_key));
+  port.keys.EraseRegion(request.local_key);
   if (!loan) return kDone;
   port.held_results.push_back({ticket, loan});
   return std::nullopt;
 }
 
+Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateWindow& request) {
+  const auto stem = port.keys.AddWindow(request.pd, request.type);
+  return stem ? nic::ControlResult{.remote_key = *stem} : kFull;
+}
+
+Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroyWindow& request) {
+  return port.keys.EraseWindow(request.stem) ? kDone : kInvalid;
+}
+
+Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateSrq& request) {
+  if (request.segments > kMaxSegments) return kInvalid;
+  const auto number = port.srqs.Insert(std::make_unique<SharedQueue>(request));
+  return number ? nic::ControlResult{.srq = PhysicalSrq{*number}} : kFull;
+}
+
+Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroySrq& request) {
+  if (port.FindSrq(request.srq) == nullptr) return kInvalid;
+  port.srqs.Erase(Raw(request.srq));
+  return kDone;
+}
+
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateQp& request) {
-  if (request.send_segments > kMaxSegments || request.receive_segments > kMaxSegments) {
+  SharedQueue* srq = request.srq ? port.FindSrq(*request.srq) : nullptr;
+  if (request.type == QpType::kUd || (request.srq && srq == nullptr) ||
+      request.send_segments > kMaxSegments || request.receive_segments > kMaxSegments) {
     return kInvalid;
   }
-  const auto number = port.qps.Insert(std::make_unique<QueuePair>(request));
+  const auto number = port.qps.Insert(std::make_unique<QueuePair>(request, srq));
   if (!number) return kFull;
   const PhysicalQpn qpn{*number};
   port.FindQp(qpn)->qpn = qpn;
@@ -81,9 +105,7 @@ Outcome Apply(PortState& port, nic::Ticket ticket, const nic::ModifyQp& request)
   } else if (request.state == QpState::kReset) {
     qp->state = QpState::kReset;
     DiscardSends(port, *qp);
-    qp->receives.Clear();
-    qp->received_bytes = 0;
-    qp->starved = false;
+    DiscardReceives(port, *qp);
   } else if (qp->state != QpState::kError) {
     qp->state = request.state;
     qp->settings = request.settings;
@@ -100,6 +122,7 @@ Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DestroyQp& request
     return std::nullopt;
   }
   DiscardSends(port, *qp);
+  DiscardReceives(port, *qp);
   port.qps.Erase(Raw(request.qpn));
   return kDone;
 }

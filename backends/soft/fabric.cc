@@ -24,6 +24,7 @@ void Fabric::Send(uint32_t port, Mail mail) {
   bool had_mail = false;
   {
     const std::lock_guard lock(to.mutex);
+    if (mail.kind == Mail::Kind::kDatagram && to.mail.size() >= kMaxUnreadDatagrams) return;
     to.mail.push_back(std::move(mail));
     had_mail = to.has_mail.exchange(true);
   }

@@ -22,10 +22,13 @@ struct Mail {
     kRequest,
     kResult,
     kReceivePosted,  // `qpn` need not wait out its RNR timer
+    kDatagram,
   };
   Kind kind;
   PhysicalQpn qpn;  // at the port that gets the mail
   std::shared_ptr<Parcel> parcel;
+  uint32_t from = 0;  // the port that sent the datagram
+  std::vector<std::byte> datagram;
 };
 
 class Fabric {
@@ -35,6 +38,9 @@ class Fabric {
 
   static nic::Address AddressOf(uint32_t port);
   std::optional<uint32_t> PortAt(const nic::Address& address) const;
+
+  // A port with this much unread mail gets no more datagrams.
+  static constexpr size_t kMaxUnreadDatagrams = 16384;
 
   void Send(uint32_t port, Mail mail);
   bool HasMail(uint32_t port) const {

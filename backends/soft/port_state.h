@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/soft/fabric.h"
+#include "backends/soft/keys.h"
 #include "backends/soft/slot_table.h"
 #include "backends/soft/transfer.h"
 #include "backends/soft/work_queue.h"
@@ -16,26 +17,32 @@
 
 namespace freeflow::soft {
 
-struct Region {
-  PhysicalPd pd{};
-  uint32_t access = 0;
-  uint64_t address = 0;
-  std::span<std::byte> memory;
-};
-
 struct Control {
   nic::Ticket ticket;
   nic::ControlRequest request;
 };
 
+struct SharedQueue {
+  explicit SharedQueue(const nic::CreateSrq& creation)
+      : pd(creation.pd), segments(creation.segments), receives(creation.segments) {}
+
+  PhysicalPd pd;
+  uint32_t segments;
+  WorkQueue<nic::ReceiveRequest> receives;
+  std::set<PhysicalQpn> starved;  // the QPs whose peer is waiting for a receive
+};
+
 struct QueuePair {
-  explicit QueuePair(const nic::CreateQp& creation)
+  QueuePair(const nic::CreateQp& creation, SharedQueue* shared)
       : tag(creation.tag),
+        type(creation.type),
         pd(creation.pd),
         sends(creation.send_segments),
-        receives(creation.receive_segments) {}
+        srq(shared),
+        receives(shared == nullptr ? creation.receive_segments : shared->segments) {}
 
   nic::QpTag tag;
+  QpType type;
   PhysicalPd pd;
   PhysicalQpn qpn{};
   QpState state = QpState::kReset;
@@ -55,7 +62,8 @@ struct QueuePair {
   std::optional<Control> held_control;       // until the parcel returns
   std::vector<std::shared_ptr<void>> loans;  // HeldResults that wait for the parcel
 
-  // As responder.
+  // As responder. A message moves a shared receive into `receives` before it begins.
+  SharedQueue* srq;
   WorkQueue<nic::ReceiveRequest> receives;
   uint32_t received_bytes = 0;  // into the first receive
   bool starved = false;         // the peer is waiting for a receive
@@ -76,7 +84,8 @@ struct PortState {
 
   uint32_t last_pd = 0;
   std::vector<PhysicalPd> free_pds;
-  SlotTable<Region, 24, 8> regions;
+  Keys keys;
+  SlotTable<std::unique_ptr<SharedQueue>, 20, 4> srqs;
   SlotTable<std::unique_ptr<QueuePair>, 20, 4> qps;
 
   std::vector<PhysicalQpn> runnable;
@@ -95,16 +104,9 @@ struct PortState {
     return qp == nullptr ? nullptr : qp->get();
   }
 
-  // The bytes that a key gives a QP access to, or null.
-  std::byte* Resolve(const QueuePair& qp, PhysicalKey key, uint64_t address, uint32_t length,
-                     uint32_t rights) {
-    const Region* region = regions.Find(Raw(key));
-    if (region == nullptr || region->pd != qp.pd || (region->access & rights) != rights) {
-      return nullptr;
-    }
-    const uint64_t offset = address - region->address;
-    const size_t size = region->memory.size();
-    return offset <= size && length <= size - offset ? region->memory.data() + offset : nullptr;
+  SharedQueue* FindSrq(PhysicalSrq number) {
+    const std::unique_ptr<SharedQueue>* srq = srqs.Find(Raw(number));
+    return srq == nullptr ? nullptr : srq->get();
   }
 
   void MakeRunnable(QueuePair& qp) {

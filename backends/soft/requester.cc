@@ -17,7 +17,7 @@ constexpr Duration kEndlessRetryInterval = std::chrono::milliseconds(100);
 using Buffers = std::array<Buffer, kMaxSegments>;
 
 Sender SenderOf(const PortState& port, const QueuePair& qp) {
-  return {port.capabilities.address, qp.qpn, qp.settings.send_psn};
+  return {port.capabilities.address, qp.qpn, qp.settings.send_psn, qp.type};
 }
 
 QueuePair* FindLocalResponder(PortState& port, const QueuePair& qp) {
@@ -30,14 +30,13 @@ inline bool ResolveBuffers(PortState& port, const QueuePair& qp, const nic::Send
                            Buffer* buffers) {
   if (request.flags & send_flag::kInline) {
     // Only ever read from: a READ cannot be inline.
-    buffers[0] = {const_cast<std::byte*>(request.inline_bytes), request.length};
+    buffers[0] = {const_cast<std::byte*>(request.inline_bytes), request.length, nullptr};
     return true;
   }
-  const uint32_t rights = request.opcode == Opcode::kRead ? access_flag::kLocalWrite : 0;
+  const uint32_t rights = Fetches(request.opcode) ? access_flag::kLocalWrite : 0;
   for (uint32_t i = 0; i < request.segment_count; ++i) {
     const nic::Segment& segment = request.segments[i];
-    buffers[i] = {port.Resolve(qp, segment.key, segment.address, segment.length, rights),
-                  segment.length};
+    buffers[i] = port.keys.Resolve(qp.pd, segment.key, segment.address, segment.length, rights);
     if (buffers[i].data == nullptr) return false;
   }
   return true;
@@ -87,8 +86,16 @@ void Wait(PortState& port, QueuePair& qp, Answer cause, Duration delay) {
 // The first send did not go through.
 void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
   const nic::QpSettings& settings = qp.settings;
+  if (qp.type == QpType::kUc && answer != Answer::kDone && answer != Answer::kLostBuffer) {
+    FinishFirst(port, qp, Status::kSuccess);
+    port.MakeRunnable(qp);
+    return;
+  }
   switch (answer) {
     case Answer::kDone:
+      break;
+    case Answer::kLostBuffer:
+      FailFirst(port, qp, Status::kLocalProtection);
       break;
     case Answer::kSilence:
       Wait(port, qp, answer,
@@ -123,7 +130,7 @@ uint32_t RunLocally(PortState& port, QueuePair& qp) {
   QueuePair* responder = FindLocalResponder(port, qp);
   uint32_t moved = 0;
   while (!qp.sends.empty()) {
-    if (moved >= kSliceBytes) {
+    if (moved >= kSliceBytes || ChangesWindow(qp.sends[0].opcode)) {
       port.MakeRunnable(qp);
       break;
     }
@@ -157,6 +164,7 @@ void SendParcel(PortState& port, QueuePair& qp, uint32_t to) {
   uint32_t bytes = 0;
   for (uint32_t i = 0; i < qp.sends.size() && bytes < kSliceBytes; ++i) {
     const nic::SendRequest& request = qp.sends[i];
+    if (ChangesWindow(request.opcode)) break;
     const auto first = static_cast<uint32_t>(parcel.buffers.size());
     parcel.buffers.resize(first + std::max<uint32_t>(request.segment_count, 1));
     if (!ResolveBuffers(port, qp, request, &parcel.buffers[first])) break;
@@ -185,7 +193,9 @@ void PostSends(PortState& port, QueuePair& qp, std::span<const nic::SendRequest>
   for (; responder != nullptr && done < requests.size(); ++done) {
     const nic::SendRequest& request = requests[done];
     Buffers buffers;
-    if (request.length > kSliceBytes || !ResolveBuffers(port, qp, request, buffers.data())) break;
+    if (request.length > kSliceBytes || ChangesWindow(request.opcode) ||
+        !ResolveBuffers(port, qp, request, buffers.data()))
+      break;
     answer = Respond(port, *responder, request, {0, request.length}, buffers.data());
     if (answer != Answer::kDone) break;
     if (IsSignalled(request)) Report(port, qp, request, Status::kSuccess);
@@ -207,6 +217,12 @@ uint32_t Run(PortState& port, QueuePair& qp) {
     return 0;
   }
   if (qp.sends.empty() || qp.retry_at != kNever) return 0;
+  if (ChangesWindow(qp.sends[0].opcode)) {
+    port.keys.ChangeWindow(qp.qpn, qp.sends[0]) ? FinishFirst(port, qp, Status::kSuccess)
+                                                : FailFirst(port, qp, Status::kWindowBind);
+    port.MakeRunnable(qp);
+    return 0;
+  }
   if (!qp.peer_port || qp.peer_port == port.port) return RunLocally(port, qp);
   SendParcel(port, qp, *qp.peer_port);
   return 0;
@@ -231,7 +247,8 @@ void OnRetryTimer(PortState& port, QueuePair& qp) {
 }
 
 void OnPeerPostedReceive(PortState& port, QueuePair& qp) {
-  if (qp.waiting_after != Answer::kNoReceive) return;
+  // Another QP may get a shared receive first, and that must not use up one of a few retries.
+  if (qp.waiting_after != Answer::kNoReceive || qp.settings.rnr_retry != kEndlessRnrRetry) return;
   StopWaiting(port, qp);
   port.MakeRunnable(qp);
 }

@@ -37,31 +37,53 @@ struct Cursor {
   }
 };
 
-void CopyScattered(const Buffer* to, const Buffer* from, Slice slice) {
+enum class Copied : uint8_t { kAll, kSourceLost, kTargetLost };
+
+Copied Judge(const Buffer& to, const Buffer& from) {
+  if (IsLost(from.loss)) return Copied::kSourceLost;
+  return IsLost(to.loss) ? Copied::kTargetLost : Copied::kAll;
+}
+
+Copied CopyScattered(const Buffer* to, const Buffer* from, Slice slice) {
   Cursor target{to, slice.offset};
   Cursor source{from, slice.offset};
-  for (uint32_t left = slice.length; left != 0;) {
+  Copied copied = Copied::kAll;
+  for (uint32_t left = slice.length; left != 0 && copied == Copied::kAll;) {
     const uint32_t length = std::min({left, target.Available(), source.Available()});
     Place(target.buffer->data + target.offset, source.buffer->data + source.offset, length);
+    copied = Judge(*target.buffer, *source.buffer);
     target.offset += length;
     source.offset += length;
     left -= length;
   }
+  return copied;
 }
 
-inline void Copy(const Buffer* to, const Buffer* from, Slice slice) {
-  if (slice.length == 0) return;
+inline Copied Copy(const Buffer* to, const Buffer* from, Slice slice) {
+  if (slice.length == 0) return Copied::kAll;
   const uint32_t end = slice.offset + slice.length;
-  if (end <= to->length && end <= from->length) {
-    Place(to->data + slice.offset, from->data + slice.offset, slice.length);
-  } else {
-    CopyScattered(to, from, slice);
+  if (end > to->length || end > from->length) return CopyScattered(to, from, slice);
+  Place(to->data + slice.offset, from->data + slice.offset, slice.length);
+  return Judge(*to, *from);
+}
+
+bool HasSharedReceive(PortState& port, QueuePair& qp) {
+  SharedQueue& srq = *qp.srq;
+  if (srq.receives.empty()) port.listener->OnReceiveNeeded(qp.tag);
+  if (srq.receives.empty()) {
+    srq.starved.insert(qp.qpn);
+    return false;
   }
+  qp.receives.Push(srq.receives[0]);
+  srq.receives.Pop();
+  return true;
 }
 
 bool HasReceive(PortState& port, QueuePair& qp) {
   qp.starved = false;
-  if (qp.receives.empty()) port.listener->OnReceiveNeeded(qp.tag);
+  if (!qp.receives.empty()) return true;
+  if (qp.srq != nullptr) return HasSharedReceive(port, qp);
+  port.listener->OnReceiveNeeded(qp.tag);
   qp.starved = qp.receives.empty();
   return !qp.starved;
 }
@@ -75,14 +97,20 @@ void CompleteReceive(PortState& port, QueuePair& qp, nic::Completion completion)
 }
 
 void CompleteMessage(PortState& port, QueuePair& qp, const nic::SendRequest& request) {
-  const bool immediate = HasImmediate(request.opcode);
-  CompleteReceive(port, qp,
-                  {.length = request.length,
-                   .immediate = immediate ? request.immediate : 0,
-                   .opcode = IsSend(request.opcode) ? CompletionOpcode::kReceive
-                                                    : CompletionOpcode::kReceiveWriteWithImmediate,
-                   .flags = immediate ? completion_flag::kWithImmediate : uint8_t{0},
-                   .solicited = (request.flags & send_flag::kSolicited) != 0});
+  nic::Completion completion{.length = request.length,
+                             .opcode = IsSend(request.opcode)
+                                           ? CompletionOpcode::kReceive
+                                           : CompletionOpcode::kReceiveWriteWithImmediate,
+                             .solicited = (request.flags & send_flag::kSolicited) != 0};
+  if (HasImmediate(request.opcode)) {
+    completion.flags = completion_flag::kWithImmediate;
+    completion.immediate = request.immediate;
+  } else if (request.opcode == Opcode::kSendWithInvalidate) {
+    port.keys.Invalidate(request.remote_key);
+    completion.flags = completion_flag::kWithInvalidate;
+    completion.immediate = Raw(request.remote_key);
+  }
+  CompleteReceive(port, qp, completion);
 }
 
 Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer) {
@@ -92,6 +120,7 @@ Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer)
 }
 
 [[gnu::cold]] Answer Refuse(PortState& port, QueuePair& qp, AsyncEvent cause, Answer answer) {
+  if (qp.type == QpType::kUc) return answer;
   port.failures.emplace_back(qp.tag, cause);
   port.Fail(qp);
   return answer;
@@ -104,57 +133,104 @@ Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer)
   if (slice.offset != 0 && slice.offset != qp.received_bytes) return Answer::kSilence;
   if (!HasReceive(port, qp)) return Answer::kNoReceive;
 
+  if (request.opcode == Opcode::kSendWithInvalidate &&
+      !port.keys.CanInvalidate(qp.pd, qp.qpn, request.remote_key)) {
+    return FailReceive(port, qp, Status::kRemoteInvalidRequest, Answer::kInvalidRequest);
+  }
+
   const nic::ReceiveRequest& receive = qp.receives[0];
+  const PhysicalPd pd = qp.srq == nullptr ? qp.pd : qp.srq->pd;
   std::array<Buffer, kMaxSegments> targets;
   uint32_t left = request.length;
   for (uint32_t i = 0; left != 0; ++i) {
     if (i == receive.segment_count) {
+      if (qp.type == QpType::kUc) return Answer::kInvalidRequest;
       return FailReceive(port, qp, Status::kLocalLength, Answer::kInvalidRequest);
     }
     const nic::Segment& segment = receive.segments[i];
     const uint32_t length = std::min(left, segment.length);
-    targets[i] = {port.Resolve(qp, segment.key, segment.address, length, access_flag::kLocalWrite),
-                  length};
+    targets[i] =
+        port.keys.Resolve(pd, segment.key, segment.address, length, access_flag::kLocalWrite);
     if (targets[i].data == nullptr) {
       return FailReceive(port, qp, Status::kLocalProtection, Answer::kOperationError);
     }
     left -= length;
   }
-  if (request.length != 0) Copy(targets.data(), buffers, slice);
+  const Copied copied = request.length == 0 ? Copied::kAll : Copy(targets.data(), buffers, slice);
+  if (copied == Copied::kSourceLost) return Answer::kLostBuffer;
+  if (copied == Copied::kTargetLost) {
+    return FailReceive(port, qp, Status::kLocalProtection, Answer::kOperationError);
+  }
   qp.received_bytes = slice.offset + slice.length;
   if (qp.received_bytes == request.length) CompleteMessage(port, qp, request);
   return Answer::kDone;
+}
+
+Answer RefuseRequest(PortState& port, QueuePair& qp) {
+  return Refuse(port, qp, AsyncEvent::kQpRequestError, Answer::kInvalidRequest);
+}
+
+Answer RefuseAccess(PortState& port, QueuePair& qp) {
+  return Refuse(port, qp, AsyncEvent::kQpAccessError, Answer::kAccessError);
 }
 
 Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
                      const Buffer* buffers) {
   const bool read = request.opcode == Opcode::kRead;
   const uint32_t right = read ? access_flag::kRemoteRead : access_flag::kRemoteWrite;
-  if ((qp.settings.access & right) == 0) {
-    return Refuse(port, qp, AsyncEvent::kQpRequestError, Answer::kInvalidRequest);
+  if ((qp.settings.access & right) == 0 || (read && qp.settings.max_incoming_reads == 0)) {
+    return RefuseRequest(port, qp);
   }
-  Buffer remote{nullptr, request.length};
+  Buffer remote{};
   if (request.length != 0) {
-    remote.data =
-        port.Resolve(qp, request.remote_key, request.remote_address, request.length, right);
-    if (remote.data == nullptr) {
-      return Refuse(port, qp, AsyncEvent::kQpAccessError, Answer::kAccessError);
-    }
+    remote = port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
+    if (remote.data == nullptr) return RefuseAccess(port, qp);
   }
   const bool completes =
       HasImmediate(request.opcode) && slice.offset + slice.length == request.length;
   if (completes && !HasReceive(port, qp)) return Answer::kNoReceive;
-  Copy(read ? buffers : &remote, read ? &remote : buffers, slice);
+  if (Copy(read ? buffers : &remote, read ? &remote : buffers, slice) != Copied::kAll) {
+    return IsLost(remote.loss) ? RefuseAccess(port, qp) : Answer::kLostBuffer;
+  }
   if (completes) CompleteMessage(port, qp, request);
   return Answer::kDone;
+}
+
+// These are the processor's own atomics, so they hold against the program's and other shards' too.
+[[gnu::noinline]] Answer RespondToAtomic(PortState& port, QueuePair& qp,
+                                         const nic::SendRequest& request, const Buffer* buffers) {
+  const bool write = request.opcode == Opcode::kAtomicWrite;
+  const uint32_t right = write ? access_flag::kRemoteWrite : access_flag::kRemoteAtomic;
+  if ((qp.settings.access & right) == 0 || qp.settings.max_incoming_reads == 0) {
+    return RefuseRequest(port, qp);
+  }
+  const Buffer remote = port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
+  if (remote.data == nullptr) return RefuseAccess(port, qp);
+  if (reinterpret_cast<uintptr_t>(remote.data) % kAtomicBytes != 0) return RefuseRequest(port, qp);
+
+  const std::atomic_ref word(*reinterpret_cast<uint64_t*>(remote.data));
+  uint64_t value = request.compare_or_add;
+  if (write) {
+    std::memcpy(&value, buffers[0].data, sizeof value);
+    word.store(value);
+  } else if (request.opcode == Opcode::kFetchAndAdd) {
+    value = word.fetch_add(value);
+  } else {
+    word.compare_exchange_strong(value, request.swap);
+  }
+  if (IsLost(remote.loss)) return RefuseAccess(port, qp);
+  const Buffer before{reinterpret_cast<std::byte*>(&value), kAtomicBytes, nullptr};
+  return write || Copy(buffers, &before, {0, kAtomicBytes}) == Copied::kAll ? Answer::kDone
+                                                                            : Answer::kLostBuffer;
 }
 
 }  // namespace
 
 Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
                const Buffer* buffers) {
-  return IsSend(request.opcode) ? RespondToSend(port, qp, request, slice, buffers)
-                                : RespondToRdma(port, qp, request, slice, buffers);
+  if (IsSend(request.opcode)) return RespondToSend(port, qp, request, slice, buffers);
+  if (request.opcode > Opcode::kRead) return RespondToAtomic(port, qp, request, buffers);
+  return RespondToRdma(port, qp, request, slice, buffers);
 }
 
 void RespondToParcel(PortState& port, Parcel& parcel) {
@@ -175,6 +251,16 @@ void FlushReceives(PortState& port, QueuePair& qp) {
   while (!qp.receives.empty()) {
     CompleteReceive(port, qp, {.status = Status::kFlushed, .opcode = CompletionOpcode::kReceive});
   }
+}
+
+void DiscardReceives(PortState& port, QueuePair& qp) {
+  if (qp.srq != nullptr) {
+    FlushReceives(port, qp);
+    qp.srq->starved.erase(qp.qpn);
+  }
+  qp.receives.Clear();
+  qp.received_bytes = 0;
+  qp.starved = false;
 }
 
 }  // namespace freeflow::soft

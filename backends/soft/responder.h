@@ -14,7 +14,7 @@ inline QueuePair* FindResponder(PortState& port, PhysicalQpn qpn, const Sender& 
   }
   const nic::QpSettings& settings = qp->settings;
   const bool connected = settings.peer_qpn == sender.qpn && settings.receive_psn == sender.psn &&
-                         settings.peer_address == sender.address;
+                         settings.peer_address == sender.address && qp->type == sender.type;
   return connected ? qp : nullptr;
 }
 
@@ -26,5 +26,7 @@ Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, 
 void RespondToParcel(PortState& port, Parcel& parcel);
 
 void FlushReceives(PortState& port, QueuePair& qp);
+// Forgets the QP's own receives. A shared one is flushed, or the SRQ would never get it back.
+void DiscardReceives(PortState& port, QueuePair& qp);
 
 }  // namespace freeflow::soft

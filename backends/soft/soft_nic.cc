@@ -24,7 +24,8 @@ class SoftNic final : public nic::Nic {
                .max_inline_bytes = 1024,
                .max_message_bytes = 1U << 31,
                .max_reads_in_flight = 128,
-               .asks_for_receives = true}} {}
+               .asks_for_receives = true,
+               .binds_unconnected = true}} {}
 
   const nic::Capabilities& capabilities() const override { return port_.capabilities; }
   void Start(nic::Listener& listener) override { port_.listener = &listener; }
@@ -41,12 +42,26 @@ class SoftNic final : public nic::Nic {
     QueuePair& qp = Get(qpn);
     for (const nic::ReceiveRequest& request : requests) qp.receives.Push(request);
     if (qp.state == QpState::kError) port_.MakeRunnable(qp);
-    if (!std::exchange(qp.starved, false) || !qp.peer_port) return;
-    const Mail mail{Mail::Kind::kReceivePosted, qp.settings.peer_qpn, nullptr};
-    if (*qp.peer_port == port_.port) {
-      Open(mail);
-    } else {
-      port_.fabric.Send(*qp.peer_port, mail);
+    if (std::exchange(qp.starved, false)) TellPeerOfReceive(qp);
+  }
+
+  void PostSharedReceives(PhysicalSrq number,
+                          std::span<const nic::ReceiveRequest> requests) override {
+    SharedQueue& srq = *port_.FindSrq(number);
+    for (const nic::ReceiveRequest& request : requests) srq.receives.Push(request);
+    for (const PhysicalQpn qpn : srq.starved) TellPeerOfReceive(Get(qpn));
+    srq.starved.clear();
+  }
+
+  void PostDatagram(const nic::Address& to, std::span<const std::byte> datagram) override {
+    const std::optional<uint32_t> port = port_.fabric.PortAt(to);
+    if (port == port_.port) {
+      if (looped_count_ == looped_.size()) looped_.emplace_back();
+      looped_[looped_count_++].assign(datagram.begin(), datagram.end());
+    } else if (port) {
+      port_.fabric.Send(*port, {.kind = Mail::Kind::kDatagram,
+                                .from = port_.port,
+                                .datagram = {datagram.begin(), datagram.end()}});
     }
   }
 
@@ -62,7 +77,7 @@ class SoftNic final : public nic::Nic {
     TellListener();
 
     if (!port_.runnable.empty() || !port_.controls.empty() || !port_.completions.empty() ||
-        !port_.failures.empty()) {
+        !port_.failures.empty() || looped_count_ != 0) {
       return now;
     }
     return port_.timers.empty() ? kNever : port_.timers.begin()->first;
@@ -73,6 +88,15 @@ class SoftNic final : public nic::Nic {
     QueuePair* qp = port_.FindQp(qpn);
     assert(qp != nullptr);
     return *qp;
+  }
+
+  void TellPeerOfReceive(const QueuePair& qp) {
+    const Mail mail{Mail::Kind::kReceivePosted, qp.settings.peer_qpn, nullptr};
+    if (qp.peer_port == port_.port) {
+      Open(mail);
+    } else if (qp.peer_port) {
+      port_.fabric.Send(*qp.peer_port, mail);
+    }
   }
 
   void Open(const Mail& mail) {
@@ -88,6 +112,9 @@ class SoftNic final : public nic::Nic {
         break;
       case Mail::Kind::kReceivePosted:
         if (QueuePair* qp = port_.FindQp(mail.qpn)) OnPeerPostedReceive(port_, *qp);
+        break;
+      case Mail::Kind::kDatagram:
+        port_.listener->OnDatagram(Fabric::AddressOf(mail.from), mail.datagram);
         break;
     }
   }
@@ -114,6 +141,10 @@ class SoftNic final : public nic::Nic {
 
   // The listener may post, which adds to the lists that it is being told from.
   void TellListener() {
+    for (size_t i = 0; i < looped_count_; ++i) {
+      port_.listener->OnDatagram(port_.capabilities.address, looped_[i]);
+    }
+    looped_count_ = 0;
     if (!port_.completions.empty()) {
       completions_.swap(port_.completions);
       port_.listener->OnCompletions(completions_);
@@ -132,6 +163,9 @@ class SoftNic final : public nic::Nic {
 
   PortState port_;
   std::vector<Mail> mail_;
+  // Datagrams from this port to itself. The buffers are kept for the next ones.
+  std::vector<std::vector<std::byte>> looped_;
+  size_t looped_count_ = 0;
   std::vector<nic::Completion> completions_;
 };
 

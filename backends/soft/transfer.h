@@ -17,6 +17,7 @@ inline constexpr uint32_t kMaxSegments = 32;
 struct Buffer {
   std::byte* data;
   uint32_t length;
+  const MemoryLoss* loss;
 };
 
 // The bytes of a message that one step moves.
@@ -32,6 +33,7 @@ enum class Answer : uint8_t {
   kInvalidRequest,
   kAccessError,
   kOperationError,
+  kLostBuffer,  // the requester's own
 };
 
 // What a responder knows a sender by.
@@ -39,6 +41,7 @@ struct Sender {
   nic::Address address;
   PhysicalQpn qpn{};
   uint32_t psn = 0;
+  QpType type{};
 };
 
 // Consecutive slices of one QP's sends, on their way to another shard and back. While it is away,

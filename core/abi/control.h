@@ -37,12 +37,17 @@ struct RequestHeader {
   uint32_t extent_count;
 };
 
+enum class ExtentKind : uint32_t {
+  kFile,         // `source` is an index into the packet's descriptors
+  kSysvSegment,  // `source` is the segment's id
+};
+
 // A request's extents, laid end to end, are its memory. They meet on page boundaries.
 struct Extent {
   uint64_t offset;
   uint64_t length;
-  uint32_t file;  // index into the packet's descriptors
-  uint32_t reserved;
+  uint32_t source;
+  ExtentKind kind;
 };
 
 // Bits that say which of QpAttributes a ModifyQp sets. They equal `enum ibv_qp_attr_mask`.
@@ -68,18 +73,6 @@ inline constexpr uint32_t kMaxIncomingReads = 1U << 17;
 inline constexpr uint32_t kPathMigrationState = 1U << 18;
 inline constexpr uint32_t kPeerQpn = 1U << 20;
 }  // namespace qp_mask
-
-struct Path {
-  Gid destination;
-  uint32_t flow_label;
-  uint8_t source_index;
-  uint8_t hop_limit;
-  uint8_t traffic_class;
-  uint8_t service_level;
-  uint8_t is_global;
-  uint8_t port;
-  uint16_t reserved;
-};
 
 struct QpAttributes {
   Path path;
@@ -156,6 +149,45 @@ struct CreateCq {
 struct DestroyCq {
   CqHandle cq;
 };
+// Memory: a CqLayout, of which only the slots are used. The program moves the entries that it has
+// not taken.
+struct ResizeCq {
+  CqHandle cq;
+  uint32_t entries;
+};
+inline constexpr SrqHandle kNoSrq{0};
+// Memory: an SrqLayout.
+struct CreateSrq {
+  SrqHandle srq;
+  PdHandle pd;
+  uint64_t cookie;  // names the SRQ in events
+  uint32_t receives;
+  uint32_t segments;
+};
+// Memory: an SrqLayout, of which only the slots are used. They hold the unfinished receives.
+struct ResizeSrq {
+  SrqHandle srq;
+  uint32_t receives;
+};
+// Asks for one event when fewer than `limit` receives are left; 0 for none.
+struct ArmSrq {
+  SrqHandle srq;
+  uint32_t limit;
+};
+struct QuerySrq {
+  SrqHandle srq;
+};
+struct DestroySrq {
+  SrqHandle srq;
+};
+struct CreateWindow {
+  WindowHandle window;
+  PdHandle pd;
+  WindowType type;
+};
+struct DestroyWindow {
+  WindowHandle window;
+};
 // Memory: a QpLayout.
 struct CreateQp {
   QpHandle qp;
@@ -167,6 +199,8 @@ struct CreateQp {
   QpType type;
   uint8_t signal_all;
   uint16_t reserved;
+  SrqHandle srq;  // or kNoSrq
+  uint32_t also_reserved;
 };
 struct ModifyQp {
   QpHandle qp;
@@ -180,10 +214,20 @@ struct DestroyQp {
   QpHandle qp;
 };
 
+struct JoinGroup {
+  QpHandle qp;
+  Gid group;
+};
+struct LeaveGroup {
+  QpHandle qp;
+  Gid group;
+};
+
 // The order is part of the protocol: add new kinds at the end.
-using Request =
-    std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel,
-                 DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp>;
+using Request = std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory,
+                             CreateChannel, DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp,
+                             QueryQp, DestroyQp, ResizeCq, CreateSrq, ResizeSrq, ArmSrq, QuerySrq,
+                             DestroySrq, CreateWindow, DestroyWindow, JoinGroup, LeaveGroup>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);
@@ -194,10 +238,11 @@ struct Reply {
   std::array<char, 188> reason;  // cause and fix, ending in NUL
   Limits limits;                 // Hello
   Gid address;                   // Hello
-  VirtualKey key;                // RegisterMemory
+  VirtualKey key;                // RegisterMemory, CreateWindow
   VirtualQpn qpn;                // CreateQp
   uint32_t completion_events;    // DestroyCq: how many were ever written for it
-  uint32_t async_events;         // DestroyCq, DestroyQp: the same
+  uint32_t async_events;         // DestroyCq, DestroyQp, DestroySrq: the same
+  uint32_t srq_limit;            // QuerySrq
   QpAttributes attributes;       // QueryQp
 };
 

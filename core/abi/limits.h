@@ -5,8 +5,9 @@
 
 namespace freeflow::abi {
 
-// QP handles index the doorbell bitmap, so they stay below this.
-inline constexpr uint32_t kMaxQpHandles = 65536;
+// Each QP and SRQ handle has a bit in the doorbell page, so they stay below these.
+inline constexpr uint32_t kMaxQpHandles = 40960;
+inline constexpr uint32_t kMaxSrqHandles = 24576;
 inline constexpr uint32_t kMaxSegments = 32;
 inline constexpr uint32_t kMaxInlineBytes = 1024;
 
@@ -19,6 +20,10 @@ struct Limits {
   uint32_t channels = 1024;
   uint32_t cqs = 32768;
   uint32_t qps = 32768;
+  uint32_t srqs = 16384;
+  uint32_t windows = 65536;
+  uint32_t memberships = 4096;  // of a QP in a multicast group
+  uint32_t members_per_group = 64;
   uint32_t cq_entries = 1U << 22;
   uint32_t queue_depth = 32768;
   uint32_t segments = kMaxSegments;
@@ -30,5 +35,6 @@ struct Limits {
 inline constexpr uint8_t kPort = 1;
 inline constexpr uint8_t kGidTableSize = 2;
 inline constexpr uint8_t kMaxMtu = 5;  // 4096 bytes
+inline constexpr uint32_t kMaxDatagramBytes = 4096;
 
 }  // namespace freeflow::abi

@@ -29,18 +29,51 @@ struct ScatterEntry {
   VirtualKey key;
 };
 
-// Followed by `count` scatter entries or, with send_flag::kInline, by `count` bytes.
+// Where a connection or a datagram goes.
+struct Path {
+  Gid destination;
+  uint32_t flow_label;
+  uint8_t source_index;
+  uint8_t hop_limit;
+  uint8_t traffic_class;
+  uint8_t service_level;
+  uint8_t is_global;
+  uint8_t port;
+  uint16_t reserved;
+
+  constexpr bool IsValid() const {
+    return port == kPort && is_global != 0 && source_index < kGidTableSize;
+  }
+};
+
+// Followed by its operands, if it has any of the three kinds below. Then come `count` scatter
+// entries or, with send_flag::kInline, `count` bytes.
 struct SendEntry {
   uint32_t sequence;
   Opcode opcode;
   uint8_t flags;
   uint16_t count;
   uint64_t request_id;
-  uint64_t remote_address;
-  VirtualKey remote_key;
+  uint64_t remote_address;  // of a bind: where the window starts
+  VirtualKey remote_key;    // or the key that is bound or invalidated, or a datagram's Q_Key
   uint32_t immediate;
 };
 static_assert(sizeof(SendEntry) == 32);
+
+struct AtomicOperands {
+  uint64_t compare_or_add;
+  uint64_t swap;
+};
+struct BindOperands {
+  uint64_t length;
+  VirtualKey region;
+  uint32_t access;
+};
+// An address handle lives in the library alone, so each datagram names its destination in full.
+struct DatagramOperands {
+  Path path;
+  VirtualQpn qpn;
+};
 
 // Followed by `count` scatter entries.
 struct ReceiveEntry {
@@ -83,13 +116,14 @@ inline void StoreRelease(uint32_t& word, uint32_t value) {
   __atomic_store_n(&word, value, __ATOMIC_RELEASE);
 }
 
-// The router writes all of these.
+// The router writes all of these. An SRQ has one too, and uses the words about receives.
 struct QpHeader {
   // Set while the router will find new sends without a doorbell.
   alignas(kApart) std::atomic<uint32_t> sends_watched;
   // Set while the router wants a doorbell for new receives.
   std::atomic<uint32_t> receives_wanted;
-  // The first entry that has not completed. What lies from here on is unfinished.
+  // The first entry that has not completed. What lies from here on is unfinished. An SRQ's receives
+  // can complete out of order, and there this is how many have.
   alignas(kApart) std::atomic<uint32_t> sends_retired;
   alignas(kApart) std::atomic<uint32_t> receives_retired;
 };
@@ -110,6 +144,10 @@ enum class RouterState : uint32_t {
   kPolling = 2,  // the router is looking at this page
 };
 
+inline constexpr uint32_t kDoorbells = kMaxQpHandles + kMaxSrqHandles;
+constexpr uint32_t DoorbellOf(QpHandle qp) { return Raw(qp); }
+constexpr uint32_t DoorbellOf(SrqHandle srq) { return kMaxQpHandles + Raw(srq); }
+
 // One per context.
 struct DoorbellPage {
   alignas(kApart) std::atomic<RouterState> router_state;
@@ -117,10 +155,10 @@ struct DoorbellPage {
   std::atomic<uint32_t> crowded;
   // One more than the CPU that the program last posted or polled on. Only a hint.
   alignas(kApart) std::atomic<uint32_t> program_cpu;
-  // A bit per QP handle, under two levels that say which words have bits.
+  // A bit per queue, under two levels that say which words have bits.
   alignas(kApart) std::atomic<uint64_t> top;
-  std::array<std::atomic<uint64_t>, kMaxQpHandles / 64 / 64> groups;
-  std::array<std::atomic<uint64_t>, kMaxQpHandles / 64> queues;
+  std::array<std::atomic<uint64_t>, kDoorbells / 64 / 64> groups;
+  std::array<std::atomic<uint64_t>, kDoorbells / 64> queues;
 };
 
 // Where the slots of one ring are.
@@ -154,42 +192,67 @@ struct QpCapacity {
   }
 };
 
+constexpr uint32_t RoundUp(size_t size, size_t unit) {
+  return static_cast<uint32_t>((size + unit - 1) / unit * unit);
+}
+
+constexpr uint32_t ReceiveStride(uint32_t segments) {
+  return RoundUp(sizeof(ReceiveEntry) + segments * sizeof(ScatterEntry), kCacheLine / 2);
+}
+
 // A QP's memory: its header, the send slots, then the receive slots.
 class QpLayout {
  public:
   // `asked` is within the limits.
-  explicit constexpr QpLayout(const QpCapacity& asked) : granted_(asked) {
+  constexpr QpLayout(QpType type, const QpCapacity& asked) : granted_(asked) {
+    const uint32_t list_bytes = asked.send_segments * sizeof(ScatterEntry);
     granted_.sends = std::bit_ceil(asked.sends);
     granted_.receives = std::bit_ceil(asked.receives);
-    granted_.inline_bytes =
-        std::max<uint32_t>(asked.inline_bytes, asked.send_segments * sizeof(ScatterEntry));
-    send_stride_ = RoundUp(sizeof(SendEntry) + granted_.inline_bytes, kCacheLine);
-    receive_stride_ = RoundUp(sizeof(ReceiveEntry) + asked.receive_segments * sizeof(ScatterEntry),
-                              kCacheLine / 2);
+    granted_.inline_bytes = std::max(asked.inline_bytes, list_bytes);
+    static_assert(sizeof(BindOperands) <= sizeof(AtomicOperands));
+    const size_t payload_bytes =
+        type == QpType::kUd
+            ? sizeof(DatagramOperands) + granted_.inline_bytes
+            : std::max<size_t>(granted_.inline_bytes, sizeof(AtomicOperands) + list_bytes);
+    send_stride_ = RoundUp(sizeof(SendEntry) + payload_bytes, kCacheLine);
   }
 
   constexpr const QpCapacity& granted() const { return granted_; }
   constexpr size_t size_bytes() const {
-    return ReceiveOffset() + size_t{granted_.receives} * receive_stride_;
+    return ReceiveOffset() + size_t{granted_.receives} * ReceiveStride(granted_.receive_segments);
   }
   Slots SendSlots(std::byte* memory) const {
     return {memory + sizeof(QpHeader), granted_.sends, send_stride_};
   }
   Slots ReceiveSlots(std::byte* memory) const {
-    return {memory + ReceiveOffset(), granted_.receives, receive_stride_};
+    return {memory + ReceiveOffset(), granted_.receives, ReceiveStride(granted_.receive_segments)};
   }
 
  private:
-  static constexpr uint32_t RoundUp(size_t size, size_t unit) {
-    return static_cast<uint32_t>((size + unit - 1) / unit * unit);
-  }
   constexpr size_t ReceiveOffset() const {
     return sizeof(QpHeader) + size_t{granted_.sends} * send_stride_;
   }
 
   QpCapacity granted_;
   uint32_t send_stride_ = 0;
-  uint32_t receive_stride_ = 0;
+};
+
+// An SRQ's memory: its header, then the slots.
+class SrqLayout {
+ public:
+  // Both are within the limits.
+  constexpr SrqLayout(uint32_t receives, uint32_t segments)
+      : capacity_(std::bit_ceil(receives)), stride_(ReceiveStride(segments)) {}
+
+  constexpr uint32_t capacity() const { return capacity_; }
+  constexpr size_t size_bytes() const { return sizeof(QpHeader) + size_t{capacity_} * stride_; }
+  Slots EntrySlots(std::byte* memory) const {
+    return {memory + sizeof(QpHeader), capacity_, stride_};
+  }
+
+ private:
+  uint32_t capacity_;
+  uint32_t stride_;
 };
 
 // A CQ's memory: its header, then the slots.

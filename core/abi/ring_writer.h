@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 
 #include "core/abi/ring.h"
 
@@ -31,6 +32,20 @@ class WorkRingWriter {
     ++produced_;
   }
 
+  // How many entries have not completed.
+  uint32_t CountUnfinished() {
+    known_retired_ = retired_->load(std::memory_order_acquire);
+    return produced_ - known_retired_;
+  }
+
+  // Copies the entries that the last CountUnfinished() counted. `to` has room for them.
+  void CopyUnfinished(const Slots& to) const {
+    for (uint32_t index = known_retired_; index != produced_; ++index) {
+      std::memcpy(&to.At<Entry>(index), &slots_.At<Entry>(index), slots_.stride);
+    }
+  }
+  void UseSlots(const Slots& slots) { slots_ = slots; }
+
   const Slots& slots() const { return slots_; }
   uint32_t produced() const { return produced_; }
 
@@ -55,6 +70,21 @@ class CompletionRingReader {
   // Gives the slots of the taken completions back to the router.
   void Release() { header_->consumed.store(consumed_, std::memory_order_release); }
 
+  // The index after the last completion.
+  uint32_t FindEnd() const {
+    uint32_t index = consumed_;
+    while (LoadAcquire(slots_.At<CompletionEntry>(index).sequence) == index + 1) ++index;
+    return index;
+  }
+
+  // The router has gone on in other slots, and has left room there for what has not been taken.
+  void MoveTo(const Slots& slots) {
+    for (uint32_t index = consumed_, end = FindEnd(); index != end; ++index) {
+      slots.At<CompletionEntry>(index) = slots_.At<CompletionEntry>(index);
+    }
+    slots_ = slots;
+  }
+
   const Slots& slots() const { return slots_; }
 
  private:
@@ -66,9 +96,9 @@ class CompletionRingReader {
 // The fences below pair with the router's: it changes a flag and then looks at the ring, while the
 // program fills the ring and then looks at the flag. At least one of them sees the other's write.
 
-inline void MarkDoorbell(DoorbellPage& page, QpHandle qp) {
-  const uint32_t word = Raw(qp) / 64;
-  const uint64_t bit = uint64_t{1} << (Raw(qp) % 64);
+inline void MarkDoorbell(DoorbellPage& page, uint32_t doorbell) {
+  const uint32_t word = doorbell / 64;
+  const uint64_t bit = uint64_t{1} << (doorbell % 64);
   page.queues[word].fetch_or(bit);
   page.groups[word / 64].fetch_or(uint64_t{1} << (word % 64));
   page.top.fetch_or(uint64_t{1} << (word / 64));
@@ -84,14 +114,14 @@ inline bool ClaimWakeUp(DoorbellPage& page) {
 // Call these after publishing. They return true if the router has to be woken.
 inline bool AnnounceSends(DoorbellPage& page, const QpHeader& header, QpHandle qp) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (header.sends_watched.load(std::memory_order_relaxed) == 0) MarkDoorbell(page, qp);
+  if (header.sends_watched.load(std::memory_order_relaxed) == 0) MarkDoorbell(page, DoorbellOf(qp));
   return ClaimWakeUp(page);
 }
 
-inline bool AnnounceReceives(DoorbellPage& page, const QpHeader& header, QpHandle qp) {
+inline bool AnnounceReceives(DoorbellPage& page, const QpHeader& header, uint32_t doorbell) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (header.receives_wanted.load(std::memory_order_relaxed) == 0) return false;
-  MarkDoorbell(page, qp);
+  MarkDoorbell(page, doorbell);
   return ClaimWakeUp(page);
 }
 

@@ -38,6 +38,8 @@ struct MapQuery {
 
 void AddClipped(std::vector<Mapping>& mappings, Mapping mapping, uintptr_t start, uintptr_t end) {
   if (mapping.end <= start || mapping.start >= end) return;
+  mapping.whole_start = mapping.start;
+  mapping.whole_end = mapping.end;
   if (mapping.start < start) mapping.offset += start - mapping.start;
   mapping.start = std::max(mapping.start, start);
   mapping.end = std::min(mapping.end, end);
@@ -59,7 +61,8 @@ bool Query(int64_t fd, uintptr_t start, uintptr_t end, std::vector<Mapping>& map
                 .shared = (query.permissions & 8) != 0,
                 .file = {makedev(query.device_major, query.device_minor), query.inode},
                 .offset = query.offset,
-                .name = query.name_size == 0 ? "" : name.c_str()},
+                .name = query.name_size == 0 ? "" : name.c_str(),
+                .page_bytes = query.page_size},
                start, end);
     address = query.end;
   }
@@ -88,6 +91,8 @@ Mapping ParseLine(std::string_view line) {
   mapping.file.device = makedev(major_number, TakeNumber(line, 16));
   mapping.file.inode = TakeNumber(line, 10);
   mapping.name = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+  // The text does not say, so this is right only for the usual size of huge page.
+  mapping.page_bytes = mapping.name.starts_with("/anon_hugepage") ? uint64_t{2} << 20 : kPageSize;
   return mapping;
 }
 

@@ -24,7 +24,7 @@ class Arena {
   bool empty() const { return counts_.empty(); }
 
   bool Contains(const Mapping& mapping) const {
-    return mapping.shared && mapping.file == identity_;
+    return mapping.shared && mapping.file == identity_ && !mapping.IsSysvSegment();
   }
   // False only if no page of that range of addresses is in the arena. It asks the kernel nothing.
   bool MayContain(Range addresses) const;

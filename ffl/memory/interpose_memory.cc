@@ -20,11 +20,6 @@ constinit NextSymbol<void*(void*, size_t, size_t, int, ...)> next_mremap("mremap
   next_mremap.Resolve();
 }
 
-Range PagesOf(void* address, size_t length) {
-  const auto start = reinterpret_cast<uintptr_t>(address);
-  return {start, PageUp(start + length)};
-}
-
 // The caller holds the lock on the pages.
 std::vector<PageMove> SharedPartsOf(Range pages) {
   const Arena* arena = sharing.arena;

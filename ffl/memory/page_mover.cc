@@ -57,7 +57,7 @@ void RunUnderOneHold(void* /*unused*/) {
   if (!hold.ok()) job.error = EAGAIN;
   for (uint64_t bytes = 0; job.error == 0 && !job.moves.empty() && bytes < kBytesPerHold;) {
     const PageMove& move = job.moves.front();
-    const uint64_t length = std::min(move.length - job.done, kStepBytes);
+    const uint64_t length = std::min(move.length - job.done, std::max(kStepBytes, move.page_bytes));
     job.error = job.step(
         job.file, {move.address + job.done, length, move.protection, move.offset + job.done});
     bytes += length;

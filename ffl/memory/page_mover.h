@@ -11,7 +11,8 @@ struct PageMove {
   uintptr_t address;
   uint64_t length;
   int protection;
-  uint64_t offset;  // in the file
+  uint64_t offset;          // in the file
+  uint64_t page_bytes = 0;  // a huge page can only be replaced whole
 };
 
 // Each returns an errno value, or 0. After an error, some pages have moved and none is lost. One

@@ -1,6 +1,7 @@
 #include "ffl/memory/sharing.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -27,6 +28,12 @@ int CheckMappings(const std::vector<Mapping>& mappings, Range pages, bool writab
   if (usable == pages.end - pages.start) return 0;
   Explain("part of that range is unmapped, or lacks the access that was asked for");
   return EFAULT;
+}
+
+bool IsDeviceMemory(const Mapping& mapping) {
+  struct stat status{};
+  return mapping.name.starts_with("/dev/") && !mapping.name.starts_with("/dev/zero") &&
+         Syscall(SYS_stat, mapping.name.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
 }
 
 // glibc's realloc() grows a large block with mremap(), out of reach of any interposer. A shared
@@ -56,31 +63,36 @@ void SharedRange::Hold(Range offsets) {
   held_.back().end = offsets.end;
 }
 
-int SharedRange::Plan(const Mapping& mapping, std::vector<PageMove>& moves) {
-  std::optional<uint64_t> offset = mapping.offset;
-  if (!arena_->Contains(mapping)) {
-    if (mapping.shared) {
-      Warn("cannot register a MAP_SHARED mapping; use private memory or ibv_malloc(): ",
-           mapping.name);
-      return EOPNOTSUPP;
-    }
-    offset = arena_->FindPlace({mapping.start, mapping.end});
-    if (!offset) {
-      Warn("too many stale regions at one address; deregister memory before unmapping it");
-      return ENOMEM;
-    }
-    moves.push_back({mapping.start, mapping.length(), mapping.protection, *offset});
+int SharedRange::Plan(const Mapping& mapping, bool writable, std::vector<PageMove>& moves,
+                      ExtentList& extents) {
+  if (arena_->Contains(mapping)) {
+    Hold({mapping.offset, mapping.offset + mapping.length()});
+    extents.Add({arena_->fd(), mapping.offset, mapping.length()});
+    return 0;
   }
-  Hold({*offset, *offset + mapping.length()});
+  if (IsDeviceMemory(mapping)) {
+    Warn("a device's memory cannot be registered; copy it to ordinary memory: ", mapping.name);
+    return EFAULT;
+  }
+  if (mapping.shared) return extents.AddShared(mapping, writable);
+
+  const uint64_t page = mapping.page_bytes;
+  const Range whole{mapping.start / page * page, (mapping.end + page - 1) / page * page};
+  const std::optional<uint64_t> offset = arena_->FindPlace(whole);
+  if (!offset) {
+    Warn("too many stale regions at one address; deregister memory before unmapping it");
+    return ENOMEM;
+  }
+  moves.push_back({whole.start, whole.end - whole.start, mapping.protection, *offset, page});
+  Hold({*offset, *offset + moves.back().length});
+  extents.Add({arena_->fd(), *offset + (mapping.start - whole.start), mapping.length()});
   return 0;
 }
 
-int SharedRange::Share(uintptr_t address, uint64_t length, bool writable) {
+int SharedRange::Share(uintptr_t address, uint64_t length, bool writable, ExtentList& extents) {
   if (length == 0 || address + length < address) return EINVAL;
   if (address + length > kAddressSpaceEnd) return EFAULT;
   const Range pages{PageDown(address), PageUp(address + length)};
-  lead_ = address - pages.start;
-  length_ = length;
 
   const std::scoped_lock lock(sharing.registration_mutex);
   const std::scoped_lock pages_lock(sharing.pages_mutex);
@@ -94,8 +106,9 @@ int SharedRange::Share(uintptr_t address, uint64_t length, bool writable) {
   if (const int error = CheckMappings(*mappings, pages, writable)) return error;
   std::vector<PageMove> moves;
   for (const Mapping& mapping : *mappings) {
-    if (const int error = Plan(mapping, moves)) return error;
+    if (const int error = Plan(mapping, writable, moves, extents)) return error;
   }
+  extents.Trim(address - pages.start, length);
   if (const int error = MoveIntoFile(arena_->fd(), moves)) {
     if (error == ENOMEM)
       Warn("out of memory or of mappings; raise vm.max_map_count, or register fewer ranges");
@@ -107,37 +120,24 @@ int SharedRange::Share(uintptr_t address, uint64_t length, bool writable) {
 
 int SharedRange::Allocate(uint64_t length, uintptr_t& address) {
   if (length == 0 || length >= kAddressSpaceEnd) return ENOMEM;
-  length_ = PageUp(length);
+  length = PageUp(length);
   const std::scoped_lock lock(sharing.registration_mutex);
   const std::scoped_lock pages_lock(sharing.pages_mutex);
   arena_ = &TheArena();
   if (const int error = arena_->Open()) return error;
   // A private mapping first, so that the kernel picks the address and refuses absurd sizes.
-  const int64_t reserved = Syscall(SYS_mmap, nullptr, length_, PROT_READ | PROT_WRITE,
+  const int64_t reserved = Syscall(SYS_mmap, nullptr, length, PROT_READ | PROT_WRITE,
                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (reserved < 0) return ErrorOf(reserved);
   address = reserved;
-  const std::optional<uint64_t> offset = arena_->FindPlace({address, address + length_});
-  if (!offset || Syscall(SYS_mmap, address, length_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+  const std::optional<uint64_t> offset = arena_->FindPlace({address, address + length});
+  if (!offset || Syscall(SYS_mmap, address, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
                          arena_->fd(), *offset) < 0) {
-    Syscall(SYS_munmap, address, length_);
+    Syscall(SYS_munmap, address, length);
     return ENOMEM;
   }
-  Hold({*offset, *offset + length_});
+  Hold({*offset, *offset + length});
   return 0;
-}
-
-std::vector<FileRange> SharedRange::Extents() const {
-  std::vector<FileRange> extents;
-  uint64_t skip = lead_;
-  uint64_t left = length_;
-  for (const Range& offsets : held_) {
-    const uint64_t length = std::min(offsets.end - offsets.start - skip, left);
-    extents.push_back({arena_->fd(), offsets.start + skip, length});
-    left -= length;
-    skip = 0;
-  }
-  return extents;
 }
 
 }  // namespace freeflow::ffl

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "ffl/memory/arena.h"
+#include "ffl/memory/extent_list.h"
 #include "ffl/runtime/locks.h"
-#include "ffl/runtime/memory_file.h"
 
 namespace freeflow::ffl {
 
@@ -20,21 +20,17 @@ class SharedRange {
   ~SharedRange();
 
   // Call one of these, once. Each returns an errno value, or 0.
-  int Share(uintptr_t address, uint64_t length, bool writable);
+  int Share(uintptr_t address, uint64_t length, bool writable, ExtentList& extents);
   // Maps new zeroed pages, which are shared from the start.
   int Allocate(uint64_t length, uintptr_t& address);
 
-  // The bytes, in order.
-  std::vector<FileRange> Extents() const;
-
  private:
-  int Plan(const Mapping& mapping, std::vector<PageMove>& moves);
+  int Plan(const Mapping& mapping, bool writable, std::vector<PageMove>& moves,
+           ExtentList& extents);
   void Hold(Range offsets);
 
   Arena* arena_ = nullptr;
   std::vector<Range> held_;  // whole pages
-  uint64_t lead_ = 0;        // bytes of the first page before the range
-  uint64_t length_ = 0;
 };
 
 // The process's arena. Change it under both locks, and read it under either. fork() holds the first

@@ -52,7 +52,9 @@ void DisownDescriptorsInChild() {
   mutex.Reset();
   owner_pid = Syscall(SYS_getpid);
   for (std::optional<int> fd = NextTracked(0); fd; fd = NextTracked(*fd + 1)) {
-    if (KindOf(*fd) == DescriptorKind::kPrivate) private_owners[*fd]->Close();
+    if (KindOf(*fd) == DescriptorKind::kPrivate && !private_owners[*fd]->inherited_) {
+      private_owners[*fd]->Close();
+    }
   }
 }
 

@@ -47,6 +47,8 @@ class PrivateFd {
 
   // Takes ownership of `fd`.
   void Adopt(int fd);
+  // From now on, a forked child keeps it too.
+  void Bequeath() { inherited_ = true; }
   void Close();
 
   int get() const { return fd_.load(std::memory_order_relaxed); }
@@ -60,6 +62,7 @@ class PrivateFd {
   void Track(int fd);
 
   std::atomic<int> fd_{-1};
+  bool inherited_ = false;
 };
 
 }  // namespace freeflow::ffl

@@ -35,11 +35,12 @@ inline void PunchHole(int fd, uint64_t offset, uint64_t length) {
   Syscall(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);
 }
 
-// Bytes of a file.
+// Bytes of a file, or of a SysV segment.
 struct FileRange {
-  int fd;
+  int fd;  // or the segment's id
   uint64_t offset;
   uint64_t length;
+  bool is_segment = false;
 };
 
 }  // namespace freeflow::ffl

@@ -16,6 +16,8 @@ struct ObjectChange {
   int operator()(const nic::CreatePd& /*request*/) const { return 1; }
   int operator()(const nic::RegisterMemory& /*request*/) const { return 1; }
   int operator()(const nic::CreateQp& /*request*/) const { return 1; }
+  int operator()(const nic::CreateSrq& /*request*/) const { return 1; }
+  int operator()(const nic::CreateWindow& /*request*/) const { return 1; }
   int operator()(const nic::ModifyQp& /*request*/) const { return 0; }
   int operator()(const auto& /*destruction*/) const { return -1; }
 };
@@ -25,6 +27,7 @@ struct ObjectChange {
 FakeNic::FakeNic(soft::Fabric& fabric, uint32_t port, uint64_t seed)
     : inner_(soft::MakeNic(fabric, port)), capabilities_(inner_->capabilities()), random_(seed) {
   capabilities_.asks_for_receives = false;
+  capabilities_.binds_unconnected = false;
 }
 
 void FakeNic::Start(nic::Listener& listener) {
@@ -42,15 +45,15 @@ void FakeNic::Submit(nic::Ticket ticket, const nic::ControlRequest& request) {
   controls_.emplace(now_ + delay, std::pair(ticket, request));
 }
 
-template <typename Request, typename Post>
-void FakeNic::PostLater(PhysicalQpn qpn, const Request& request, Post post) {
+template <typename Queue, typename Request, typename Post>
+void FakeNic::PostLater(Queue queue, const Request& request, Post post) {
   const std::vector<nic::Segment> segments(request.segments,
                                            request.segments + request.segment_count);
-  numbers_seen_.insert(Raw(qpn));
+  numbers_seen_.insert(Raw(queue));
   for (const nic::Segment& segment : segments) numbers_seen_.insert(Raw(segment.key));
-  Delay(posts_, [this, qpn, copy = request, segments, post]() mutable {
+  Delay(posts_, [this, queue, copy = request, segments, post]() mutable {
     copy.segments = segments.data();
-    (inner_.get()->*post)(qpn, std::span(&copy, 1));
+    (inner_.get()->*post)(queue, std::span(&copy, 1));
   });
 }
 
@@ -64,6 +67,24 @@ void FakeNic::PostSends(PhysicalQpn qpn, std::span<const nic::SendRequest> reque
 void FakeNic::PostReceives(PhysicalQpn qpn, std::span<const nic::ReceiveRequest> requests) {
   for (const nic::ReceiveRequest& request : requests)
     PostLater(qpn, request, &nic::Nic::PostReceives);
+}
+
+void FakeNic::PostSharedReceives(PhysicalSrq srq, std::span<const nic::ReceiveRequest> requests) {
+  for (const nic::ReceiveRequest& request : requests) {
+    PostLater(srq, request, &nic::Nic::PostSharedReceives);
+  }
+}
+
+void FakeNic::PostDatagram(const nic::Address& to, std::span<const std::byte> datagram) {
+  Delay(posts_, [this, to, copy = std::vector(datagram.begin(), datagram.end())] {
+    inner_->PostDatagram(to, copy);
+  });
+}
+
+void FakeNic::OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) {
+  Delay(reports_, [this, from, copy = std::vector(datagram.begin(), datagram.end())] {
+    listener_->OnDatagram(from, copy);
+  });
 }
 
 Time FakeNic::Poll(Time now) {

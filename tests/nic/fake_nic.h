@@ -24,12 +24,14 @@ class FakeNic final : public nic::Nic, private nic::Listener {
   void Submit(nic::Ticket ticket, const nic::ControlRequest& request) override;
   void PostSends(PhysicalQpn qpn, std::span<const nic::SendRequest> requests) override;
   void PostReceives(PhysicalQpn qpn, std::span<const nic::ReceiveRequest> requests) override;
+  void PostSharedReceives(PhysicalSrq srq, std::span<const nic::ReceiveRequest> requests) override;
+  void PostDatagram(const nic::Address& to, std::span<const std::byte> datagram) override;
   Time Poll(Time now) override;
 
   void RefuseNextControl(int error) { refusal_ = error; }
   // Every key and QP number that the core has handed to the data path.
   const std::set<uint32_t>& numbers_seen() const { return numbers_seen_; }
-  // PDs, regions and QPs.
+  // Of all kinds.
   int live_objects() const { return live_objects_; }
 
  private:
@@ -39,9 +41,10 @@ class FakeNic final : public nic::Nic, private nic::Listener {
   void OnCompletions(std::span<const nic::Completion> completions) override;
   void OnQpFailed(nic::QpTag tag, AsyncEvent cause) override;
   void OnReceiveNeeded(nic::QpTag /*tag*/) override {}
+  void OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) override;
 
-  template <typename Request, typename Post>
-  void PostLater(PhysicalQpn qpn, const Request& request, Post post);
+  template <typename Queue, typename Request, typename Post>
+  void PostLater(Queue queue, const Request& request, Post post);
   void Delay(Line& line, std::function<void()> action);
   void RunDue(Line& line) const;
 

@@ -64,6 +64,16 @@ std::optional<NodeId> Node::Locate(TenantId tenant, const Gid& address) {
   return found == cluster_.directory.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::span<const NodeId> Node::NodesOf(TenantId tenant) {
+  tenant_nodes_.clear();
+  for (const auto& [address, node] : cluster_.directory) {
+    if (address.first == tenant && std::ranges::count(tenant_nodes_, node) == 0) {
+      tenant_nodes_.push_back(node);
+    }
+  }
+  return tenant_nodes_;
+}
+
 void Node::Send(NodeId to, const peer::Message& message) {
   if (std::holds_alternative<peer::KeyQuery>(message)) ++key_queries_sent;
   cluster_.node(Raw(to)).Receive(id_, message, now_ + Duration(random_() % kLongestMessageDelayNs));

@@ -55,6 +55,8 @@ class Node final : private Host {
 
   uint64_t Random() override { return random_(); }
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
+  std::span<const NodeId> NodesOf(TenantId tenant) override;
+  nic::Address PortOf(NodeId node) override { return soft::Fabric::AddressOf(Raw(node)); }
   void Send(NodeId to, const peer::Message& message) override;
   bool WriteEvent(ContextId context, ChannelHandle channel,
                   std::span<const std::byte> record) override;
@@ -71,6 +73,7 @@ class Node final : private Host {
   Time next_ = kNever;
   std::mutex mutex_;
   std::deque<Letter> letters_;
+  std::vector<NodeId> tenant_nodes_;
   std::map<std::pair<ContextId, ChannelHandle>, std::deque<abi::AsyncEventRecord>> events_;
 };
 

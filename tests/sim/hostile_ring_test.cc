@@ -69,7 +69,7 @@ TEST_F(HostileRing, RandomBytesInEveryRingLeaveANeighbourUndisturbed) {
         send.count = random() % 3;
         receive.count %= 5;
       }
-      abi::MarkDoorbell(hostile.page(), hostile.qp.handle);
+      abi::MarkDoorbell(hostile.page(), abi::DoorbellOf(hostile.qp.handle));
       hostile.RingDoorbell();
       ASSERT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
     }

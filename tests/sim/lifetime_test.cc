@@ -41,7 +41,7 @@ TEST_F(Lifetime, AContextWithASendUnderWayDoesNotDetach) {
 }
 
 TEST_F(Lifetime, ClosingInTheMiddleOfAnyRequestFreesEverything) {
-  const abi::QpLayout layout(Program::kCapacity);
+  const abi::QpLayout layout(QpType::kRc, Program::kCapacity);
   for (uint32_t kind = 0; kind < 4; ++kind) {
     Party party(cluster_, 2, 10 + kind);
     party.ConnectTo(party);
@@ -86,7 +86,8 @@ TEST_F(Lifetime, AnIdleShardIsNeverPolled) {
 
 TEST_F(Lifetime, WhatTheNicRefusesLeavesNothingBehind) {
   const Usage usage = a_.Report().usage;
-  const SharedMemory memory = NewMemory(abi::QpLayout(Program::kCapacity).size_bytes());
+  const SharedMemory memory =
+      NewMemory(abi::QpLayout(QpType::kRc, Program::kCapacity).size_bytes());
   for (const abi::Request& request : std::vector<abi::Request>{
            abi::CreatePd{PdHandle{50}}, abi::RegisterMemory{RegionHandle{50}, Program::kPd},
            abi::CreateQp{QpHandle{50}, Program::kPd, a_.cq.handle, a_.cq.handle, 0,

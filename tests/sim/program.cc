@@ -69,7 +69,7 @@ Program::Cq Program::CreateCq(uint32_t entries, ChannelHandle channel) {
 }
 
 Program::Qp Program::CreateQp(const Cq& cq) {
-  const abi::QpLayout layout(kCapacity);
+  const abi::QpLayout layout(QpType::kRc, kCapacity);
   Qp qp{QpHandle{++last_handle_}, {}, NewMemory(layout.size_bytes())};
   qp.sends = {layout.SendSlots(qp.memory.data), qp.header().sends_retired};
   qp.receives = {layout.ReceiveSlots(qp.memory.data), qp.header().receives_retired};
@@ -126,7 +126,7 @@ bool Program::PostReceive(Qp& qp, uint64_t id, const std::vector<abi::ScatterEnt
   slot->request_id = id;
   std::ranges::copy(std::as_bytes(std::span(list)), abi::PayloadOf(*slot));
   qp.receives.Publish();
-  if (abi::AnnounceReceives(page(), qp.header(), qp.handle)) RingDoorbell();
+  if (abi::AnnounceReceives(page(), qp.header(), abi::DoorbellOf(qp.handle))) RingDoorbell();
   return true;
 }
 

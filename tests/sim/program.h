@@ -93,7 +93,9 @@ class Program {
                                .timeout = 14,
                                .retry_count = 7,
                                .rnr_retry = kEndlessRnrRetry,
-                               .min_rnr_timer = 1};
+                               .min_rnr_timer = 1,
+                               .max_outgoing_reads = 4,
+                               .max_incoming_reads = 4};
 
  private:
   void Join();

@@ -86,7 +86,8 @@ def test_garbage_on_the_socket_ends_only_that_connection(host, neighbour, dial):
 
 def test_well_framed_requests_with_random_fields_are_each_answered(host, neighbour, dial):
     rng = random.Random(2)
-    body_words = {1: 1, 2: 1, 3: 6, 4: 1, 5: 1, 6: 1, 7: 6, 8: 1, 9: 12, 10: 18, 11: 1, 12: 1}
+    body_words = {1: 1, 2: 1, 3: 6, 4: 1, 5: 1, 6: 1, 7: 6, 8: 1, 9: 14, 10: 18, 11: 1, 12: 1}
+    body_words |= {13: 2, 14: 6, 15: 2, 16: 2, 17: 1, 18: 1, 19: 3, 20: 1, 21: 5, 22: 5}
     values = [0, 0, 1, 1, 1, 2, 2, 3, 64, 65535, 1 << 31, (1 << 32) - 1]
     errors = set()
     with dial() as connection, memory_file() as file:

@@ -50,7 +50,7 @@ os::MaybeFailure AwaitRouterExit(const HostFolder& folder) {
   if (setsid() < 0 || fork() > 0) _exit(0);
   dup2(output, STDOUT_FILENO);
   dup2(output, STDERR_FILENO);
-  dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+  if (const int null = open("/dev/null", O_RDONLY); null >= 0) dup2(null, STDIN_FILENO);
   closefrom(STDERR_FILENO + 1);
   setenv("FREEFLOW_DIR", folder.path().c_str(), 1);
   unsetenv("LD_PRELOAD");

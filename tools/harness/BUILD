@@ -1,5 +1,8 @@
 filegroup(
     name = "harness",
-    srcs = glob(["*.py"]),
+    srcs = glob([
+        "*.py",
+        "*.sh",
+    ]),
     visibility = ["//:integrators"],
 )

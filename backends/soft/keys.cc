@@ -1,0 +1,60 @@
+#include "backends/soft/keys.h"
+
+namespace freeflow::soft {
+
+std::optional<PhysicalKey> Keys::AddRegion(const Region& region) {
+  const std::optional<uint32_t> number = regions_.Insert(region);
+  return number ? std::optional(PhysicalKey{*number}) : std::nullopt;
+}
+
+std::optional<PhysicalKey> Keys::AddWindow(PhysicalPd pd, WindowType type) {
+  const std::optional<uint32_t> number = windows_.Insert({pd, type});
+  return number ? std::optional(PhysicalKey{kWindowBit | *number << 8}) : std::nullopt;
+}
+
+bool Keys::EraseWindow(PhysicalKey stem) {
+  if (FindWindow(stem) == nullptr) return false;
+  windows_.Erase(NumberOf(stem));
+  return true;
+}
+
+bool Keys::ChangeWindow(PhysicalQpn qpn, const nic::SendRequest& request) {
+  Window* window = FindWindow(request.remote_key);
+  if (window == nullptr) return false;
+  *window = {window->pd, window->type, request.remote_key};
+  if (request.opcode == Opcode::kBindWindow) {
+    window->region = request.window_region;
+    window->qpn = qpn;
+    window->access = request.window_access;
+    window->address = request.remote_address;
+    window->length = request.window_bytes;
+  }
+  return true;
+}
+
+const Window* Keys::FindBound(PhysicalPd pd, PhysicalQpn qpn, PhysicalKey key) {
+  const Window* window = FindWindow(key);
+  const bool usable = window != nullptr && window->key == key && window->pd == pd &&
+                      window->region != nic::kNoKey &&
+                      (window->type == WindowType::kType1 || window->qpn == qpn);
+  return usable ? window : nullptr;
+}
+
+bool Keys::CanInvalidate(PhysicalPd pd, PhysicalQpn qpn, PhysicalKey key) {
+  const Window* window = FindBound(pd, qpn, key);
+  return window != nullptr && window->type == WindowType::kType2;
+}
+
+Buffer Keys::ResolveWindow(PhysicalPd pd, PhysicalQpn qpn, const nic::SendRequest& request,
+                           uint32_t rights) {
+  const Window* window = FindBound(pd, qpn, request.remote_key);
+  if (window == nullptr || (window->access & rights) != rights) return {};
+  const uint64_t offset =
+      request.remote_address - (window->access & access_flag::kZeroBased ? 0 : window->address);
+  if (offset > window->length || request.length > window->length - offset) return {};
+  const bool writes = (rights & access_flag::kNeedLocalWrite) != 0;
+  return Resolve(pd, window->region, window->address + offset, request.length,
+                 access_flag::kBindWindow | (writes ? access_flag::kLocalWrite : 0));
+}
+
+}  // namespace freeflow::soft

@@ -1,0 +1,221 @@
+#include "core/datagram_path.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/completion_path.h"
+#include "core/keys.h"
+#include "core/receive_path.h"
+#include "core/route_header.h"
+
+namespace freeflow {
+namespace {
+
+constexpr uint8_t kLabelVersion = 1;
+constexpr VirtualQpn kMulticastQpn{0xffffff};
+// A send whose Q_Key has this bit uses its QP's own.
+constexpr uint32_t kUseOwnQkey = 1U << 31;
+
+// What comes before the payload, between two shards.
+struct Label {
+  uint8_t version;
+  uint8_t with_immediate;
+  uint8_t solicited;
+  uint8_t reserved;
+  TenantId tenant;
+  Route route;
+  VirtualQpn from;
+  VirtualQpn to;
+  uint32_t qkey;
+  uint32_t immediate;
+};
+static_assert(sizeof(Label) + abi::kMaxDatagramBytes == nic::kMaxDatagramBytes);
+
+std::byte* BytesAt(const Region& region, uint64_t address) {
+  return region.memory.data + (address - region.creation.address);
+}
+
+// Copies the entry's data to `to`, unless it is longer than any datagram.
+Status Gather(QueuePair& qp, const abi::SendEntry& entry, const std::byte* data, std::byte* to,
+              uint64_t& length) {
+  if (entry.flags & send_flag::kInline) {
+    if (entry.count > qp.capacity.inline_bytes) return Status::kLocalQpOperation;
+    length = entry.count;
+    std::memcpy(to, data, length);
+    return Status::kSuccess;
+  }
+  if (entry.count > qp.capacity.send_segments) return Status::kLocalQpOperation;
+  for (uint32_t i = 0; i < entry.count; ++i) {
+    const auto part = CopyOut<abi::ScatterEntry>(data + i * sizeof(abi::ScatterEntry));
+    if (part.value.length == 0) continue;
+    const Region* region = CheckLocal(qp.send.keys, part, 0);
+    if (region == nullptr) return Status::kLocalProtection;
+    if (length + part.value.length <= abi::kMaxDatagramBytes) {
+      std::memcpy(to + length, BytesAt(*region, part.value.address), part.value.length);
+      if (IsLost(region->memory.loss)) return Status::kLocalProtection;
+    }
+    length += part.value.length;
+  }
+  return Status::kSuccess;
+}
+
+Label MakeLabel(const QueuePair& qp, const abi::SendEntry& entry, const abi::DatagramOperands& to) {
+  const Endpoint& endpoint = qp.context->endpoint();
+  const abi::Path& path = to.path;
+  // Both addresses of a packet are of one family, whichever GID index was named.
+  const Gid source =
+      path.destination.IsIpv4() ? endpoint.address : endpoint.address.LinkLocalAlias();
+  return {.version = kLabelVersion,
+          .with_immediate = HasImmediate(entry.opcode),
+          .solicited = (entry.flags & send_flag::kSolicited) != 0,
+          .tenant = endpoint.tenant,
+          .route = {source, path.destination, path.flow_label, path.hop_limit, path.traffic_class},
+          .from = qp.qpn,
+          .to = VirtualQpn{Raw(to.qpn) & Raw(kMulticastQpn)},
+          .qkey = (Raw(entry.remote_key) & kUseOwnQkey) != 0 ? qp.attributes.qkey
+                                                             : Raw(entry.remote_key),
+          .immediate = HasImmediate(entry.opcode) ? entry.immediate : 0};
+}
+
+void Transmit(ShardState& shard, const Label& label, size_t payload_bytes) {
+  std::memcpy(shard.datagram.data(), &label, sizeof label);
+  const std::span datagram(shard.datagram.data(), sizeof label + payload_bytes);
+  if (label.route.destination.IsMulticast()) {
+    for (const NodeId node : shard.host.NodesOf(label.tenant)) {
+      shard.nic.PostDatagram(shard.host.PortOf(node), datagram);
+    }
+  } else if (const auto node = shard.host.Locate(label.tenant, label.route.destination.Address())) {
+    shard.nic.PostDatagram(shard.host.PortOf(*node), datagram);
+  }
+}
+
+Status SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
+  const uint32_t index = qp.send.ring.taken();
+  const abi::SendEntry entry = qp.send.ring.Copy(index).value;
+  const std::byte* payload = qp.send.ring.Payload(index);
+  const auto to = CopyOut<abi::DatagramOperands>(payload).value;
+  if (!IsAmong(entry.opcode, qp.send.opcodes) || !to.path.IsValid()) {
+    return Status::kLocalQpOperation;
+  }
+  const Status status =
+      Gather(qp, entry, payload + sizeof to, shard.datagram.data() + sizeof(Label), length);
+  // As on SoftRoCE (rxe_requester), one that is too long is not sent, and that is no error.
+  if (status == Status::kSuccess && length <= abi::kMaxDatagramBytes) {
+    Transmit(shard, MakeLabel(qp, entry, to), length);
+  }
+  return status;
+}
+
+struct Target {
+  std::span<std::byte> bytes;
+  const MemoryLoss* loss;
+};
+using Targets = std::array<Target, abi::kMaxSegments>;
+
+// Finds room for that many bytes in the next receive.
+Status FindTargets(ReceiveQueue& receive, size_t length, Targets& targets) {
+  const uint32_t index = receive.ring.taken();
+  const uint32_t count = receive.ring.Copy(index).value.count;
+  if (count > receive.segments) return Status::kLocalQpOperation;
+  Target* next = targets.data();
+  for (uint32_t i = 0; i < count && length != 0; ++i) {
+    auto part =
+        CopyOut<abi::ScatterEntry>(receive.ring.Payload(index) + i * sizeof(abi::ScatterEntry));
+    part.value.length = static_cast<uint32_t>(std::min<size_t>(part.value.length, length));
+    if (part.value.length == 0) continue;
+    const Region* region = CheckLocal(receive.keys, part, access_flag::kLocalWrite);
+    if (region == nullptr) return Status::kLocalProtection;
+    *next++ = {{BytesAt(*region, part.value.address), part.value.length}, region->memory.loss};
+    length -= part.value.length;
+  }
+  return length == 0 ? Status::kSuccess : Status::kLocalLength;
+}
+
+// Advances `target` past what it has filled. False if that memory is lost.
+bool Scatter(Target*& target, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    if (target->bytes.empty()) ++target;
+    const size_t length = std::min(bytes.size(), target->bytes.size());
+    std::memcpy(target->bytes.data(), bytes.data(), length);
+    if (IsLost(target->loss)) return false;
+    target->bytes = target->bytes.subspan(length);
+    bytes = bytes.subspan(length);
+  }
+  return true;
+}
+
+bool Accepts(const QueuePair& qp, const Label& label) {
+  const QpState state = qp.attributes.state;
+  return qp.IsDatagram() && state >= QpState::kReadyToReceive && state != QpState::kError &&
+         qp.attributes.qkey == label.qkey && qp.send.phase != SendPhase::kStopped;
+}
+
+void Receive(ShardState& shard, QueuePair& qp, const Label& label,
+             std::span<const std::byte> payload) {
+  ReceiveQueue& receive = qp.srq == nullptr ? qp.receive : qp.srq->receive;
+  if (!Accepts(qp, label) || !receive.ring.HasNext()) return;
+  const auto payload_bytes = static_cast<uint32_t>(payload.size());
+  const bool with_immediate = label.with_immediate != 0;
+  const RouteHeader header = MakeRouteHeader(label.route, payload_bytes, with_immediate);
+  Targets targets;
+  Status status = FindTargets(receive, sizeof header + payload_bytes, targets);
+  // As on SoftRoCE. Otherwise anyone who knows the Q_Key could fail the QP.
+  if (status == Status::kLocalLength) return;
+  Target* target = targets.data();
+  if (status == Status::kSuccess &&
+      !(Scatter(target, std::as_bytes(std::span(header))) && Scatter(target, payload))) {
+    status = Status::kLocalProtection;
+  }
+  const int flags =
+      completion_flag::kWithRouteHeader | (with_immediate ? completion_flag::kWithImmediate : 0);
+  CompleteReceive(shard, qp,
+                  {.id = TakeReceive(qp),
+                   .length = static_cast<uint32_t>(sizeof header + payload_bytes),
+                   .immediate = label.immediate,
+                   .status = status,
+                   .opcode = CompletionOpcode::kReceive,
+                   .flags = static_cast<uint8_t>(flags),
+                   .solicited = label.solicited != 0},
+                  label.from);
+}
+
+}  // namespace
+
+Work SendDatagrams(ShardState& shard, QueuePair& qp, const Work& allowance) {
+  Work work;
+  while (work.requests < allowance.requests && work.bytes < allowance.bytes && qp.send.open &&
+         qp.send.ring.HasNext()) {
+    uint64_t length = 0;
+    const Status status = SendNext(shard, qp, length);
+    CompleteNextSend(shard, qp, status, static_cast<uint32_t>(length));
+    if (status != Status::kSuccess) break;
+    ++work.requests;
+    work.bytes += length <= abi::kMaxDatagramBytes ? length : 0;
+  }
+  return work;
+}
+
+void DeliverDatagram(ShardState& shard, const nic::Address& from,
+                     std::span<const std::byte> datagram) {
+  if (datagram.size() < sizeof(Label) || datagram.size() > nic::kMaxDatagramBytes) return;
+  const Label label = CopyOut<Label>(datagram.data()).value;
+  if (label.version != kLabelVersion) return;
+  const auto home = shard.host.Locate(label.tenant, label.route.source.Address());
+  if (!home || shard.host.PortOf(*home) != from) return;
+
+  const std::span<const std::byte> payload = datagram.subspan(sizeof label);
+  const Gid destination = label.route.destination.Address();
+  if (destination.IsMulticast()) {
+    const auto group = shard.groups.find({label.tenant, destination});
+    if (group == shard.groups.end() || label.to != kMulticastQpn) return;
+    for (QueuePair* member : group->second) Receive(shard, *member, label, payload);
+    return;
+  }
+  const auto endpoint = shard.endpoints.find({label.tenant, destination});
+  if (endpoint == shard.endpoints.end()) return;
+  const auto qp = endpoint->second.qps.find(label.to);
+  if (qp != endpoint->second.qps.end()) Receive(shard, *qp->second, label, payload);
+}
+
+}  // namespace freeflow

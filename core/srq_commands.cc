@@ -1,0 +1,132 @@
+// Shared receive queues.
+#include <algorithm>
+
+#include "core/commands.h"
+#include "core/events.h"
+
+namespace freeflow {
+namespace {
+
+Verdict CheckSize(const Command& command, uint32_t receives, uint32_t segments) {
+  const abi::Limits& limits = command.shard.limits;
+  if (receives == 0 || receives > limits.queue_depth || segments > limits.segments) {
+    return Refusal{EINVAL,
+                   "an SRQ needs from 1 to max_srq_wr receives, of up to max_srq_sge parts"};
+  }
+  if (!HoldsRing(command.memory, abi::SrqLayout(receives, segments).size_bytes())) {
+    return kBadRingMemory;
+  }
+  return std::nullopt;
+}
+
+SharedReceiveQueue& InsertSrq(const Command& command, const abi::CreateSrq& request, Pd& pd) {
+  Context& context = command.context;
+  const abi::SrqLayout layout(request.receives, request.segments);
+  SharedReceiveQueue& srq = context.srqs[request.srq];
+  srq.creation = request;
+  srq.memory = command.memory;
+  srq.context = &context;
+  srq.pd = &pd;
+  srq.async_events = command.inheritance.async_events;
+  // Hardware cannot resize its queue, so a ring that has grown feeds it as it empties. A NIC that
+  // asks holds only the receives in use.
+  const nic::Capabilities& nic = command.shard.nic.capabilities();
+  srq.depth = nic.asks_for_receives ? nic.max_queue_depth : layout.capacity();
+  auto* header = reinterpret_cast<abi::QpHeader*>(srq.memory.data);
+  srq.receive = {.ring = {layout.EntrySlots(srq.memory.data), header->receives_retired,
+                          command.inheritance.receive_index},
+                 .keys = {&context, &pd},
+                 .header = header,
+                 .segments = request.segments};
+  ++pd.users;
+  ++context.container->usage.srqs;
+  return srq;
+}
+
+void EraseSrq(Context& context, SharedReceiveQueue& srq) {
+  ForgetEvents(context.channels.at(abi::kAsyncChannel), srq.async_events);
+  --srq.pd->users;
+  --context.container->usage.srqs;
+  context.srqs.erase(SrqHandle{srq.creation.srq});
+}
+
+}  // namespace
+
+Verdict Run(const Command& command, const abi::CreateSrq& request) {
+  Context& context = command.context;
+  Pd* pd = Find(context.pds, request.pd);
+  if (pd == nullptr) return kNoSuchObject;
+  if (request.srq == abi::kNoSrq || Raw(request.srq) >= abi::kMaxSrqHandles ||
+      context.srqs.contains(request.srq)) {
+    return kHandleTaken;
+  }
+  if (Verdict refusal = CheckSize(command, request.receives, request.segments)) return refusal;
+  if (context.container->usage.srqs >= command.shard.limits.srqs) {
+    return Refusal{ENOMEM, "the container has as many SRQs as max_srq allows; destroy some"};
+  }
+  SharedReceiveQueue& srq = InsertSrq(command, request, *pd);
+  command.shard.AskNic(nic::CreateSrq{pd->physical, srq.depth, std::max(request.segments, 1U)},
+                       [command, &srq](const nic::ControlResult& result) {
+                         if (result.error != 0) {
+                           EraseSrq(command.context, srq);
+                           command.reply(NicRefusal(result.error));
+                           return;
+                         }
+                         srq.physical = result.srq;
+                         command.reply({});
+                       });
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::ResizeSrq& request) {
+  SharedReceiveQueue* srq = Find(command.context.srqs, request.srq);
+  if (srq == nullptr) return kNoSuchObject;
+  if (Verdict refusal = CheckSize(command, request.receives, srq->receive.segments)) return refusal;
+  if (request.receives < std::max(srq->limit, srq->receive.ring.in_flight())) {
+    return Refusal{EINVAL, "max_wr is below the SRQ's limit or its receives; ask for more"};
+  }
+  srq->receive.ring.UseSlots(
+      abi::SrqLayout(request.receives, srq->receive.segments).EntrySlots(command.memory.data));
+  srq->resize = {request, command.memory};
+  command.reply({});
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::ArmSrq& request) {
+  SharedReceiveQueue* srq = Find(command.context.srqs, request.srq);
+  if (srq == nullptr) return kNoSuchObject;
+  if (request.limit > srq->receive.ring.capacity()) {
+    return Refusal{EINVAL, "srq_limit is above the SRQ's max_wr; lower it"};
+  }
+  srq->limit = request.limit;
+  command.reply({});
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::QuerySrq& request) {
+  const SharedReceiveQueue* srq = Find(command.context.srqs, request.srq);
+  if (srq == nullptr) return kNoSuchObject;
+  command.reply({.srq_limit = srq->limit});
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::DestroySrq& request) {
+  SharedReceiveQueue* srq = Find(command.context.srqs, request.srq);
+  if (srq == nullptr) return kNoSuchObject;
+  if (srq->users != 0) return Refusal{EBUSY, "the SRQ still has QPs; destroy them first"};
+  srq->receive.open = false;
+  command.shard.AskNic(nic::DestroySrq{srq->physical}, [command, srq](const nic::ControlResult&) {
+    const abi::Reply reply{.async_events = srq->async_events};
+    KeepImage(command.context, {abi::ArmSrq{srq->creation.srq, srq->limit}});
+    if (srq->resize) KeepImage(command.context, *srq->resize);
+    KeepImage(command.context,
+              {srq->creation,
+               srq->memory,
+               {.receive_index = srq->receive.ring.retired(), .async_events = srq->async_events}});
+    EraseSrq(command.context, *srq);
+    command.reply(reply);
+  });
+  return std::nullopt;
+}
+
+}  // namespace freeflow

@@ -1,0 +1,147 @@
+"""Runs a command in a QEMU guest that has kernel SoftRoCE as rxe0.
+
+The guest sees this machine's files under a scratch layer, and has no network link to it.
+"""
+
+import argparse
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from tools.harness import guest_image
+from tools.harness.host import RunError
+
+FAILED = 125
+
+
+def _has_kvm() -> bool:
+    """Some virtual machines have /dev/kvm but not the processor's support behind it."""
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return os.access("/dev/kvm", os.R_OK | os.W_OK) and ("vmx" in flags or "svm" in flags)
+
+
+def _option(path: Path) -> str:
+    return str(path).replace(",", ",,")
+
+
+def _export(path: Path, tag: str, *extra: str) -> list[str]:
+    options = ["local", f"path={_option(path)}", f"mount_tag={tag}", "security_model=none", *extra]
+    return ["-virtfs", ",".join([*options, "multidevs=remap"])]
+
+
+def _qemu(control: Path, share: Path | None, memory: str, outputs: Sequence[int]) -> list[str]:
+    image = guest_image.ensure()
+    command = [
+        *["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"],
+        *["-accel", "kvm" if _has_kvm() else "tcg,thread=multi", "-cpu", "max"],
+        *["-smp", "2", "-m", memory, "-kernel", str(image.kernel), "-initrd", str(image.initramfs)],
+        *["-append", "console=ttyS0 panic=-1 quiet mitigations=off"],
+        *["-serial", f"file:{control / 'console'}", "-device", "virtio-serial-pci"],
+        *_export(Path("/"), "host", "readonly=on"),
+        *_export(control, "control"),
+        *(_export(share, "share") if share else []),
+    ]
+    for number, fd in enumerate(outputs, 1):
+        command += ["-chardev", f"file,id=out{number},path=/proc/self/fd/{fd}"]
+        command += ["-device", f"virtserialport,chardev=out{number},nr={number}"]
+    return command
+
+
+def _write_job(control: Path, command: Sequence[str], share: Path | None, cwd: Path) -> None:
+    shutil.copy(Path(__file__).with_name("guest_boot.sh"), control / "boot")
+    environment = [f"{name}={value}" for name, value in os.environ.items()]
+    words = shlex.join(["env", "-i", "--", *environment, "setsid", "--", *command])
+    # With `exit` after it, the command does not replace the shell as process 1.
+    script = f"cd {shlex.quote(str(cwd))} && {words}\nexit\n"
+    (control / "command").write_bytes(os.fsencode(script))
+    if share:
+        (control / "share").write_bytes(os.fsencode(share))
+
+
+def _relay(source: int, target: int) -> None:
+    with open(source, "rb", buffering=0) as reader:
+        while chunk := reader.read(65536):
+            try:
+                while chunk:
+                    chunk = chunk[os.write(target, chunk) :]
+            except BrokenPipeError:
+                continue  # the guest must not block
+
+
+def run(
+    command: Sequence[str],
+    *,
+    cwd: Path,
+    share: Path | None = None,
+    memory: str = "3G",
+    seconds: float | None = None,
+) -> int:
+    """Returns the command's status. Its output goes to this process's. `share` is writable."""
+    if not shutil.which("qemu-system-x86_64"):
+        raise RunError("QEMU is missing; run `tools/setup guest`")
+    with ExitStack() as stack:
+        control = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="freeflow-guest-")))
+        _write_job(control, command, share, cwd)
+        outputs = []
+        for target in (1, 2):
+            reading_end, writing_end = os.pipe()
+            relay = threading.Thread(target=_relay, args=(reading_end, target))
+            relay.start()
+            stack.callback(relay.join)
+            stack.callback(os.close, writing_end)
+            outputs.append(writing_end)
+        qemu = ["setpriv", "--pdeathsig", "KILL", *_qemu(control, share, memory, outputs)]
+        cause = "stopped before the command ended"
+        try:
+            subprocess.run(qemu, stdin=subprocess.DEVNULL, pass_fds=outputs, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            cause = f"was still running after {seconds:g} s"
+        if (control / "status").exists():
+            return int((control / "status").read_text())
+        console = control / "console"
+        log = console.read_text(errors="replace")[-4000:] if console.exists() else ""
+        raise RunError(f"the guest {cause}. Its console said:\n{log}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="tools/guest",
+        description=__doc__,
+        epilog="example: tools/guest sh -c 'ib_write_bw & sleep 1; ib_write_bw 10.99.0.1'",
+    )
+    parser.add_argument("--share", type=Path, metavar="DIR", help="a folder that CMD can write to")
+    parser.add_argument("--memory", default="3G", help="default: %(default)s")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="stop the guest then")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD...")
+    arguments = parser.parse_args()
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        parser.error("name a command to run")
+    if arguments.share and not arguments.share.is_dir():
+        parser.error(f"{arguments.share} is not a folder")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        return run(
+            command,
+            cwd=Path.cwd(),
+            share=arguments.share and arguments.share.resolve(),
+            memory=arguments.memory,
+            seconds=arguments.timeout,
+        )
+    except RunError as error:
+        print(f"tools/guest: {error}", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+if __name__ == "__main__":
+    sys.exit(main())
