@@ -82,7 +82,7 @@ std::optional<Refusal> CheckValues(uint32_t mask, const abi::QpAttributes& chang
   if (bad(bit::kPath, change.path.is_global == 0)) {
     return Refusal{EINVAL, "RoCE addresses a peer by GID; set ah_attr.is_global (often `-g 1`)"};
   }
-  if (bad(bit::kPath, change.path.source_index >= abi::kGidTableSize)) {
+  if (bad(bit::kPath, change.path.source_index >= abi::kGids)) {
     return Refusal{EINVAL, "no such GID; use sgid_index 0 or 1"};
   }
   if (bad(bit::kPathMtu, change.path_mtu == 0 || change.path_mtu > abi::kMaxMtu)) {

@@ -28,7 +28,7 @@ Status BeginWindowChange(QueuePair& qp, const Unchecked<abi::SendEntry>& uncheck
   Region* region = nullptr;
   if (entry.opcode == Opcode::kLocalInvalidate) {
     if (window == nullptr || window->creation.type != WindowType::kType2 ||
-        window->key != entry.remote_key) {
+        window->key != entry.remote_key || window->region == nullptr) {
       return Status::kLocalQpOperation;
     }
   } else {

@@ -12,7 +12,7 @@
 namespace freeflow::ffl {
 namespace {
 
-// As with the kernel's devices, a child cannot use its parent's contexts, but can open its own.
+// A child cannot use its parent's contexts, but can open its own.
 void InChild() {
   RestartHeapInChild();
   SeparateMemoryInChild();

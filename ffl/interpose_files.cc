@@ -15,6 +15,7 @@
 
 #include "core/abi/control.h"
 #include "ffl/device_file.h"
+#include "ffl/provider_stub.h"
 #include "ffl/runtime/descriptors.h"
 #include "ffl/runtime/next_symbol.h"
 
@@ -66,6 +67,13 @@ int DescribeDevice(Stat* status) {
   return 0;
 }
 
+template <typename Next, typename Stat>
+int StatDescriptor(Next& next, int fd, Stat* status) {
+  const int result = next(fd, status);
+  const bool is_device = result == 0 && status->st_size == kStubFileBytes && status->st_nlink == 0;
+  return is_device ? DescribeDevice(status) : result;
+}
+
 }  // namespace
 }  // namespace freeflow::ffl
 
@@ -103,11 +111,11 @@ int stat64(const char* path, struct stat64* status) noexcept {
 }
 
 int fstat(int fd, struct stat* status) noexcept {
-  return ffl::IsDevice(fd) ? ffl::DescribeDevice(status) : ffl::next_fstat(fd, status);
+  return ffl::StatDescriptor(ffl::next_fstat, fd, status);
 }
 
 int fstat64(int fd, struct stat64* status) noexcept {
-  return ffl::IsDevice(fd) ? ffl::DescribeDevice(status) : ffl::next_fstat64(fd, status);
+  return ffl::StatDescriptor(ffl::next_fstat64, fd, status);
 }
 
 ssize_t write(int fd, const void* bytes, size_t size) {

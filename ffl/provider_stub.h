@@ -10,7 +10,8 @@
 
 namespace freeflow::ffl {
 
-inline constexpr uint64_t kStubFileBytes = uint64_t{1} << 40;
+// The odd size marks the file, however its descriptor is copied or passed on.
+inline constexpr uint64_t kStubFileBytes = (uint64_t{1} << 40) + 0xff1f * kPageSize;
 
 // Returns the descriptor, or minus the error.
 inline int CreateStubFile(bool close_on_exec) {

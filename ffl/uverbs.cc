@@ -27,6 +27,7 @@ constexpr std::array kHandlers = std::to_array<Handler>({
     {kExtended | IB_USER_VERBS_EX_CMD_CREATE_CQ, CreateCqExtended},
     {IB_USER_VERBS_CMD_DESTROY_CQ, DestroyCq},
     {IB_USER_VERBS_CMD_CREATE_QP, CreateQp},
+    {kExtended | IB_USER_VERBS_EX_CMD_CREATE_QP, CreateQpExtended},
     {IB_USER_VERBS_CMD_MODIFY_QP, ModifyQp},
     {IB_USER_VERBS_CMD_QUERY_QP, QueryQp},
     {IB_USER_VERBS_CMD_DESTROY_QP, DestroyQp},

@@ -110,6 +110,7 @@ int DetachFromGroup(const Command& command);
 // uverbs_qp.cc
 
 int CreateQp(const Command& command);
+int CreateQpExtended(const Command& command);
 int ModifyQp(const Command& command);
 int QueryQp(const Command& command);
 int DestroyQp(const Command& command);

@@ -20,7 +20,7 @@ Cq* UseCq(Context& context, uint32_t handle) {
   return found->second.get();
 }
 
-int InsertQp(Context& context, const ib_uverbs_create_qp& request, const abi::QpLayout& layout,
+int InsertQp(Context& context, const ib_uverbs_ex_create_qp& request, const abi::QpLayout& layout,
              Qp*& inserted) {
   auto qp = std::make_unique<Qp>();
   const std::scoped_lock lock(context.mutex);
@@ -62,11 +62,12 @@ void SetCapacity(Response& response, const Qp& qp) {
   response.max_inline_data = capacity.inline_bytes;
 }
 
-}  // namespace
-
-int CreateQp(const Command& command) {
-  Context& context = command.context;
-  const auto request = command.Request<ib_uverbs_create_qp>();
+int Create(Context& context, const ib_uverbs_ex_create_qp& request,
+           ib_uverbs_create_qp_resp& response, rxe_create_qp_resp& provider_response) {
+  if (request.comp_mask != 0 || request.create_flags != 0) {
+    Explain("the device has no QP creation flags or indirection tables; leave them out");
+    return EOPNOTSUPP;
+  }
   const QpType type{request.qp_type};
   if (OpcodesOf(type) == 0) {
     Explain("the device has RC, UC and UD QPs; use one of those");
@@ -100,11 +101,37 @@ int CreateQp(const Command& command) {
     return reply.error;
   }
   qp->qpn = reply.qpn;
-  ib_uverbs_create_qp_resp response{.qp_handle = Raw(qp->handle), .qpn = Raw(qp->qpn)};
+  response.qp_handle = Raw(qp->handle);
+  response.qpn = Raw(qp->qpn);
   SetCapacity(response, *qp);
-  return command.Respond(
-      response, rxe_create_qp_resp{.rq_mi = has_srq ? mminfo{} : NextWorkQueueStub(context.stubs),
-                                   .sq_mi = NextWorkQueueStub(context.stubs)});
+  provider_response = {.rq_mi = has_srq ? mminfo{} : NextWorkQueueStub(context.stubs),
+                       .sq_mi = NextWorkQueueStub(context.stubs)};
+  return 0;
+}
+
+}  // namespace
+
+int CreateQp(const Command& command) {
+  // After its first field, the plain command is the start of the extended one.
+  auto request =
+      command.Request<ib_uverbs_ex_create_qp>(offsetof(ib_uverbs_create_qp, user_handle));
+  request.comp_mask = request.create_flags = 0;
+  ib_uverbs_create_qp_resp response{};
+  rxe_create_qp_resp provider_response{};
+  const int error = Create(command.context, request, response, provider_response);
+  return error != 0 ? error : command.Respond(response, provider_response);
+}
+
+int CreateQpExtended(const Command& command) {
+  ib_uverbs_create_qp_resp base{};
+  rxe_create_qp_resp provider_response{};
+  if (const int error = Create(command.context, command.Request<ib_uverbs_ex_create_qp>(), base,
+                               provider_response))
+    return error;
+  ib_uverbs_ex_create_qp_resp response{};
+  response.base = base;
+  response.response_length = sizeof response;
+  return command.Respond(response, provider_response);
 }
 
 int ModifyQp(const Command& command) {

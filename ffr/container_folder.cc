@@ -44,12 +44,13 @@ std::vector<std::pair<std::string, std::string>> SysfsFiles(const Gid& address,
       {port + "lid", "0x0"},
       {port + "pkeys/0", "0xffff"},
   };
-  int index = 0;
-  for (const Gid& gid : {address.LinkLocalAlias(), address}) {
-    files.emplace_back(fmt::format("{}gids/{}", port, index), ColonHex(gid.bytes));
+  const std::array<Gid, abi::kGidTableSize> gids = {address.LinkLocalAlias(), address};
+  for (size_t index = 0; index < gids.size(); ++index) {
+    files.emplace_back(fmt::format("{}gids/{}", port, index), ColonHex(gids[index].bytes));
+    // libibverbs fails to list the table if even an empty entry has no type.
     files.emplace_back(fmt::format("{}gid_attrs/types/{}", port, index), "RoCE v2");
-    files.emplace_back(fmt::format("{}gid_attrs/ndevs/{}", port, index), interface);
-    ++index;
+    if (index < abi::kGids)
+      files.emplace_back(fmt::format("{}gid_attrs/ndevs/{}", port, index), interface);
   }
   return files;
 }

@@ -22,7 +22,7 @@ class MemoryMapperTest : public testing::Test {
   }
 
   std::variant<SharedMemory, Refusal> Map(const std::vector<abi::Extent>& extents) {
-    return mapper_.Map(extents, std::span(&file_, 1));
+    return mapper_.Map(extents, std::span(&file_, 1), MemoryUse::kRing, {});
   }
   int ErrorOf(const std::vector<abi::Extent>& extents) {
     const auto result = Map(extents);
@@ -38,6 +38,7 @@ class MemoryMapperTest : public testing::Test {
 
 TEST_F(MemoryMapperTest, NearbyExtentsShareOneMapping) {
   std::vector<SharedMemory> held;
+  held.reserve(1000);
   for (uint64_t i = 0; i < 1000; ++i)
     held.push_back(std::get<SharedMemory>(Map({{i * 8192, 100}})));
   EXPECT_EQ(budget_->mappings, kRouterMappings - 1);
@@ -67,6 +68,7 @@ TEST_F(MemoryMapperTest, RefusesAFileThatCouldShrink) {
 
 TEST_F(MemoryMapperTest, OneContainerCannotUseUpTheRoutersMappings) {
   std::vector<SharedMemory> held;
+  held.reserve(kContainerMappings);
   for (uint64_t i = 0; i < kContainerMappings; ++i) {
     held.push_back(std::get<SharedMemory>(Map({{i * MemoryMapper::kWindowBytes, 1}})));
   }
@@ -74,7 +76,7 @@ TEST_F(MemoryMapperTest, OneContainerCannotUseUpTheRoutersMappings) {
   EXPECT_EQ(ErrorOf({{1, 1}}), 0) << "what is mapped already still serves";
   MemoryMapper other(janitor_, budget_);
   EXPECT_TRUE(std::holds_alternative<SharedMemory>(
-      other.Map(std::array{abi::Extent{0, 1}}, std::span(&file_, 1))));
+      other.Map(std::array{abi::Extent{0, 1}}, std::span(&file_, 1), MemoryUse::kRing, {})));
 }
 
 }  // namespace

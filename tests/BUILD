@@ -4,3 +4,14 @@ cc_library(
     hdrs = ["pattern.h"],
     visibility = [":__subpackages__"],
 )
+
+exports_files(
+    ["pattern.h"],
+    visibility = [":__subpackages__"],
+)
+
+config_setting(
+    name = "thread_sanitizer",
+    define_values = {"sanitizer": "thread"},
+    visibility = [":__subpackages__"],
+)

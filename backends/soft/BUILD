@@ -18,7 +18,7 @@ cc_library(
     deps = ["//core:nic"],
 )
 
-# For the test that compiles its own copy under the thread sanitizer.
+# For the tests that compile their own copy under a sanitizer.
 filegroup(
     name = "sources",
     srcs = glob([

@@ -5,3 +5,9 @@ cc_library(
     visibility = ["//:abi_users"],
     deps = ["//core:vocabulary"],
 )
+
+filegroup(
+    name = "sources",
+    srcs = glob(["*.h"]),
+    visibility = ["//tests:__subpackages__"],
+)

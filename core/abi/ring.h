@@ -41,9 +41,7 @@ struct Path {
   uint8_t port;
   uint16_t reserved;
 
-  constexpr bool IsValid() const {
-    return port == kPort && is_global != 0 && source_index < kGidTableSize;
-  }
+  constexpr bool IsValid() const { return port == kPort && is_global != 0 && source_index < kGids; }
 };
 
 // Followed by its operands, if it has any of the three kinds below. Then come `count` scatter

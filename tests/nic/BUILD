@@ -32,3 +32,9 @@ cc_test(
         ":fake_nic",
     ],
 )
+
+filegroup(
+    name = "fake_nic_sources",
+    srcs = glob(["fake_nic.*"]),
+    visibility = ["//tests:__subpackages__"],
+)

@@ -31,6 +31,17 @@ struct Backend {
 
 inline void PrintTo(const Backend& backend, std::ostream* out) { *out << backend.name; }
 
+// A NIC wants a region's memory and its address to start at the same place in a page.
+template <typename T>
+struct PageAllocator {
+  using value_type = T;
+  static constexpr std::align_val_t kPage{4096};
+  T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kPage)); }
+  void deallocate(T* memory, size_t /*count*/) { operator delete(memory, kPage); }
+  bool operator==(const PageAllocator&) const = default;
+};
+using Pages = std::vector<std::byte, PageAllocator<std::byte>>;
+
 class NicContract : public testing::TestWithParam<Backend>, private nic::Listener {
  protected:
   static constexpr uint64_t kAddress = 0x7000'0000'0000;  // unlike where the memory really is
@@ -42,7 +53,7 @@ class NicContract : public testing::TestWithParam<Backend>, private nic::Listene
     nic::QpTag tag{};
     PhysicalPd pd{};
     PhysicalQpn qpn{};
-    std::vector<std::byte> memory = std::vector<std::byte>(kMemoryBytes);
+    Pages memory = Pages(kMemoryBytes);
     nic::ControlResult keys;
     nic::QpSettings settings{.access = access_flag::kAll,
                              .path_mtu = 3,
@@ -67,7 +78,8 @@ class NicContract : public testing::TestWithParam<Backend>, private nic::Listene
 
   nic::ControlResult Control(const Side& side, const nic::ControlRequest& request);
   nic::ControlResult Register(Side& side, PhysicalPd pd, uint32_t access);
-  void CreateQp(Side& side);
+  // In place of the side's QP, if it has one.
+  void CreateQp(Side& side, QpType type = QpType::kRc, std::optional<PhysicalSrq> srq = {});
   void Move(const Side& side, QpState state);
   void ConnectTo(Side& side, const Side& peer);
   void Connect();
@@ -83,16 +95,19 @@ class NicContract : public testing::TestWithParam<Backend>, private nic::Listene
   nic::Completion Expect(Side& side, uint32_t id, Status status = Status::kSuccess);
   bool StaysQuiet(const Side& side);
 
-  std::unique_ptr<Rig> rig_;
   Side a_;
   Side b_;
+  std::unique_ptr<Rig> rig_;  // goes before the memory that it has registered
+
   Time now_{};
+  std::vector<std::pair<nic::Address, std::vector<std::byte>>> datagrams_;
 
  private:
   void OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) override;
   void OnCompletions(std::span<const nic::Completion> completions) override;
   void OnQpFailed(nic::QpTag tag, AsyncEvent cause) override;
   void OnReceiveNeeded(nic::QpTag /*tag*/) override {}
+  void OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) override;
   Side& SideOf(nic::QpTag tag) { return tag == a_.tag ? a_ : b_; }
 
   uint64_t last_ticket_ = 0;

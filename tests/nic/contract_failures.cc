@@ -32,7 +32,7 @@ TEST_P(NicContract, ARemoteKeyWorksOnlyWithinItsBoundsRightsAndPd) {
     }
     EXPECT_EQ(std::exchange(b_.failures, {}), std::vector{AsyncEvent::kQpAccessError});
   }
-  EXPECT_TRUE(b_.memory == std::vector<std::byte>(kMemoryBytes));
+  EXPECT_TRUE(b_.memory == Pages(kMemoryBytes));
 }
 
 TEST_P(NicContract, AQpWithoutTheRightRefusesRemoteAccess) {
@@ -100,7 +100,7 @@ TEST_P(NicContract, AQpTakesTrafficOnlyFromItsOwnPeer) {
   FillPattern(a_.memory, 1);
   Post(Request(1, Opcode::kWrite, {a_.Segment(0, 8)}));
   Expect(a_, 1, Status::kRetryExceeded);
-  EXPECT_TRUE(b_.memory == std::vector<std::byte>(kMemoryBytes));
+  EXPECT_TRUE(b_.memory == Pages(kMemoryBytes));
 }
 
 TEST_P(NicContract, AMoveToErrorFlushesBothQueuesBeforeItIsDone) {

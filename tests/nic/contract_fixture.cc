@@ -14,7 +14,7 @@ void NicContract::SetUp() {
   if (b_.nic != a_.nic) b_.nic->Start(*this);
   for (Side* side : {&a_, &b_}) {
     side->pd = Control(*side, nic::CreatePd{}).pd;
-    side->keys = Register(*side, side->pd, access_flag::kAll);
+    side->keys = Register(*side, side->pd, access_flag::kAll | access_flag::kBindWindow);
     CreateQp(*side);
   }
 }
@@ -32,8 +32,9 @@ nic::ControlResult NicContract::Register(Side& side, PhysicalPd pd, uint32_t acc
   return Control(side, nic::RegisterMemory{pd, side.memory, kAddress, access});
 }
 
-void NicContract::CreateQp(Side& side) {
-  side.qpn = Control(side, nic::CreateQp{side.pd, side.tag, QpType::kRc, 64, 64, 4, 4, 64}).qpn;
+void NicContract::CreateQp(Side& side, QpType type, std::optional<PhysicalSrq> srq) {
+  if (side.qpn != PhysicalQpn{}) Control(side, nic::DestroyQp{side.qpn});
+  side.qpn = Control(side, nic::CreateQp{side.pd, side.tag, type, 64, 64, 4, 4, 64, srq}).qpn;
   Move(side, QpState::kInit);
 }
 
@@ -44,6 +45,8 @@ void NicContract::Move(const Side& side, QpState state) {
 void NicContract::ConnectTo(Side& side, const Side& peer) {
   side.settings.peer_address = peer.nic->capabilities().address;
   side.settings.peer_qpn = peer.qpn;
+  side.settings.send_psn = Raw(side.tag) << 16;
+  side.settings.receive_psn = Raw(peer.tag) << 16;
   Move(side, QpState::kReadyToReceive);
   Move(side, QpState::kReadyToSend);
 }
@@ -109,6 +112,10 @@ void NicContract::OnControlDone(nic::Ticket ticket, const nic::ControlResult& re
 void NicContract::OnCompletions(std::span<const nic::Completion> completions) {
   for (const nic::Completion& completion : completions)
     SideOf(completion.tag).completions.push_back(completion);
+}
+
+void NicContract::OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) {
+  datagrams_.emplace_back(from, std::vector(datagram.begin(), datagram.end()));
 }
 
 void NicContract::OnQpFailed(nic::QpTag tag, AsyncEvent cause) {

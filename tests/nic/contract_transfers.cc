@@ -22,7 +22,7 @@ TEST_P(NicContract, SendGathersAndScatters) {
   EXPECT_EQ(received.opcode, CompletionOpcode::kReceive);
   EXPECT_EQ(received.length, kLength);
   EXPECT_EQ(received.flags, 0);
-  std::vector<std::byte> expected(kMemoryBytes);
+  Pages expected(kMemoryBytes);
   std::copy_n(message.begin(), 300'000, &expected[2'000'001]);
   std::copy(message.begin() + 300'000, message.end(), &expected[1]);
   EXPECT_TRUE(b_.memory == expected);

@@ -28,7 +28,7 @@ struct Peer {
     endpoint.Create();
     std::cout << device.gid.global.subnet_prefix << ' ' << device.gid.global.interface_id << ' '
               << endpoint.qp->qp_num << ' ' << buffer.Address(kGuard) << ' ' << buffer.region->rkey
-              << std::endl;
+              << '\n';
     ibv_gid gid{};
     uint32_t qpn = 0;
     Require(static_cast<bool>(std::cin >> gid.global.subnet_prefix >> gid.global.interface_id >>
@@ -54,7 +54,7 @@ struct Peer {
   uint32_t key = 0;
 };
 
-void SayReady() { std::cout << "ready" << std::endl; }
+void SayReady() { std::cout << "ready" << '\n'; }
 
 std::vector<size_t> Sizes() {
   std::vector<size_t> sizes;
@@ -103,7 +103,7 @@ void CheckEverySize(bool requester) {
     }
     largest = size;
   }
-  std::cout << "wrong=" << wrong << " largest=" << largest << std::endl;
+  std::cout << "wrong=" << wrong << " largest=" << largest << '\n';
 }
 
 // Keeps writes in flight until one fails, then accounts for every request.
@@ -131,7 +131,7 @@ void Stream() {
   std::cout << "first=" << failures[0] << " misordered=" << misordered << " later_not_flushed="
             << failures.size() - 1 -
                    std::count(failures.begin() + 1, failures.end(), IBV_WC_WR_FLUSH_ERR)
-            << " fatal=" << (event && event->event_type == IBV_EVENT_DEVICE_FATAL) << std::endl;
+            << " fatal=" << (event && event->event_type == IBV_EVENT_DEVICE_FATAL) << '\n';
 }
 
 // Blocks in bare reads of both kinds of channel, with more receives posted than the CQ holds.
@@ -160,7 +160,7 @@ void Sleep() {
   std::cout << "unflushed=" << posted << " fatal=" << (event.event_type == IBV_EVENT_DEVICE_FATAL)
             << " next_wait=" << ibv_get_cq_event(peer.channel.get(), &cq, &unused)
             << " new_pd=" << (ibv_alloc_pd(peer.device.context.get()) == nullptr ? errno : 0)
-            << std::endl;
+            << '\n';
 }
 
 // Overwrites the start of the memory that it shares with the router: its doorbells and rings.
@@ -171,8 +171,8 @@ void Scribble() {
   std::string line;
   while (std::getline(maps, line) && line.find("freeflow-rings") == std::string::npos) {
   }
-  const std::span rings(reinterpret_cast<uint32_t*>(std::stoull(line, nullptr, 16)),
-                        16384);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const std::span rings(reinterpret_cast<uint32_t*>(std::stoull(line, nullptr, 16)), 16384);
   uint32_t round = 0;
   Eventually([&] {
     // Small words, so that many pass for sequence numbers, opcodes and counts.
@@ -182,7 +182,7 @@ void Scribble() {
     if (round++ % 200 == 0) peer.endpoint.Post(Request(IBV_WR_RDMA_WRITE));
     return peer.endpoint.State() == IBV_QPS_ERR && round > 2000;
   });
-  std::cout << "state=" << peer.endpoint.State() << std::endl;
+  std::cout << "state=" << peer.endpoint.State() << '\n';
 }
 
 }  // namespace
@@ -198,6 +198,7 @@ int main(int argc, char** argv) {
       {"scribble", test::Scribble}};
   const auto role = roles.find(argc == 2 ? argv[1] : "");
   if (role == roles.end()) return 2;
+  std::cout << std::unitbuf;
   role->second();
   return 0;
 }

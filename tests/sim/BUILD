@@ -7,16 +7,25 @@ HARNESS = [
     "program.h",
 ]
 
+filegroup(
+    name = "harness",
+    srcs = HARNESS + ["scenario.h"],
+    visibility = ["//tests:__subpackages__"],
+)
+
 cc_test(
     name = "simulation_test",
     srcs = HARNESS + [
         "connection_test.cc",
+        "datagram_model_test.cc",
         "hostile_ring_test.cc",
         "lifetime_test.cc",
         "model.cc",
         "model.h",
         "model_test.cc",
+        "object_model_test.cc",
         "scenario.h",
+        "seeds.h",
     ],
     deps = [
         "//backends/soft",

@@ -23,6 +23,15 @@ std::span<std::byte> Slot(const Program::Region& region, uint64_t id) {
 
 void Clear(std::span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{0}); }
 
+// The word that the request finds is PatternWord(id, 0). Every other comparison matches it.
+abi::AtomicOperands OperandsOf(uint64_t id) { return {PatternWord(id, id % 2), id}; }
+
+uint64_t WordAfter(Opcode opcode, uint64_t id) {
+  const uint64_t before = PatternWord(id, 0);
+  if (opcode == Opcode::kFetchAndAdd) return before + OperandsOf(id).compare_or_add;
+  return id % 2 == 0 ? OperandsOf(id).swap : before;
+}
+
 bool HoldsOnly(std::span<std::byte> slot, uint64_t seed, uint32_t length) {
   return HasPattern(slot.first(length), seed) &&
          std::ranges::count(slot.subspan(length), std::byte{0}) == kSlotBytes - length;
@@ -124,10 +133,11 @@ void ModelConnection::PostSend(End& end, bool last) {
   }
   Request request{
       .id = end.next_send++,
-      .opcode = Opcode{static_cast<uint8_t>(random_() % 5)},
+      .opcode = Opcode{static_cast<uint8_t>(random_() % 7)},
       .length = static_cast<uint32_t>(random_() % (random_() % 2 == 0 ? 65 : kLongest + 1)),
       .signalled = last || random_() % 3 != 0};
-  const bool read = request.opcode == Opcode::kRead;
+  const bool read = Fetches(request.opcode);
+  if (IsAtomic(request.opcode)) request.length = kAtomicBytes;
   Clear(Slot(end.local, request.id));
   Clear(Slot(peer.remote, request.id));
   FillPattern(Slot(read ? peer.remote : end.local, request.id).first(request.length), request.id);
@@ -152,6 +162,13 @@ void ModelConnection::PostSend(End& end, bool last) {
     entry.count = request.length;
     end.program.PostSend(end.qp, entry, Slot(end.local, request.id).first(request.length));
     Clear(Slot(end.local, request.id));
+  } else if (IsAtomic(request.opcode)) {
+    const abi::AtomicOperands operands = OperandsOf(request.id);
+    std::vector<std::byte> payload(sizeof operands + list.size() * sizeof list[0]);
+    std::memcpy(payload.data(), &operands, sizeof operands);
+    std::memcpy(&payload[sizeof operands], list.data(), list.size() * sizeof list[0]);
+    entry.count = list.size();
+    end.program.PostSend(end.qp, entry, payload);
   } else {
     end.program.PostSend(end.qp, entry, list);
   }
@@ -183,7 +200,12 @@ void ModelConnection::CheckData(End& end, const Request& request) {
   EXPECT_EQ(request.planted, Status::kSuccess);
   EXPECT_FALSE(end.failed) << "a request succeeded after one had failed";
   if (IsSend(request.opcode)) return;
-  const Program::Region& target = request.opcode == Opcode::kRead ? end.local : PeerOf(end).remote;
+  if (IsAtomic(request.opcode)) {
+    uint64_t word = 0;
+    std::memcpy(&word, Slot(PeerOf(end).remote, request.id).data(), sizeof word);
+    EXPECT_EQ(word, WordAfter(request.opcode, request.id));
+  }
+  const Program::Region& target = Fetches(request.opcode) ? end.local : PeerOf(end).remote;
   EXPECT_TRUE(HoldsOnly(Slot(target, request.id), request.id, request.length))
       << "request " << request.id;
 }

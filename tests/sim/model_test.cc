@@ -1,11 +1,11 @@
-// Random work between containers on two cores, checked against a model. A failure prints its seed;
-// FREEFLOW_SEED=N runs that seed alone.
+// Random work between containers on two cores, checked against a model.
 #include "tests/sim/model.h"
 
 #include <cstdlib>
 
 #include "backends/soft/soft_nic.h"
 #include "tests/sim/scenario.h"
+#include "tests/sim/seeds.h"
 
 namespace freeflow::test {
 namespace {
@@ -15,7 +15,6 @@ constexpr int kSteps = 1500;
 
 // Returns a digest of all that the programs saw, and when.
 uint64_t Simulate(uint64_t seed, const Cluster::MakeNic& make_nic, ModelCoverage& coverage) {
-  SCOPED_TRACE("FREEFLOW_SEED=" + std::to_string(seed));
   std::mt19937_64 random(seed);
   Cluster cluster(2, seed, make_nic);
   std::deque<Program> programs;
@@ -43,13 +42,7 @@ uint64_t Simulate(uint64_t seed, const Cluster::MakeNic& make_nic, ModelCoverage
 
 void SimulateAll(const std::function<Cluster::MakeNic(uint64_t)>& nics) {
   ModelCoverage coverage;
-  if (const char* seed = std::getenv("FREEFLOW_SEED")) {
-    Simulate(std::stoull(seed), nics(std::stoull(seed)), coverage);
-    return;
-  }
-  for (uint64_t seed = 1; seed <= kSeeds && !testing::Test::HasFailure(); ++seed) {
-    Simulate(seed, nics(seed), coverage);
-  }
+  if (!ForEachSeed(kSeeds, [&](uint64_t seed) { Simulate(seed, nics(seed), coverage); })) return;
   for (const Status status : {Status::kSuccess, Status::kLocalProtection, Status::kRemoteAccess,
                               Status::kRetryExceeded, Status::kFlushed}) {
     EXPECT_GT(coverage[status], 10) << "the runs hardly reach status " << int{Raw(status)};

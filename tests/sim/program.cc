@@ -68,14 +68,14 @@ Program::Cq Program::CreateCq(uint32_t entries, ChannelHandle channel) {
   return cq;
 }
 
-Program::Qp Program::CreateQp(const Cq& cq) {
-  const abi::QpLayout layout(QpType::kRc, kCapacity);
-  Qp qp{QpHandle{++last_handle_}, {}, NewMemory(layout.size_bytes())};
+Program::Qp Program::CreateQp(const Cq& cq, QpType type, SrqHandle srq) {
+  const abi::QpLayout layout(type, kCapacity);
+  Qp qp{QpHandle{++last_handle_}, {}, type, NewMemory(layout.size_bytes())};
   qp.sends = {layout.SendSlots(qp.memory.data), qp.header().sends_retired};
   qp.receives = {layout.ReceiveSlots(qp.memory.data), qp.header().receives_retired};
-  const abi::Reply reply = Call(
-      abi::CreateQp{qp.handle, kPd, cq.handle, cq.handle, Raw(qp.handle), kCapacity, QpType::kRc},
-      qp.memory);
+  const abi::Reply reply = Call(abi::CreateQp{qp.handle, kPd, cq.handle, cq.handle, Raw(qp.handle),
+                                              kCapacity, type, 0, 0, srq},
+                                qp.memory);
   EXPECT_EQ(reply.error, 0) << reply.reason.data();
   qp.qpn = reply.qpn;
   return qp;
@@ -91,14 +91,21 @@ void Program::Connect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn) {
   wanted.path = {.destination = peer, .is_global = 1, .port = abi::kPort};
   wanted.peer_qpn = peer_qpn;
   const std::array<std::pair<QpState, uint32_t>, 3> steps = {
-      {{QpState::kInit, bit::kPkeyIndex | bit::kPort | bit::kAccess},
+      {{QpState::kInit,
+        bit::kPkeyIndex | bit::kPort | (qp.type == QpType::kUd ? bit::kQkey : bit::kAccess)},
        {QpState::kReadyToReceive, bit::kPath | bit::kPathMtu | bit::kPeerQpn | bit::kReceivePsn |
                                       bit::kMaxIncomingReads | bit::kMinRnrTimer},
        {QpState::kReadyToSend, bit::kSendPsn | bit::kTimeout | bit::kRetryCount | bit::kRnrRetry |
                                    bit::kMaxOutgoingReads}}};
+  constexpr uint32_t kOfUd = bit::kPkeyIndex | bit::kPort | bit::kQkey | bit::kSendPsn;
+  constexpr uint32_t kOfUc =
+      kOfUd | bit::kAccess | bit::kPath | bit::kPathMtu | bit::kPeerQpn | bit::kReceivePsn;
+  const uint32_t of_type = qp.type == QpType::kRc   ? UINT32_MAX
+                           : qp.type == QpType::kUc ? kOfUc
+                                                    : kOfUd;
   for (const auto& [state, mask] : steps) {
     wanted.state = state;
-    const abi::Reply reply = Call(abi::ModifyQp{qp.handle, mask | bit::kState, wanted});
+    const abi::Reply reply = Call(abi::ModifyQp{qp.handle, (mask & of_type) | bit::kState, wanted});
     EXPECT_EQ(reply.error, 0) << reply.reason.data();
   }
 }

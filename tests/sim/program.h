@@ -45,6 +45,7 @@ class Program {
   struct Qp {
     QpHandle handle{};
     VirtualQpn qpn{};
+    QpType type{};
     SharedMemory memory;
     abi::WorkRingWriter<abi::SendEntry> sends;
     abi::WorkRingWriter<abi::ReceiveEntry> receives;
@@ -61,7 +62,7 @@ class Program {
   abi::Reply Call(const abi::Request& request, const SharedMemory& memory = {});
   Region Register(size_t size, uint32_t access = access_flag::kAll, PdHandle pd = kPd);
   Cq CreateCq(uint32_t entries = 256, ChannelHandle channel = abi::kAsyncChannel);
-  Qp CreateQp(const Cq& cq);
+  Qp CreateQp(const Cq& cq, QpType type = QpType::kRc, SrqHandle srq = abi::kNoSrq);
   int Move(const Qp& qp, QpState state);
   // From Reset to ReadyToSend.
   void Connect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn);

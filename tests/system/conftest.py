@@ -17,3 +17,9 @@ def host():
 def user_host():
     with Host(TREE, unprivileged=True) as made:
         yield made
+
+
+@pytest.fixture
+def other_host():
+    with Host(TREE) as made:
+        yield made

@@ -1,5 +1,8 @@
 """Debian's own RDMA programs, unmodified."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 
 from tools.harness import perftest
@@ -15,6 +18,8 @@ PERFTEST = [
         for flag in ["", " -a"]
     ),
     *(f"ib_{verb}_bw {flag}" for verb in ["send", "write", "read"] for flag in ["-b", "-q 64"]),
+    *(f"ib_atomic_{kind}{flag}" for kind in ["lat", "bw"] for flag in ["", " -A CMP_AND_SWAP"]),
+    *(f"ib_send_bw {flag}" for flag in ["-c UD", "-c UC", "--use-srq"]),
     *(f"ib_{verb}_{kind} -e" for verb in ["send", "read"] for kind in ["lat", "bw"]),
 ]
 
@@ -39,11 +44,28 @@ def test_ibv_rc_pingpong(host, own_ip, flags):
         assert "invalid data" not in output
 
 
-@NETWORKS
+@pytest.mark.parametrize("kind", ["uc", "ud", "srq"])
+@pytest.mark.parametrize("flags", ["-g 0", "-g 1 -c", "-g 1 -e"])
+def test_the_other_pingpongs(host, kind, flags):
+    for output in host.run_pair([f"ibv_{kind}_pingpong", *flags.split()]):
+        assert "1000 iters in" in output
+        assert "invalid data" not in output
+
+
+def test_ibv_asyncwatch_reports_an_event(host):
+    watcher = host.start(["ibv_asyncwatch"])
+    assert "async event FD" in watcher.stdout.readline()
+    finish(host.freeflow("down"))
+    assert "IBV_EVENT_DEVICE_FATAL" in watcher.communicate(timeout=60)[0]
+
+
 @pytest.mark.parametrize("command", PERFTEST)
-def test_perftest(host, own_ip, command):
-    _, output = host.run_pair(command.split(), own_ip=own_ip)
-    assert len(perftest.rows(output)) == (23 if "-a" in command else 1)
+def test_perftest_on_both_kinds_of_network(host, other_host, command):
+    runs = [partial(host.run_pair, own_ip=True), partial(other_host.run_pair, own_ip=False)]
+    # With many QPs, perftest computes for minutes after the transfer.
+    with ThreadPoolExecutor(2 if "-q" in command else 1) as pool:
+        for _, output in pool.map(lambda run: run(command.split()), runs):
+            assert len(perftest.rows(output)) == (23 if "-a" in command else 1)
 
 
 @pytest.mark.parametrize("mode", ["fastpath", "lowcpu"])

@@ -26,8 +26,34 @@ cc_binary(
     name = "verbs_tests",
     srcs = glob(
         ["*_test.cc"],
-        exclude = ["library_test.cc"],
+        exclude = [
+            "library_test.cc",
+            "scale_test.cc",
+        ],
     ),
+    visibility = ["//tests:__subpackages__"],
+    deps = [":fixtures"],
+)
+
+# The memory tests in a program that is built with AddressSanitizer.
+ADDRESS_SANITIZER = select({
+    "//tests:thread_sanitizer": [],
+    "//conditions:default": ["-fsanitize=address"],
+})
+
+cc_binary(
+    name = "sanitized_tests",
+    srcs = [
+        "fork_test.cc",
+        "neighbour_test.cc",
+        "private_memory_test.cc",
+        "shared_memory_test.cc",
+    ],
+    copts = ADDRESS_SANITIZER + [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+    ],
+    linkopts = ADDRESS_SANITIZER,
     visibility = ["//tests:__subpackages__"],
     deps = [":fixtures"],
 )
@@ -39,6 +65,12 @@ cc_binary(
         ":fixtures",
         "//ffl:ibv_malloc",
     ],
+)
+
+cc_binary(
+    name = "scale_tests",
+    srcs = ["scale_test.cc"],
+    deps = [":fixtures"],
 )
 
 [
@@ -55,5 +87,7 @@ cc_binary(
     for name in [
         "verbs",
         "library",
+        "sanitized",
+        "scale",
     ]
 ]

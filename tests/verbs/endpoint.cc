@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 #include <thread>
 
 namespace freeflow::test {
@@ -47,6 +48,27 @@ Owned<ibv_cq> Device::CreateCq(int entries, ibv_comp_channel* channel) const {
   return Own(ibv_create_cq(context.get(), entries, nullptr, channel, 0), ibv_destroy_cq, "CQ");
 }
 
+Owned<ibv_ah> Device::CreateAddress(const ibv_gid& to) const {
+  ibv_ah_attr path{
+      .grh = {.dgid = to, .sgid_index = kGidIndex, .hop_limit = 64}, .is_global = 1, .port_num = 1};
+  return Own(ibv_create_ah(pd.get(), &path), ibv_destroy_ah, "address handle");
+}
+
+Owned<ibv_srq> Device::CreateSrq(uint32_t receives) const {
+  ibv_srq_init_attr creation{.attr = {.max_wr = receives, .max_sge = 2}};
+  return Own(ibv_create_srq(pd.get(), &creation), ibv_destroy_srq, "SRQ");
+}
+
+ibv_device_attr Device::Attributes() const {
+  ibv_device_attr attributes{};
+  Require(ibv_query_device(context.get(), &attributes) == 0, "querying the device");
+  return attributes;
+}
+
+bool Device::IsVirtual() const {
+  return std::string_view(context->device->name).starts_with("rxe_ff");
+}
+
 std::optional<ibv_async_event> Device::NextEvent(std::chrono::milliseconds patience) const {
   ibv_async_event event{};
   if (!IsReadable(context->async_fd, patience) || ibv_get_async_event(context.get(), &event) != 0) {
@@ -63,6 +85,25 @@ ibv_send_wr Request(ibv_wr_opcode opcode, uint64_t id, uint64_t remote_address,
   return request;
 }
 
+ibv_send_wr Datagram(ibv_ah* address, uint32_t qpn, uint32_t qkey) {
+  ibv_send_wr request = Request(IBV_WR_SEND);
+  request.wr.ud = {address, qpn, qkey};
+  return request;
+}
+
+ibv_send_wr Atomic(ibv_wr_opcode opcode, uint64_t address, uint32_t key, uint64_t compare_or_add,
+                   uint64_t swap) {
+  ibv_send_wr request = Request(opcode);
+  request.wr.atomic = {address, compare_or_add, swap, key};
+  return request;
+}
+
+int PostSharedReceive(ibv_srq* srq, uint64_t id, ibv_sge entry) {
+  ibv_recv_wr request{id, nullptr, &entry, 1};
+  ibv_recv_wr* bad = nullptr;
+  return ibv_post_srq_recv(srq, &request, &bad);
+}
+
 ibv_wc AwaitCompletion(ibv_cq* cq) {
   ibv_wc completion{};
   const bool came = Eventually([&] { return ibv_poll_cq(cq, 1, &completion) != 0; });
@@ -74,6 +115,7 @@ ibv_wc AwaitCompletion(ibv_cq* cq) {
 void Endpoint::Create() {
   if (!cq) cq = device.CreateCq();
   init.send_cq = init.recv_cq = cq.get();
+  init.srq = srq.get();
   qp = Own(ibv_create_qp(device.pd.get(), &init), ibv_destroy_qp, "QP");
 }
 

@@ -1,5 +1,5 @@
-// A small wrapper of stock libibverbs for tests. It knows nothing of FreeFlow, so the tests run on
-// any RoCE device.
+// A small wrapper of stock libibverbs for tests. It needs nothing of FreeFlow, so the tests run on
+// bare SoftRoCE too.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -18,6 +18,8 @@ namespace freeflow::test {
 inline constexpr int kFullAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                                    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 inline constexpr uint8_t kGidIndex = 1;
+inline constexpr uint32_t kQkey = 0x1111;
+inline constexpr uint32_t kGrhBytes = 40;
 inline constexpr std::chrono::seconds kPatience{60};
 
 // Stops the program with errno's text. For set-up that no test expects to fail.
@@ -42,6 +44,10 @@ struct Device {
 
   Owned<ibv_mr> Register(std::span<std::byte> memory, int access = kFullAccess) const;
   Owned<ibv_cq> CreateCq(int entries = 256, ibv_comp_channel* channel = nullptr) const;
+  Owned<ibv_ah> CreateAddress(const ibv_gid& to) const;
+  Owned<ibv_srq> CreateSrq(uint32_t receives) const;
+  ibv_device_attr Attributes() const;
+  bool IsVirtual() const;
   // Acknowledged already. None if none comes.
   std::optional<ibv_async_event> NextEvent(std::chrono::milliseconds patience = kPatience) const;
 
@@ -82,6 +88,11 @@ inline ibv_send_wr Request(ibv_wr_opcode opcode, const ibv_mr& target) {
   return Request(opcode, 0, reinterpret_cast<uint64_t>(target.addr), target.rkey);
 }
 
+ibv_send_wr Datagram(ibv_ah* address, uint32_t qpn, uint32_t qkey = kQkey);
+ibv_send_wr Atomic(ibv_wr_opcode opcode, uint64_t address, uint32_t key, uint64_t compare_or_add,
+                   uint64_t swap = 0);
+int PostSharedReceive(ibv_srq* srq, uint64_t id, ibv_sge entry);
+
 ibv_wc AwaitCompletion(ibv_cq* cq);
 
 // A QP and the CQ of both its queues. Change the settings before Create() or Connect().
@@ -105,7 +116,7 @@ struct Endpoint {
   const Device& device;
   ibv_qp_init_attr init{.cap = {64, 64, 4, 4, 128}, .qp_type = IBV_QPT_RC};
   ibv_qp_attr attributes{.path_mtu = IBV_MTU_1024,
-                         .qkey = 0x1111,
+                         .qkey = kQkey,
                          .qp_access_flags = kFullAccess,
                          .max_rd_atomic = 4,
                          .max_dest_rd_atomic = 4,
@@ -114,6 +125,7 @@ struct Endpoint {
                          .timeout = 14,
                          .retry_cnt = 7,
                          .rnr_retry = 7};
+  Owned<ibv_srq> srq;
   Owned<ibv_cq> cq;
   Owned<ibv_qp> qp;
 };

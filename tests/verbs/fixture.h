@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "tests/pattern.h"
 #include "tests/verbs/endpoint.h"
@@ -22,6 +23,27 @@ class TwoEndpoints : public testing::Test {
   TwoEndpoints() { FillPattern(source_.bytes, 1); }
 
   void Connect() { test::Connect(a_, b_); }
+  void Connect(ibv_qp_type type) {
+    a_.init.qp_type = b_.init.qp_type = type;
+    Connect();
+  }
+  // With new QPs, since the old ones have failed.
+  void Reconnect() {
+    for (Endpoint* endpoint : {&a_, &b_}) {
+      endpoint->qp.reset();
+      endpoint->cq.reset();
+    }
+    Connect();
+  }
+
+  // Each use of these is a row of the table in docs/compatibility.md.
+  bool IsBare() const { return !device_a_.IsVirtual(); }
+  // Bare, or as the router's NIC.
+  bool IsOnSoftRoce() const { return IsBare() || std::getenv("TEST_ON_SOFTROCE") != nullptr; }
+  // SoftRoCE in Linux 6.12 reports a request that fails on the sending side as flushed.
+  void ExpectLocalFailure(ibv_wc_status status, ibv_wc_status expected) const {
+    EXPECT_EQ(IsBare() && status == IBV_WC_WR_FLUSH_ERR ? expected : status, expected);
+  }
 
   Device device_a_;
   Device device_b_;

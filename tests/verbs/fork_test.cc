@@ -12,15 +12,6 @@ namespace {
 
 thread_local std::array<std::byte, 256> thread_buffer;
 
-// The parent runs `meanwhile`. True if the child returned true.
-bool InChild(const std::function<bool()>& child, const std::function<void()>& meanwhile = [] {}) {
-  const pid_t pid = fork();
-  if (pid == 0) _exit(child() ? 0 : 1);
-  meanwhile();
-  int status = -1;
-  return waitpid(pid, &status, 0) == pid && status == 0;
-}
-
 class Fork : public MemoryFixture {
  protected:
   void CheckSeparation(std::span<std::byte> memory) {
@@ -94,7 +85,7 @@ TEST_F(Fork, SystemAndExecLeaveTheParentWorking) {
 
 TEST_F(Fork, AChildCanOpenADeviceOfItsOwnButNotUseItsParents) {
   EXPECT_TRUE(InChild([this] {
-    if (ibv_alloc_pd(device_a_.context.get()) != nullptr) return false;
+    if (!IsBare() && ibv_alloc_pd(device_a_.context.get()) != nullptr) return false;
     const Device device;
     Endpoint self(device);
     self.Create();

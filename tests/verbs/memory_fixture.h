@@ -2,6 +2,8 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/verbs/fixture.h"
 
@@ -22,6 +24,16 @@ class Mapped {
 
   std::span<std::byte> bytes;
 };
+
+// The parent runs `meanwhile`. True if the child returned true.
+inline bool InChild(
+    const std::function<bool()>& child, const std::function<void()>& meanwhile = [] {}) {
+  const pid_t pid = fork();
+  if (pid == 0) _exit(child() ? 0 : 1);
+  meanwhile();
+  int status = -1;
+  return waitpid(pid, &status, 0) == pid && status == 0;
+}
 
 class MemoryFixture : public TwoEndpoints {
  protected:

@@ -155,7 +155,9 @@ TEST_F(PrivateMemory, ARegisteredBlockCanBeReallocatedBesideAnother) {
   auto* block = static_cast<std::byte*>(std::malloc(kSize));
   FillPattern({block, kSize}, 1);
   Owned<ibv_mr> region = device_b_.Register({block, kSize});
-  block = static_cast<std::byte*>(std::realloc(block, 2 * kSize));
+  void* grown = std::realloc(block, 2 * kSize);
+  Require(grown != nullptr, "realloc");
+  block = static_cast<std::byte*>(grown);
   FillPattern({block + kSize, kSize}, 2);
   region.reset();
   EXPECT_TRUE(HasPattern({block, kSize}, 1));

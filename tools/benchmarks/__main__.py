@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from tools.benchmarks import data_path, idle
+from tools.benchmarks import data_path, idle, scale
 from tools.benchmarks.figure import REPEATS, Figure
 from tools.harness.host import RunError
 
@@ -15,6 +15,9 @@ BENCHMARKS = {
     "crowded-latency": data_path.crowded_latency,
     "system-calls": data_path.system_calls,
     "idle": idle.idle_router,
+    "many-qps": scale.many_qps,
+    "registration": scale.registration,
+    "registration-memory": scale.registration_memory,
 }
 
 

@@ -1,0 +1,84 @@
+// What registering costs. `registration time|memory MEBIBYTES`
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+#include <string>
+
+#include "tests/verbs/endpoint.h"
+
+namespace freeflow::test {
+namespace {
+
+std::span<std::byte> Allocate(size_t size) {
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  Require(memory != MAP_FAILED, "mmap");
+  return {static_cast<std::byte*>(memory), size};
+}
+
+double Milliseconds(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+int64_t BytesWritten() {
+  std::ifstream file("/proc/self/io");
+  std::string word;
+  while (file >> word && word != "wchar:") {
+  }
+  int64_t bytes = 0;
+  Require(static_cast<bool>(file >> bytes), "reading /proc/self/io");
+  return bytes;
+}
+
+int64_t PageFaults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt;
+}
+
+// Prints the milliseconds to allocate and copy, to register, and to register again inside; then the
+// bytes that the last of those wrote to a file or faulted in.
+void Time(const Device& device, std::span<std::byte> memory) {
+  std::span<std::byte> copy;
+  std::cout << Milliseconds([&] {
+    copy = Allocate(memory.size());
+    std::memcpy(copy.data(), memory.data(), memory.size());
+  });
+  munmap(copy.data(), copy.size());
+  Owned<ibv_mr> outer;
+  Owned<ibv_mr> inner;
+  std::cout << ' ' << Milliseconds([&] { outer = device.Register(memory); });
+  const int64_t written = BytesWritten();
+  const int64_t faults = PageFaults();
+  std::cout << ' ' << Milliseconds([&] { inner = device.Register(memory.subspan(1)); });
+  const int64_t touched = (PageFaults() - faults) * 4096;
+  std::cout << ' ' << std::max(BytesWritten() - written, touched) << '\n';
+}
+
+// Says when it is about to register and when it has, for a caller that watches the machine's
+// memory.
+void Memory(const Device& device, std::span<std::byte> memory) {
+  std::cout << "resident\n" << std::flush;
+  std::cin.get();
+  const Owned<ibv_mr> region = device.Register(memory);
+  std::cout << "registered\n" << std::flush;
+  std::_Exit(std::cin.get() == EOF ? 0 : 1);
+}
+
+}  // namespace
+}  // namespace freeflow::test
+
+int main(int argc, char** argv) {
+  namespace test = freeflow::test;
+  if (argc != 3) return 2;
+  const test::Device device;
+  const std::span<std::byte> memory = test::Allocate(std::stoull(argv[2]) << 20);
+  std::memset(memory.data(), 1, memory.size());
+  (std::string_view(argv[1]) == "time" ? test::Time : test::Memory)(device, memory);
+}
