@@ -53,6 +53,9 @@ TEST_F(Fork, AChildHasItsOwnThreadControlBlock) {
 }
 
 TEST_F(Fork, AChildsHeapIsSoundThoughAnotherThreadWasAllocatingOnRegisteredPages) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "GCC's AddressSanitizer keeps its allocator locked in such a child";
+#endif
   const auto churn = [](int rounds) {
     std::array<std::vector<std::byte>, 16> blocks;
     for (int i = 0; i < rounds; ++i)

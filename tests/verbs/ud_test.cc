@@ -76,14 +76,16 @@ TEST_F(Ud, EachMemberOfAGroupGetsOneCopy) {
   for (const Endpoint* member : {&b_, &b_, &second})
     ASSERT_EQ(ibv_attach_mcast(member->qp.get(), &group, 0), 0);
   EXPECT_EQ(ibv_destroy_qp(second.qp.get()), EBUSY);
-  const Owned<ibv_ah> to_group = device_a_.CreateAddress(group);
-  for (int i = 0; i < 2; ++i) b_.PostReceive(1, {target_.Entry(0, 1000)});
-  second.PostReceive(1, {target_.Entry(1000, 1000)});
-  ASSERT_EQ(a_.Do(Datagram(to_group.get(), kMulticastQpn), {source_.Entry(0, 100)}),
-            IBV_WC_SUCCESS);
-  for (const Endpoint* member : {&b_, &second}) EXPECT_EQ(member->Await().src_qp, a_.qp->qp_num);
-  for (const size_t at : {0, 1000}) EXPECT_TRUE(HasPattern(target_.Part(at + kGrhBytes, 100), 1));
-  EXPECT_TRUE(b_.StaysQuiet());
+  if (!IsBare()) {  // the guest's SoftRoCE does not loop a group's datagrams back
+    const Owned<ibv_ah> to_group = device_a_.CreateAddress(group);
+    for (int i = 0; i < 2; ++i) b_.PostReceive(1, {target_.Entry(0, 1000)});
+    second.PostReceive(1, {target_.Entry(1000, 1000)});
+    ASSERT_EQ(a_.Do(Datagram(to_group.get(), kMulticastQpn), {source_.Entry(0, 100)}),
+              IBV_WC_SUCCESS);
+    for (const Endpoint* member : {&b_, &second}) EXPECT_EQ(member->Await().src_qp, a_.qp->qp_num);
+    for (const size_t at : {0, 1000}) EXPECT_TRUE(HasPattern(target_.Part(at + kGrhBytes, 100), 1));
+    EXPECT_TRUE(b_.StaysQuiet());
+  }
   for (const Endpoint* member : {&b_, &second})
     EXPECT_EQ(ibv_detach_mcast(member->qp.get(), &group, 0), 0);
   EXPECT_EQ(ibv_detach_mcast(b_.qp.get(), &group, 0), EINVAL);
