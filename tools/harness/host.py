@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -146,5 +147,11 @@ class Host:
             ip=CLIENT_IP if own_ip else None,
             name="client",
         )
-        client_output = finish(client)
-        return finish(server), client_output
+        with ThreadPoolExecutor(1) as pool:  # a server that prints much must not block
+            server_output = pool.submit(finish, server)
+            try:
+                client_output = finish(client)
+            except RunError:
+                server.kill()
+                raise
+            return server_output.result(), client_output
