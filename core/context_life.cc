@@ -105,6 +105,7 @@ Verdict OpenContext(ShardState& shard, ContainerId container_id, ContextId id, S
   context.page = reinterpret_cast<abi::DoorbellPage*>(page.data);
   context.page_memory = std::move(page);
   context.page->router_state.store(abi::RouterState::kAsleep);
+  context.page->port_down = shard.port_down;
   context.channels[abi::kAsyncChannel].handle = abi::kAsyncChannel;
   return std::nullopt;
 }

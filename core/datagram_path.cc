@@ -22,7 +22,7 @@ struct Label {
   uint8_t version;
   uint8_t with_immediate;
   uint8_t solicited;
-  uint8_t reserved;
+  std::array<uint8_t, 5> reserved;
   TenantId tenant;
   Route route;
   VirtualQpn from;
@@ -185,7 +185,7 @@ void Receive(ShardState& shard, QueuePair& qp, const Label& label,
 Work SendDatagrams(ShardState& shard, QueuePair& qp, const Work& allowance) {
   Work work;
   while (work.requests < allowance.requests && work.bytes < allowance.bytes && qp.send.open &&
-         qp.send.ring.HasNext()) {
+         qp.send.ring.HasNext() && shard.nic.HasRoomForDatagrams()) {
     uint64_t length = 0;
     const Status status = SendNext(shard, qp, length);
     CompleteNextSend(shard, qp, status, static_cast<uint32_t>(length));

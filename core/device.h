@@ -46,6 +46,7 @@ struct Container {
   Endpoint* endpoint = nullptr;
   Usage usage;
   Traffic traffic;
+  nic::Service service;
   bool removed = false;  // it goes with its last context
 };
 
@@ -140,6 +141,7 @@ struct SendQueue {
   Status failure = Status::kSuccess;
   uint32_t depth = 0;    // at the NIC
   uint32_t opcodes = 0;  // that its QP's type allows
+  bool awaits_datagram_room = false;
   Time watched_since{};
   // Nothing follows it until it is done, so the shard always knows the state of each window.
   std::optional<WindowChange> window_change;
@@ -159,9 +161,10 @@ struct ReceiveQueue {
   WorkRingReader<abi::ReceiveEntry> ring;
   LocalKeys keys;
   abi::QpHeader* header = nullptr;
-  uint32_t segments = 0;  // that an entry has room for
-  bool open = false;      // the NIC takes receives
-  bool wanted = false;    // the router's own copy of QpHeader::receives_wanted
+  uint32_t segments = 0;       // that an entry has room for
+  bool open = false;           // the NIC takes receives
+  bool wanted = false;         // the program rings for each
+  uint32_t hasty_senders = 0;  // peers that fail if a receive is late
 };
 
 struct SharedReceiveQueue {
@@ -208,6 +211,9 @@ struct Link {
   std::optional<NodeId> peer_node;
   std::optional<peer::End> peer;
   bool peer_ready = false;
+  bool peer_retries_for_ever = false;
+  bool peer_is_hasty = false;  // it is counted in `hasty_senders`
+  nic::Priority priority{};
 
   std::function<void(int error)> on_settled;
   std::function<void()> on_destroyed;
@@ -265,6 +271,7 @@ struct Context {
   uint64_t region_epoch = 1;  // advances when a region goes
 
   uint32_t open_commands = 0;
+  uint32_t port_events = 0;
   bool closing = false;
   std::function<void()> on_closed;
   // Set while the context is closing in order to attach elsewhere.

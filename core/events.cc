@@ -68,6 +68,16 @@ void RaiseAsyncEvent(ShardState& shard, SharedReceiveQueue& srq, AsyncEvent even
         {srq.creation.cookie, event, &srq.async_events});
 }
 
+void RaisePortEvent(ShardState& shard, bool up) {
+  shard.port_down = !up;
+  for (auto& [id, context] : shard.contexts) {
+    context.page->port_down = shard.port_down;
+    Raise(
+        shard, context, context.channels.at(abi::kAsyncChannel),
+        {abi::kPort, up ? AsyncEvent::kPortActive : AsyncEvent::kPortError, &context.port_events});
+  }
+}
+
 void ForgetEvents(Channel& channel, const uint32_t& counter) {
   std::erase_if(channel.backlog,
                 [&](const PendingEvent& event) { return event.counter == &counter; });

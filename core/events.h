@@ -16,6 +16,9 @@ void RaiseAsyncEvent(ShardState& shard, Context& context, CompletionQueue& cq, A
 void RaiseAsyncEvent(ShardState& shard, QueuePair& qp, AsyncEvent event);
 void RaiseAsyncEvent(ShardState& shard, SharedReceiveQueue& srq, AsyncEvent event);
 
+// Tells every context.
+void RaisePortEvent(ShardState& shard, bool up);
+
 // Drops the unwritten events that would advance `counter`, whose object is going.
 void ForgetEvents(Channel& channel, const uint32_t& counter);
 

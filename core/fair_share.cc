@@ -4,8 +4,6 @@
 
 namespace freeflow {
 
-bool FairShare::Later(const Share* a, const Share* b) { return a->clock > b->clock; }
-
 FairShare::Share& FairShare::ChildOf(Share& parent, uint64_t id) {
   std::unique_ptr<Share>& child = parent.children[id];
   if (!child) {
@@ -21,8 +19,8 @@ void FairShare::Enqueue(Share& share) {
   // Time spent idle earns no credit.
   share.clock = std::max(share.clock, parent.serving_clock);
   share.queued = true;
-  parent.ready.push_back(&share);
-  std::push_heap(parent.ready.begin(), parent.ready.end(), Later);
+  parent.ready.push_back({share.clock, &share, share.id});
+  std::push_heap(parent.ready.begin(), parent.ready.end());
 }
 
 void FairShare::AddFlow(FlowId flow, TenantId tenant, ContainerId container) {
@@ -35,8 +33,8 @@ void FairShare::RemoveFlow(FlowId flow) {
     Share* parent = share->parent;
     if (share->queued && share->ready.empty()) {
       share->queued = false;
-      std::erase(parent->ready, share);
-      std::make_heap(parent->ready.begin(), parent->ready.end(), Later);
+      std::erase_if(parent->ready, [share](const Place& place) { return place.share == share; });
+      std::make_heap(parent->ready.begin(), parent->ready.end());
     }
     if (share->children.empty()) parent->children.erase(uint64_t{share->id});
     share = parent;
@@ -53,8 +51,8 @@ std::optional<Turn> FairShare::BeginTurn(Time /*now*/) {
   if (root_.ready.empty()) return std::nullopt;
   Share* share = &root_;
   while (!share->ready.empty()) {
-    std::pop_heap(share->ready.begin(), share->ready.end(), Later);
-    Share* child = share->ready.back();
+    std::pop_heap(share->ready.begin(), share->ready.end());
+    Share* child = share->ready.back().share;
     share->ready.pop_back();
     share->serving_clock = child->clock;
     child->queued = false;
@@ -69,6 +67,13 @@ void FairShare::EndTurn(FlowId flow, Work done, bool still_ready) {
     share->clock += cost;
     if (still_ready || !share->ready.empty()) Enqueue(*share);
   }
+}
+
+FlowId FairShare::GuessNext(FlowId current) const {
+  const std::vector<Place>& siblings = flows_[Raw(current)]->parent->ready;
+  if (siblings.empty()) return current;
+  __builtin_prefetch(siblings.front().share);
+  return FlowId{static_cast<uint32_t>(siblings.front().id)};
 }
 
 Time FairShare::NextTurnAt(Time now) const { return root_.ready.empty() ? kNever : now; }

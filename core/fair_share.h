@@ -26,19 +26,30 @@ class FairShare final : public SchedulingPolicy {
   std::optional<Turn> BeginTurn(Time now) override;
   void EndTurn(FlowId flow, Work done, bool still_ready) override;
   Time NextTurnAt(Time now) const override;
+  FlowId GuessNext(FlowId current) const override;
 
  private:
+  struct Share;
+
+  // With copies of the share's fields, so that a walk of the heap touches nothing else.
+  struct Place {
+    uint64_t clock;
+    Share* share;
+    uint64_t id;
+
+    bool operator<(const Place& other) const { return clock > other.clock; }
+  };
+
   struct Share {
     Share* parent = nullptr;
     uint64_t id = 0;
     uint64_t clock = 0;
     uint64_t serving_clock = 0;  // of the child that last had a turn
     bool queued = false;
-    std::vector<Share*> ready;  // a heap of children, the earliest clock first
+    std::vector<Place> ready;  // a heap of children, the earliest clock first
     std::map<uint64_t, std::unique_ptr<Share>> children;
   };
 
-  static bool Later(const Share* a, const Share* b);
   static Share& ChildOf(Share& parent, uint64_t id);
   static void Enqueue(Share& share);
 

@@ -29,7 +29,8 @@ enum class SrqHandle : uint32_t {};
 enum class WindowHandle : uint32_t {};
 
 // Names that the router picks.
-enum class TenantId : uint32_t {};
+enum class TenantId : uint64_t {};  // the same on every node
+
 enum class ContainerId : uint64_t {};
 enum class ContextId : uint64_t {};
 // One shard of one router, anywhere in the cluster.

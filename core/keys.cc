@@ -86,6 +86,12 @@ void RevokeKey(ShardState& shard, Context& context, Window& window) {
   TellRevoked(shard, window.told, *window.pd, StemOf(window.key));
 }
 
+void ForgetKeysOf(ShardState& shard, NodeId node) {
+  std::erase_if(shard.remote_keys,
+                [node](const auto& key) { return std::get<NodeId>(key.first) == node; });
+  ++shard.remote_key_epoch;
+}
+
 void OnMessage(ShardState& shard, NodeId from, const peer::KeyQuery& query) {
   const QueuePair* qp = FindConnected(shard, from, query.connection);
   if (qp == nullptr) return;

@@ -75,6 +75,9 @@ inline bool TranslateRemote(ShardState& shard, QueuePair& qp, VirtualKey key,
 void RevokeKey(ShardState& shard, Context& context, Region& region);
 void RevokeKey(ShardState& shard, Context& context, Window& window);
 
+// Revocations by that node may have been lost.
+void ForgetKeysOf(ShardState& shard, NodeId node);
+
 void OnMessage(ShardState& shard, NodeId from, const peer::KeyQuery& query);
 void OnMessage(ShardState& shard, NodeId from, const peer::KeyAnswer& answer);
 void OnMessage(ShardState& shard, NodeId from, const peer::KeyRevoked& revoked);

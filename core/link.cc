@@ -5,6 +5,7 @@
 #include "core/completion_path.h"
 #include "core/doorbells.h"
 #include "core/events.h"
+#include "core/keys.h"
 #include "core/receive_path.h"
 #include "core/send_path.h"
 
@@ -31,12 +32,14 @@ nic::QpSettings SettingsFor(const QueuePair& qp, QpState state,
   settings.path_mtu = wanted.path_mtu;
   settings.min_rnr_timer = wanted.min_rnr_timer;
   settings.max_incoming_reads = wanted.max_incoming_reads;
+  settings.priority = qp.link.priority;
   if (state == kReadyToReceive) return settings;
   settings.send_psn = FirstPsn(qp.link.nonce, peer->nonce);
   settings.timeout = wanted.timeout;
   settings.retry_count = wanted.retry_count;
   settings.rnr_retry = wanted.rnr_retry;
   settings.max_outgoing_reads = wanted.max_outgoing_reads;
+  settings.rate_kbps = qp.context->container->service.rate_kbps;
   return settings;
 }
 
@@ -55,12 +58,15 @@ std::optional<QpState> NextPhysicalState(const QueuePair& qp) {
   return std::nullopt;
 }
 
+bool RetriesForEver(const QueuePair& qp) { return qp.link.settings.rnr_retry == kEndlessRnrRetry; }
+
 void TellEnd(ShardState& shard, const QueuePair& qp, bool wants_answer) {
   const Link& link = qp.link;
   if (!link.peer_node) return;
   peer::Link message{.connection = ConnectionOf(qp),
                      .end = {shard.nic.capabilities().address, link.qpn, qp.pd->domain, link.nonce},
-                     .wants_answer = wants_answer};
+                     .wants_answer = wants_answer,
+                     .retries_for_ever = RetriesForEver(qp)};
   if (link.connected_to) message.receiving_from = link.connected_to->nonce;
   shard.Tell(*link.peer_node, message);
 }
@@ -68,12 +74,14 @@ void TellEnd(ShardState& shard, const QueuePair& qp, bool wants_answer) {
 void ForgetPeerEnd(QueuePair& qp) {
   qp.link.peer.reset();
   qp.link.peer_ready = false;
+  qp.link.peer_retries_for_ever = false;
   qp.keys.awaited.reset();
   qp.keys.remote_epoch = 0;
 }
 
 void OnPhysicalMove(ShardState& shard, QueuePair& qp, QpState from) {
   if (qp.link.state == from) return;
+  ReviewReceiveWaits(shard, qp);
   switch (qp.link.state) {
     case kReset:
       qp.receive.ring.Rewind();
@@ -83,6 +91,10 @@ void OnPhysicalMove(ShardState& shard, QueuePair& qp, QpState from) {
       break;
     case kReadyToReceive:
       TellEnd(shard, qp, /*wants_answer=*/false);
+      break;
+    case kReadyToSend:
+      if (RetriesForEver(qp) && !shard.nic.capabilities().asks_for_receives)
+        TellEnd(shard, qp, /*wants_answer=*/false);
       break;
     case kError:
       AbandonSends(shard, qp);
@@ -138,6 +150,7 @@ void Reconcile(ShardState& shard, QueuePair& qp) {
       link.state == kReadyToSend && link.peer_ready && link.peer == link.connected_to;
   qp.send.open =
       qp.attributes.state == kReadyToSend && (linked || qp.IsDatagram()) && !qp.context->closing;
+  ReviewReceiveWaits(shard, qp);
   if (link.busy) return;
   if (link.on_destroyed) {
     link.busy = true;
@@ -166,6 +179,7 @@ void AskNicAbout(ShardState& shard, const QueuePair& qp, const nic::ControlReque
 
 void StartLink(ShardState& shard, QueuePair& qp) {
   qp.link.nonce = shard.host.Random() | 1;
+  qp.link.priority = qp.context->container->service.priority;
   OfferLink(shard, qp);
 }
 
@@ -180,6 +194,21 @@ void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connecti
   qp.link.peer_node.reset();
   qp.link.nonce = 0;
   ForgetPeerEnd(qp);
+}
+
+void OnContactChanged(ShardState& shard, NodeId node, bool reachable) {
+  if (reachable) ForgetKeysOf(shard, node);
+  for (QueuePair* qp : shard.flows) {
+    if (qp == nullptr || qp->link.peer_node != node) continue;
+    // The peer may have gone unannounced. Only RC has sequence numbers that keep its packets from
+    // whichever QP gets that number next.
+    if (reachable || qp->creation.type == QpType::kUc) qp->link.peer_ready = false;
+    if (reachable) {
+      qp->keys.awaited.reset();
+      OfferLink(shard, *qp);
+    }
+    Reconcile(shard, *qp);
+  }
 }
 
 void FailQp(ShardState& shard, QueuePair& qp, std::optional<AsyncEvent> event) {
@@ -220,6 +249,7 @@ void OnMessage(ShardState& shard, NodeId from, const peer::Link& message) {
   link.peer_node = from;
   link.peer = message.end;
   link.peer_ready = message.receiving_from == link.nonce;
+  link.peer_retries_for_ever = message.retries_for_ever;
   if (message.wants_answer) TellEnd(shard, *qp, /*wants_answer=*/false);
   Reconcile(shard, *qp);
 }

@@ -26,6 +26,9 @@ void OfferLink(ShardState& shard, QueuePair& qp);
 // The virtual QP has left `connection`.
 void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connection);
 
+// See Shard::SetReachable().
+void OnContactChanged(ShardState& shard, NodeId node, bool reachable);
+
 // Moves the QP to Error, with `event` if no completion tells the program.
 void FailQp(ShardState& shard, QueuePair& qp, std::optional<AsyncEvent> event);
 

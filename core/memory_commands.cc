@@ -7,7 +7,8 @@ namespace {
 
 Verdict CheckRegion(const Command& command, const abi::RegisterMemory& request) {
   const uint64_t size = command.memory.size;
-  if ((request.access & ~(access_flag::kAll | access_flag::kBindWindow)) != 0) {
+  if ((request.access &
+       ~(access_flag::kAll | access_flag::kBindWindow | access_flag::kRelaxedOrdering)) != 0) {
     return Refusal{EOPNOTSUPP, "the device lacks one of those access flags; clear it"};
   }
   if ((request.access & access_flag::kNeedLocalWrite) != 0 &&

@@ -7,7 +7,7 @@
 //
 // Control. Submit() never blocks. Each request gets exactly one OnControlDone(), later, in any
 // order. The core has at most one request open per QP, and destroys an object after those that
-// use it. A result follows every completion that was made before it.
+// use it. A result about a QP follows the completions that the QP made before it.
 // Once a move to Reset or Error, a DestroyQp or a DeregisterMemory is done, the NIC no longer
 // touches the memory concerned. After Reset and DestroyQp, what was posted never completes.
 //
@@ -17,6 +17,10 @@
 // signalled or fails, and that implies that the sends before it are done. A failed request moves
 // its QP to Error, where every request that is or gets posted completes as flushed. The last byte
 // of a message is placed after the others, because programs poll on it.
+//
+// The core signals the last send of each call, and posts nothing after a bind until it completes.
+// A receive is in effect when its call returns. Where a device departs from the specification in
+// the status of a failure, the backend passes on the device's.
 //
 // UC. A message that finds no peer, no receive, too short a one or a bad remote key is dropped. Its
 // send succeeds, and both QPs go on.
@@ -50,12 +54,17 @@
 namespace freeflow::nic {
 
 inline constexpr PhysicalKey kNoKey{0};
-inline constexpr size_t kMaxDatagramBytes = 4096 + 64;
+inline constexpr size_t kMaxDatagramBytes = 4096 + 72;
 
 // Where a NIC's port is on the physical fabric.
 struct Address {
   Gid gid;
   uint16_t lid = 0;
+  uint8_t mtu = 0;  // as `enum ibv_mtu`
+  // Where it takes datagrams.
+  uint32_t datagram_qpn = 0;
+  uint32_t datagram_qkey = 0;
+
   bool operator==(const Address&) const = default;
 };
 
@@ -66,6 +75,16 @@ struct Capabilities {
   uint32_t max_inline_bytes = 0;
   uint32_t max_message_bytes = 0;
   uint8_t max_reads_in_flight = 0;
+  // For all containers together.
+  uint32_t max_pds = UINT32_MAX;
+  uint32_t max_regions = UINT32_MAX;
+  uint32_t max_qps = UINT32_MAX;
+  uint32_t max_srqs = UINT32_MAX;
+  uint32_t max_windows = UINT32_MAX;
+  uint64_t max_region_bytes = UINT64_MAX;
+  bool has_atomics = true;
+  // Data of up to this length is better posted inline, on any QP. The NIC copies it at once.
+  uint32_t eager_inline_bytes = 0;
   // The NIC calls OnReceiveNeeded() before it finds a receive queue empty. Otherwise, as with
   // hardware, the core posts each receive as soon as it learns of it.
   bool asks_for_receives = false;
@@ -76,6 +95,16 @@ struct Capabilities {
 // The core's name for a QP, repeated in everything that the NIC reports about it.
 enum class QpTag : uint32_t {};
 
+enum class Priority : uint8_t { kLow, kNormal, kHigh };
+
+// What the operator grants a QP. A NIC ignores what it has no means for.
+struct Service {
+  Priority priority = Priority::kNormal;  // fixed once the QP is connected
+  uint32_t rate_kbps = 0;                 // 0 for no limit
+
+  bool operator==(const Service&) const = default;
+};
+
 struct QpSettings {
   uint32_t access = 0;
   // From ReadyToReceive on.
@@ -85,12 +114,14 @@ struct QpSettings {
   uint8_t path_mtu = 0;
   uint8_t min_rnr_timer = 0;
   uint8_t max_incoming_reads = 0;
+  Priority priority = Priority::kNormal;
   // From ReadyToSend on.
   uint32_t send_psn = 0;
   uint8_t timeout = 0;
   uint8_t retry_count = 0;
   uint8_t rnr_retry = 0;
   uint8_t max_outgoing_reads = 0;
+  uint32_t rate_kbps = 0;
   bool operator==(const QpSettings&) const = default;
 };
 
@@ -138,7 +169,7 @@ struct CreateQp {
   std::optional<PhysicalSrq> srq;
 };
 // One step along Reset, Init, ReadyToReceive, ReadyToSend; or to Reset or Error; or new settings
-// in the same state.
+// in the same state. Of those, only `access`, `min_rnr_timer` and `rate_kbps` must take effect.
 struct ModifyQp {
   PhysicalQpn qpn;
   QpState state;
@@ -218,6 +249,8 @@ class Listener {
   // does nothing else. This may come from inside PostSends() too.
   virtual void OnReceiveNeeded(QpTag tag) = 0;
   virtual void OnDatagram(const Address& from, std::span<const std::byte> datagram) = 0;
+  // The port has stopped working, or works again. It works at the start.
+  virtual void OnPortChanged(bool /*up*/) {}
 
  protected:
   ~Listener() = default;
@@ -240,11 +273,15 @@ class Nic {
   virtual void PostSharedReceives(PhysicalSrq srq, std::span<const ReceiveRequest> requests) = 0;
   // At most kMaxDatagramBytes.
   virtual void PostDatagram(const Address& to, std::span<const std::byte> datagram) = 0;
+  // False while more datagrams would be dropped for lack of room. Only Poll() makes it true again.
+  virtual bool HasRoomForDatagrams() const { return true; }
 
   // Does a bounded amount of work. Returns when it next has to be called if nothing new is posted
   // or submitted: `now` if work is left, kNever if none is in sight. A backend with work that comes
   // from outside wakes the shard's thread by means agreed with whoever made it.
   virtual Time Poll(Time now) = 0;
+  // Makes sure that new work wakes the thread. False if it must poll once more before it sleeps.
+  virtual bool PrepareToSleep() { return true; }
 };
 
 }  // namespace freeflow::nic

@@ -1,5 +1,6 @@
-// What cores tell each other. The caller carries these, in order and without loss, between nodes
-// that have authenticated each other. The core trusts a node no further than the QPs it hosts.
+// What cores tell each other. The caller carries these, in order, between nodes
+// that have authenticated each other, and says when some may have been lost (Shard::SetReachable).
+// The core trusts a node no further than the QPs it hosts.
 #pragma once
 
 #include <cstdint>
@@ -42,6 +43,7 @@ struct Link {
   End end;
   std::optional<uint64_t> receiving_from;  // the nonce of your end, once my NIC takes its traffic
   bool wants_answer = false;
+  bool retries_for_ever = false;  // my sends wait for a receive, however late it is
 };
 
 // "That end is gone."

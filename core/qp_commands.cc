@@ -149,7 +149,9 @@ Verdict Run(const Command& command, const abi::CreateQp& request) {
       .receive_segments = std::max(qp.capacity.receive_segments, 1U),
       .inline_bytes = qp.capacity.inline_bytes,
       .srq = qp.srq == nullptr ? std::nullopt : std::optional(qp.srq->physical)};
+  qp.link.busy = true;
   AskNicAbout(command.shard, qp, physical, [command, &qp](const nic::ControlResult& result) {
+    qp.link.busy = false;
     if (result.error != 0) {
       StopSends(command.shard, qp);
       EraseQp(command.shard, qp);

@@ -1,5 +1,7 @@
 #include "core/receive_path.h"
 
+#include <utility>
+
 #include "core/completion_path.h"
 #include "core/events.h"
 #include "core/keys.h"
@@ -80,10 +82,27 @@ uint32_t PostBatch(ShardState& shard, SharedReceiveQueue& srq) {
   return count;
 }
 
+// A ring that has outgrown the NIC's queue is no reason to wait.
+uint32_t ReceivesAtNic(const SharedReceiveQueue& srq) {
+  const WorkRingReader<abi::ReceiveEntry>& ring = srq.receive.ring;
+  return ring.taken() + (ring.in_flight() < srq.depth ? 0 : ring.capacity());
+}
+
+uint32_t ReceivesAtNic(const QueuePair& qp) { return qp.receive.ring.taken(); }
+
 template <typename Owner>
 void PostAll(ShardState& shard, Owner& owner) {
   while (PostBatch(shard, owner) != 0) {
   }
+  if (owner.receive.hasty_senders != 0)
+    owner.receive.header->receives_at_nic.store(ReceivesAtNic(owner), std::memory_order_release);
+}
+
+template <typename Owner>
+void CountHastySender(ShardState& shard, Owner& owner, bool more) {
+  more ? ++owner.receive.hasty_senders : --owner.receive.hasty_senders;
+  WantReceives(owner.receive, true);
+  PostAll(shard, owner);
 }
 
 template <typename Owner>
@@ -106,13 +125,24 @@ void PostOrWait(ShardState& shard, Owner& owner) {
 
 void WantReceives(ReceiveQueue& receive, bool wanted) {
   receive.wanted = wanted;
-  receive.header->receives_wanted.store(wanted ? 1 : 0, std::memory_order_relaxed);
+  using enum abi::ReceiveNotice;
+  const abi::ReceiveNotice notice = receive.hasty_senders == 0 ? kRing : kRingAndWait;
+  receive.header->receive_notice.store(wanted ? notice : kNone, std::memory_order_relaxed);
   if (wanted) std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 void OpenReceives(ShardState& shard, QueuePair& qp) {
   WantReceives(qp.receive, false);
   if (qp.srq == nullptr && !qp.IsDatagram()) Open(shard, qp);
+}
+
+void ReviewReceiveWaits(ShardState& shard, QueuePair& qp) {
+  Link& link = qp.link;
+  const bool hasty = !shard.nic.capabilities().asks_for_receives && link.connected_to &&
+                     !link.peer_retries_for_ever && link.state != QpState::kError &&
+                     !link.on_destroyed;
+  if (std::exchange(link.peer_is_hasty, hasty) == hasty) return;
+  qp.srq == nullptr ? CountHastySender(shard, qp, hasty) : CountHastySender(shard, *qp.srq, hasty);
 }
 
 void OnReceiveNeeded(ShardState& shard, QueuePair& qp) {
@@ -167,7 +197,7 @@ uint64_t RetireSharedReceive(ShardState& shard, SharedReceiveQueue& srq, uint32_
     srq.limit = 0;
     RaiseAsyncEvent(shard, srq, AsyncEvent::kSrqLimitReached);
   }
-  if (ring.capacity() > srq.depth) PostBatch(shard, srq);
+  if (ring.capacity() > srq.depth) PostAll(shard, srq);
   return request_id;
 }
 

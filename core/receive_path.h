@@ -1,8 +1,9 @@
 // From a receive ring, a QP's or an SRQ's, to the NIC.
 //
 // A NIC that asks for receives gets them when a message needs one, and the program posts without a
-// doorbell. Any other NIC gets each as soon as the doorbell rings. A UD QP's receives stay in their
-// ring until a datagram comes (datagram_path.h).
+// doorbell. Any other NIC gets each as soon as the doorbell rings, and the program waits for that
+// unless its peer retries for ever. A UD QP's receives stay in their ring until a datagram comes
+// (datagram_path.h).
 #pragma once
 
 #include "core/shard_state.h"
@@ -13,6 +14,10 @@ namespace freeflow {
 void OpenReceives(ShardState& shard, QueuePair& qp);
 // Whether the program rings the doorbell for each receive from now on.
 void WantReceives(ReceiveQueue& receive, bool wanted);
+
+// Decides anew whether the program waits for its receives to reach the NIC. Call it before the
+// peer learns that it may send.
+void ReviewReceiveWaits(ShardState& shard, QueuePair& qp);
 
 void OnReceiveNeeded(ShardState& shard, QueuePair& qp);
 void OnReceiveDoorbell(ShardState& shard, QueuePair& qp);

@@ -43,6 +43,11 @@ class WorkRingReader {
   Unchecked<Entry> Copy(uint32_t index) const { return CopyOut<Entry>(&slots_.At<Entry>(index)); }
   const std::byte* Payload(uint32_t index) const { return abi::PayloadOf(slots_.At<Entry>(index)); }
 
+  void Prefetch() const {
+    for (uint32_t ahead = 0; ahead < 5; ++ahead)
+      __builtin_prefetch(&slots_.At<Entry>(taken_ + ahead));
+    __builtin_prefetch(retired_word_, 1);
+  }
   void Take() { ++taken_; }
   // What was taken but not retired will be taken again.
   void Rewind() { taken_ = retired_; }

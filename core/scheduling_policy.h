@@ -35,9 +35,11 @@ class SchedulingPolicy {
   // The flow has work. It is not ready already, and not in a turn.
   virtual void MarkReady(FlowId flow) = 0;
 
-  // Picks a ready flow, or none. EndTurn() follows before any other call.
+  // Picks a ready flow, or none. EndTurn() follows before any other change.
   virtual std::optional<Turn> BeginTurn(Time now) = 0;
   virtual void EndTurn(FlowId flow, Work done, bool still_ready) = 0;
+  // During a turn: whose is likely to come next. The shard only prefetches by it.
+  virtual FlowId GuessNext(FlowId current) const { return current; }
 
   // When BeginTurn() will next pick a flow if nothing changes: `now`, later, or kNever.
   virtual Time NextTurnAt(Time now) const = 0;

@@ -52,6 +52,15 @@ inline Status CheckAtomic(const ShardState& shard, QueuePair& qp, const std::byt
   return Status::kSuccess;
 }
 
+// Spares the NIC a read of memory. `region` holds the request's one segment.
+inline void MakeInline(const Region& region, nic::SendRequest& request) {
+  // A fenced request may carry what a READ before it has yet to fetch.
+  if (region.memory.loss != nullptr || (request.flags & send_flag::kFence) != 0) return;
+  request.flags |= send_flag::kInline;
+  request.inline_bytes = region.memory.data + (request.segments->address - region.creation.address);
+  request.segment_count = 0;
+}
+
 // Checks the local side of the ring's next entry, and fills in that much of `request`.
 inline Status CheckLocalSide(const ShardState& shard, QueuePair& qp,
                              const Unchecked<abi::SendEntry>& unchecked, nic::SendRequest& request,
@@ -80,8 +89,12 @@ inline Status CheckLocalSide(const ShardState& shard, QueuePair& qp,
     }
   }
   if (!is_inline) {
-    return GatherSegments(shard, qp, payload, entry.count, is_read ? access_flag::kLocalWrite : 0,
-                          request, segments);
+    const Status status = GatherSegments(shard, qp, payload, entry.count,
+                                         is_read ? access_flag::kLocalWrite : 0, request, segments);
+    if (status == Status::kSuccess && request.length <= shard.eager_inline_bytes &&
+        request.segment_count == 1 && !is_read)
+      MakeInline(*qp.send.keys.recent, request);
+    return status;
   }
   if (is_read || entry.count > inline_room) return Status::kLocalQpOperation;
   request.segment_count = 0;

@@ -1,6 +1,7 @@
 #include "core/send_path.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/completion_path.h"
 #include "core/datagram_path.h"
@@ -105,13 +106,29 @@ bool WindowChangeIsNext(const SendQueue& send) {
 
 bool CanPost(const ShardState& shard, const QueuePair& qp) {
   return (qp.send.open || CanBindUnconnected(shard, qp)) && qp.send.failure == Status::kSuccess &&
-         !qp.keys.awaited && !qp.send.window_change && NicHasRoom(qp.send);
+         !qp.keys.awaited && !qp.send.window_change && NicHasRoom(qp.send) &&
+         (!qp.IsDatagram() || shard.nic.HasRoomForDatagrams());
+}
+
+// With many busy QPs, each has left the cache by its next turn. So the next one is fetched while
+// the NIC works for this one.
+Work SendConnected(ShardState& shard, QueuePair& qp, const Work& allowance) {
+  const QueuePair& next = *shard.flows[Raw(shard.policy.GuessNext(qp.flow))];
+  if (&next != &qp) {
+    for (size_t at = 0; at < sizeof next - sizeof next.link; at += abi::kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(&next) + at);
+    }
+  }
+  const Work work = TakeBatch(shard, qp, allowance);
+  if (work.requests == 0) return work;
+  if (&next != &qp) next.send.ring.Prefetch();
+  PostBatch(shard, qp, work);
+  return work;
 }
 
 Work Send(ShardState& shard, QueuePair& qp, const Work& allowance) {
   const Work work =
-      qp.IsDatagram() ? SendDatagrams(shard, qp, allowance) : TakeBatch(shard, qp, allowance);
-  if (work.requests != 0 && !qp.IsDatagram()) PostBatch(shard, qp, work);
+      qp.IsDatagram() ? SendDatagrams(shard, qp, allowance) : SendConnected(shard, qp, allowance);
   Traffic& traffic = qp.context->container->traffic;
   traffic.requests += work.requests;
   traffic.bytes += work.bytes;
@@ -150,6 +167,9 @@ void Block(ShardState& shard, QueuePair& qp) {
     }
   } else if (send.window_change) {
     return;
+  } else if (qp.IsDatagram() && !shard.nic.HasRoomForDatagrams()) {
+    if (!std::exchange(send.awaits_datagram_room, true))
+      shard.awaiting_datagram_room.push_back(qp.flow);
   } else if ((!send.open || qp.keys.awaited) && send.ring.HasNext()) {
     WaitForPeer(shard, qp);
   } else if (NicHasRoom(send)) {
@@ -212,6 +232,16 @@ void AbandonSends(ShardState& shard, QueuePair& qp) {
   qp.send.bytes_in_flight = 0;
   qp.send.failure = Status::kSuccess;
   StopWaiting(shard, qp);
+}
+
+void OnDatagramRoom(ShardState& shard) {
+  for (const FlowId flow : shard.awaiting_datagram_room) {
+    if (QueuePair* qp = shard.flows[Raw(flow)]) {
+      qp->send.awaits_datagram_room = false;
+      Unblock(shard, *qp);
+    }
+  }
+  shard.awaiting_datagram_room.clear();
 }
 
 void RunSendTimers(ShardState& shard) {

@@ -18,6 +18,9 @@ void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end);
 // Forgets what the QP has at the NIC and what it waits for.
 void AbandonSends(ShardState& shard, QueuePair& qp);
 
+// The NIC takes datagrams again.
+void OnDatagramRoom(ShardState& shard);
+
 // Fails the sends that have waited for their peer longer than the QP's retry time.
 void RunSendTimers(ShardState& shard);
 

@@ -27,18 +27,27 @@ abi::Limits FitToNic(abi::Limits limits, const nic::Capabilities& nic) {
   limits.inline_bytes = std::min({limits.inline_bytes, nic.max_inline_bytes, abi::kMaxInlineBytes});
   limits.message_bytes = std::min(limits.message_bytes, nic.max_message_bytes);
   limits.reads_in_flight = std::min<uint32_t>(limits.reads_in_flight, nic.max_reads_in_flight);
+  limits.pds = std::min(limits.pds, nic.max_pds);
+  limits.regions = std::min(limits.regions, nic.max_regions);
+  limits.qps = std::min(limits.qps, nic.max_qps);
+  limits.srqs = std::min(limits.srqs, nic.max_srqs);
+  limits.windows = std::min(limits.windows, nic.max_windows);
+  limits.registered_bytes = std::min(limits.registered_bytes, nic.max_region_bytes);
+  limits.atomics = nic.has_atomics;
   return limits;
 }
 
 bool HasChores(const ShardState& shard) { return !shard.inbox.empty() || !shard.deferred.empty(); }
 
+void ReadMessage(ShardState& shard) {
+  const std::pair<NodeId, peer::Message> mail = shard.inbox.front();
+  shard.inbox.pop_front();
+  std::visit([&](const auto& message) { OnMessage(shard, mail.first, message); }, mail.second);
+}
+
 void DoChores(ShardState& shard) {
   shard.worked = true;
-  for (int i = 0; i < kChoresPerPoll && !shard.inbox.empty(); ++i) {
-    const std::pair<NodeId, peer::Message> mail = shard.inbox.front();
-    shard.inbox.pop_front();
-    std::visit([&](const auto& message) { OnMessage(shard, mail.first, message); }, mail.second);
-  }
+  for (int i = 0; i < kChoresPerPoll && !shard.inbox.empty(); ++i) ReadMessage(shard);
   // Only those that are there now: one that defers another waits for the next poll.
   for (size_t i = std::min<size_t>(shard.deferred.size(), kChoresPerPoll); i > 0; --i) {
     const std::function<void()> chore = std::move(shard.deferred.front());
@@ -101,6 +110,14 @@ ContainerReport Shard::Report(ContainerId id) const {
                               : ContainerReport{container->usage, container->traffic};
 }
 
+void Shard::SetService(ContainerId id, const nic::Service& service) {
+  Container& container = state_->containers.at(id);
+  container.service = service;
+  for (QueuePair* qp : state_->flows) {
+    if (qp != nullptr && qp->context->container == &container) Reconcile(*state_, *qp);
+  }
+}
+
 abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page) {
   assert(!state_->contexts.contains(id));
   if (Verdict refusal = freeflow::OpenContext(*state_, container, id, std::move(doorbell_page))) {
@@ -146,6 +163,12 @@ void Shard::Deliver(NodeId from, const peer::Message& message) {
   state_->inbox.emplace_back(from, message);
 }
 
+void Shard::SetReachable(NodeId node, bool reachable) {
+  // After the messages that came before.
+  while (!state_->inbox.empty()) ReadMessage(*state_);
+  OnContactChanged(*state_, node, reachable);
+}
+
 Shard::PollResult Shard::Poll(Time now) {
   ShardState& shard = *state_;
   shard.now = now;
@@ -156,6 +179,8 @@ Shard::PollResult Shard::Poll(Time now) {
   FindWork(shard);
   const abi::DoorbellPage* last_sender = RunTurns(shard);
   const Time nic_next = shard.nic.Poll(now);
+  if (!shard.awaiting_datagram_room.empty() && shard.nic.HasRoomForDatagrams())
+    OnDatagramRoom(shard);
 
   Time next = std::min({nic_next, shard.policy.NextTurnAt(now), shard.next_backlog_retry});
   if (!shard.send_timers.empty()) next = std::min(next, shard.send_timers.begin()->first);
@@ -169,7 +194,7 @@ void Shard::Ring(ContextId id) {
 
 void Shard::RestIdleContexts(Duration idle) { DeactivateIdle(*state_, idle); }
 
-bool Shard::PrepareToSleep() { return AnnounceSleep(*state_); }
+bool Shard::PrepareToSleep() { return state_->nic.PrepareToSleep() && AnnounceSleep(*state_); }
 
 void Shard::Wake() { AnnounceWake(*state_); }
 
@@ -191,6 +216,8 @@ void Shard::OnCompletions(std::span<const nic::Completion> completions) {
   state_->worked = true;
   DeliverCompletions(*state_, completions);
 }
+
+void Shard::OnPortChanged(bool up) { RaisePortEvent(*state_, up); }
 
 void Shard::OnQpFailed(nic::QpTag tag, AsyncEvent cause) {
   FailQp(*state_, *state_->flows[Raw(tag)], cause);

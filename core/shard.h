@@ -49,6 +49,8 @@ class Shard final : private nic::Listener {
   // Closes its contexts too.
   void RemoveContainer(ContainerId id);
   ContainerReport Report(ContainerId id) const;
+  // A new rate holds at once, and a new priority for QPs that connect from now on.
+  void SetService(ContainerId id, const nic::Service& service);
 
   // Answers abi::Hello. The context exists only if the reply has no error.
   abi::Reply OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page);
@@ -66,6 +68,8 @@ class Shard final : private nic::Listener {
   void Attach(ContainerId container, ContextId id, ContextImage image, ReplyTo done);
 
   void Deliver(NodeId from, const peer::Message& message);
+  // Messages to and from that node are being lost, or flow again. RC connections go on meanwhile.
+  void SetReachable(NodeId node, bool reachable);
 
   // Does a bounded amount of work.
   PollResult Poll(Time now);
@@ -87,6 +91,7 @@ class Shard final : private nic::Listener {
   void OnQpFailed(nic::QpTag tag, AsyncEvent cause) override;
   void OnReceiveNeeded(nic::QpTag tag) override;
   void OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) override;
+  void OnPortChanged(bool up) override;
 
   std::unique_ptr<ShardState> state_;
 };

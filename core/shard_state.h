@@ -32,6 +32,8 @@ struct ShardState {
 
   Time now{};
   bool worked = false;  // in this poll
+  bool port_down = false;
+  const uint32_t eager_inline_bytes = nic.capabilities().eager_inline_bytes;
 
   std::map<std::pair<TenantId, Gid>, Endpoint> endpoints;
   std::map<ContainerId, Container> containers;
@@ -43,6 +45,7 @@ struct ShardState {
 
   std::vector<Context*> active_contexts;
   std::vector<QueuePair*> watched_qps;
+  std::vector<FlowId> awaiting_datagram_room;
   std::set<std::pair<Time, FlowId>> send_timers;
 
   std::set<ContextId> backlogged_contexts;

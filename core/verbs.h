@@ -55,9 +55,10 @@ inline constexpr uint32_t kLocalWrite = 1;
 inline constexpr uint32_t kRemoteWrite = 2;
 inline constexpr uint32_t kRemoteRead = 4;
 inline constexpr uint32_t kRemoteAtomic = 8;
-inline constexpr uint32_t kAll = 15;         // that any region, window or QP can have
-inline constexpr uint32_t kBindWindow = 16;  // regions only
-inline constexpr uint32_t kZeroBased = 32;   // windows of type 2 only
+inline constexpr uint32_t kAll = 15;                    // that any region, window or QP can have
+inline constexpr uint32_t kBindWindow = 16;             // regions only
+inline constexpr uint32_t kZeroBased = 32;              // windows of type 2 only
+inline constexpr uint32_t kRelaxedOrdering = 1U << 20;  // regions only
 inline constexpr uint32_t kNeedLocalWrite = kRemoteWrite | kRemoteAtomic;
 }  // namespace access_flag
 
@@ -174,6 +175,8 @@ enum class AsyncEvent : uint32_t {
   kQpAccessError = 3,
   kSendQueueDrained = 5,
   kDeviceFatal = 8,
+  kPortActive = 9,
+  kPortError = 10,
   kSrqLimitReached = 15,
   kLastReceiveReached = 16,
 };

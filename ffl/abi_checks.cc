@@ -56,7 +56,9 @@ static_assert(Same(AsyncEvent::kCqError, IBV_EVENT_CQ_ERR) &&
               Same(AsyncEvent::kQpRequestError, IBV_EVENT_QP_REQ_ERR) &&
               Same(AsyncEvent::kQpAccessError, IBV_EVENT_QP_ACCESS_ERR) &&
               Same(AsyncEvent::kSendQueueDrained, IBV_EVENT_SQ_DRAINED) &&
-              Same(AsyncEvent::kDeviceFatal, IBV_EVENT_DEVICE_FATAL));
+              Same(AsyncEvent::kDeviceFatal, IBV_EVENT_DEVICE_FATAL) &&
+              Same(AsyncEvent::kPortActive, IBV_EVENT_PORT_ACTIVE) &&
+              Same(AsyncEvent::kPortError, IBV_EVENT_PORT_ERR));
 
 static_assert(Same(Opcode::kCompareAndSwap, IBV_WR_ATOMIC_CMP_AND_SWP) &&
               Same(Opcode::kFetchAndAdd, IBV_WR_ATOMIC_FETCH_AND_ADD) &&
@@ -75,6 +77,7 @@ static_assert(Same(CompletionOpcode::kCompareAndSwap, IBV_WC_COMP_SWAP) &&
 
 static_assert(Same(access_flag::kBindWindow, IBV_ACCESS_MW_BIND) &&
               Same(access_flag::kZeroBased, IBV_ACCESS_ZERO_BASED) &&
+              Same(access_flag::kRelaxedOrdering, IBV_ACCESS_RELAXED_ORDERING) &&
               Same(WindowType::kType1, IBV_MW_TYPE_1) && Same(WindowType::kType2, IBV_MW_TYPE_2) &&
               Same(Status::kWindowBind, IBV_WC_MW_BIND_ERR));
 

@@ -79,12 +79,13 @@ int WriteSend(Qp& qp, const ibv_send_wr& request) {
                         : WriteData(qp, *entry, abi::PayloadOf(*entry), request);
   if (error != 0) return error;
   qp.sends.Publish();
-  __builtin_prefetch(&qp.sends.slots().At<abi::SendEntry>(qp.sends.produced() + kPrefetchAhead), 1);
+  if (const abi::SendEntry* later = qp.sends.KnownFree(kPrefetchAhead))
+    __builtin_prefetch(later, 1);
   return 0;
 }
 
 int WriteReceive(abi::WorkRingWriter<abi::ReceiveEntry>& ring, uint32_t segments,
-                 const ibv_recv_wr& request) {
+                 const ibv_recv_wr& request, std::optional<uint32_t>& end) {
   abi::ReceiveEntry* entry = ring.Reserve();
   if (entry == nullptr) return ENOMEM;
   const auto count = static_cast<uint32_t>(request.num_sge);
@@ -93,6 +94,7 @@ int WriteReceive(abi::WorkRingWriter<abi::ReceiveEntry>& ring, uint32_t segments
   entry->request_id = request.wr_id;
   WriteScatterList(abi::PayloadOf(*entry), request.sg_list, count);
   ring.Publish();
+  end = ring.produced();
   return 0;
 }
 
@@ -118,28 +120,42 @@ int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
   return error;
 }
 
+[[gnu::noinline]] void AwaitReceives(const Context& context, const abi::QpHeader& header,
+                                     uint32_t end) {
+  while (abi::MustAwaitReceives(header, end) && !context.router_gone) {
+    NoteCpu(*context.page);
+    const bool has_own_core =
+        context.page->crowded == 0 && context.page->router_state == abi::RouterState::kPolling;
+    has_own_core ? __builtin_ia32_pause() : static_cast<void>(Syscall(SYS_sched_yield));
+  }
+}
+
+// `end` is the ring's index after the new receives.
+inline void RingForReceives(const Context& context, const abi::QpHeader& header, uint32_t doorbell,
+                            uint32_t end) {
+  if (abi::AnnounceReceives(*context.page, header, doorbell)) context.WakeRouter();
+  if (abi::MustAwaitReceives(header, end)) AwaitReceives(context, header, end);
+}
+
 int PostReceive(ibv_qp* program_qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   Qp& qp = queue_pairs[program_qp->handle];
+  std::optional<uint32_t> end;
   const int error = PostList(qp.receive_lock, requests, bad, [&](const ibv_recv_wr& request) {
     if (qp.state.load(std::memory_order_relaxed) == QpState::kReset || qp.has_srq) return EINVAL;
-    return WriteReceive(qp.receives, qp.capacity.receive_segments, request);
+    return WriteReceive(qp.receives, qp.capacity.receive_segments, request, end);
   });
-  Context& context = *qp.context;
-  if (abi::AnnounceReceives(*context.page, *qp.header, abi::DoorbellOf(qp.handle))) {
-    context.WakeRouter();
-  }
-  if (context.router_gone.load(std::memory_order_relaxed)) FlushAfterRouter(qp);
+  if (end) RingForReceives(*qp.context, *qp.header, abi::DoorbellOf(qp.handle), *end);
+  if (qp.context->router_gone.load(std::memory_order_relaxed)) FlushAfterRouter(qp);
   return error;
 }
 
 int PostSharedReceive(ibv_srq* program_srq, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   Srq& srq = shared_queues[program_srq->handle];
+  std::optional<uint32_t> end;
   const int error = PostList(srq.lock, requests, bad, [&](const ibv_recv_wr& request) {
-    return WriteReceive(srq.receives, srq.segments, request);
+    return WriteReceive(srq.receives, srq.segments, request, end);
   });
-  if (abi::AnnounceReceives(*srq.context->page, *srq.header, abi::DoorbellOf(srq.handle))) {
-    srq.context->WakeRouter();
-  }
+  if (end) RingForReceives(*srq.context, *srq.header, abi::DoorbellOf(srq.handle), *end);
   return error;
 }
 

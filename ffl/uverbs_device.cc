@@ -6,6 +6,7 @@ namespace {
 
 constexpr uint8_t kWidth4x = 2;
 constexpr uint8_t kSpeedEdr = 32;  // nominal: the real rate is the backend's
+constexpr uint8_t kLinkDisabled = 3;
 constexpr uint8_t kLinkUp = 5;
 constexpr uint64_t kAtomicWriteCapability = uint64_t{1} << 40;  // older headers lack it
 
@@ -19,10 +20,11 @@ ib_uverbs_query_device_resp Describe(const Context& context) {
   device.max_mr_size = limits.registered_bytes;
   device.page_size_cap = kPageSize;
   device.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
-                            IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
-                            IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-                            IBV_DEVICE_UD_AV_PORT_ENFORCE;
-  device.atomic_cap = IBV_ATOMIC_HCA;
+                            IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_PORT_ACTIVE_EVENT |
+                            IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_UD_AV_PORT_ENFORCE;
+  if (limits.windows != 0)
+    device.device_cap_flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  device.atomic_cap = limits.atomics != 0 ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
   device.max_pd = limits.pds;
   device.max_mr = limits.regions;
   device.max_cq = limits.cqs;
@@ -73,20 +75,21 @@ int QueryDeviceExtended(const Command& command) {
 int QueryPort(const Command& command) {
   if (command.context.router_gone) return EIO;
   if (command.Request<ib_uverbs_query_port>().port_num != abi::kPort) return EINVAL;
-  return command.Respond(
-      ib_uverbs_query_port_resp{.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
-                                .max_msg_sz = command.context.limits.message_bytes,
-                                .gid_tbl_len = abi::kGidTableSize,
-                                .pkey_tbl_len = 1,
-                                .state = IBV_PORT_ACTIVE,
-                                .max_mtu = abi::kMaxMtu,
-                                .active_mtu = abi::kMaxMtu,
-                                .max_vl_num = 1,
-                                .active_width = kWidth4x,
-                                .active_speed = kSpeedEdr,
-                                .phys_state = kLinkUp,
-                                .link_layer = IBV_LINK_LAYER_ETHERNET,
-                                .flags = IBV_QPF_GRH_REQUIRED});
+  const bool down = command.context.page->port_down != 0;
+  return command.Respond(ib_uverbs_query_port_resp{
+      .port_cap_flags = IBV_PORT_IP_BASED_GIDS,
+      .max_msg_sz = command.context.limits.message_bytes,
+      .gid_tbl_len = abi::kGidTableSize,
+      .pkey_tbl_len = 1,
+      .state = static_cast<uint8_t>(down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE),
+      .max_mtu = abi::kMaxMtu,
+      .active_mtu = abi::kMaxMtu,
+      .max_vl_num = 1,
+      .active_width = kWidth4x,
+      .active_speed = kSpeedEdr,
+      .phys_state = down ? kLinkDisabled : kLinkUp,
+      .link_layer = IBV_LINK_LAYER_ETHERNET,
+      .flags = IBV_QPF_GRH_REQUIRED});
 }
 
 }  // namespace freeflow::ffl

@@ -22,7 +22,8 @@ int DeallocatePd(const Command& command) {
 }
 
 int RegisterMemory(const Command& command) {
-  constexpr uint32_t kHints = IB_UVERBS_ACCESS_HUGETLB | IB_UVERBS_ACCESS_OPTIONAL_RANGE;
+  constexpr uint32_t kHints =
+      (IB_UVERBS_ACCESS_HUGETLB | IB_UVERBS_ACCESS_OPTIONAL_RANGE) & ~access_flag::kRelaxedOrdering;
   Context& context = command.context;
   const auto request = command.Request<ib_uverbs_reg_mr>();
   if ((request.start - request.hca_va) % kPageSize != 0) return EINVAL;

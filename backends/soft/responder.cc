@@ -5,26 +5,10 @@
 #include <atomic>
 #include <cstring>
 
+#include "backends/soft/copy.h"
+
 namespace freeflow::soft {
 namespace {
-
-// Programs learn that a message has arrived by polling its last byte or word, and memcpy stores in
-// no particular order. The ranges can overlap when a program sends to itself.
-inline void Place(std::byte* to, const std::byte* from, size_t length) {
-  uint64_t last_word = 0;
-  if (length < sizeof last_word) {
-    for (size_t i = 0; i < length; ++i) {
-      std::atomic_thread_fence(std::memory_order_release);
-      to[i] = from[i];
-    }
-    return;
-  }
-  const size_t body = length - sizeof last_word;
-  std::memcpy(&last_word, from + body, sizeof last_word);
-  std::memmove(to, from, body);
-  std::atomic_thread_fence(std::memory_order_release);
-  std::memcpy(to + body, &last_word, sizeof last_word);
-}
 
 // A position in a list of buffers that is known to be long enough.
 struct Cursor {

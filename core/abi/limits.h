@@ -30,6 +30,8 @@ struct Limits {
   uint32_t inline_bytes = kMaxInlineBytes;
   uint32_t message_bytes = 1U << 31;
   uint32_t reads_in_flight = 128;
+  uint32_t atomics = 1;  // 0 if the NIC has none
+  uint32_t reserved = 0;
 };
 
 inline constexpr uint8_t kPort = 1;

@@ -114,16 +114,25 @@ inline void StoreRelease(uint32_t& word, uint32_t value) {
   __atomic_store_n(&word, value, __ATOMIC_RELEASE);
 }
 
+// What a program does after it has posted receives.
+enum class ReceiveNotice : uint32_t {
+  kNone = 0,  // the router looks when a message comes
+  kRing = 1,
+  // The NIC must have them before the peer sends, which may be as soon as the program goes on.
+  kRingAndWait = 2,
+};
+
 // The router writes all of these. An SRQ has one too, and uses the words about receives.
 struct QpHeader {
   // Set while the router will find new sends without a doorbell.
   alignas(kApart) std::atomic<uint32_t> sends_watched;
-  // Set while the router wants a doorbell for new receives.
-  std::atomic<uint32_t> receives_wanted;
+  std::atomic<ReceiveNotice> receive_notice;
   // The first entry that has not completed. What lies from here on is unfinished. An SRQ's receives
   // can complete out of order, and there this is how many have.
   alignas(kApart) std::atomic<uint32_t> sends_retired;
   alignas(kApart) std::atomic<uint32_t> receives_retired;
+  // The first receive that a program with kRingAndWait has to wait for.
+  std::atomic<uint32_t> receives_at_nic;
 };
 
 // Bits of CqHeader::armed.
@@ -151,6 +160,7 @@ struct DoorbellPage {
   alignas(kApart) std::atomic<RouterState> router_state;
   // Set while there are too few cores for all who spin: a program that waits should yield.
   std::atomic<uint32_t> crowded;
+  std::atomic<uint32_t> port_down;
   // One more than the CPU that the program last posted or polled on. Only a hint.
   alignas(kApart) std::atomic<uint32_t> program_cpu;
   // A bit per queue, under two levels that say which words have bits.

@@ -26,6 +26,13 @@ class WorkRingWriter {
     return &slots_.At<Entry>(index);
   }
 
+  // The same, but null if it would have to ask the router.
+  const Entry* KnownFree(uint32_t ahead) const {
+    return produced_ + ahead - known_retired_ < slots_.capacity
+               ? &slots_.At<Entry>(produced_ + ahead)
+               : nullptr;
+  }
+
   // Hands the first reserved slot to the router.
   void Publish() {
     StoreRelease(slots_.At<Entry>(produced_).sequence, produced_ + 1);
@@ -120,9 +127,16 @@ inline bool AnnounceSends(DoorbellPage& page, const QpHeader& header, QpHandle q
 
 inline bool AnnounceReceives(DoorbellPage& page, const QpHeader& header, uint32_t doorbell) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (header.receives_wanted.load(std::memory_order_relaxed) == 0) return false;
+  if (header.receive_notice.load(std::memory_order_relaxed) == ReceiveNotice::kNone) return false;
   MarkDoorbell(page, doorbell);
   return ClaimWakeUp(page);
+}
+
+// Call this after AnnounceReceives(). True while the program must wait for the receives before
+// `end`.
+inline bool MustAwaitReceives(const QpHeader& header, uint32_t end) {
+  return header.receive_notice.load(std::memory_order_relaxed) == ReceiveNotice::kRingAndWait &&
+         static_cast<int32_t>(end - header.receives_at_nic.load(std::memory_order_acquire)) > 0;
 }
 
 }  // namespace freeflow::abi

@@ -44,6 +44,20 @@ TEST_P(NicContract, WriteAndReadMoveExactlyTheirBytes) {
   EXPECT_TRUE(b_.completions.empty());
 }
 
+TEST_P(NicContract, AnyDistanceBetweenSourceAndTargetWorks) {
+  Connect();
+  for (uint32_t shift = 0; shift <= 70; ++shift) {
+    const uint32_t length = 2000 + shift * 3;
+    FillPattern(a_.Bytes(0, length), shift);
+    nic::SendRequest request = Request(1, Opcode::kWrite, {a_.Segment(0, length)});
+    request.remote_address += shift * 4097;
+    Post(request);
+    Expect(a_, 1);
+    EXPECT_TRUE(HasPattern(b_.Bytes(shift * 4097, length), shift));
+    EXPECT_EQ(b_.memory[shift * 4097 + length], std::byte{0});
+  }
+}
+
 TEST_P(NicContract, ImmediateDataReachesTheReceiver) {
   Connect();
   for (const Opcode opcode : {Opcode::kSendWithImmediate, Opcode::kWriteWithImmediate}) {

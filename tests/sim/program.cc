@@ -25,7 +25,7 @@ std::optional<abi::WorkCompletion> Program::Cq::Poll() {
 }
 
 Program::Program(Cluster& cluster, uint32_t node, uint32_t number, TenantId tenant)
-    : container(ContainerId{uint64_t{Raw(tenant)} << 32 | number}),
+    : container(ContainerId{Raw(tenant) << 32 | number}),
       context(ContextId{Raw(container)}),
       tenant(tenant),
       address(Gid::FromIpv4(0x0a000000 + number)),

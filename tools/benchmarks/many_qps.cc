@@ -1,7 +1,7 @@
 // What the number of QPs costs. The QPs are connected within one container, and share two buffers,
 // so that the caches favour neither case.
 //
-//   many_qps active COUNT BYTES    prints Gbit/s of WRITEs that go to each QP in turn
+//   many_qps active COUNT BYTES    prints Gbit/s of WRITEs on all QPs
 //   many_qps idle COUNT BYTES      prints the median READ latency in µs, without and with idle QPs
 #include <algorithm>
 #include <array>
@@ -16,6 +16,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr int kDepth = 128;
+constexpr int kBatch = 32;
+
 struct Bench {
   explicit Bench(size_t size) : source(device, size), target(device, size) {}
 
@@ -24,7 +27,7 @@ struct Bench {
     for (size_t i = 0; i < count; ++i) {
       Endpoint& end = ends.emplace_back(device);
       end.cq = cq;
-      end.init.cap = {128, 1, 1, 1};
+      end.init.cap = {kDepth, 1, 1, 1};
       end.Create();
       end.Connect(device.gid, end.qp->qp_num);
       Require(end.Do(Request(IBV_WR_RDMA_WRITE, *target.region), {source.All()}) == 0, "writing");
@@ -34,41 +37,45 @@ struct Bench {
   void Post(size_t index, ibv_wr_opcode opcode) {
     ibv_sge entry = source.All();
     ibv_send_wr request = Request(opcode, *target.region);
+    request.wr_id = index;
     request.sg_list = &entry;
     request.num_sge = 1;
     ibv_send_wr* bad = nullptr;
     Require(ibv_post_send(ends[index].qp.get(), &request, &bad) == 0, "posting");
   }
 
-  int Poll() const {
-    std::array<ibv_wc, 32> done;
+  // Calls `then` with the index of each completion's QP.
+  template <typename Then>
+  int Poll(Then then) const {
+    std::array<ibv_wc, kBatch> done;
     const int count = ibv_poll_cq(cq.get(), done.size(), done.data());
-    for (int i = 0; i < count; ++i) Require(done[i].status == IBV_WC_SUCCESS, "a request");
+    for (int i = 0; i < count; ++i) {
+      Require(done[i].status == IBV_WC_SUCCESS, "a request");
+      then(done[i].wr_id);
+    }
     return count;
   }
 
   Device device;
   Buffer source;
   Buffer target;
-  Owned<ibv_cq> cq = device.CreateCq(32768);
+  Owned<ibv_cq> cq = device.CreateCq(1024 * kDepth);
   std::deque<Endpoint> ends;
 };
 
+// As perftest does, it keeps every QP's queue full.
 double Gigabits(Bench& bench) {
-  const uint64_t count = bench.ends.size();
-  const uint64_t window = std::max<uint64_t>(128, 2 * count);
-  uint64_t posted = 0;
+  for (size_t i = 0; i < bench.ends.size() * kDepth; ++i)
+    bench.Post(i % bench.ends.size(), IBV_WR_RDMA_WRITE);
+  const auto refill = [&](size_t index) { bench.Post(index, IBV_WR_RDMA_WRITE); };
+  while (bench.Poll(refill) == kBatch) {
+  }
   uint64_t completed = 0;
   const Clock::time_point start = Clock::now();
   std::chrono::duration<double, std::nano> elapsed{};
-  for (; elapsed < std::chrono::seconds(1); elapsed = Clock::now() - start) {
-    for (; posted - completed < window; ++posted) bench.Post(posted % count, IBV_WR_RDMA_WRITE);
-    completed += bench.Poll();
-  }
-  const double gigabits =
-      8.0 * static_cast<double>(completed * bench.source.bytes.size()) / elapsed.count();
-  while (completed != posted) completed += bench.Poll();
-  return gigabits;
+  for (; elapsed < std::chrono::seconds(1); elapsed = Clock::now() - start)
+    completed += bench.Poll(refill);
+  return 8.0 * static_cast<double>(completed * bench.source.bytes.size()) / elapsed.count();
 }
 
 double MedianMicroseconds(Bench& bench) {
@@ -78,7 +85,7 @@ double MedianMicroseconds(Bench& bench) {
     const Clock::time_point start = Clock::now();
     for (int i = 0; i < kPerSample; ++i) {
       bench.Post(0, IBV_WR_RDMA_READ);
-      while (bench.Poll() == 0) {
+      while (bench.Poll([](size_t) {}) == 0) {
       }
     }
     sample = std::chrono::duration<double, std::micro>(Clock::now() - start).count() / kPerSample;

@@ -46,11 +46,17 @@ int64_t PageFaults() {
 // bytes that the last of those wrote to a file or faulted in.
 void Time(const Device& device, std::span<std::byte> memory) {
   std::span<std::byte> copy;
-  std::cout << Milliseconds([&] {
-    copy = Allocate(memory.size());
-    std::memcpy(copy.data(), memory.data(), memory.size());
-  });
-  munmap(copy.data(), copy.size());
+  double copying = 0;
+  // The first round also pays for a hypervisor's own faults, which registration would then be
+  // spared.
+  for (int round = 0; round < 2; ++round) {
+    copying = Milliseconds([&] {
+      copy = Allocate(memory.size());
+      std::memcpy(copy.data(), memory.data(), memory.size());
+    });
+    munmap(copy.data(), copy.size());
+  }
+  std::cout << copying;
   Owned<ibv_mr> outer;
   Owned<ibv_mr> inner;
   std::cout << ' ' << Milliseconds([&] { outer = device.Register(memory); });

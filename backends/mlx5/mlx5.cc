@@ -1,0 +1,55 @@
+#include "backends/mlx5/mlx5.h"
+
+#include <infiniband/mlx5dv.h>
+
+namespace freeflow::mlx5 {
+namespace {
+
+using enum verbs::Finding::Level;
+
+// The ConnectX-3 and older cards, which mlx4 drives, have lower numbers than the Connect-IB.
+bool IsConnectX(const verbs::DeviceFacts& device) {
+  constexpr uint32_t kMellanox = 0x02c9;
+  constexpr uint32_t kConnectIb = 4113;
+  return device.attributes.orig_attr.vendor_id == kMellanox &&
+         device.attributes.orig_attr.vendor_part_id >= kConnectIb;
+}
+
+// The card puts a small message in its completion, and the provider copies it from there to the
+// address in the receive. That address is the program's, and means something else in the router.
+// mlx5dv_create_qp(3) warns of this.
+ibv_qp* CreateQp(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
+  mlx5dv_qp_init_attr own{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+                          .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
+  return mlx5dv_create_qp(context, attributes, &own);
+}
+
+}  // namespace
+
+verbs::Choice Choose(const verbs::HostFacts& host, const verbs::Wish& wish) {
+  verbs::Choice choice = verbs::ChooseAny(
+      host, wish,
+      {"ConnectX", IsConnectX, "run `modprobe mlx5_ib`, and install ibverbs-providers"});
+  if (!choice.plan) return choice;
+  verbs::Plan& plan = *choice.plan;
+  const verbs::DeviceFacts& device = FactsOf(host, plan);
+  plan.create_qp = CreateQp;
+  plan.pacing = device.attributes.packet_pacing_caps;
+  // Never unasked: programs poll on a message's last byte, which could then come first.
+  plan.relaxed_ordering = true;
+  plan.local_cpus = device.local_cpus;
+  // A WRITE then fits two of the card's 64-byte blocks, with its control and address segments.
+  plan.capabilities.eager_inline_bytes =
+      128 - sizeof(mlx5_wqe_ctrl_seg) - sizeof(mlx5_wqe_raddr_seg) - sizeof(mlx5_wqe_inl_data_seg);
+  choice.findings.push_back({"numa", kOk,
+                             plan.local_cpus.empty()
+                                 ? "the card has no node"
+                                 : "the router keeps to CPUs " + plan.local_cpus});
+  choice.findings.push_back({"pacing", kOk,
+                             ibv_is_qpt_supported(plan.pacing.supported_qpts, IBV_QPT_RC) != 0
+                                 ? "the card can limit an RC QP's rate"
+                                 : "the card limits no RC QP's rate"});
+  return choice;
+}
+
+}  // namespace freeflow::mlx5

@@ -1,0 +1,129 @@
+#include "backends/verbs/completions.h"
+
+namespace freeflow::verbs {
+namespace {
+
+Status StatusOf(const ibv_wc& done) {
+  const bool misaligned =
+      done.status == IBV_WC_REM_ACCESS_ERR && (done.wr_id & kMisalignedBit) != 0;
+  return misaligned ? Status::kRemoteInvalidRequest : static_cast<Status>(done.status);
+}
+
+// Of a failed request, only the id, the status and the QP are valid.
+[[gnu::noinline]] void OnFailure(DeviceState& device, QueuePair& qp, const ibv_wc& done) {
+  const bool receive = (done.wr_id & kReceiveBit) != 0;
+  if (done.wr_id & kMarkerBit) {
+    qp.marker_out = false;
+  } else if (!qp.hides_flushes || done.status != IBV_WC_WR_FLUSH_ERR ||
+             (receive && qp.srq != nullptr)) {
+    device.completions.push_back(
+        {.tag = qp.tag,
+         .id = static_cast<uint32_t>(done.wr_id),
+         .status = StatusOf(done),
+         .opcode = receive ? CompletionOpcode::kReceive : CompletionOpcode::kSend});
+  }
+}
+
+// A provider names a window by the key that it has now.
+[[gnu::noinline]] void OnBound(DeviceState& device, const QueuePair& qp) {
+  const auto window = device.windows.find(StemOf(qp.binding));
+  if (window != device.windows.end()) window->second->rkey = Raw(qp.binding);
+}
+
+void OnCompletion(DeviceState& device, QueuePair& qp, const ibv_wc& done) {
+  const bool receive = (done.wr_id & kReceiveBit) != 0;
+  if (receive && qp.srq == nullptr) --qp.receives_out;
+  if (done.status != IBV_WC_SUCCESS) [[unlikely]] {
+    OnFailure(device, qp, done);
+    return;
+  }
+  nic::Completion& completion = device.completions.emplace_back();
+  completion.tag = qp.tag;
+  completion.id = static_cast<uint32_t>(done.wr_id);
+  completion.length = done.byte_len;
+  completion.opcode = static_cast<CompletionOpcode>(done.opcode);
+  if (!receive) {
+    if (done.wr_id & kBindBit) OnBound(device, qp);
+    return;
+  }
+  // A completion does not say. An event too many is harmless, but one too few is a hang.
+  completion.solicited = true;
+  completion.flags = done.wc_flags & completion_flag::kWithImmediate;
+  if (done.wc_flags & device.plan.invalidation_flag)
+    completion.flags = completion_flag::kWithInvalidate;
+  if (completion.flags != 0) completion.immediate = done.imm_data;
+}
+
+// Peers know this port by its GID and LID, so it is as good as down while it has others.
+bool IsUp(const DeviceState& device) {
+  const Plan& plan = device.plan;
+  const nic::Address& address = plan.capabilities.address;
+  ibv_port_attr port{};
+  ibv_gid gid{};
+  return ibv_query_port(device.context.get(), plan.port, &port) == 0 &&
+         port.state == IBV_PORT_ACTIVE && (address.lid == 0 || port.lid == address.lid) &&
+         ibv_query_gid(device.context.get(), plan.port, plan.gid_index, &gid) == 0 &&
+         FromVerbs(gid) == address.gid;
+}
+
+const char* OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
+  switch (event.event_type) {
+    case IBV_EVENT_DEVICE_FATAL:
+      return "the device has failed or was removed";
+    case IBV_EVENT_CQ_ERR:
+      return "one of the device's CQs has failed";
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+      device.failures.emplace_back(event.element.qp->qp_num,
+                                   static_cast<AsyncEvent>(event.event_type));
+      break;
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      if (QueuePair* qp = device.qps.Find(event.element.qp->qp_num))
+        qp->last_receive_reached = true;
+      break;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_GID_CHANGE:
+      device.port_up = IsUp(device);
+      break;
+    default:
+      break;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+int PollCq(DeviceState& device, ibv_cq* cq) {
+  std::array<ibv_wc, DeviceState::kBatch> batch;
+  const int count = ibv_poll_cq(cq, batch.size(), batch.data());
+  for (int i = 0; i < count; ++i) {
+    const ibv_wc& done = batch[i];
+    if (done.wr_id & kDatagramBit) {
+      device.datagrams->OnCompletion(done, *device.listener);
+    } else if (QueuePair* qp = device.qps.Find(done.qp_num)) {
+      OnCompletion(device, *qp, done);
+    }
+  }
+  return count;
+}
+
+void TellCompletions(DeviceState& device) {
+  if (device.completions.empty()) return;
+  device.listener->OnCompletions(device.completions);
+  device.completions.clear();
+}
+
+const char* TakeAsyncEvent(DeviceState& device) {
+  ibv_async_event event{};
+  if (ibv_get_async_event(device.context.get(), &event) != 0) {
+    return errno == EAGAIN || errno == EINTR ? nullptr : "the device was removed";
+  }
+  const char* failure = OnAsyncEvent(device, event);
+  ibv_ack_async_event(&event);
+  return failure;
+}
+
+}  // namespace freeflow::verbs

@@ -1,0 +1,18 @@
+// From the device's completions and events to the core's.
+#pragma once
+
+#include "backends/verbs/device_state.h"
+
+namespace freeflow::verbs {
+
+// Takes one batch into `device.completions`. Returns how many the CQ gave.
+int PollCq(DeviceState& device, ibv_cq* cq);
+
+// Hands those to the listener.
+void TellCompletions(DeviceState& device);
+
+// The context's async descriptor is readable. Returns why the device can no longer be used, or
+// null.
+const char* TakeAsyncEvent(DeviceState& device);
+
+}  // namespace freeflow::verbs

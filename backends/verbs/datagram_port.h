@@ -1,0 +1,95 @@
+// Carries the core's datagrams between ports, over one UD QP of the router's own. One that is
+// longer than the MTU goes in fragments. One for this very port never reaches the device.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "backends/verbs/cq_pool.h"
+#include "backends/verbs/plan.h"
+#include "backends/verbs/workers.h"
+
+namespace freeflow::verbs {
+
+// Set in the ids of its work requests.
+inline constexpr uint64_t kDatagramBit = uint64_t{1} << 63;
+
+class DatagramPort {
+ public:
+  DatagramPort(const Plan& plan, Workers& workers) : plan_(plan), workers_(workers) {}
+
+  // Fills in the datagram fields of `address`. Returns an errno value, or 0.
+  int Open(ibv_context* context, CqPool& cqs, nic::Address& address);
+
+  void Post(const nic::Address& to, std::span<const std::byte> datagram, Time now);
+  bool HasRoom() const { return backlog_.size() < kAmpleBacklog; }
+  void OnCompletion(const ibv_wc& completion, nic::Listener& listener);
+  // After a round of completions.
+  void Poll(nic::Listener& listener) {
+    if (looped_count_ != 0 || !backlog_.empty()) Resume(listener);
+  }
+
+  // For those who need some object that no container can use.
+  ibv_mr* region() const { return region_.get(); }
+  ibv_qp* CreateIdleQp() const { return CreateQp(1, 1); }
+
+ private:
+  static constexpr uint32_t kReceives = 1024;
+  static constexpr uint32_t kSends = 256;
+  static constexpr size_t kAmpleBacklog = 64;
+  static constexpr size_t kMaxBacklog = 4096;
+  static constexpr size_t kMaxPeers = 4096;
+
+  struct Peer {
+    Owned<ibv_ah> address;
+    bool resolving = false;
+    Time resolve_after{};
+    // The datagram that is coming from it.
+    uint32_t serial = 0;
+    uint8_t fragments = 0;
+    std::vector<std::byte> partial;
+  };
+
+  struct Waiting {
+    nic::Address to;
+    std::vector<std::byte> datagram;
+  };
+
+  ibv_qp* CreateQp(uint32_t sends, uint32_t receives) const;
+  int BringUp() const;
+  void Start();
+  void Restart();
+  std::byte* Slot(uint32_t index) { return &buffers_[size_t{index} * slot_bytes_]; }
+  void PostReceive(uint32_t slot);
+  void Receive(const ibv_wc& completion, const std::byte* slot, nic::Listener& listener);
+  // Null if there are too many.
+  Peer* FindPeer(const nic::Address& address);
+  void Resolve(Peer& peer, const nic::Address& address);
+  // False if it has to wait.
+  bool TrySend(const nic::Address& to, std::span<const std::byte> datagram);
+  void Resume(nic::Listener& listener);
+
+  const Plan& plan_;
+  Workers& workers_;
+  nic::Address address_;
+  Time now_{};
+  uint32_t slot_bytes_ = 0;
+  std::vector<std::byte> buffers_;
+  ibv_cq* cq_ = nullptr;
+  Owned<ibv_pd> pd_;
+  Owned<ibv_mr> region_;
+  std::map<std::pair<Gid, uint16_t>, Peer> peers_;
+  Owned<ibv_qp> qp_;
+  bool running_ = false;
+  uint32_t epoch_ = 0;  // tells requests from before a restart
+  uint32_t sends_posted_ = 0;
+  uint32_t sends_done_ = 0;
+  uint32_t serial_ = 0;
+  std::deque<Waiting> backlog_;
+  std::vector<std::vector<std::byte>> looped_;  // the buffers are kept for the next ones
+  size_t looped_count_ = 0;
+};
+
+}  // namespace freeflow::verbs

@@ -1,0 +1,156 @@
+// The control requests about QPs.
+#include <algorithm>
+#include <chrono>
+
+#include "backends/verbs/control.h"
+#include "backends/verbs/stopping.h"
+
+namespace freeflow::verbs {
+namespace {
+
+using Stage = QueuePair::Stage;
+
+Time SteadyNow() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+int MaskOf(ibv_qp_type type, QpState from, QpState to) {
+  const int reliable = type == IBV_QPT_RC ? ~0 : 0;
+  const int live = IBV_QP_ACCESS_FLAGS | (reliable & IBV_QP_MIN_RNR_TIMER);
+  switch (to) {
+    case QpState::kInit:
+      return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    case QpState::kReadyToReceive:
+      return live | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+             (reliable & IBV_QP_MAX_DEST_RD_ATOMIC);
+    case QpState::kReadyToSend:
+      return from == to ? live
+                        : live | IBV_QP_SQ_PSN |
+                              (reliable & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                                           IBV_QP_MAX_QP_RD_ATOMIC));
+    default:
+      return 0;
+  }
+}
+
+ibv_qp_attr AttributesOf(const Plan& plan, const nic::ModifyQp& request) {
+  const nic::QpSettings& settings = request.settings;
+  // Both ends work out the same MTU, and a program cannot tell which it is.
+  return {.qp_state = static_cast<ibv_qp_state>(request.state),
+          .path_mtu = static_cast<ibv_mtu>(
+              std::min(plan.capabilities.address.mtu, settings.peer_address.mtu)),
+          .rq_psn = settings.receive_psn,
+          .sq_psn = settings.send_psn,
+          .dest_qp_num = Raw(settings.peer_qpn),
+          .qp_access_flags = settings.access,
+          .ah_attr = PathTo(plan, settings.peer_address, settings.priority, settings.receive_psn),
+          .max_rd_atomic = settings.max_outgoing_reads,
+          .max_dest_rd_atomic = settings.max_incoming_reads,
+          .min_rnr_timer = settings.min_rnr_timer,
+          .port_num = plan.port,
+          .timeout = settings.timeout,
+          .retry_cnt = std::min(settings.retry_count, plan.max_retry_count),
+          .rnr_retry = settings.rnr_retry};
+}
+
+// 0 if the device cannot pace this QP at that rate.
+uint32_t HardwareRate(const Plan& plan, const ibv_qp& qp, uint32_t kbps) {
+  const ibv_packet_pacing_caps& pacing = plan.pacing;
+  const bool offered = ibv_is_qpt_supported(pacing.supported_qpts, qp.qp_type) != 0 &&
+                       kbps >= pacing.qp_rate_limit_min && kbps <= pacing.qp_rate_limit_max;
+  return offered ? kbps : 0;
+}
+
+void Move(const Answer& answer, QueuePair& qp, const nic::ModifyQp& request) {
+  const Plan& plan = answer.device.plan;
+  const uint32_t rate = request.state == QpState::kReadyToSend
+                            ? HardwareRate(plan, *qp.qp, request.settings.rate_kbps)
+                            : 0;
+  const bool new_rate = request.state == QpState::kReadyToSend && rate != qp.rate_kbps;
+  const int mask = IBV_QP_STATE | MaskOf(qp.qp->qp_type, qp.state, request.state);
+  answer.device.workers.Run([=, &plan, &qp]() -> Workers::Sequel {
+    ibv_qp_attr attributes = AttributesOf(plan, request);
+    const int error = ibv_modify_qp(qp.qp.get(), &attributes, mask);
+    // The device's table of rates may be full. The QP then goes unpaced by it.
+    ibv_qp_rate_limit_attr limit{.rate_limit = rate};
+    if (error == 0 && new_rate) ibv_modify_qp_rate_limit(qp.qp.get(), &limit);
+    return [=, &qp] {
+      if (error == 0) {
+        qp.state = request.state;
+        qp.rate_kbps = rate;
+        qp.was_connected = qp.was_connected || request.state == QpState::kReadyToReceive;
+      }
+      if (request.state == QpState::kReset) {
+        qp.stage = Stage::kRunning;
+        qp.receives_out = 0;
+        qp.hides_flushes = qp.marker_out = qp.last_receive_reached = false;
+      }
+      answer({.error = error});
+    };
+  });
+}
+
+}  // namespace
+
+void Apply(const Answer& answer, const nic::CreateQp& request) {
+  DeviceState& device = answer.device;
+  SharedQueue* srq = request.srq ? &device.srqs.at(*request.srq) : nullptr;
+  const ibv_qp_cap capacity{
+      request.send_depth + 1,  // with the marker
+      srq == nullptr ? request.receive_depth : 0, std::max(request.send_segments, 1U),
+      srq == nullptr ? request.receive_segments : 0,
+      std::max({request.inline_bytes, device.plan.capabilities.eager_inline_bytes, kAtomicBytes})};
+  const CqPool::Reservation room = device.cqs.Reserve(capacity.max_send_wr + capacity.max_recv_wr);
+  const auto make = [=, &device, pd = device.pds.at(request.pd).get()]() -> ibv_qp* {
+    ibv_cq* cq = room.cq->Make();
+    if (cq == nullptr) return nullptr;
+    return device.quarantine.CreateOutside(
+        [&] {
+          ibv_qp_init_attr_ex creation{.send_cq = cq,
+                                       .recv_cq = srq == nullptr ? cq : srq->room.cq->get(),
+                                       .srq = srq == nullptr ? nullptr : srq->srq.get(),
+                                       .cap = capacity,
+                                       .qp_type = static_cast<ibv_qp_type>(request.type),
+                                       .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                       .pd = pd};
+          return device.plan.create_qp(pd->context, &creation);
+        },
+        SteadyNow());
+  };
+  answer.Create(
+      make,
+      [=, &device](ibv_qp* qp) {
+        device.qps[qp->qp_num] = std::make_unique<QueuePair>(
+            QueuePair{.qp = Owned<ibv_qp>(qp), .tag = request.tag, .room = room, .srq = srq});
+        return nic::ControlResult{.qpn = PhysicalQpn{qp->qp_num}};
+      },
+      [room] { CqPool::Release(room); });
+}
+
+void Apply(const Answer& answer, const nic::ModifyQp& request) {
+  QueuePair& qp = *answer.device.qps.Find(Raw(request.qpn));
+  if (request.state == QpState::kError) {
+    qp.on_stopped = [answer] { answer({}); };
+  } else if (request.state == QpState::kReset) {
+    qp.hides_flushes = true;
+    qp.on_stopped = [answer, &qp, request] { Move(answer, qp, request); };
+  } else {
+    Move(answer, qp, request);
+    return;
+  }
+  Stop(answer.device, qp);
+}
+
+void Apply(const Answer& answer, const nic::DestroyQp& request) {
+  QueuePair& stopping = *answer.device.qps.Find(Raw(request.qpn));
+  stopping.hides_flushes = true;
+  stopping.on_stopped = [answer, qpn = Raw(request.qpn)] {
+    const std::unique_ptr<QueuePair> qp = std::move(answer.device.qps[qpn]);
+    CqPool::Release(qp->room);
+    answer.Destroy([&quarantine = answer.device.quarantine, object = qp->qp.release(),
+                    was_connected = qp->was_connected] {
+      return was_connected ? quarantine.Destroy(object, SteadyNow()) : ibv_destroy_qp(object);
+    });
+  };
+  Stop(answer.device, stopping);
+}
+
+}  // namespace freeflow::verbs

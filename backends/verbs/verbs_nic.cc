@@ -1,0 +1,132 @@
+#include "backends/verbs/verbs_nic.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+
+#include <system_error>
+#include <utility>
+
+#include "backends/verbs/completions.h"
+#include "backends/verbs/control.h"
+#include "backends/verbs/posting.h"
+#include "backends/verbs/stopping.h"
+
+namespace freeflow::verbs {
+namespace {
+
+// No verb says how much a request can hold, and that bounds its scatter list too.
+int ProbeRequestSize(DeviceState& device) {
+  nic::Capabilities& capabilities = device.plan.capabilities;
+  ibv_cq* cq = device.cqs.all().front()->get();
+  for (uint32_t bytes = 1024; bytes >= 64; bytes -= 32) {
+    const uint32_t segments =
+        std::min<uint32_t>(capabilities.max_segments, bytes / sizeof(ibv_sge));
+    ibv_qp_init_attr_ex creation{.send_cq = cq,
+                                 .recv_cq = cq,
+                                 .cap = {1, 1, segments, segments, bytes},
+                                 .qp_type = IBV_QPT_RC,
+                                 .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                 .pd = device.datagrams->region()->pd};
+    if (!Owned<ibv_qp>(device.plan.create_qp(device.context.get(), &creation))) continue;
+    capabilities.max_inline_bytes = bytes;
+    capabilities.max_segments = segments;
+    return 0;
+  }
+  return LastError();
+}
+
+class Nic final : public VerbsNic {
+ public:
+  Nic(const Plan& plan, Owned<ibv_context> context, Owned<ibv_comp_channel> channel)
+      : device_{plan, std::move(context), std::move(channel)} {}
+
+  // Returns an errno value, or 0.
+  int Prepare() {
+    if (device_.workers.descriptor() < 0) return EMFILE;
+    for (const int descriptor : descriptors()) fcntl(descriptor, F_SETFL, O_NONBLOCK);
+    device_.datagrams = std::make_unique<DatagramPort>(device_.plan, device_.workers);
+    const int error = device_.datagrams->Open(device_.context.get(), device_.cqs,
+                                              device_.plan.capabilities.address);
+    return error != 0 ? error : ProbeRequestSize(device_);
+  }
+
+  const nic::Capabilities& capabilities() const override { return device_.plan.capabilities; }
+  void Start(nic::Listener& listener) override { device_.listener = &listener; }
+  void Submit(nic::Ticket ticket, const nic::ControlRequest& request) override {
+    verbs::Submit(device_, ticket, request);
+  }
+  void PostSends(PhysicalQpn qpn, std::span<const nic::SendRequest> requests) override {
+    verbs::PostSends(device_, *device_.qps.Find(Raw(qpn)), requests);
+  }
+  void PostReceives(PhysicalQpn qpn, std::span<const nic::ReceiveRequest> requests) override {
+    verbs::PostReceives(device_, *device_.qps.Find(Raw(qpn)), requests);
+  }
+  void PostSharedReceives(PhysicalSrq srq, std::span<const nic::ReceiveRequest> requests) override {
+    verbs::PostReceives(device_, device_.srqs.at(srq), requests);
+  }
+  void PostDatagram(const nic::Address& to, std::span<const std::byte> datagram) override {
+    device_.datagrams->Post(to, datagram, device_.now);
+  }
+  bool HasRoomForDatagrams() const override { return device_.datagrams->HasRoom(); }
+  bool PrepareToSleep() override { return device_.cqs.Arm(); }
+
+  Time Poll(Time now) override {
+    device_.now = now;
+    bool more = false;
+    for (size_t i = 0; i < device_.cqs.all().size(); ++i) {
+      ibv_cq* cq = device_.cqs.all()[i]->get();
+      more = (cq != nullptr && PollCq(device_, cq) == DeviceState::kBatch) || more;
+    }
+    TellCompletions(device_);
+    if (!more && (!device_.failures.empty() || device_.port_up != device_.reported_port_up))
+      TellEvents();
+    device_.workers.RunSequels();
+    device_.datagrams->Poll(*device_.listener);
+    const Time next = device_.draining.empty() ? kNever : CheckDraining(device_);
+    return more ? now : next;
+  }
+
+  std::vector<int> descriptors() const override {
+    return {device_.channel->fd, device_.context->async_fd, device_.workers.descriptor()};
+  }
+
+  const char* OnReadable(int descriptor) override {
+    if (descriptor == device_.context->async_fd) return TakeAsyncEvent(device_);
+    if (descriptor == device_.channel->fd) {
+      device_.cqs.TakeEvents();
+    } else {
+      eventfd_t count = 0;
+      eventfd_read(descriptor, &count);
+    }
+    return nullptr;
+  }
+
+ private:
+  void TellEvents() {
+    for (const auto& [qpn, cause] : std::exchange(device_.failures, {})) {
+      const QueuePair* qp = device_.qps.Find(qpn);
+      if (qp != nullptr && !qp->hides_flushes) device_.listener->OnQpFailed(qp->tag, cause);
+    }
+    if (std::exchange(device_.reported_port_up, device_.port_up) != device_.port_up)
+      device_.listener->OnPortChanged(device_.port_up);
+  }
+
+  DeviceState device_;
+};
+
+}  // namespace
+
+std::variant<std::unique_ptr<VerbsNic>, std::string> Open(const Plan& plan) {
+  const auto failure = [&](int error) {
+    return "cannot set up " + plan.device + ": " + std::generic_category().message(error) +
+           "; see `ulimit -l`, `ulimit -n` and `dmesg`";
+  };
+  Owned<ibv_context> context(OpenDevice(plan.device));
+  Owned<ibv_comp_channel> channel(context ? ibv_create_comp_channel(context.get()) : nullptr);
+  if (!channel) return failure(LastError());
+  auto nic = std::make_unique<Nic>(plan, std::move(context), std::move(channel));
+  if (const int error = nic->Prepare()) return failure(error);
+  return nic;
+}
+
+}  // namespace freeflow::verbs
