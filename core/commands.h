@@ -63,7 +63,13 @@ inline constexpr Refusal kHandleTaken{EINVAL,
 inline constexpr Refusal kBadRingMemory{EINVAL, "the ring's memory is too small or misaligned"};
 
 inline abi::Reply NicRefusal(int error) {
-  return Refusal{error, "the host's NIC refused; see the router's log"}.ToReply();
+  if (error == ENOMEM)
+    return Refusal{error,
+                   "the host's NIC is full, or the router may lock no more memory; see `freeflow "
+                   "doctor --nic`"}
+        .ToReply();
+  return Refusal{error, "the host's NIC cannot do that; `freeflow doctor --nic` checks the device"}
+      .ToReply();
 }
 
 inline bool HoldsRing(const SharedMemory& memory, size_t size_bytes) {

@@ -1,19 +1,37 @@
 cc_library(
+    name = "event_loop",
+    srcs = ["event_loop.cc"],
+    hdrs = ["event_loop.h"],
+    visibility = [":__subpackages__"],
+    deps = [
+        "//core:nic",
+        "//ffr/os",
+    ],
+)
+
+cc_library(
     name = "router",
     srcs = glob(
         ["*.cc"],
         exclude = [
+            "event_loop.cc",
             "main.cc",
             "*_test.cc",
         ],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["event_loop.h"],
+    ),
     linkopts = ["-pthread"],
     deps = [
+        ":event_loop",
         "//backends/soft",
         "//core",
         "//ffr/admin:protocol",
+        "//ffr/nics",
         "//ffr/os",
+        "//ffr/peers",
         "//third_party:json",
         "//third_party:spdlog",
     ],

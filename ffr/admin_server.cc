@@ -7,6 +7,7 @@
 
 #include "ffr/admin/protocol.h"
 #include "ffr/os/packet_socket.h"
+#include "ffr/peers/node_address.h"
 
 namespace freeflow::router {
 
@@ -65,6 +66,16 @@ json Describe(const Containers::Container& container, const ContainerReport& rep
           {"bytes", report.traffic.bytes},
           {"errors", report.traffic.errors},
           {"protocol_faults", container.faults}};
+}
+
+json DescribePeers(const PeerLinks& links) {
+  json peers = json::array();
+  for (const auto& [node, peer] : links.peers()) {
+    peers.push_back({{"address", FormatNode(node)},
+                     {"linked", peer.problem.empty()},
+                     {"problem", peer.problem}});
+  }
+  return peers;
 }
 
 }  // namespace
@@ -167,8 +178,12 @@ json AdminServer::Status(const std::string& after) const {
   for (; next != all.end() && containers.size() < admin::kContainersPerStatus; ++next) {
     containers.push_back(Describe(next->second, parts_.shard.Report(next->second.id)));
   }
+  admin::Settings settings = parts_.settings;
+  settings.nic = settings.nic.value_or("soft");
   return {{"pid", getpid()},
-          {"nic", "soft"},
+          {"nic", parts_.nic},
+          {"flags", settings.AsFlags()},
+          {"peers", DescribePeers(parts_.links)},
           {"mode", admin::kModeNames.at(Raw(parts_.pacer.mode()))},
           {"realtime", parts_.pacer.may_use_realtime()},
           {"containers", std::move(containers)},

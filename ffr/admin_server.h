@@ -10,9 +10,11 @@
 #include <string>
 #include <vector>
 
+#include "ffr/admin/settings.h"
 #include "ffr/containers.h"
 #include "ffr/event_loop.h"
 #include "ffr/pacer.h"
+#include "ffr/peers/peer_links.h"
 
 namespace freeflow::router {
 
@@ -23,6 +25,9 @@ class AdminServer {
     Shard& shard;
     Containers& containers;
     Pacer& pacer;
+    const PeerLinks& links;
+    std::string nic;
+    admin::Settings settings;
     std::function<void()> stop;
   };
 

@@ -5,6 +5,7 @@
 
 #include "ffr/admin/protocol.h"
 #include "ffr/container_folder.h"
+#include "ffr/peers/node_address.h"
 
 namespace freeflow::router {
 namespace {
@@ -21,11 +22,13 @@ void RemoveFolder(const std::filesystem::path& folder) {
 
 }  // namespace
 
-Containers::Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor)
+Containers::Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor,
+                       Membership& membership)
     : host_(std::move(host)),
       loop_(loop),
       shard_(shard),
       janitor_(janitor),
+      membership_(membership),
       mapping_budget_(std::make_shared<MappingBudget>(kRouterMappings, kRouterMappedBytes)) {
   host_.RemoveContainerFolders();  // what a router that crashed left behind
   mkdir(host_.containers().c_str(), 0711);
@@ -40,6 +43,13 @@ os::MaybeFailure Containers::CheckRoomFor(const ContainerSpec& spec) const {
   if (containers_.size() >= kMaxContainers) {
     return os::Failure{
         fmt::format("this host has {} containers, the limit; stop one", kMaxContainers)};
+  }
+  const std::optional<NodeId> home =
+      membership_.Locate(TenantIdOf(spec.tenant), Gid::FromIpv4(spec.address));
+  if (spec.own_network && home && *home != membership_.self()) {
+    return os::Failure{fmt::format(
+        "a container of tenant {} on the host {} has the address {}; pick another --ip or --tenant",
+        spec.tenant, FormatNode(*home), admin::FormatIpv4(spec.address))};
   }
   for (const auto& [name, other] : containers_) {
     if (name == spec.name || other.spec.id == spec.id) {
@@ -73,7 +83,8 @@ os::Result<const Containers::Container*> Containers::Add(const ContainerSpec& sp
   }
 
   Tenant& tenant = tenants_[spec.tenant];
-  if (tenant.containers++ == 0) tenant.id = TenantId{++last_tenant_};
+  if (tenant.containers++ == 0) tenant.id = TenantIdOf(spec.tenant);
+  membership_.Hold(tenant.id, address);
   const ContainerId id{++last_id_};
   shard_.AddContainer(id, tenant.id, address);
   spdlog::info("container {} of tenant {} started at {}", spec.name, spec.tenant,
@@ -86,6 +97,7 @@ void Containers::Remove(const std::string& name) {
   Container& container = containers_.at(name);
   while (!container.sessions.empty()) EndSession(container, container.sessions.begin()->first, {});
   shard_.RemoveContainer(container.id);
+  membership_.Release(tenants_.at(container.spec.tenant).id, Gid::FromIpv4(container.spec.address));
   RemoveFolder(container.folder);
   if (--tenants_.at(container.spec.tenant).containers == 0) tenants_.erase(container.spec.tenant);
   spdlog::info("container {} ended", name);

@@ -15,6 +15,7 @@
 #include "ffr/janitor.h"
 #include "ffr/memory_mapper.h"
 #include "ffr/os/result.h"
+#include "ffr/peers/membership.h"
 #include "ffr/session.h"
 
 namespace freeflow::router {
@@ -50,7 +51,8 @@ class Containers {
     uint64_t faults = 0;  // connections ended for breaking the protocol
   };
 
-  Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor);
+  Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor,
+             Membership& membership);
   ~Containers();
   Containers(const Containers&) = delete;
   Containers& operator=(const Containers&) = delete;
@@ -72,12 +74,12 @@ class Containers {
   EventLoop& loop_;
   Shard& shard_;
   Janitor& janitor_;
+  Membership& membership_;
   std::shared_ptr<MappingBudget> mapping_budget_;
   std::map<std::string, Tenant> tenants_;
   std::map<std::string, Container> containers_;
   std::unordered_map<ContextId, Session*> sessions_;
   uint64_t last_id_ = 0;
-  uint32_t last_tenant_ = 0;
 };
 
 }  // namespace freeflow::router

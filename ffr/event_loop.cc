@@ -18,6 +18,12 @@ EventLoop::Watch::Watch(EventLoop& loop, os::UniqueFd fd, uint64_t id)
 
 EventLoop::Watch::~Watch() { Stop(); }
 
+void EventLoop::Watch::WatchForRoom(bool wanted) {
+  if (std::exchange(watches_for_room_, wanted) == wanted) return;
+  epoll_event event{.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.u64 = id_}};
+  epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_MOD, fd_.get(), &event);
+}
+
 os::UniqueFd EventLoop::Watch::Stop() {
   if (loop_.handlers_.erase(id_) != 0)
     epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, fd_.get(), nullptr);

@@ -26,6 +26,8 @@ class EventLoop {
     ~Watch();
 
     int fd() const { return fd_.get(); }
+    // Whether the handler is also called while the descriptor is writable.
+    void WatchForRoom(bool wanted);
     // Leaves the loop and gives the descriptor back.
     os::UniqueFd Stop();
 
@@ -33,6 +35,7 @@ class EventLoop {
     EventLoop& loop_;
     os::UniqueFd fd_;
     uint64_t id_;
+    bool watches_for_room_ = false;
   };
 
   static os::Result<std::unique_ptr<EventLoop>> Create();

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "ffr/admin/settings_flags.h"
 #include "ffr/router.h"
 
 namespace freeflow::router {
@@ -17,11 +18,11 @@ namespace {
 
 constexpr size_t kLogBytes = size_t{4} << 20;
 
-void RaiseDescriptorLimit() {
+void RaiseLimit(int resource) {
   rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
+  getrlimit(resource, &limit);
   limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  setrlimit(resource, &limit);
 }
 
 // Whoever started the router waits for the end of its output, and takes any text as a failure.
@@ -50,18 +51,21 @@ os::MaybeFailure Serve(const Options& options, bool background) {
     spdlog::set_default_logger(spdlog::rotating_logger_st("ffr", folder.log(), kLogBytes, 1));
   }
   spdlog::flush_on(spdlog::level::info);
-  RaiseDescriptorLimit();
+  RaiseLimit(RLIMIT_NOFILE);
+  RaiseLimit(RLIMIT_MEMLOCK);
   os::Result<std::unique_ptr<Router>> router = Router::Start(folder, options);
   if (!router) return router.failure();
   spdlog::info("router started in {} mode", admin::kModeNames.at(Raw(options.mode)));
   if (background) LeaveStarter(folder);
-  (*router)->Run();
+  if (!(*router)->Run()) return os::Failure{"the NIC has failed"};
   spdlog::info("router stopped");
   return std::nullopt;
 }
 
 int Main(int argc, char** argv) {
   CLI::App app("The FreeFlow router. FREEFLOW_DIR names its folder.", "ffr");
+  admin::Settings settings;
+  admin::AddSettingsFlags(app, settings);
   std::string mode = "adaptive";
   bool no_realtime = false;
   bool background = false;
@@ -74,7 +78,8 @@ int Main(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
 
   std::signal(SIGPIPE, SIG_IGN);
-  const os::MaybeFailure failure = Serve({*admin::ParseMode(mode), !no_realtime}, background);
+  const os::MaybeFailure failure =
+      Serve({*admin::ParseMode(mode), !no_realtime, settings}, background);
   if (failure) std::cerr << "ffr: " << failure->message << '\n';
   return failure ? 1 : 0;
 }

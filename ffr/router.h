@@ -1,10 +1,9 @@
-// The router: one shard on the soft NIC, and the loop that feeds it time and I/O.
+// The router: one shard on the host's NIC, and the loop that feeds it time and I/O.
 #pragma once
 
 #include <array>
 #include <memory>
 
-#include "backends/soft/fabric.h"
 #include "core/fair_share.h"
 #include "core/shard.h"
 #include "ffr/admin/host_folder.h"
@@ -12,14 +11,17 @@
 #include "ffr/admin_server.h"
 #include "ffr/containers.h"
 #include "ffr/event_loop.h"
+#include "ffr/host_nic.h"
 #include "ffr/janitor.h"
 #include "ffr/pacer.h"
+#include "ffr/peers/mesh.h"
 
 namespace freeflow::router {
 
 struct Options {
   admin::Mode mode = admin::Mode::kAdaptive;
   bool allow_realtime = true;
+  admin::Settings settings;
 };
 
 class Router final : private Host {
@@ -29,11 +31,14 @@ class Router final : private Host {
                                                    const Options& options);
   ~Router();
 
-  // Returns after `freeflow down`, SIGTERM or SIGINT.
-  void Run();
+  // Returns after `freeflow down`, SIGTERM or SIGINT; or with false if the NIC has died.
+  bool Run();
 
  private:
-  Router(const admin::HostFolder& folder, const Options& options, std::unique_ptr<EventLoop> loop);
+  Router(const admin::HostFolder& folder, const Options& options, NodeId self,
+         std::unique_ptr<EventLoop> loop, std::unique_ptr<HostNic> nic);
+
+  os::MaybeFailure JoinPeers(const admin::Settings& settings);
 
   void CheckDescriptors();
   void Sleep(Time now, Time until);
@@ -49,8 +54,8 @@ class Router final : private Host {
   admin::HostFolder folder_;
   std::unique_ptr<EventLoop> loop_;
   Janitor janitor_;
-  soft::Fabric fabric_;
-  std::unique_ptr<nic::Nic> nic_;
+  std::unique_ptr<HostNic> nic_;
+  Mesh mesh_;
   FairShare policy_;
   Shard shard_;
   Pacer pacer_;
@@ -59,6 +64,7 @@ class Router final : private Host {
   std::unique_ptr<EventLoop::Watch> signals_;
 
   bool stopping_ = false;
+
   Time last_io_{};
   Time next_io_check_{};
   std::array<uint64_t, 32> random_{};

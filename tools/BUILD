@@ -4,6 +4,7 @@ TREE = {
     "bin/freeflow": "//tools/freeflow",
     "include/freeflow/ibv_malloc.h": "//ffl:include/freeflow/ibv_malloc.h",
     "lib/libffl.so": "//ffl:libffl.so",
+    "libexec/freeflow/nic-check": "//tests/nic:nic_check",
     "share/doc/freeflow/LICENSE": "//:LICENSE",
 }
 

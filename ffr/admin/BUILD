@@ -9,6 +9,8 @@ cc_library(
     hdrs = [
         "host_folder.h",
         "protocol.h",
+        "settings.h",
+        "settings_flags.h",
     ],
     deps = ["//ffr/os"],
 )

@@ -3,7 +3,8 @@
 // Each packet on the host's socket is one JSON object with a `version`. A request has an `op`; its
 // reply has an `error` or these fields:
 //
-//   status     {after}                    -> {pid, nic, mode, realtime, containers: [...], more}
+//   status     {after}                    -> {pid, nic, mode, realtime, flags, peers: [...],
+//                                             containers: [...], more}
 //   configure  {mode, realtime}           -> {}
 //   stop       {}                         -> {}
 //   join       {id, name, tenant, address, interface, own_network}
@@ -26,7 +27,7 @@
 namespace freeflow::admin {
 
 inline constexpr int kProtocolVersion = 1;
-inline constexpr size_t kMaxPacketBytes = size_t{96} * 1024;
+inline constexpr size_t kMaxPacketBytes = size_t{200} * 1024;
 inline constexpr size_t kContainersPerStatus = 64;
 inline constexpr size_t kContainerIdLength = 32;
 

@@ -13,6 +13,7 @@ cc_library(
 
 cc_library(
     name = "contract",
+    testonly = False,
     srcs = glob(["contract_*.cc"]),
     hdrs = ["contract.h"],
     deps = [
@@ -37,4 +38,37 @@ filegroup(
     name = "fake_nic_sources",
     srcs = glob(["fake_nic.*"]),
     visibility = ["//tests:__subpackages__"],
+)
+
+# Installed, for `freeflow doctor --nic`.
+cc_binary(
+    name = "nic_check",
+    testonly = False,
+    srcs = ["nic_check.cc"],
+    visibility = ["//:integrators"],
+    deps = [
+        ":contract",
+        "//backends/soft",
+        "//ffr/nics",
+    ],
+)
+
+cc_library(
+    name = "recorded_devices",
+    hdrs = ["recorded_devices.h"],
+    visibility = ["//visibility:public"],
+    deps = ["//backends/verbs"],
+)
+
+# A program that links this gets it in place of libibverbs and libmlx5.
+cc_library(
+    name = "null_device",
+    srcs = ["null_device.cc"],
+    hdrs = ["null_device.h"],
+    visibility = ["//:integrators"],
+    deps = [
+        ":recorded_devices",
+        "//backends/mlx5",
+    ],
+    alwayslink = True,
 )

@@ -22,6 +22,8 @@ class Rig {
   virtual nic::Nic& nic(int side) = 0;
   // Lets time pass, at most until `wanted`, and returns the time.
   virtual Time Advance(Time wanted) = 0;
+  // docs/compatibility.md lists the statuses in which SoftRoCE departs from the specification.
+  virtual bool IsSoftRoce() const { return false; }
 };
 
 struct Backend {
@@ -59,7 +61,7 @@ class NicContract : public testing::TestWithParam<Backend>, private nic::Listene
                              .path_mtu = 3,
                              .min_rnr_timer = 1,
                              .max_incoming_reads = 4,
-                             .timeout = 12,
+                             .timeout = 15,
                              .retry_count = 2,
                              .rnr_retry = kEndlessRnrRetry,
                              .max_outgoing_reads = 4};
@@ -92,7 +94,8 @@ class NicContract : public testing::TestWithParam<Backend>, private nic::Listene
   bool RunUntil(const std::function<bool()>& condition,
                 Duration patience = std::chrono::seconds(10));
   // Takes the side's next completion, and checks it.
-  nic::Completion Expect(Side& side, uint32_t id, Status status = Status::kSuccess);
+  nic::Completion Expect(Side& side, uint32_t id, Status status = Status::kSuccess,
+                         std::optional<Status> or_on_softroce = {});
   bool StaysQuiet(const Side& side);
 
   Side a_;

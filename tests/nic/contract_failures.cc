@@ -26,11 +26,14 @@ TEST_P(NicContract, ARemoteKeyWorksOnlyWithinItsBoundsRightsAndPd) {
     request.remote_address = address;
     Post(request);
     Expect(a_, 1, Status::kRemoteAccess);
+    if (!rig_->IsSoftRoce()) {
+      EXPECT_TRUE(RunUntil([&] { return !b_.failures.empty(); }));
+      EXPECT_EQ(std::exchange(b_.failures, {}), std::vector{AsyncEvent::kQpAccessError});
+    }
     for (const Side* side : {&a_, &b_}) {
       Move(*side, QpState::kReset);
       Move(*side, QpState::kInit);
     }
-    EXPECT_EQ(std::exchange(b_.failures, {}), std::vector{AsyncEvent::kQpAccessError});
   }
   EXPECT_TRUE(b_.memory == Pages(kMemoryBytes));
 }
@@ -47,10 +50,10 @@ TEST_P(NicContract, ABadLocalKeyFailsItsRequestAndFlushesTheRest) {
   nic::SendRequest unsignalled = Request(2, Opcode::kWrite, {{kAddress, 8, nic::kNoKey}});
   unsignalled.flags = 0;
   Post(Request(1, Opcode::kWrite, {a_.Segment(0, 8)}));
-  Post(unsignalled);
-  Post(Request(3, Opcode::kWrite, {a_.Segment(0, 8)}));
   Expect(a_, 1);
-  Expect(a_, 2, Status::kLocalProtection);
+  a_.nic->PostSends(a_.qpn,
+                    std::array{unsignalled, Request(3, Opcode::kWrite, {a_.Segment(0, 8)})});
+  Expect(a_, 2, Status::kLocalProtection, Status::kFlushed);
   Expect(a_, 3, Status::kFlushed);
   Post(Request(4, Opcode::kWrite, {a_.Segment(0, 8)}));
   Expect(a_, 4, Status::kFlushed);
@@ -61,8 +64,8 @@ TEST_P(NicContract, AShortReceiveFailsBothSides) {
   PostReceive(b_, 1, {b_.Segment(0, 15)});
   PostReceive(b_, 2, {b_.Segment(0, 16)});
   Post(Request(3, Opcode::kSend, {a_.Segment(0, 16)}));
-  Expect(a_, 3, Status::kRemoteInvalidRequest);
-  EXPECT_TRUE(IsReceive(Expect(b_, 1, Status::kLocalLength).opcode));
+  Expect(a_, 3, Status::kRemoteInvalidRequest, Status::kRemoteOperation);
+  EXPECT_TRUE(IsReceive(Expect(b_, 1, Status::kLocalLength, Status::kLocalQpOperation).opcode));
   EXPECT_TRUE(IsReceive(Expect(b_, 2, Status::kFlushed).opcode));
 }
 
@@ -71,7 +74,7 @@ TEST_P(NicContract, AReceiveWithABadKeyFailsOnlyWhenAMessageComes) {
   PostReceive(b_, 1, {{kAddress, 16, nic::kNoKey}});
   EXPECT_TRUE(StaysQuiet(b_));
   Post(Request(2, Opcode::kSend, {a_.Segment(0, 16)}));
-  Expect(b_, 1, Status::kLocalProtection);
+  Expect(b_, 1, Status::kLocalProtection, Status::kLocalQpOperation);
   Expect(a_, 2, Status::kRemoteOperation);
 }
 
@@ -82,7 +85,7 @@ TEST_P(NicContract, RnrRetriesRunOutAfterTheirTimers) {
   const Time start = now_;
   Post(Request(1, Opcode::kSend, {a_.Segment(0, 8)}));
   Expect(a_, 1, Status::kRnrRetryExceeded);
-  EXPECT_GE(now_ - start, 3 * RnrDelay(20));
+  EXPECT_GE(now_ - start, 3 * RnrDelay(20) * 3 / 4) << "a kernel rounds timers down to its ticks";
 }
 
 TEST_P(NicContract, APeerThatHasGoneGivesRetryExceededAfterTheRetryTime) {
@@ -91,7 +94,7 @@ TEST_P(NicContract, APeerThatHasGoneGivesRetryExceededAfterTheRetryTime) {
   const Time start = now_;
   Post(Request(1, Opcode::kWrite, {a_.Segment(0, 8)}));
   Expect(a_, 1, Status::kRetryExceeded);
-  EXPECT_GE(now_ - start, (a_.settings.retry_count + 1) * AckTimeout(a_.settings.timeout));
+  EXPECT_GE(now_ - start, (a_.settings.retry_count + 1) * AckTimeout(a_.settings.timeout) * 3 / 4);
 }
 
 TEST_P(NicContract, AQpTakesTrafficOnlyFromItsOwnPeer) {

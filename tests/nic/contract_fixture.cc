@@ -89,7 +89,8 @@ bool NicContract::RunUntil(const std::function<bool()>& condition, Duration pati
   return false;
 }
 
-nic::Completion NicContract::Expect(Side& side, uint32_t id, Status status) {
+nic::Completion NicContract::Expect(Side& side, uint32_t id, Status status,
+                                    std::optional<Status> or_on_softroce) {
   if (!RunUntil([&] { return !side.completions.empty(); })) {
     ADD_FAILURE() << "request " << id << " never completed";
     return {};
@@ -97,6 +98,7 @@ nic::Completion NicContract::Expect(Side& side, uint32_t id, Status status) {
   const nic::Completion completion = side.completions.front();
   side.completions.pop_front();
   EXPECT_EQ(completion.id, id);
+  if (rig_->IsSoftRoce() && completion.status == or_on_softroce) return completion;
   EXPECT_EQ(completion.status, status) << "request " << id;
   return completion;
 }

@@ -126,7 +126,7 @@ TEST_P(NicContract, ASendWaitsForALateReceive) {
 }
 
 TEST_P(NicContract, ASendWaitsForAPeerThatConnectsWithinItsRetries) {
-  a_.settings.timeout = 17;
+  a_.settings.timeout = 18;
   ConnectTo(a_, b_);
   Post(Request(1, Opcode::kWrite, {a_.Segment(0, 8)}));
   EXPECT_TRUE(StaysQuiet(a_));

@@ -45,34 +45,38 @@ void FakeNic::Submit(nic::Ticket ticket, const nic::ControlRequest& request) {
   controls_.emplace(now_ + delay, std::pair(ticket, request));
 }
 
-template <typename Queue, typename Request, typename Post>
-void FakeNic::PostLater(Queue queue, const Request& request, Post post) {
-  const std::vector<nic::Segment> segments(request.segments,
-                                           request.segments + request.segment_count);
-  numbers_seen_.insert(Raw(queue));
-  for (const nic::Segment& segment : segments) numbers_seen_.insert(Raw(segment.key));
-  Delay(posts_, [this, queue, copy = request, segments, post]() mutable {
-    copy.segments = segments.data();
-    (inner_.get()->*post)(queue, std::span(&copy, 1));
-  });
+template <typename Request>
+void FakeNic::NoteNumbers(uint32_t queue, std::span<const Request> requests) {
+  numbers_seen_.insert(queue);
+  for (const Request& request : requests) {
+    for (const nic::Segment& segment : std::span(request.segments, request.segment_count))
+      numbers_seen_.insert(Raw(segment.key));
+  }
 }
 
 void FakeNic::PostSends(PhysicalQpn qpn, std::span<const nic::SendRequest> requests) {
+  NoteNumbers(Raw(qpn), requests);
   for (const nic::SendRequest& request : requests) {
     numbers_seen_.insert(Raw(request.remote_key));
-    PostLater(qpn, request, &nic::Nic::PostSends);
+    Delay(posts_, [this, qpn, copy = request,
+                   segments = std::vector(request.segments,
+                                          request.segments + request.segment_count)]() mutable {
+      copy.segments = segments.data();
+      inner_->PostSends(qpn, std::span(&copy, 1));
+    });
   }
 }
 
 void FakeNic::PostReceives(PhysicalQpn qpn, std::span<const nic::ReceiveRequest> requests) {
-  for (const nic::ReceiveRequest& request : requests)
-    PostLater(qpn, request, &nic::Nic::PostReceives);
+  NoteNumbers(Raw(qpn), requests);
+  inner_->PostReceives(qpn, requests);
+  Delay(posts_, [] {});  // for a poll of the transport
 }
 
 void FakeNic::PostSharedReceives(PhysicalSrq srq, std::span<const nic::ReceiveRequest> requests) {
-  for (const nic::ReceiveRequest& request : requests) {
-    PostLater(srq, request, &nic::Nic::PostSharedReceives);
-  }
+  NoteNumbers(Raw(srq), requests);
+  inner_->PostSharedReceives(srq, requests);
+  Delay(posts_, [] {});
 }
 
 void FakeNic::PostDatagram(const nic::Address& to, std::span<const std::byte> datagram) {

@@ -26,6 +26,7 @@ class FakeNic final : public nic::Nic, private nic::Listener {
   void PostReceives(PhysicalQpn qpn, std::span<const nic::ReceiveRequest> requests) override;
   void PostSharedReceives(PhysicalSrq srq, std::span<const nic::ReceiveRequest> requests) override;
   void PostDatagram(const nic::Address& to, std::span<const std::byte> datagram) override;
+  bool HasRoomForDatagrams() const override { return posts_.size() < 4; }
   Time Poll(Time now) override;
 
   void RefuseNextControl(int error) { refusal_ = error; }
@@ -43,8 +44,8 @@ class FakeNic final : public nic::Nic, private nic::Listener {
   void OnReceiveNeeded(nic::QpTag /*tag*/) override {}
   void OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) override;
 
-  template <typename Queue, typename Request, typename Post>
-  void PostLater(Queue queue, const Request& request, Post post);
+  template <typename Request>
+  void NoteNumbers(uint32_t queue, std::span<const Request> requests);
   void Delay(Line& line, std::function<void()> action);
   void RunDue(Line& line) const;
 

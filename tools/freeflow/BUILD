@@ -8,6 +8,7 @@ cc_binary(
     deps = [
         "//core/abi",
         "//ffr/admin:client",
+        "//ffr/nics",
         "//ffr/os",
         "//third_party:cli11",
         "//third_party:fmt",

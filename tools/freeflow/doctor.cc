@@ -12,19 +12,18 @@
 #include "ffr/admin/client.h"
 #include "tools/freeflow/environment.h"
 #include "tools/freeflow/installation.h"
+#include "tools/freeflow/nic_report.h"
 #include "tools/freeflow/table.h"
 #include "tools/freeflow/tenant_network.h"
 
 namespace freeflow::cli {
 namespace {
 
-constexpr const char* kOk = "ok";
-constexpr const char* kWarning = "warning";
-constexpr const char* kError = "error";
+using enum verbs::Finding::Level;
 
 struct Finding {
-  std::string level;
-  std::string detail;  // with the fix, unless all is well
+  verbs::Finding::Level level;
+  std::string detail;
 };
 
 rlimit Limit(int resource) {
@@ -123,10 +122,19 @@ Finding CheckMemoryLimits() {
                                 kDefaultMappings)};
 }
 
-}  // namespace
+// A device that exists is checked with --nic.
+Finding CheckDevices() {
+  const verbs::HostFacts host = verbs::Survey();
+  std::string names;
+  for (const verbs::DeviceFacts& device : host.devices) names += device.name + ", ";
+  if (!names.empty()) return {kOk, names + "which `freeflow doctor --nic` can check"};
+  return {kOk,
+          "none, and soft needs none; for SoftRoCE, run `modprobe rdma_rxe && rdma link add rxe0 "
+          "type rxe netdev NETDEV`"};
+}
 
-int Doctor(bool as_json) {
-  const std::vector<std::pair<std::string, Finding>> findings = {
+std::vector<verbs::Finding> CheckHost() {
+  const std::vector<std::pair<std::string, Finding>> checks = {
       {"installation", CheckInstallation()},
       {"provider", CheckProvider()},
       {"router", CheckRouter()},
@@ -134,20 +142,40 @@ int Doctor(bool as_json) {
       {"cores", CheckCores()},
       {"realtime", CheckRealtime()},
       {"descriptors", CheckDescriptors()},
-      {"memory", CheckMemoryLimits()}};
-  const bool usable =
-      std::ranges::none_of(findings, [](const auto& f) { return f.second.level == kError; });
+      {"memory", CheckMemoryLimits()},
+      {"devices", CheckDevices()}};
+  std::vector<verbs::Finding> findings;
+  findings.reserve(checks.size());
+  for (const auto& [name, finding] : checks)
+    findings.push_back({name, finding.level, finding.detail});
+  return findings;
+}
 
-  std::vector<Row> rows = {{"CHECK", "RESULT", "DETAIL"}};
-  nlohmann::json checks = nlohmann::json::array();
-  for (const auto& [name, finding] : findings) {
-    rows.push_back({name, finding.level, finding.detail});
-    checks.push_back({{"name", name}, {"result", finding.level}, {"detail", finding.detail}});
+}  // namespace
+
+os::Result<int> Doctor(const DoctorOptions& options, bool as_json) {
+  std::vector<verbs::Finding> findings = CheckHost();
+  nlohmann::json report;
+  if (options.nic) {
+    if (os::MaybeFailure failure = CheckNic(*options.nic, findings, report)) return *failure;
   }
-  const nlohmann::json report = {{"ok", usable}, {"checks", checks}};
-  std::cout << (as_json
-                    ? report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'
-                    : FormatTable(rows));
+  std::vector<Row> rows = {{"CHECK", "RESULT", "DETAIL"}};
+  for (const verbs::Finding& finding : findings) {
+    const char* result = std::array{"ok", "warning", "error"}.at(Raw(finding.level));
+    rows.push_back({finding.check, result, finding.detail});
+    report["checks"].push_back(
+        {{"name", finding.check}, {"result", result}, {"detail", finding.detail}});
+  }
+  const bool usable = std::ranges::count(findings, kError, &verbs::Finding::level) == 0;
+  report["ok"] = usable;
+  const std::string text =
+      report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
+  std::cout << (as_json ? text : FormatTable(rows)) << std::flush;
+  if (options.nic) {
+    if (!(std::ofstream(options.report) << text << std::flush))
+      return os::SystemFailure("cannot write " + options.report);
+    std::cerr << "The report is in " << options.report << ". It holds this host's addresses.\n";
+  }
   return usable ? 0 : 1;
 }
 

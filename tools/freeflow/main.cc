@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "ffr/admin/protocol.h"
+#include "ffr/admin/settings_flags.h"
 #include "tools/freeflow/doctor.h"
 #include "tools/freeflow/router_control.h"
 #include "tools/freeflow/run.h"
@@ -44,14 +45,30 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
 
 CLI::App* AddUp(CLI::App& app, UpOptions& options) {
   CLI::App* up = app.add_subcommand("up", "Start this host's router, or change its mode");
-  up->add_option("--nic", options.nic, "The NIC backend")->type_name("NIC")->capture_default_str();
+  admin::AddSettingsFlags(*up, options.settings);
   up->add_option("--mode", options.mode,
                  "adaptive (the default) spins while that pays, fastpath always, lowcpu never")
       ->check(CLI::IsMember(
           std::vector<std::string>(admin::kModeNames.begin(), admin::kModeNames.end())));
   up->add_flag("--no-realtime", options.no_realtime, "Never let the router use SCHED_FIFO");
-  up->footer("Example:\n  freeflow up --mode lowcpu");
+  up->footer(
+      "Examples:\n  freeflow up --mode lowcpu\n  freeflow up --nic rxe:rxe0\n"
+      "  freeflow up --nic mlx5:mlx5_0 --advertise 192.0.2.1 --peer 192.0.2.2 --token-file token");
   return up;
+}
+
+CLI::App* AddDoctor(CLI::App& app, DoctorOptions& options) {
+  CLI::App* doctor =
+      app.add_subcommand("doctor", "Say what is wrong with this host, and how to fix it");
+  CLI::Option* nic =
+      doctor->add_option("--nic", options.nic, "Also test and measure this NIC, and write a report")
+          ->type_name("NIC");
+  doctor->add_option("--report", options.report, "Where the report goes")
+      ->type_name("FILE")
+      ->capture_default_str()
+      ->needs(nic);
+  doctor->footer("Example:\n  freeflow doctor --nic mlx5:mlx5_0");
+  return doctor;
 }
 
 int Finish(const os::Result<int>& result, int failure_status) {
@@ -87,8 +104,8 @@ int Main(std::span<char*> arguments) {
   CLI::App* up = AddUp(app, up_options);
   CLI::App* down = app.add_subcommand("down", "Stop this host's router and remove what it made");
   CLI::App* status = app.add_subcommand("status", "Show hosts and containers");
-  CLI::App* doctor =
-      app.add_subcommand("doctor", "Say what is wrong with this host, and how to fix it");
+  DoctorOptions doctor_options;
+  CLI::App* doctor = AddDoctor(app, doctor_options);
   for (CLI::App* command : {status, doctor}) command->add_flag("--json", as_json, "Print JSON");
 
   // The parser never sees what follows `--`, so the command gets its words exactly as typed.
@@ -106,7 +123,7 @@ int Main(std::span<char*> arguments) {
   if (up->parsed()) return Finish(Up(up_options), 1);
   if (down->parsed()) return Finish(Down(), 1);
   if (status->parsed()) return Finish(Status(as_json), 1);
-  if (doctor->parsed()) return Doctor(as_json);
+  if (doctor->parsed()) return Finish(Doctor(doctor_options, as_json), 1);
   std::cerr << app.help();
   return kUsageError;
 }

@@ -4,12 +4,14 @@
 #include <sys/file.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <csignal>
 #include <iostream>
 #include <thread>
 
+#include "ffr/nics/nic_name.h"
 #include "tools/freeflow/environment.h"
 #include "tools/freeflow/installation.h"
 
@@ -54,6 +56,7 @@ os::MaybeFailure AwaitRouterExit(const HostFolder& folder) {
   closefrom(STDERR_FILENO + 1);
   setenv("FREEFLOW_DIR", folder.path().c_str(), 1);
   unsetenv("LD_PRELOAD");
+  unsetenv("SYSFS_PATH");
   if (chdir("/") == 0) Exec(command);
   std::cerr << os::SystemFailure("cannot run " + command[0]).message << "; run tools/install again";
   _exit(1);
@@ -63,6 +66,7 @@ os::MaybeFailure StartRouter(const HostFolder& folder, const UpOptions& options)
   std::vector<std::string> command = {Installation::OfThisProgram().router, "--background",
                                       "--mode", options.mode.value_or("adaptive")};
   if (options.no_realtime) command.emplace_back("--no-realtime");
+  std::ranges::copy(options.settings.AsFlags(), std::back_inserter(command));
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return os::SystemFailure("cannot start the router");
   const os::UniqueFd output(ends[0]);
@@ -100,23 +104,27 @@ os::Result<Client> EnsureRouter(const HostFolder& folder, const UpOptions& optio
 }
 
 os::Result<int> Up(const UpOptions& options) {
-  if (options.nic != "soft") {
-    return os::Failure{"this build has no NIC backend named " + options.nic + "; use --nic soft"};
-  }
+  if (const auto name = router::NicName::Parse(options.settings.nic.value_or("soft")); !name)
+    return name.failure();
   const HostFolder folder = HostFolder::FromEnvironment();
   os::Result<Client> client = EnsureRouter(folder, options);
   if (!client) return client.failure();
   const os::Result<nlohmann::json> status = client->Status();
   if (!status) return status.failure();
 
+  for (const std::string& flag : options.settings.AsFlags()) {
+    if (std::ranges::count(status->at("flags").get<std::vector<std::string>>(), flag) == 0) {
+      return os::Failure{"the router is running without " + flag + "; run `freeflow down` first"};
+    }
+  }
   const std::string mode = options.mode.value_or(status->at("mode"));
   if (options.mode || options.no_realtime) {
     const auto reply =
         client->Call({{"op", "configure"}, {"mode", mode}, {"realtime", !options.no_realtime}});
     if (!reply) return reply.failure();
   }
-  std::cout << "The router is up: pid " << status->at("pid") << ", " << options.nic << " NIC, "
-            << mode << " mode, in " << folder.path().string() << '\n';
+  std::cout << "The router is up: pid " << status->at("pid") << ", " << status->value("nic", "")
+            << " NIC, " << mode << " mode, in " << folder.path().string() << '\n';
   return 0;
 }
 

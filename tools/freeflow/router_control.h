@@ -5,11 +5,12 @@
 #include <string>
 
 #include "ffr/admin/client.h"
+#include "ffr/admin/settings.h"
 
 namespace freeflow::cli {
 
 struct UpOptions {
-  std::string nic = "soft";
+  admin::Settings settings;
   std::optional<std::string> mode;  // none: adaptive for a new router, unchanged for a running one
   bool no_realtime = false;
 };

@@ -20,6 +20,13 @@ void PrintTables(const json& host, const json& containers) {
   std::cout << FormatTable({{"HOST", "NIC", "MODE", "PID", "FOLDER"},
                             {Cell(host["name"]), Cell(host["nic"]), Cell(host["mode"]),
                              Cell(host["pid"]), Cell(host["folder"])}});
+  if (!host["peers"].empty()) {
+    std::vector<Row> peers = {{"PEER", "LINK"}};
+    for (const json& peer : host["peers"])
+      peers.push_back(
+          {Cell(peer["address"]), peer["linked"] ? "up" : "down: " + Cell(peer["problem"])});
+    std::cout << '\n' << FormatTable(peers);
+  }
   if (containers.empty()) {
     std::cout << "\nNo containers.\n";
     return;

@@ -1,0 +1,70 @@
+#include "ffr/host_nic.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
+#include "backends/soft/soft_nic.h"
+#include "backends/verbs/verbs_nic.h"
+#include "ffr/nics/nic_name.h"
+#include "ffr/os/cpu_list.h"
+
+namespace freeflow::router {
+namespace {
+
+// One value stands for all three priorities.
+verbs::PerPriority Spread(const std::vector<unsigned>& values) {
+  verbs::PerPriority spread{};
+  for (size_t i = 0; i < spread.size() && !values.empty(); ++i)
+    spread.at(i) = values[i % values.size()];
+  return spread;
+}
+
+os::Result<verbs::Plan> PlanFor(NicName name, const admin::Settings& settings) {
+  name.wish.traffic_classes = Spread(settings.traffic_classes);
+  name.wish.service_levels = Spread(settings.service_levels);
+  const verbs::Choice choice = name.Choose();
+  for (const verbs::Finding& finding : choice.findings) {
+    if (finding.level == verbs::Finding::Level::kError) return os::Failure{finding.detail};
+    spdlog::log(
+        finding.level == verbs::Finding::Level::kOk ? spdlog::level::info : spdlog::level::warn,
+        "{}: {}", finding.check, finding.detail);
+  }
+  return *choice.plan;
+}
+
+}  // namespace
+
+os::Result<std::unique_ptr<HostNic>> HostNic::Open(const admin::Settings& settings,
+                                                   EventLoop& loop) {
+  auto host = std::make_unique<HostNic>();
+  host->name_ = settings.nic.value_or("soft");
+  const os::Result<NicName> name = NicName::Parse(host->name_);
+  if (!name) return name.failure();
+  if (name->is_soft()) {
+    host->nic_ = soft::MakeNic(host->fabric_, 0);
+    return host;
+  }
+  const os::Result<verbs::Plan> plan = PlanFor(*name, settings);
+  if (!plan) return plan.failure();
+  // First, so that the queues are allocated on that node.
+  os::KeepToCpus(plan->local_cpus);
+  auto opened = verbs::Open(*plan);
+  if (const auto* failure = std::get_if<std::string>(&opened)) return os::Failure{*failure};
+  verbs::VerbsNic& nic = *std::get<0>(opened);
+  host->nic_ = std::get<0>(std::move(opened));
+  host->name_ = fmt::format("{}:{}:{}:{}", host->name_.substr(0, host->name_.find(':')),
+                            plan->device, plan->port, plan->gid_index);
+  for (const int descriptor : nic.descriptors()) {
+    host->watches_.push_back(loop.Add(
+        os::UniqueFd(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)), [descriptor, &nic, self = host.get()] {
+          if (const char* failure = nic.OnReadable(descriptor)) {
+            spdlog::error("{}; see `dmesg`, then run `freeflow up` again", failure);
+            self->has_failed_ = true;
+          }
+        }));
+    if (!host->watches_.back()) return os::SystemFailure("cannot watch " + plan->device);
+  }
+  return host;
+}
+
+}  // namespace freeflow::router

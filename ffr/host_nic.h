@@ -1,0 +1,39 @@
+// This host's NIC: the backend that `--nic` names, joined to the event loop.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/soft/fabric.h"
+#include "ffr/admin/settings.h"
+#include "ffr/event_loop.h"
+
+namespace freeflow::router {
+
+class HostNic {
+ public:
+  // It may confine the calling thread to the NIC's cores.
+  static os::Result<std::unique_ptr<HostNic>> Open(const admin::Settings& settings,
+                                                   EventLoop& loop);
+
+  nic::Nic& nic() { return *nic_; }
+  // The device lets go of all memory. Nothing may use it afterwards.
+  void Close() {
+    watches_.clear();
+    nic_.reset();
+  }
+  // With what was chosen filled in, such as "mlx5:mlx5_0:1:3".
+  const std::string& name() const { return name_; }
+  bool is_soft() const { return watches_.empty(); }
+  // The device has died.
+  bool has_failed() const { return has_failed_; }
+
+ private:
+  std::string name_;
+  bool has_failed_ = false;
+  soft::Fabric fabric_{{[] {}}};  // a lone port gets no mail
+  std::unique_ptr<nic::Nic> nic_;
+  std::vector<std::unique_ptr<EventLoop::Watch>> watches_;
+};
+
+}  // namespace freeflow::router

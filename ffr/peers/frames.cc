@@ -1,0 +1,152 @@
+#include "ffr/peers/frames.h"
+
+#include <algorithm>
+
+#include "ffr/peers/wire.pb.h"
+
+namespace freeflow::router {
+namespace {
+
+std::string BytesOf(const Gid& gid) { return {gid.bytes.begin(), gid.bytes.end()}; }
+
+// One of the wrong length reads as zeros, which is nobody's.
+Gid GidOf(const std::string& bytes) {
+  Gid gid;
+  if (bytes.size() == gid.bytes.size()) std::ranges::copy(bytes, gid.bytes.begin());
+  return gid;
+}
+
+void Put(const nic::Address& from, wire::Port& to) {
+  to.set_gid(BytesOf(from.gid));
+  to.set_lid(from.lid);
+  to.set_mtu(from.mtu);
+  to.set_datagram_qpn(from.datagram_qpn);
+  to.set_datagram_qkey(from.datagram_qkey);
+}
+
+nic::Address Get(const wire::Port& from) {
+  return {GidOf(from.gid()), static_cast<uint16_t>(from.lid()), static_cast<uint8_t>(from.mtu()),
+          from.datagram_qpn(), from.datagram_qkey()};
+}
+
+void Put(const Claim& from, wire::Claim& to) {
+  to.set_tenant(Raw(from.tenant));
+  to.set_address(BytesOf(from.address));
+  to.set_held(from.held);
+}
+
+Claim Get(const wire::Claim& from) {
+  return {TenantId{from.tenant()}, GidOf(from.address()), from.held()};
+}
+
+void Put(const peer::Connection& from, wire::Connection& to) {
+  to.set_tenant(Raw(from.tenant));
+  to.set_from_address(BytesOf(from.from.address));
+  to.set_from_qpn(Raw(from.from.qpn));
+  to.set_to_address(BytesOf(from.to.address));
+  to.set_to_qpn(Raw(from.to.qpn));
+}
+
+peer::Connection Get(const wire::Connection& from) {
+  return {TenantId{from.tenant()},
+          {GidOf(from.from_address()), VirtualQpn{from.from_qpn()}},
+          {GidOf(from.to_address()), VirtualQpn{from.to_qpn()}}};
+}
+
+void Put(const peer::KeyAnswer& from, wire::Key& to) {
+  Put(from.connection, *to.mutable_connection());
+  to.set_domain(Raw(from.domain));
+  to.set_key(Raw(from.key));
+  to.set_physical(Raw(from.physical));
+}
+
+peer::KeyAnswer Get(const wire::Key& from) {
+  return {Get(from.connection()), peer::DomainId{from.domain()}, VirtualKey{from.key()},
+          PhysicalKey{from.physical()}};
+}
+
+struct Writer {
+  void operator()(const Hello& from) const {
+    wire::Hello& to = *frame.mutable_hello();
+    to.set_version(from.version);
+    to.set_node(Raw(from.node));
+    to.set_run(from.run);
+    Put(from.port, *to.mutable_port());
+    for (const Claim& claim : from.claims) Put(claim, *to.add_claims());
+  }
+  void operator()(const peer::Link& from) const {
+    wire::Link& to = *frame.mutable_link();
+    Put(from.connection, *to.mutable_connection());
+    Put(from.end.address, *to.mutable_port());
+    to.set_qpn(Raw(from.end.qpn));
+    to.set_domain(Raw(from.end.domain));
+    to.set_nonce(from.end.nonce);
+    if (from.receiving_from) to.set_receiving_from(*from.receiving_from);
+    to.set_wants_answer(from.wants_answer);
+    to.set_retries_for_ever(from.retries_for_ever);
+  }
+  void operator()(const peer::Unlink& from) const {
+    Put(from.connection, *frame.mutable_unlink()->mutable_connection());
+    frame.mutable_unlink()->set_nonce(from.nonce);
+  }
+  void operator()(const Claim& from) const { Put(from, *frame.mutable_claim()); }
+  void operator()(const peer::KeyQuery& from) const {
+    Put({from.connection, {}, from.key}, *frame.mutable_key_query());
+  }
+  void operator()(const peer::KeyAnswer& from) const { Put(from, *frame.mutable_key_answer()); }
+  void operator()(const peer::KeyRevoked& from) const {
+    Put({{}, from.domain, from.key}, *frame.mutable_key_revoked());
+  }
+  void operator()(const peer::Message& from) const { std::visit(*this, from); }
+
+  wire::Frame& frame;
+};
+
+Hello Get(const wire::Hello& from) {
+  Hello hello{from.version(), NodeId{from.node()}, from.run(), Get(from.port())};
+  for (const wire::Claim& claim : from.claims()) hello.claims.push_back(Get(claim));
+  return hello;
+}
+
+peer::Link Get(const wire::Link& from) {
+  return {Get(from.connection()),
+          {Get(from.port()), PhysicalQpn{from.qpn()}, peer::DomainId{from.domain()}, from.nonce()},
+          from.has_receiving_from() ? std::optional(from.receiving_from()) : std::nullopt,
+          from.wants_answer(),
+          from.retries_for_ever()};
+}
+
+}  // namespace
+
+std::string Encode(const Frame& frame) {
+  wire::Frame encoded;
+  std::visit(Writer{encoded}, frame);
+  return encoded.SerializeAsString();
+}
+
+std::optional<Frame> Decode(std::string_view bytes) {
+  wire::Frame frame;
+  if (!frame.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return std::nullopt;
+  switch (frame.body_case()) {
+    case wire::Frame::kHello:
+      return Get(frame.hello());
+    case wire::Frame::kClaim:
+      return Get(frame.claim());
+    case wire::Frame::kLink:
+      return Get(frame.link());
+    case wire::Frame::kUnlink:
+      return peer::Unlink{Get(frame.unlink().connection()), frame.unlink().nonce()};
+    case wire::Frame::kKeyQuery:
+      return peer::KeyQuery{Get(frame.key_query().connection()),
+                            VirtualKey{frame.key_query().key()}};
+    case wire::Frame::kKeyAnswer:
+      return Get(frame.key_answer());
+    case wire::Frame::kKeyRevoked:
+      return peer::KeyRevoked{peer::DomainId{frame.key_revoked().domain()},
+                              VirtualKey{frame.key_revoked().key()}};
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace freeflow::router

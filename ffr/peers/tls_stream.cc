@@ -1,0 +1,134 @@
+#include "ffr/peers/tls_stream.h"
+
+#include <openssl/err.h>
+#include <openssl/sha.h>
+#include <openssl/ssl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+namespace freeflow::router {
+namespace {
+
+constexpr size_t kShortestToken = 32;
+constexpr size_t kLongestToken = 4096;
+constexpr std::string_view kIdentity = "freeflow-router";
+constexpr int kRecordsPerPump = 16;
+
+unsigned GiveKey(SSL* ssl, unsigned char* key, unsigned room) {
+  if (room < SHA256_DIGEST_LENGTH) return 0;
+  std::memcpy(key, SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl)), SHA256_DIGEST_LENGTH);
+  return SHA256_DIGEST_LENGTH;
+}
+
+os::Result<std::string> ReadToken(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  if (!file) return os::SystemFailure("cannot read the token in " + path.string());
+  std::string token(kLongestToken + 1, '\0');
+  token.resize(file.read(token.data(), std::ssize(token)).gcount());
+  // Editors and terminals add these.
+  if (token.starts_with("\xef\xbb\xbf")) token.erase(0, 3);
+  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+  token.erase(0, token.find_first_not_of(" \t\r\n"));
+  if (token.size() >= kShortestToken && file.eof()) return token;
+  return os::Failure{"the token in " + path.string() +
+                     " needs 32 to 4096 characters; make one with `openssl rand -hex 32`"};
+}
+
+}  // namespace
+
+os::Result<std::unique_ptr<TlsContext>> TlsContext::FromTokenFile(
+    const std::filesystem::path& path) {
+  const os::Result<std::string> token = ReadToken(path);
+  if (!token) return token.failure();
+  auto made = std::make_unique<TlsContext>();
+  SHA256(reinterpret_cast<const unsigned char*>(token->data()), token->size(), made->key_.data());
+  made->context_ = {SSL_CTX_new(TLS_method()), SSL_CTX_free};
+  SSL_CTX* context = made->context_.get();
+  // A key from these callbacks goes with SHA-256.
+  if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
+      SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1) {
+    return os::Failure{"OpenSSL offers no TLS 1.3 with AES-128-GCM; see its configuration"};
+  }
+  SSL_CTX_set_app_data(context, made->key_.data());
+  SSL_CTX_set_psk_server_callback(
+      context, [](SSL* ssl, const char* identity, unsigned char* key, unsigned room) {
+        return identity == kIdentity ? GiveKey(ssl, key, room) : 0;
+      });
+  SSL_CTX_set_psk_client_callback(
+      context, [](SSL* ssl, const char* /*hint*/, char* identity, unsigned /*identity_room*/,
+                  unsigned char* key, unsigned room) {
+        *std::ranges::copy(kIdentity, identity).out = '\0';
+        return GiveKey(ssl, key, room);
+      });
+  // No certificate is trusted, so the key is the only way in, in both directions.
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
+  SSL_CTX_set_num_tickets(context, 0);
+  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+  return made;
+}
+
+TlsStream::TlsStream(const TlsContext& context, int socket, bool dialled)
+    : ssl_(SSL_new(context.context_.get()), SSL_free), wants_to_write_(dialled) {
+  SSL_set_fd(ssl_.get(), socket);
+  dialled ? SSL_set_connect_state(ssl_.get()) : SSL_set_accept_state(ssl_.get());
+}
+
+void TlsStream::Write(std::string_view frame) {
+  const auto length = static_cast<uint32_t>(frame.size());
+  unsent_.append(reinterpret_cast<const char*>(&length), sizeof length).append(frame);
+}
+
+os::MaybeFailure TlsStream::Judge(int result) {
+  const int system_error = errno;
+  const int error = SSL_get_error(ssl_.get(), result);
+  const int reason = ERR_GET_REASON(ERR_peek_error());
+  ERR_clear_error();
+  wants_to_write_ = wants_to_write_ || error == SSL_ERROR_WANT_WRITE;
+  if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return std::nullopt;
+  if (error == SSL_ERROR_SYSCALL && system_error != 0)
+    return os::Failure{std::generic_category().message(system_error)};
+  if (SSL_is_init_finished(ssl_.get()) != 0 || reason == SSL_R_UNEXPECTED_EOF_WHILE_READING)
+    return os::Failure{"it closed the connection"};
+  return os::Failure{
+      "it is no router, or has another token; give every host the same --token-file"};
+}
+
+os::MaybeFailure TlsStream::Flush() {
+  if (unsent_.size() > kMaxUnsentBytes) return os::Failure{"it has stopped reading"};
+  if (SSL_is_init_finished(ssl_.get()) == 0) return std::nullopt;
+  size_t sent = 0;
+  int result = 1;
+  while (sent < unsent_.size() && (result = SSL_write(ssl_.get(), &unsent_[sent],
+                                                      static_cast<int>(unsent_.size() - sent))) > 0)
+    sent += result;
+  os::MaybeFailure failure = result > 0 ? std::nullopt : Judge(result);
+  unsent_.erase(0, sent);
+  return failure;
+}
+
+os::MaybeFailure TlsStream::Pump(
+    const std::function<os::MaybeFailure(std::string_view)>& on_frame) {
+  wants_to_write_ = false;
+  // Whole records, so that what is left waits in the socket and keeps it readable.
+  std::array<char, SSL3_RT_MAX_PLAIN_LENGTH> record;
+  int result = 0;
+  for (int i = 0;
+       i < kRecordsPerPump && (result = SSL_read(ssl_.get(), record.data(), record.size())) > 0;
+       ++i)
+    received_.append(record.data(), result);
+  const os::MaybeFailure ended = result > 0 ? std::nullopt : Judge(result);
+  std::string_view rest = received_;
+  for (uint32_t length = 0; rest.size() >= sizeof length;
+       rest.remove_prefix(sizeof length + length)) {
+    std::memcpy(&length, rest.data(), sizeof length);
+    if (length > kMaxFrameBytes) return os::Failure{"it sent a frame that is too long"};
+    if (rest.size() < sizeof length + length) break;
+    if (os::MaybeFailure failure = on_frame(rest.substr(sizeof length, length))) return failure;
+  }
+  received_.erase(0, received_.size() - rest.size());
+  return ended ? ended : Flush();
+}
+
+}  // namespace freeflow::router

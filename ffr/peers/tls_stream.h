@@ -1,0 +1,55 @@
+// Frames over TLS 1.3, between two routers that prove to each other that they hold the same token.
+// Nothing here blocks.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "ffr/os/result.h"
+
+struct ssl_ctx_st;
+struct ssl_st;
+
+namespace freeflow::router {
+
+class TlsContext {
+ public:
+  static os::Result<std::unique_ptr<TlsContext>> FromTokenFile(const std::filesystem::path& path);
+
+ private:
+  friend class TlsStream;
+
+  std::array<unsigned char, 32> key_{};
+  std::shared_ptr<ssl_ctx_st> context_;
+};
+
+class TlsStream {
+ public:
+  static constexpr size_t kMaxFrameBytes = size_t{1} << 20;
+  static constexpr size_t kMaxUnsentBytes = size_t{64} << 20;
+
+  // `socket` stays the caller's. It may still be connecting.
+  TlsStream(const TlsContext& context, int socket, bool dialled);
+
+  // It goes out with a later Pump(), once the other side is authenticated.
+  void Write(std::string_view frame);
+  // Reads and writes what it can. `on_frame` returns a failure to end the stream.
+  os::MaybeFailure Pump(const std::function<os::MaybeFailure(std::string_view)>& on_frame);
+  os::MaybeFailure Flush();
+  bool wants_to_write() const { return wants_to_write_; }
+
+ private:
+  // After a call that made no progress. None if it only has to wait.
+  os::MaybeFailure Judge(int result);
+
+  std::shared_ptr<ssl_st> ssl_;
+  std::string received_;
+  std::string unsent_;
+  bool wants_to_write_ = false;
+};
+
+}  // namespace freeflow::router
