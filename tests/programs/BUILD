@@ -2,7 +2,10 @@
 cc_binary(
     name = "peer",
     testonly = True,
-    srcs = ["peer.cc"],
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//tests:pattern",

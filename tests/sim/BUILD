@@ -13,27 +13,35 @@ filegroup(
     visibility = ["//tests:__subpackages__"],
 )
 
-cc_test(
-    name = "simulation_test",
-    srcs = HARNESS + [
-        "connection_test.cc",
-        "datagram_model_test.cc",
-        "hostile_ring_test.cc",
-        "lifetime_test.cc",
-        "model.cc",
-        "model.h",
-        "model_test.cc",
-        "object_model_test.cc",
+cc_library(
+    name = "cluster",
+    srcs = HARNESS,
+    hdrs = [
+        "null_cluster.h",
         "scenario.h",
-        "seeds.h",
     ],
+    visibility = ["//:integrators"],
     deps = [
         "//backends/soft",
         "//core",
         "//tests:pattern",
         "//tests/nic:fake_nic",
+        "//tests/nic:null_device",
         "//third_party:gtest",
     ],
+)
+
+cc_test(
+    name = "simulation_test",
+    srcs = glob(
+        ["*_test.cc"],
+        exclude = ["two_shards_test.cc"],
+    ) + [
+        "model.cc",
+        "model.h",
+        "seeds.h",
+    ],
+    deps = [":cluster"],
 )
 
 config_setting(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 namespace freeflow::test {
@@ -76,6 +77,7 @@ std::span<const NodeId> Node::NodesOf(TenantId tenant) {
 
 void Node::Send(NodeId to, const peer::Message& message) {
   if (std::holds_alternative<peer::KeyQuery>(message)) ++key_queries_sent;
+  if (cluster_.loses_messages) return;
   cluster_.node(Raw(to)).Receive(id_, message, now_ + Duration(random_() % kLongestMessageDelayNs));
 }
 
@@ -98,6 +100,14 @@ bool Cluster::RunUntil(const std::function<bool()>& condition, Duration patience
   const Time deadline = now_ + patience;
   while (!condition()) {
     if (now_ >= deadline) return false;
+    if (real_time) {
+      const auto start = std::chrono::steady_clock::now();
+      for (const auto& node : nodes_) node->Wake();
+      for (const auto& node : nodes_) node->Step(now_);
+      std::this_thread::yield();
+      now_ += std::chrono::steady_clock::now() - start;
+      continue;
+    }
     Time next = deadline;
     for (const auto& node : nodes_) next = std::min(next, node->DueAt());
     now_ = std::max(next, now_ + kPollTime);

@@ -95,6 +95,9 @@ class Cluster {
 
   // Where each tenant's addresses are.
   std::map<std::pair<TenantId, Gid>, NodeId> directory;
+  // For NICs with threads of their own: every node is polled at every step, and waits are real.
+  bool real_time = false;
+  bool loses_messages = false;
 
  private:
   soft::Fabric fabric_;

@@ -64,6 +64,23 @@ TEST_F(Connection, OneEndCanResetAndConnectAgainWhileTheOtherStays) {
   EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 7);
 }
 
+TEST_F(Connection, WhatWasLostBetweenTwoNodesIsMadeUpFor) {
+  Connect();
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+  const auto set_reachable = [&](bool reachable) {
+    cluster_.loses_messages = !reachable;
+    a_.node().shard().SetReachable(b_.node().id(), reachable);
+    b_.node().shard().SetReachable(a_.node().id(), reachable);
+  };
+  set_reachable(false);
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess) << "a running connection needs no messages";
+  b_.Move(b_.qp, QpState::kReset);
+  b_.ConnectTo(a_);
+  set_reachable(true);
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+  EXPECT_EQ(a_.node().key_queries_sent, 2) << "the key might have been revoked meanwhile";
+}
+
 TEST_F(Connection, AThirdPartyThatKnowsTheNumbersReachesNothing) {
   Connect();
   Party intruder(cluster_, 2, 3);

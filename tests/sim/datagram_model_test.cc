@@ -67,6 +67,18 @@ int SendOne(Cluster& cluster, std::deque<Station>& stations, std::mt19937_64& ra
   return copies;
 }
 
+TEST(Datagrams, ABurstWaitsForRoomAtTheNic) {
+  Cluster cluster(2, 1, FakeNics(1));
+  Station from(cluster, 0, 1, TenantId{1}, 0);
+  Station to(cluster, 1, 2, TenantId{1}, 0);
+  for (uint32_t length = 0; length < 16; ++length) {
+    to.PostReceive(to.qp, 0, {to.region.Entry(0, kRoomBytes)});
+    from.Send(to.address, to.qp.qpn, 0, length);
+  }
+  for (uint32_t length = 0; length < 16; ++length)
+    EXPECT_EQ(to.AwaitCompletion(to.cq).length, kHeaderBytes + length);
+}
+
 TEST(DatagramModel, Holds) {
   int copies = 0;
   const bool all = ForEachSeed(30, [&](uint64_t seed) {

@@ -1,3 +1,16 @@
+filegroup(
+    name = "support",
+    testonly = True,
+    srcs = glob(["*.py"]) + [
+        "pytest.sh",
+        "//tests/programs:peer",
+        "//tests/verbs:verbs_tests",
+        "//tools:tree",
+        "//tools/harness",
+    ],
+    visibility = ["//tests:__subpackages__"],
+)
+
 # Whole programs in containers. They spin, so each file has the machine to itself.
 [
     sh_test(
@@ -6,13 +19,8 @@
         srcs = ["pytest.sh"],
         args = ["$(rootpath %s)" % file],
         data = [
-            "conftest.py",
-            "peers.py",
             file,
-            "//tests/programs:peer",
-            "//tests/verbs:verbs_tests",
-            "//tools:tree",
-            "//tools/harness",
+            ":support",
         ],
         tags = ["exclusive"],
     )

@@ -157,9 +157,34 @@ def test_down_cleans_up_after_a_crash(host):
 
 def test_up_refuses_what_it_does_not_have(host):
     assert outcome(host.freeflow("up", "--mode", "turbo"))[0] == 2
-    status, output = outcome(host.freeflow("up", "--nic", "mlx5:mlx5_0"))
+    status, output = outcome(host.freeflow("up", "--nic", "efa:0"))
     assert (status, "--nic soft" in output) == (1, True)
     assert not host.folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--nic rxe:absent", "no SoftRoCE device is named absent"),
+        ("--nic mlx5:absent", "no ConnectX device is named absent"),
+        ("--nic mlx5:mlx5_0:x", "no NIC is named"),
+        ("--traffic-class 1,2", "one value, or three"),
+        ("--service-level 16", "not in range"),
+        ("--peer 127.0.0.1", "requires --advertise"),
+        ("--advertise 127.0.0.1", "requires --token-file"),
+        ("--advertise 127.0.0.1 --token-file t", "within one host"),
+        ("--advertise here --token-file t", "not a host's IPv4 address"),
+    ],
+)
+def test_up_names_the_cause_of_a_refusal(host, flags, cause):
+    status, output = outcome(host.freeflow("up", *flags.split()))
+    assert (status != 0, cause in output) == (True, True), output
+
+
+def test_up_does_not_pretend_to_change_the_nic_of_a_running_router(host):
+    finish(host.freeflow("up", "--nic", "soft"))
+    status, output = outcome(host.freeflow("up", "--nic", "rxe:rxe0"))
+    assert (status, "run `freeflow down` first" in output) == (1, True)
 
 
 def test_a_folder_with_a_long_and_odd_path_works(host):

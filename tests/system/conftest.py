@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -5,11 +6,12 @@ import pytest
 from tools.harness.host import Host
 
 TREE = Path("tools/installed")
+NIC = os.environ.get("TEST_NIC", "soft")
 
 
 @pytest.fixture
 def host():
-    with Host(TREE) as made:
+    with Host(TREE, nic=NIC) as made:
         yield made
 
 

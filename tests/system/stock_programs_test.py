@@ -59,12 +59,20 @@ def test_ibv_asyncwatch_reports_an_event(host):
     assert "IBV_EVENT_DEVICE_FATAL" in watcher.communicate(timeout=60)[0]
 
 
+def scaled(host, command):
+    """SoftRoCE may be emulated, and is then a thousand times slower."""
+    if host.nic == "soft":
+        return command.split()
+    return [*command.split(), "-n", 5 if "-a" in command or "-q" in command else 50]
+
+
 @pytest.mark.parametrize("command", PERFTEST)
 def test_perftest_on_both_kinds_of_network(host, other_host, command):
     runs = [partial(host.run_pair, own_ip=True), partial(other_host.run_pair, own_ip=False)]
     # With many QPs, perftest computes for minutes after the transfer.
     with ThreadPoolExecutor(2 if "-q" in command else 1) as pool:
-        for _, output in pool.map(lambda run: run(command.split()), runs):
+        words = scaled(host, command)
+        for _, output in pool.map(lambda run: run(words), runs if host.nic == "soft" else runs[:1]):
             assert len(perftest.rows(output)) == (23 if "-a" in command else 1)
 
 
@@ -72,6 +80,6 @@ def test_perftest_on_both_kinds_of_network(host, other_host, command):
 @pytest.mark.parametrize("command", ["ib_send_lat -e", "ib_write_bw", "ib_read_lat"])
 def test_perftest_in_the_other_modes(host, mode, command):
     finish(host.freeflow("up", "--mode", mode))
-    _, output = host.run_pair(command.split())
+    _, output = host.run_pair(scaled(host, command))
     assert len(perftest.rows(output)) == 1
     assert host.status()["hosts"][0]["mode"] == mode

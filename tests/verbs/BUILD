@@ -61,6 +61,7 @@ cc_binary(
 cc_binary(
     name = "library_tests",
     srcs = ["library_test.cc"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         ":fixtures",
         "//ffl:ibv_malloc",
@@ -91,3 +92,8 @@ cc_binary(
         "scale",
     ]
 ]
+
+exports_files(
+    ["in_container.sh"],
+    visibility = ["//tests:__subpackages__"],
+)

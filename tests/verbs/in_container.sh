@@ -5,4 +5,5 @@ set -euo pipefail
 freeflow=$PWD/tools/installed/bin/freeflow
 export FREEFLOW_DIR=$TEST_TMPDIR/host
 trap '"$freeflow" down' EXIT
+"$freeflow" up --nic "${TEST_NIC:-soft}"
 "$freeflow" run -- "$@"

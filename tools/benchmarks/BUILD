@@ -15,3 +15,10 @@ cc_binary(
         "registration",
     ]
 ]
+
+cc_binary(
+    name = "verbs_path",
+    testonly = True,
+    srcs = ["verbs_path.cc"],
+    deps = ["//tests/sim:cluster"],
+)

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from tools.benchmarks import data_path, idle, scale
+from tools.benchmarks import data_path, idle, scale, softroce
 from tools.benchmarks.figure import REPEATS, Figure
 from tools.harness.host import RunError
 
@@ -18,6 +18,8 @@ BENCHMARKS = {
     "many-qps": scale.many_qps,
     "registration": scale.registration,
     "registration-memory": scale.registration_memory,
+    "softroce": softroce.beside_softroce,
+    "instructions": softroce.instructions,
 }
 
 
@@ -26,7 +28,9 @@ def print_table(figures: list[Figure]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-    print(f"\nMedians of {REPEATS}, on the soft NIC in adaptive mode. Not run on RDMA hardware.")
+    print(
+        f"\nMedians of {REPEATS}, in adaptive mode, on soft unless named. Not run on RDMA hardware."
+    )
 
 
 def main() -> int:

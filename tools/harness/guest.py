@@ -22,6 +22,12 @@ from tools.harness.host import RunError
 FAILED = 125
 
 
+def softroce_of_this_host() -> str | None:
+    """Only SoftRoCE devices have a `parent`, which is their network interface."""
+    parents = sorted(Path("/sys/class/infiniband").glob("*/parent"))
+    return parents[0].parent.name if parents else None
+
+
 def _has_kvm() -> bool:
     """Some virtual machines have /dev/kvm but not the processor's support behind it."""
     flags = Path("/proc/cpuinfo").read_text().split()

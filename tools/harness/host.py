@@ -67,10 +67,11 @@ def wait_for_listener(process: subprocess.Popen[str], port: int) -> None:
 class Host:
     """Use it in a `with` block, which ends every process that it started."""
 
-    def __init__(self, tree: Path, *, unprivileged: bool = False) -> None:
+    def __init__(self, tree: Path, *, unprivileged: bool = False, nic: str = "soft") -> None:
         """`unprivileged` runs everything as `nobody`, if the caller is root."""
         self.user = NOBODY if unprivileged and os.geteuid() == 0 else None
         self.scratch = Path(tempfile.mkdtemp(prefix="freeflow-", dir="/tmp"))
+        self.nic = nic
         self.folder = self.scratch / "host"
         self.tree = tree.absolute()
         if self.user is not None:
@@ -80,6 +81,8 @@ class Host:
         self._processes: list[subprocess.Popen[str]] = []
 
     def __enter__(self) -> Host:
+        if self.nic != "soft":
+            finish(self.freeflow("up", "--nic", self.nic))
         return self
 
     def __exit__(self, *_: object) -> None:

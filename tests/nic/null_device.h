@@ -1,0 +1,29 @@
+// A ConnectX that costs nothing: it moves no byte, completes each signalled send at once, hands out
+// its lowest free QP number, and notes what it is asked. It stands in for libibverbs and libmlx5.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "backends/verbs/plan.h"
+
+namespace freeflow::test {
+
+struct NullDevice {
+  // For backends/verbs to open it by.
+  static verbs::Plan Plan();
+
+  std::mutex mutex;
+  std::set<uint32_t> qp_numbers;
+  std::map<uint32_t, uint32_t> creation_flags;  // of mlx5dv_create_qp()
+  std::map<uint32_t, ibv_ah_attr> paths;
+  std::map<uint32_t, uint32_t> rate_limits;
+  std::vector<unsigned> region_access;
+  uint64_t doorbells = 0;
+};
+
+extern NullDevice null_device;
+
+}  // namespace freeflow::test

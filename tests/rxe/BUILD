@@ -1,0 +1,30 @@
+# Tests on kernel SoftRoCE. One guest runs at a time.
+PYTEST = "tests/system/pytest.sh "
+
+COMMANDS = {
+    "bare_verbs": "--guest tests/verbs/verbs_tests --gtest_filter=-LateReceive.*",
+    "contract": "tools/installed/libexec/freeflow/nic-check rxe",
+    "system": PYTEST + " ".join([
+        "tests/rxe/pyverbs_test.py",
+        "tests/system/doctor_test.py",
+        "tests/system/every_byte_test.py",
+        "tests/system/stock_programs_test.py",
+    ]),
+    "two_hosts": "--guest " + PYTEST + "tests/rxe/two_hosts_test.py",
+    "verbs": "tests/verbs/in_container.sh tests/verbs/verbs_tests",
+}
+
+[
+    sh_test(
+        name = name + "_test",
+        size = "large",
+        srcs = ["on_softroce.py"],
+        args = command.split(" "),
+        data = glob(["*.py"]) + [
+            "//tests/system:support",
+            "//tests/verbs:in_container.sh",
+        ],
+        tags = ["exclusive"],
+    )
+    for name, command in COMMANDS.items()
+]

@@ -1,0 +1,39 @@
+"""rdma-core's own suite, with bare SoftRoCE as the referee."""
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tools.harness.host import Host, finish
+
+SUITE = ["/usr/bin/python3", "-B", Path("tests/system/pyverbs_suite.py").absolute(), "report.json"]
+TREE = Path("tools/installed")
+
+
+def outcomes(host, start):
+    finish(start(SUITE))
+    report = json.loads((host.scratch / "report.json").read_text())
+    print(Counter(test["outcome"] for test in report.values()))
+    return report
+
+
+def having(outcome, report):
+    return {name: test["reason"] for name, test in report.items() if test["outcome"] == outcome}
+
+
+@pytest.fixture(scope="module")
+def passed_on_bare():
+    with Host(TREE) as host:
+        return having("passed", outcomes(host, host.spawn)).keys()
+
+
+@pytest.mark.parametrize("nic", ["soft", os.environ["TEST_NIC"]])
+def test_freeflow_passes_all_that_bare_softroce_passes_and_fails_none(passed_on_bare, nic):
+    assert len(passed_on_bare) >= 86
+    with Host(TREE, nic=nic) as host:
+        report = outcomes(host, host.start)
+    assert having("failed", report) == {}
+    assert {name: report[name] for name in passed_on_bare - having("passed", report).keys()} == {}

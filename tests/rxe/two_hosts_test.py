@@ -1,0 +1,167 @@
+"""Two routers, each on a SoftRoCE device at one end of a link. It changes the network, so it
+runs in the guest."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.rxe import capture
+from tests.system.peers import PEER, check_isolation, findings, introduce, program_pid
+from tools.harness import perftest
+from tools.harness.host import Host, finish, wait_for_listener, wait_until
+
+TREE = Path("tools/installed")
+ADDRESSES = ["10.98.0.1", "10.98.0.2"]
+TRAFFIC_CLASS = 104
+RETRY_EXCEEDED = 12
+
+
+def shell(script):
+    subprocess.run(["sh", "-ec", f"PATH=$PATH:/usr/sbin; {script}"], check=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def link():
+    """SoftRoCE works only in the first network namespace, so both ends are there."""
+    shell(
+        """
+        ip link add end1 type veth peer name end2
+        for n in 1 2; do
+          for where in all end$n; do
+            echo 1 >/proc/sys/net/ipv4/conf/$where/accept_local
+            echo 0 >/proc/sys/net/ipv4/conf/$where/rp_filter
+          done
+          ip address add 10.98.0.$n/24 dev end$n
+          ip link set end$n up
+          rdma link add rxe$n type rxe netdev end$n
+        done"""
+    )
+
+
+def up(host, number, token):
+    peers = [f"--peer={address}" for address in ADDRESSES]
+    flags = [f"--advertise={ADDRESSES[number - 1]}", *peers, f"--token-file={token}"]
+    finish(
+        host.freeflow("up", f"--nic=rxe:rxe{number}", f"--traffic-class={TRAFFIC_CLASS}", *flags)
+    )
+
+
+def linked(host):
+    return [peer["linked"] for peer in host.status()["hosts"][0]["peers"]] == [True]
+
+
+@pytest.fixture
+def hosts():
+    with Host(TREE) as first, Host(TREE) as second:
+        (first.scratch / "token").write_text(secrets.token_hex(32))
+        for number, host in enumerate([first, second], 1):
+            up(host, number, first.scratch / "token")
+        wait_until(lambda: linked(first) and linked(second), "the routers to meet")
+        yield first, second
+
+
+def connect(hosts, roles, *arguments, subnet="10.77.1"):
+    peers = [
+        host.start([PEER, role, *arguments], ip=f"{subnet}.{number}")
+        for number, (host, role) in enumerate(zip(hosts, roles, strict=True), 1)
+    ]
+    return peers, [[int(word) for word in line.split()] for line in introduce(peers)]
+
+
+def test_every_operation_crosses_the_link_under_the_hosts_own_addresses_and_ids(hosts):
+    file = hosts[0].scratch / "link.pcap"
+    tcpdump = hosts[0].spawn(["tcpdump", "-i", "end1", "-s", 96, "-Z", "root", "-w", file])
+    assert "listening on" in tcpdump.stdout.readline()
+    peers, lines = connect(hosts, ["request-every-size", "serve-every-size"], 1 << 18)
+    assert [findings(peer) for peer in peers] == [{"wrong": 0, "largest": 1 << 18}] * 2
+    peers, more_lines = connect(hosts, ["ping", "pong"], 1000, subnet="10.77.2")
+    assert [findings(peer) for peer in peers] == [{"wrong": 0, "counter": 100}] * 2
+    tcpdump.terminate()
+    finish(tcpdump)
+
+    packets = list(capture.roce_packets(file))
+    send, write, read, swap, add, datagram = 4, 10, 12, 19, 20, 100
+    assert {send, write, read, swap, add, datagram} <= {packet.opcode for packet in packets}
+    ends = {socket.inet_ntoa(ip[at : at + 4]) for ip in capture.ip_packets(file) for at in (12, 16)}
+    assert ends == set(ADDRESSES)
+    assert {packet.traffic_class for packet in packets} == {TRAFFIC_CLASS}
+    virtual = {number for _, _, *numbers in lines + more_lines for number in numbers}
+    assert not virtual & {number for packet in packets for number in (packet.qpn, packet.key)}
+
+
+def test_no_datagram_is_lost_to_a_receive_that_was_posted_just_in_time(hosts):
+    peers, _ = connect(hosts, ["ping", "pong"], 20_000)
+    assert [findings(peer)["wrong"] for peer in peers] == [0, 0]
+
+
+def test_another_tenants_qp_numbers_and_keys_reach_nothing(hosts):
+    check_isolation(*hosts)
+
+
+def test_an_address_that_another_host_has_is_refused(hosts):
+    hosts[0].start(["sh", "-c", "echo up; read -r _"], ip="10.77.0.1").stdout.readline()
+    output, _ = hosts[1].start(["true"], ip="10.77.0.1").communicate()
+    assert f"on the host {ADDRESSES[0]}" in output
+
+
+def test_stock_perftest_runs_between_containers_on_their_hosts_networks(hosts):
+    shell(
+        """
+        ip netns add one
+        ip netns add two
+        ip link add eth0 netns one type veth peer name eth0 netns two
+        ip -n one address add 10.97.0.1/24 dev eth0
+        ip -n two address add 10.97.0.2/24 dev eth0
+        for name in one two; do ip -n $name link set eth0 up; done"""
+    )
+
+    def start(host, namespace, *words):
+        run = [host.tree / "bin/freeflow", "run", "--", *words]
+        return host.spawn(["nsenter", f"--net=/run/netns/{namespace}", *run])
+
+    for program in ["ib_write_bw", "ib_send_lat"]:
+        server = start(hosts[0], "one", program, "-n", 50)
+        wait_for_listener(server, 18515)
+        assert perftest.rows(finish(start(hosts[1], "two", program, "-n", 50, "10.97.0.1")))
+        finish(server)
+
+
+def test_a_killed_program_or_router_gives_its_peer_retry_exceeded_and_a_new_router_serves(hosts):
+    (stream, sleeper), _ = connect(hosts, ["stream", "sleep"])
+    os.kill(program_pid(sleeper), signal.SIGKILL)
+    assert findings(stream)["first"] == RETRY_EXCEEDED
+
+    (stream, sleeper), _ = connect(hosts, ["stream", "sleep"], subnet="10.77.2")
+    os.kill(hosts[1].router_pid(), signal.SIGKILL)
+    assert findings(stream)["first"] == RETRY_EXCEEDED
+    assert findings(sleeper)["fatal"] == 1
+
+    up(hosts[1], 2, hosts[0].scratch / "token")
+    wait_until(lambda: all(map(linked, hosts)), "the routers to meet again")
+    peers, _ = connect(hosts, ["ping", "pong"], 10, subnet="10.77.3")
+    assert [findings(peer)["wrong"] for peer in peers] == [0, 0]
+
+
+def test_containers_see_the_port_go_down_and_up_and_the_device_go():
+    shell("ip link add wire3 up type dummy; ip address add 10.96.0.1/24 dev wire3")
+    shell("rdma link add rxe3 type rxe netdev wire3")
+    with Host(TREE, nic="rxe:rxe3") as host:
+        watcher = host.start(["ibv_asyncwatch"])
+        watcher.stdout.readline()
+        for state, event, shown in [("down", "PORT_ERR", "DOWN"), ("up", "PORT_ACTIVE", "ACTIVE")]:
+            shell(f"ip link set wire3 {state}")
+            assert f"IBV_EVENT_{event}" in watcher.stdout.readline()
+            assert f"PORT_{shown}" in finish(host.start(["ibv_devinfo"]))
+        shell("rdma link delete rxe3")
+        assert "IBV_EVENT_DEVICE_FATAL" in watcher.communicate(timeout=60)[0]
+
+
+def test_reserved_huge_pages_work_on_soft_too():
+    with Host(TREE) as host:
+        program = Path("tests/verbs/verbs_tests").absolute()
+        assert "[       OK ]" in finish(host.start([program, "--gtest_filter=*ReservedHuge*"]))

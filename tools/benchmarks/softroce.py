@@ -1,0 +1,100 @@
+"""FreeFlow beside bare SoftRoCE, in one guest; and the cost of the verbs path."""
+
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from tools.benchmarks.data_path import GBITS, MEDIAN
+from tools.benchmarks.figure import BUILT, TREE, Figure, medians
+from tools.harness import guest, perftest
+from tools.harness.host import Host, RunError, finish, free_port, wait_for_listener
+
+BYTES_PER_RUN = 48 << 20
+KIB = 1024
+
+
+def bare(host: Host, column: str, command: list[object]) -> float:
+    port = free_port()
+    server = host.spawn([*command, "-p", port])
+    wait_for_listener(server, port)
+    output = finish(host.spawn([*command, "-p", port, "127.0.0.1"]))
+    finish(server)
+    return perftest.rows(output)[0][column]
+
+
+def virtual(host: Host, column: str, command: list[object]) -> float:
+    return perftest.rows(host.run_pair(command, own_ip=False)[1])[0][column]
+
+
+def both(host: Host, column: str, command: list[object]) -> list[float]:
+    return [virtual(host, column, command), bare(host, column, command)]
+
+
+def bandwidth(verb: str, size: int) -> list[object]:
+    return [
+        f"ib_{verb}_bw",
+        "-F",
+        "-s",
+        size,
+        "-n",
+        BYTES_PER_RUN // size,
+        "--noPeak",
+        "--report_gbits",
+    ]
+
+
+def in_guest() -> Iterator[Figure]:
+    def figure(work: str, values: list[float], unit: str, at_least: float | None) -> Figure:
+        return Figure(f"{work} (emulated)", values[0], unit, "bare rxe", values[1], at_least)
+
+    with Host(TREE, nic="rxe:rxe0") as host:
+        for verb, size in [("write", 8), ("write", 64), ("write", 1024), ("send", 8), ("read", 8)]:
+            values = medians(partial(both, host, GBITS, bandwidth(verb, size * KIB)))
+            yield figure(f"rxe: ib_{verb}_bw, {size} KiB", values, "Gbit/s", 0.9)
+        for program in ["ib_send_lat", "ib_write_lat", "ib_read_lat"]:
+            values = medians(partial(both, host, MEDIAN, [program, "-F", "-n", 300]))
+            yield figure(f"rxe: {program}", values, "us", None)
+    with Host(TREE) as host:
+        values = medians(partial(both, host, GBITS, bandwidth("write", 64 * KIB)))
+        yield figure("soft: ib_write_bw, 64 KiB", values, "Gbit/s", 5)
+
+
+def beside_softroce() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as share:
+        report = Path(share, "figures.json")
+        command = [sys.executable, "-B", "-m", __name__, str(report)]
+        if guest.run(command, cwd=Path.cwd(), share=Path(share)) != 0:
+            raise RunError("see the guest's output above")
+        yield from (Figure(**fields) for fields in json.loads(report.read_text()))
+
+
+def instructions() -> Iterator[Figure]:
+    """All that Shard::Poll() runs, less the device's own posting and polling."""
+    with Host(TREE) as host:
+        for batch, goal in [(16, 300), (1, None)]:
+            counts = host.scratch / "callgrind.out"
+            callgrind = ["valgrind", "-q", "--tool=callgrind", "--collect-atstart=no"]
+            program = [BUILT / "benchmarks/verbs_path", batch]
+            requests = int(
+                finish(host.spawn([*callgrind, f"--callgrind-out-file={counts}", *program]))
+            )
+            table = finish(
+                host.spawn(["callgrind_annotate", "--inclusive=yes", "--threshold=100", counts])
+            )
+            total, *device = (
+                int(count.replace(",", ""))
+                for count in re.findall(
+                    r"^ *([\d,]+) .*(?:PROGRAM TOTALS|::NullP)", table, re.MULTILINE
+                )
+            )
+            work = f"verbs path, 64 B writes, {batch} at a time"
+            yield Figure(work, (total - sum(device)) / requests, "instructions", at_most=goal)
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_text(json.dumps([asdict(figure) for figure in in_guest()]))
