@@ -10,32 +10,72 @@
 namespace freeflow {
 namespace {
 
+void Notify(ShardState& shard, QueuePair& qp, CompletionQueue& cq, bool solicited) {
+  cq.overrun = false;
+  if (cq.channel != nullptr && cq.ring.Disarm(solicited))
+    RaiseCompletionEvent(shard, *qp.context, cq);
+}
+
+[[gnu::cold]] void Overrun(ShardState& shard, QueuePair& qp, CompletionQueue& cq) {
+  if (!cq.overrun) RaiseAsyncEvent(shard, *qp.context, cq, AsyncEvent::kCqError);
+  cq.overrun = true;
+  FailQp(shard, qp, AsyncEvent::kQpFatal);
+}
+
 // `ring` has just retired the request.
 template <typename Entry>
 void Complete(ShardState& shard, QueuePair& qp, CompletionQueue& cq, WorkRingReader<Entry>& ring,
               uint64_t request_id, const nic::Completion& outcome, VirtualQpn source) {
   const bool failed = outcome.status != Status::kSuccess;
-  const abi::WorkCompletion completion{.request_id = request_id,
-                                       .status = Raw(outcome.status),
-                                       .opcode = Raw(outcome.opcode),
-                                       .length = outcome.length,
-                                       .immediate = outcome.immediate,
-                                       .qpn = qp.qpn,
-                                       .source_qpn = source,
-                                       .flags = outcome.flags};
   if (failed && outcome.status != Status::kFlushed) ++qp.context->container->traffic.errors;
-
-  if (cq.ring.Write(completion, qp.creation.qp, ring)) {
-    cq.overrun = false;
-    if (cq.channel != nullptr && cq.ring.Disarm(outcome.solicited || failed)) {
-      RaiseCompletionEvent(shard, *qp.context, cq);
-    }
+  if (!cq.ring.HasRoom()) {
+    ring.PublishRetired();
+    Overrun(shard, qp, cq);
     return;
   }
-  ring.PublishRetired();
-  if (!cq.overrun) RaiseAsyncEvent(shard, *qp.context, cq, AsyncEvent::kCqError);
-  cq.overrun = true;
-  FailQp(shard, qp, AsyncEvent::kQpFatal);
+  cq.ring.Write({.request_id = request_id,
+                 .status = Raw(outcome.status),
+                 .opcode = Raw(outcome.opcode),
+                 .length = outcome.length,
+                 .immediate = outcome.immediate,
+                 .qpn = qp.qpn,
+                 .source_qpn = source,
+                 .flags = outcome.flags},
+                qp.creation.qp, ring.retired_word(), ring.retired());
+  Notify(shard, qp, cq, outcome.solicited || failed);
+}
+
+// The sends before `end` have succeeded. The NIC was not asked to report them (send_check.h), but
+// the program may have asked. Each is a plain one, with one scatter entry.
+[[gnu::noinline]] void CompleteUnreported(ShardState& shard, QueuePair& qp, uint32_t end) {
+  WorkRingReader<abi::SendEntry>& ring = qp.send.ring;
+  CompletionQueue& cq = *qp.send_cq;
+  // Copies, which the stores to shared memory cannot be taken to change.
+  CompletionRingWriter out = cq.ring;
+  const abi::Slots slots = ring.slots();
+  std::atomic<uint32_t>& retired_word = ring.retired_word();
+  const uint8_t forced_flags = qp.forced_send_flags;
+  const QpHandle handle = qp.creation.qp;
+  const VirtualQpn qpn = qp.qpn;
+  const VirtualQpn peer_qpn = qp.attributes.peer_qpn;
+  uint32_t index = ring.retired();
+  for (; index != end; ++index) {
+    // Nothing is decided by these but what the program itself is told.
+    const auto& entry = slots.At<const volatile PlainSend>(index);
+    if (((entry.send.flags | forced_flags) & send_flag::kSignalled) == 0) continue;
+    if (!out.HasRoom()) break;
+    out.Write({.request_id = entry.send.request_id,
+               .opcode = Raw(CompletionOpcodeOf(entry.send.opcode)),
+               .length = entry.data.length,
+               .qpn = qpn,
+               .source_qpn = peer_qpn},
+              handle, retired_word, index + 1);
+  }
+  const bool wrote = out.produced() != cq.ring.produced();
+  cq.ring = out;
+  ring.RetireUpTo(end);
+  if (wrote) Notify(shard, qp, cq, false);
+  if (index != end) Overrun(shard, qp, cq);
 }
 
 // The entry is read again here, to spare the router a copy of every request. A program that has
@@ -81,6 +121,8 @@ void DeliverCompletions(ShardState& shard, std::span<const nic::Completion> comp
       CompleteReceive(shard, qp, completion, qp.attributes.peer_qpn);
       continue;
     }
+    if (static_cast<int32_t>(qp.send.unreported_end - qp.send.ring.retired()) > 0)
+      CompleteUnreported(shard, qp, completion.id);
     CompleteSend(shard, qp, completion);
     NoteActivity(shard, *qp.context);
     if (completion.status == Status::kSuccess) {

@@ -126,6 +126,12 @@ enum class SendPhase : uint8_t {
   kStopped,  // never: the QP is being destroyed
 };
 
+// A send ring's entry with one scatter entry and no operands, as most are.
+struct PlainSend {
+  abi::SendEntry send;
+  abi::ScatterEntry data;
+};
+
 struct SendQueue {
   static constexpr uint32_t kMaxBatches = 8;
   struct Batch {
@@ -142,6 +148,8 @@ struct SendQueue {
   uint32_t depth = 0;    // at the NIC
   uint32_t opcodes = 0;  // that its QP's type allows
   bool awaits_datagram_room = false;
+  // Before this index, the program may want completions that the NIC was not asked for.
+  uint32_t unreported_end = 0;
   Time watched_since{};
   // Nothing follows it until it is done, so the shard always knows the state of each window.
   std::optional<WindowChange> window_change;

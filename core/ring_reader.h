@@ -24,7 +24,7 @@ Unchecked<T> CopyOut(const void* shared) {
   Unchecked<T> copy;
   std::memcpy(&copy.value, shared, sizeof(T));
   // Without this the compiler may drop the copy and read the shared bytes twice.
-  std::atomic_signal_fence(std::memory_order_seq_cst);
+  asm("" : "+m"(copy));
   return copy;
 }
 
@@ -49,6 +49,7 @@ class WorkRingReader {
     __builtin_prefetch(retired_word_, 1);
   }
   void Take() { ++taken_; }
+  void TakeUpTo(uint32_t end) { taken_ = end; }
   // What was taken but not retired will be taken again.
   void Rewind() { taken_ = retired_; }
 
@@ -70,6 +71,7 @@ class WorkRingReader {
   void UseSlots(const abi::Slots& slots) { slots_ = slots; }
 
   uint32_t capacity() const { return slots_.capacity; }
+  const abi::Slots& slots() const { return slots_; }
   uint32_t taken() const { return taken_; }
   uint32_t retired() const { return retired_; }
   uint32_t in_flight() const { return taken_ - retired_; }
@@ -91,17 +93,17 @@ class CompletionRingWriter {
         produced_(start),
         known_consumed_(start - slots.capacity) {}
 
-  // False if the ring is full. A program that lies about `consumed` loses only its own completions.
-  template <typename Entry>
-  bool Write(const abi::WorkCompletion& completion, QpHandle qp,
-             const WorkRingReader<Entry>& source) {
-    if (produced_ - known_consumed_ >= slots_.capacity) {
-      known_consumed_ = header_->consumed.load(std::memory_order_acquire);
-      if (produced_ - known_consumed_ >= slots_.capacity) return false;
-    }
-    abi::PublishCompletion(slots_, produced_++, completion, qp, source.retired_word(),
-                           source.retired());
-    return true;
+  // A program that lies about `consumed` loses only its own completions.
+  bool HasRoom() {
+    if (produced_ - known_consumed_ < slots_.capacity) return true;
+    known_consumed_ = header_->consumed.load(std::memory_order_acquire);
+    return produced_ - known_consumed_ < slots_.capacity;
+  }
+
+  // There is room. `retired` is the work queue's index after this request.
+  [[gnu::always_inline]] void Write(const abi::WorkCompletion& completion, QpHandle qp,
+                                    std::atomic<uint32_t>& retired_word, uint32_t retired) {
+    abi::PublishCompletion(slots_, produced_++, completion, qp, retired_word, retired);
   }
 
   // After a Write(): true, once, if the program asked for an event for such a completion.

@@ -52,15 +52,6 @@ inline Status CheckAtomic(const ShardState& shard, QueuePair& qp, const std::byt
   return Status::kSuccess;
 }
 
-// Spares the NIC a read of memory. `region` holds the request's one segment.
-inline void MakeInline(const Region& region, nic::SendRequest& request) {
-  // A fenced request may carry what a READ before it has yet to fetch.
-  if (region.memory.loss != nullptr || (request.flags & send_flag::kFence) != 0) return;
-  request.flags |= send_flag::kInline;
-  request.inline_bytes = region.memory.data + (request.segments->address - region.creation.address);
-  request.segment_count = 0;
-}
-
 // Checks the local side of the ring's next entry, and fills in that much of `request`.
 inline Status CheckLocalSide(const ShardState& shard, QueuePair& qp,
                              const Unchecked<abi::SendEntry>& unchecked, nic::SendRequest& request,
@@ -89,18 +80,89 @@ inline Status CheckLocalSide(const ShardState& shard, QueuePair& qp,
     }
   }
   if (!is_inline) {
-    const Status status = GatherSegments(shard, qp, payload, entry.count,
-                                         is_read ? access_flag::kLocalWrite : 0, request, segments);
-    if (status == Status::kSuccess && request.length <= shard.eager_inline_bytes &&
-        request.segment_count == 1 && !is_read)
-      MakeInline(*qp.send.keys.recent, request);
-    return status;
+    return GatherSegments(shard, qp, payload, entry.count, is_read ? access_flag::kLocalWrite : 0,
+                          request, segments);
   }
   if (is_read || entry.count > inline_room) return Status::kLocalQpOperation;
   request.segment_count = 0;
   request.length = entry.count;
   request.inline_bytes = payload;
   return Status::kSuccess;
+}
+
+// The opcodes that TakePlainSends() can take with the keys that the QP used last.
+inline uint32_t PlainOpcodes(const ShardState& shard, const QueuePair& qp) {
+  const SendQueue& send = qp.send;
+  if (!send.open || send.keys.epoch != qp.context->region_epoch || qp.capacity.send_segments == 0)
+    return 0;
+  constexpr uint32_t kSends = 1U << Raw(Opcode::kSend) | 1U << Raw(Opcode::kSendWithImmediate);
+  constexpr uint32_t kWrites = 1U << Raw(Opcode::kWrite) | 1U << Raw(Opcode::kWriteWithImmediate);
+  const uint32_t reads =
+      send.keys.recent->creation.access & access_flag::kLocalWrite ? 1U << Raw(Opcode::kRead) : 0;
+  return send.opcodes &
+         (qp.keys.remote_epoch == shard.remote_key_epoch ? kSends | kWrites | reads : kSends);
+}
+
+// The short way, for a run of sends with one scatter entry and the keys that the QP used last. It
+// stops at any other, sound or not, and leaves that to CheckLocalSide().
+//
+// Of several in a row, the NIC reports only the last. But a send that needs a receive can wait for
+// ever, so the one before it is reported if the program has asked.
+[[gnu::noinline]] inline nic::Segment* TakePlainSends(ShardState& shard, QueuePair& qp,
+                                                      const Work& most, Work& work,
+                                                      nic::Segment* segments) {
+  const uint32_t opcodes = PlainOpcodes(shard, qp);
+  if (opcodes == 0) return segments;
+  const Region& region = *qp.send.keys.recent;
+  const uint64_t start = region.creation.address;
+  const uint64_t size = region.memory.size;
+  const uint32_t inline_bytes = region.memory.loss == nullptr ? shard.eager_inline_bytes : 0;
+  const abi::Slots slots = qp.send.ring.slots();
+  const uint32_t first = qp.send.ring.taken();
+  const uint32_t end = first + (most.requests - work.requests);
+  nic::SendRequest* request = &shard.send_batch[work.requests];
+  uint64_t bytes = work.bytes;
+  uint8_t hidden_flags = 0;
+  uint32_t index = first;
+  for (; index != end && bytes < most.bytes; ++index, ++request) {
+    const auto& slot = slots.At<PlainSend>(index);
+    if (abi::LoadAcquire(slot.send.sequence) != index + 1) break;
+    const Unchecked<PlainSend> copy = CopyOut<PlainSend>(&slot);
+    const auto& [entry, data] = copy.value;
+    const uint64_t offset = data.address - start;
+    if (!IsAmong(entry.opcode, opcodes) || entry.count != 1 ||
+        (entry.flags & (send_flag::kInline | send_flag::kFence)) != 0 || data.key != region.key ||
+        data.length - 1 >= shard.limits.message_bytes || offset > size ||
+        data.length > size - offset ||
+        (entry.remote_key != qp.keys.remote && !IsSend(entry.opcode)))
+      break;
+    request->id = index;
+    request->opcode = entry.opcode;
+    request->flags = (entry.flags & send_flag::kAll) | qp.forced_send_flags;
+    request->length = data.length;
+    request->immediate = entry.immediate;
+    request->remote_key = qp.keys.physical;
+    request->remote_address = entry.remote_address;
+    if (data.length <= inline_bytes && entry.opcode != Opcode::kRead) {
+      // This spares the NIC a read of memory.
+      request->flags |= send_flag::kInline;
+      request->segment_count = 0;
+      request->inline_bytes = region.memory.data + offset;
+    } else {
+      request->segment_count = 1;
+      request->segments = segments;
+      *segments++ = {data.address, data.length, region.local_key};
+    }
+    bytes += data.length;
+    if (index != first && !ConsumesReceive(entry.opcode)) {
+      hidden_flags |= request[-1].flags;
+      request[-1].flags &= ~send_flag::kSignalled;
+    }
+  }
+  if (hidden_flags & send_flag::kSignalled) qp.send.unreported_end = index - 1;
+  qp.send.ring.TakeUpTo(index);
+  work = {bytes, work.requests + (index - first)};
+  return segments;
 }
 
 inline bool NeedsRemoteKey(const nic::SendRequest& request) {

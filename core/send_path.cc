@@ -58,7 +58,9 @@ Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
       std::min({allowance.requests, ShardState::kMaxBatch, send.depth - send.ring.in_flight()});
   nic::Segment* segments = shard.send_segments.data();
   Work work;
-  while (work.requests < most && work.bytes < allowance.bytes && send.ring.HasNext()) {
+  for (;;) {
+    segments = TakePlainSends(shard, qp, {allowance.bytes, most}, work, segments);
+    if (work.requests == most || work.bytes >= allowance.bytes || !send.ring.HasNext()) break;
     nic::SendRequest& request = shard.send_batch[work.requests];
     const Unchecked<abi::SendEntry> entry = send.ring.Copy(send.ring.taken());
     if (!send.open && !ChangesWindow(entry.value.opcode)) break;

@@ -62,8 +62,6 @@ os::Result<std::unique_ptr<TlsContext>> TlsContext::FromTokenFile(
         *std::ranges::copy(kIdentity, identity).out = '\0';
         return GiveKey(ssl, key, room);
       });
-  // No certificate is trusted, so the key is the only way in, in both directions.
-  SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
   return made;
@@ -72,6 +70,9 @@ os::Result<std::unique_ptr<TlsContext>> TlsContext::FromTokenFile(
 TlsStream::TlsStream(const TlsContext& context, int socket, bool dialled)
     : ssl_(SSL_new(context.context_.get()), SSL_free), wants_to_write_(dialled) {
   SSL_set_fd(ssl_.get(), socket);
+  // The listening side has no certificate and the dialling side trusts none, so the key is the only
+  // way in.
+  if (dialled) SSL_set_verify(ssl_.get(), SSL_VERIFY_PEER, nullptr);
   dialled ? SSL_set_connect_state(ssl_.get()) : SSL_set_accept_state(ssl_.get());
 }
 

@@ -85,6 +85,32 @@ TEST_F(Rc, OnlySignalledRequestsCompleteAndTheyFreeTheQueue) {
   EXPECT_TRUE(std::ranges::equal(source_.Part(1, 640), target_.Part(1, 640)));
 }
 
+TEST_F(Rc, EachOfAChainCompletesWithItsOwnResultThoughTheLastWaitsForAReceive) {
+  Connect();
+  std::vector<ibv_sge> entries(20);
+  std::vector<ibv_send_wr> chain(entries.size(), Request(IBV_WR_RDMA_WRITE, *target_.region));
+  for (uint32_t i = 0; i < chain.size(); ++i) {
+    entries[i] = source_.Entry(0, 1 + i);
+    chain[i].wr_id = i;
+    chain[i].sg_list = &entries[i];
+    chain[i].num_sge = 1;
+    chain[i].next = i + 1 == chain.size() ? nullptr : &chain[i + 1];
+    if (i % 3 == 0) chain[i].opcode = IBV_WR_RDMA_READ;
+    if (i % 5 == 2) chain[i].send_flags = 0;
+  }
+  chain.back().opcode = IBV_WR_SEND;
+  ibv_send_wr* bad = nullptr;
+  ASSERT_EQ(ibv_post_send(a_.qp.get(), chain.data(), &bad), 0);
+  for (uint32_t i = 0; i + 1 < chain.size(); ++i) {
+    if (i % 5 == 2) continue;
+    const ibv_wc completion = a_.Await();
+    EXPECT_EQ(completion.wr_id, i);
+    EXPECT_EQ(completion.opcode, i % 3 == 0 ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE);
+    EXPECT_EQ(completion.byte_len, 1 + i);
+  }
+  EXPECT_TRUE(a_.StaysQuiet());
+}
+
 TEST_F(Rc, SqSigAllSignalsEveryRequest) {
   a_.init.sq_sig_all = 1;
   Connect();
