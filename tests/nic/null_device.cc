@@ -103,6 +103,12 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
 int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   return close(channel->fd) | Delete(channel);
 }
+int ibv_get_async_event(ibv_context* /*context*/, ibv_async_event* event) {
+  event->event_type = null_device.next_event;
+  return 0;
+}
+
+void ibv_ack_async_event(ibv_async_event* /*event*/) {}
 ibv_pd* ibv_alloc_pd(ibv_context* context) { return new ibv_pd{context}; }
 int ibv_dealloc_pd(ibv_pd* pd) { return Delete(pd); }
 ibv_cq* ibv_create_cq(ibv_context* context, int /*entries*/, void* /*owner*/,

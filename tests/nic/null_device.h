@@ -22,6 +22,7 @@ struct NullDevice {
   std::map<uint32_t, uint32_t> rate_limits;
   std::vector<unsigned> region_access;
   uint64_t doorbells = 0;
+  ibv_event_type next_event = IBV_EVENT_COMM_EST;
 };
 
 extern NullDevice null_device;

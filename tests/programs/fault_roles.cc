@@ -97,8 +97,8 @@ void Intrude() {
   std::cout << "by_qp=" << peer.endpoint.Do(write, {peer.buffer.Entry(0, 8)});
   const auto through_own_qp = [&](const ibv_send_wr& request, const ibv_sge& entry) {
     Endpoint own(peer.device);
-    own.Create();
-    own.Connect(peer.device.gid, own.qp->qp_num);
+    Endpoint accomplice(peer.device);
+    Connect(own, accomplice);
     return own.Do(request, {entry});
   };
   std::cout << " by_remote_key=" << through_own_qp(write, peer.buffer.Entry(0, 8))

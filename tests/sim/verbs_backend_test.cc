@@ -67,6 +67,14 @@ TEST_F(VerbsBackend, RequestsThatWaitTogetherShareADoorbell) {
   EXPECT_EQ(null_device.doorbells, before + 1);
 }
 
+TEST_F(VerbsBackend, OnlyAFatalEventEndsTheUseOfTheDevice) {
+  auto& nic = dynamic_cast<verbs::VerbsNic&>(party_.node().nic());
+  for (const ibv_event_type event : {IBV_EVENT_COMM_EST, IBV_EVENT_DEVICE_FATAL}) {
+    null_device.next_event = event;
+    EXPECT_EQ(nic.OnReadable(nic.descriptors()[1]) != nullptr, event == IBV_EVENT_DEVICE_FATAL);
+  }
+}
+
 TEST_F(VerbsBackend, TheNumberOfAConnectedQpIsNotGivenToTheNextTenant) {
   Connect(party_);
   const uint32_t old_qpn = Qpn();

@@ -5,6 +5,8 @@ import pytest
 
 from tools.harness.host import Host
 
+pytest.register_assert_rewrite("tests.system.peers")
+
 TREE = Path("tools/installed")
 NIC = os.environ.get("TEST_NIC", "soft")
 

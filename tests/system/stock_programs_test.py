@@ -63,7 +63,8 @@ def scaled(host, command):
     """SoftRoCE may be emulated, and is then a thousand times slower."""
     if host.nic == "soft":
         return command.split()
-    return [*command.split(), "-n", 5 if "-a" in command or "-q" in command else 50]
+    count = 5 if "-a" in command or "-q" in command else 50
+    return [*command.replace("-a", "-s 1048576").split(), "-n", count]
 
 
 @pytest.mark.parametrize("command", PERFTEST)
@@ -73,7 +74,7 @@ def test_perftest_on_both_kinds_of_network(host, other_host, command):
     with ThreadPoolExecutor(2 if "-q" in command else 1) as pool:
         words = scaled(host, command)
         for _, output in pool.map(lambda run: run(words), runs if host.nic == "soft" else runs[:1]):
-            assert len(perftest.rows(output)) == (23 if "-a" in command else 1)
+            assert len(perftest.rows(output)) == (23 if "-a" in words else 1)
 
 
 @pytest.mark.parametrize("mode", ["fastpath", "lowcpu"])

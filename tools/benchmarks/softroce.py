@@ -12,19 +12,28 @@ from pathlib import Path
 from tools.benchmarks.data_path import GBITS, MEDIAN
 from tools.benchmarks.figure import BUILT, TREE, Figure, medians
 from tools.harness import guest, perftest
-from tools.harness.host import Host, RunError, finish, free_port, wait_for_listener
+from tools.harness.host import (
+    Host,
+    RunError,
+    calibrated,
+    finish,
+    finish_pair,
+    free_port,
+    wait_for_listener,
+)
 
 BYTES_PER_RUN = 48 << 20
 KIB = 1024
 
 
 def bare(host: Host, column: str, command: list[object]) -> float:
-    port = free_port()
-    server = host.spawn([*command, "-p", port])
-    wait_for_listener(server, port)
-    output = finish(host.spawn([*command, "-p", port, "127.0.0.1"]))
-    finish(server)
-    return perftest.rows(output)[0][column]
+    def run() -> tuple[str, str]:
+        port = free_port()
+        server = host.spawn([*command, "-p", port])
+        wait_for_listener(server, port)
+        return finish_pair(server, host.spawn([*command, "-p", port, "127.0.0.1"]))
+
+    return perftest.rows(calibrated(run)[1])[0][column]
 
 
 def virtual(host: Host, column: str, command: list[object]) -> float:

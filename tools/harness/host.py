@@ -51,6 +51,29 @@ def finish(process: subprocess.Popen[str], seconds: float = 300) -> str:
     return output
 
 
+def finish_pair(server: subprocess.Popen[str], client: subprocess.Popen[str]) -> tuple[str, str]:
+    with ThreadPoolExecutor(1) as pool:  # a server that prints much must not block
+        server_output = pool.submit(finish, server)
+        try:
+            client_output = finish(client)
+        except RunError as error:
+            server.terminate()
+            raise RunError(f"{error}\nIts server: {server_output.exception()}") from error
+        return server_output.result(), client_output
+
+
+def calibrated(run: Callable[[], tuple[str, str]]) -> tuple[str, str]:
+    """perftest gives up if it is preempted while it times the processor's clock. Only that is
+    worth another try."""
+    for _ in range(4):
+        try:
+            return run()
+        except RunError as error:
+            if "Correlation coefficient" not in str(error):
+                raise
+    return run()
+
+
 def wait_for_listener(process: subprocess.Popen[str], port: int) -> None:
     """Waits until the port is open in the network namespace of that process."""
 
@@ -135,6 +158,11 @@ class Host:
 
         `wrapper` goes before the client's command.
         """
+        return calibrated(lambda: self._run_pair(command, own_ip, wrapper))
+
+    def _run_pair(
+        self, command: Sequence[object], own_ip: bool, wrapper: Sequence[object]
+    ) -> tuple[str, str]:
         port = STOCK_PORT if own_ip else free_port()
         command = [*command] if own_ip else [*command, "-p", port]
         server = self.start(command, ip=SERVER_IP if own_ip else None, name="server")
@@ -150,11 +178,4 @@ class Host:
             ip=CLIENT_IP if own_ip else None,
             name="client",
         )
-        with ThreadPoolExecutor(1) as pool:  # a server that prints much must not block
-            server_output = pool.submit(finish, server)
-            try:
-                client_output = finish(client)
-            except RunError:
-                server.kill()
-                raise
-            return server_output.result(), client_output
+        return finish_pair(server, client)
