@@ -63,6 +63,7 @@ unsigned CloseAroundPrivate(unsigned first, unsigned last) {
 namespace ffl = freeflow::ffl;
 
 extern "C" {
+// NOLINTBEGIN(bugprone-exception-escape): the library is built without exceptions
 
 int close(int fd) {
   if (ffl::IsTracked(fd)) {
@@ -95,4 +96,5 @@ void closefrom(int first) noexcept {
   ffl::next_closefrom(static_cast<int>(ffl::CloseAroundPrivate(first < 0 ? 0 : first, UINT_MAX)));
 }
 
+// NOLINTEND(bugprone-exception-escape)
 }  // extern "C"

@@ -97,8 +97,9 @@ int RouterLink::Send(const abi::Request& request, std::span<const FileRange> mem
     const size_t size = files.size() * sizeof(int);
     message.msg_control = &control;
     message.msg_controllen = CMSG_SPACE(size);
-    *CMSG_FIRSTHDR(&message) = {CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), files.data(), size);
+    auto* rights = reinterpret_cast<cmsghdr*>(&control);
+    *rights = {CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(rights), files.data(), size);
   }
   const int error = ErrorOf(Uninterrupted(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL));
   return error == EPIPE || error == ECONNRESET ? EIO : error;

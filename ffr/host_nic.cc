@@ -36,6 +36,12 @@ os::Result<verbs::Plan> PlanFor(NicName name, const admin::Settings& settings) {
 
 os::Result<std::unique_ptr<HostNic>> HostNic::Open(const admin::Settings& settings,
                                                    EventLoop& loop) {
+  for (const size_t count : {settings.traffic_classes.size(), settings.service_levels.size()}) {
+    if (count == 2 || count > 3)
+      return os::Failure{
+          "--traffic-class and --service-level take one value, or three: for low, normal and high "
+          "priority"};
+  }
   auto host = std::make_unique<HostNic>();
   host->name_ = settings.nic.value_or("soft");
   const os::Result<NicName> name = NicName::Parse(host->name_);

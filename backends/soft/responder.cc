@@ -16,6 +16,7 @@ struct Cursor {
   uint32_t offset;
 
   uint32_t Available() {
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the list is long enough
     for (; offset >= buffer->length; ++buffer) offset -= buffer->length;
     return buffer->length - offset;
   }
@@ -43,8 +44,8 @@ Copied CopyScattered(const Buffer* to, const Buffer* from, Slice slice) {
   return copied;
 }
 
+// The slice is not empty.
 inline Copied Copy(const Buffer* to, const Buffer* from, Slice slice) {
-  if (slice.length == 0) return Copied::kAll;
   const uint32_t end = slice.offset + slice.length;
   if (end > to->length || end > from->length) return CopyScattered(to, from, slice);
   Place(to->data + slice.offset, from->data + slice.offset, slice.length);
@@ -173,7 +174,8 @@ Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& req
   const bool completes =
       HasImmediate(request.opcode) && slice.offset + slice.length == request.length;
   if (completes && !HasReceive(port, qp)) return Answer::kNoReceive;
-  if (Copy(read ? buffers : &remote, read ? &remote : buffers, slice) != Copied::kAll) {
+  if (request.length != 0 &&
+      Copy(read ? buffers : &remote, read ? &remote : buffers, slice) != Copied::kAll) {
     return IsLost(remote.loss) ? RefuseAccess(port, qp) : Answer::kLostBuffer;
   }
   if (completes) CompleteMessage(port, qp, request);

@@ -15,8 +15,9 @@ void DestroyFrom(const Answer& answer, Table& table, typename Table::key_type ke
 template <typename Table>
 typename Table::key_type NewNumber(DeviceState& device, const Table& table) {
   using Number = typename Table::key_type;
-  while (++device.last_number == 0 || table.contains(Number{device.last_number})) {
-  }
+  do {
+    ++device.last_number;
+  } while (device.last_number == 0 || table.contains(Number{device.last_number}));
   return Number{device.last_number};
 }
 

@@ -18,7 +18,7 @@ struct Answer {
 
   // Runs `make` on a worker, and then `keep` with what it made, unless that is null.
   template <typename Make, typename Keep>
-  void Create(Make make, Keep keep, std::function<void()> undo = [] {}) const {
+  void Create(Make make, Keep keep, const std::function<void()>& undo = [] {}) const {
     device.workers.Run([=, *this]() -> Workers::Sequel {
       errno = 0;
       auto* made = make();

@@ -14,15 +14,7 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
       ->type_name("NIC");
   const auto add_classes = [&](const std::string& flag, std::vector<unsigned>& values,
                                unsigned most, const std::string& what) {
-    app.add_option_function<std::vector<unsigned>>(
-           flag,
-           [flag, &values](const std::vector<unsigned>& given) {
-             if (given.size() != 1 && given.size() != 3)
-               throw CLI::ValidationError(
-                   flag, "give one value, or three: for low, normal and high priority");
-             values = given;
-           },
-           what)
+    app.add_option(flag, values, what)
         ->type_name("N[,N,N]")
         ->delimiter(',')
         ->check(CLI::Range(0U, most));
@@ -36,14 +28,12 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   app.add_option("--peer", settings.peers, "Another host's --advertise; repeat it for each")
       ->type_name("ADDR[:PORT]")
       ->needs(advertise);
-  advertise->needs(app.add_option_function<std::string>(
-                          "--token-file",
-                          [&settings](const std::string& path) {
-                            settings.token_file = std::filesystem::absolute(path);
-                          },
-                          "A secret that all the hosts share")
-                       ->type_name("FILE")
-                       ->needs(advertise));
+  advertise->needs(
+      app.add_option("--token-file", settings.token_file, "A secret that all the hosts share")
+          ->transform(
+              [](const std::string& path) { return std::filesystem::absolute(path).string(); })
+          ->type_name("FILE")
+          ->needs(advertise));
 }
 
 }  // namespace freeflow::admin

@@ -118,8 +118,9 @@ void PeerLinks::Tick() {
 void PeerLinks::Connect(NodeId node) {
   os::UniqueFd socket = NewSocket();
   const sockaddr_in address = SocketAddressOf(node);
-  if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ||
-      errno == EINPROGRESS) {
+  if (socket.get() >= 0 &&
+      (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ||
+       errno == EINPROGRESS)) {
     Adopt(std::move(socket), node, true);
   } else {
     peers_[node].problem = std::generic_category().message(errno);

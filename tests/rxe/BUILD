@@ -5,6 +5,7 @@ COMMANDS = {
     "bare_verbs": "--guest tests/verbs/verbs_tests --gtest_filter=-LateReceive.*",
     "contract": "tools/installed/libexec/freeflow/nic-check rxe",
     "system": PYTEST + " ".join([
+        "tests/rxe/allocators_test.py",
         "tests/rxe/pyverbs_test.py",
         "tests/system/doctor_test.py",
         "tests/system/every_byte_test.py",
@@ -23,6 +24,7 @@ COMMANDS = {
         data = glob(["*.py"]) + [
             "//tests/system:support",
             "//tests/verbs:in_container.sh",
+            "//tests/verbs:sanitized_tests",
         ],
         tags = ["exclusive"],
     )

@@ -19,7 +19,7 @@ class Outcomes(unittest.TestResult):
         super().__init__()
         self.passed = []
 
-    def addSuccess(self, test):  # noqa: N802
+    def addSuccess(self, test):
         self.passed.append((test, ""))
 
     def report(self):

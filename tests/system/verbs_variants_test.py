@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.system.allocators import ALLOCATORS, preloading
 from tools.harness.host import finish
 
 VERBS_TESTS = Path("tests/verbs/verbs_tests").absolute()
@@ -38,9 +39,6 @@ def test_under_a_debugger_where_threads_are_held_by_signal_and_fork_is_not_trapp
     run(host, host_filter, tracer)
 
 
-@pytest.mark.parametrize("allocator", ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"])
+@pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_with_another_allocator(host, allocator):
-    # The loader only warns of a library that it cannot find.
-    script = f'export LD_PRELOAD="{allocator}:$LD_PRELOAD"; '
-    script += f'grep -q {allocator} /proc/self/maps && exec "$0" "$@"'
-    run(host, "*Memory.*:Neighbour.*:Fork.*:Concurrency.*", ["sh", "-c", script])
+    run(host, "*Memory.*:Neighbour.*:Fork.*:Concurrency.*", preloading(allocator))

@@ -72,7 +72,7 @@ void Time(const Device& device, std::span<std::byte> memory) {
 void Memory(const Device& device, std::span<std::byte> memory) {
   std::cout << "resident\n" << std::flush;
   std::cin.get();
-  const Owned<ibv_mr> region = device.Register(memory);
+  [[maybe_unused]] const Owned<ibv_mr> region = device.Register(memory);
   std::cout << "registered\n" << std::flush;
   std::_Exit(std::cin.get() == EOF ? 0 : 1);
 }

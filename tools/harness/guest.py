@@ -114,7 +114,7 @@ def run(
             return int((control / "status").read_text())
         console = control / "console"
         log = console.read_text(errors="replace")[-4000:] if console.exists() else ""
-        raise RunError(f"the guest {cause}. Its console said:\n{log}")
+    raise RunError(f"the guest {cause}. Its console said:\n{log}")
 
 
 def main() -> int:

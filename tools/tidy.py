@@ -1,0 +1,78 @@
+"""Runs clang-tidy on all C++ code, or on the folders that are named: tidy.py [FOLDER...]
+
+Most of its time goes into system headers, so it gets the files of a folder as one unit.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+FLAGS = [
+    *["-std=c++20", "-I.", "-Iffl/include", "-isystem/usr/include/libnl3", "-ferror-limit=0"],
+    *["-DSPDLOG_COMPILED_LIB", "-DSPDLOG_FMT_EXTERNAL", "-U_FORTIFY_SOURCE"],
+]
+# A tenth of the default, which spends minutes on paths through the standard library.
+ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500"]
+
+
+def run(*command: object) -> subprocess.CompletedProcess[str]:
+    words = [str(word) for word in command]
+    return subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def write_unit(files: list[Path], scratch: Path) -> Path:
+    # Under this name, the analyzer treats each included source file as a main file.
+    unit = Path(tempfile.mkdtemp(dir=scratch), "UnifiedSource.cc")
+    unit.write_text("".join(f'#include "{file}"  // NOLINT\n' for file in files))
+    return unit
+
+
+def units(files: list[Path], scratch: Path) -> list[Path]:
+    """Files whose private names clash with an earlier file's go into another unit."""
+    unit = write_unit(files, scratch)
+    output = run("clang++-19", "-fsyntax-only", *FLAGS, f"-isystem{scratch}", unit).stdout
+    failing = set(map(Path, re.findall(r"^(\S+\.cc):\d+:\d+: error", output, re.MULTILINE)))
+    later = [file for file in files[1:] if file in failing]
+    if not later:
+        return [unit]
+    return [*units([f for f in files if f not in later], scratch), *units(later, scratch)]
+
+
+def check(files: list[Path], scratch: Path) -> bool:
+    options = ["--quiet", "--config-file=.clang-tidy"]
+    if files[0].parts[0] == "tests" or files[0].stem.endswith("_test"):
+        # Paths through googletest's macros take minutes, and find only their own branches.
+        options.append("--checks=-clang-analyzer-*")
+    clean = True
+    for unit in units(files, scratch):
+        result = run("clang-tidy-19", *options, unit, "--", *FLAGS, f"-isystem{scratch}", *ANALYZER)
+        if result.returncode != 0:
+            print(result.stdout, flush=True)
+            clean = False
+    return clean
+
+
+def sources(pattern: str) -> list[Path]:
+    folders = (path for path in Path().iterdir() if path.is_dir() and not path.is_symlink())
+    return sorted(file for folder in folders for file in folder.rglob(pattern))
+
+
+def main(*folders: str) -> int:
+    groups: dict[object, list[Path]] = {}
+    for file in sources("*.cc"):
+        if not folders or file.parent in map(Path, folders):
+            unit_test = file.stem.endswith("_test") and file.parts[0] != "tests"
+            groups.setdefault("unit tests" if unit_test else file.parent, []).append(file)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        subprocess.run(["protoc", f"--cpp_out={scratch}", *sources("*.proto")], check=True)
+        largest_first = sorted(groups.values(), key=len, reverse=True)
+        results = list(pool.map(lambda files: check(files, Path(scratch)), largest_first))
+    return 0 if results and all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
