@@ -1,5 +1,9 @@
 #include "backends/soft/copy.h"
 
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
 namespace freeflow::soft {
 namespace {
 
@@ -25,10 +29,28 @@ constexpr size_t kBlock = 64;
   CopyBlocks(to, from, length);
 }
 
+// The best of a few tries, which an interrupt cannot spoil.
+template <typename Copy>
+std::chrono::nanoseconds TimeOf(Copy copy) {
+  constexpr size_t kLength = 32768;
+  std::vector<std::byte> memory(2 * kLength);
+  auto best = std::chrono::nanoseconds::max();
+  for (int i = 0; i < 8; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    copy(&memory[kLength], memory.data(), kLength);
+    asm volatile("" : : "r"(memory.data()) : "memory");
+    best = std::min(best, std::chrono::steady_clock::now() - start);
+  }
+  return best;
+}
+
 }  // namespace
 
+const bool kVectorsAreFaster = TimeOf(CopyByVectors) * 3 < TimeOf(std::memmove) * 2;
+
 void CopyByVectors(std::byte* to, const std::byte* from, size_t length) {
-  __builtin_cpu_supports("avx2") ? CopyByAvx2(to, from, length) : CopyBlocks(to, from, length);
+  static const bool has_avx2 = (__builtin_cpu_init(), __builtin_cpu_supports("avx2"));
+  has_avx2 ? CopyByAvx2(to, from, length) : CopyBlocks(to, from, length);
 }
 
 }  // namespace freeflow::soft

@@ -11,11 +11,15 @@ namespace freeflow::soft {
 // The ranges do not overlap, and are at least 64 bytes long.
 void CopyByVectors(std::byte* to, const std::byte* from, size_t length);
 
+// Measured once, at start-up. It is so under emulation, for one.
+extern const bool kVectorsAreFaster;
+
 // glibc copies a few kilobytes or more with `rep movsb`. On AMD's Zen 3 that is twenty times slower
 // if the target starts just after the source's place in a page, as two blocks from malloc often do.
 inline bool StringCopyIsSlow(const std::byte* to, const std::byte* from, size_t length) {
   const uintptr_t distance = reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
-  return length >= 1024 && (distance - 1) % 4096 < 31 && distance >= length && -distance >= length;
+  return length >= 1024 && (kVectorsAreFaster || (distance - 1) % 4096 < 31) &&
+         distance >= length && -distance >= length;
 }
 
 // Programs learn that a message has arrived by polling its last byte or word, and memcpy stores in

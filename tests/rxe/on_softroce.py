@@ -27,7 +27,7 @@ def main(command):
             TEST_NIC="rxe:rxe0", XML_OUTPUT_FILE=f"{share}/test.xml", TEST_TMPDIR="/run"
         )
         os.environ["GTEST_OUTPUT"] = f"xml:{share}/test.xml"
-        status = guest.run(command, cwd=Path.cwd(), share=Path(share))
+        status = guest.run(command, cwd=Path.cwd(), share=Path(share), repeatable=True)
         if Path(share, "test.xml").exists():
             shutil.copy(Path(share, "test.xml"), report)
     return status

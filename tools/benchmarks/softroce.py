@@ -9,7 +9,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from tools.benchmarks.data_path import GBITS, MEDIAN
+from tools.benchmarks.data_path import MEDIAN
 from tools.benchmarks.figure import BUILT, TREE, Figure, medians
 from tools.harness import guest, perftest
 from tools.harness.host import (
@@ -24,6 +24,7 @@ from tools.harness.host import (
 
 BYTES_PER_RUN = 48 << 20
 KIB = 1024
+MEGABYTES = "BW average[MB/sec]"
 
 
 def bare(host: Host, column: str, command: list[object]) -> float:
@@ -53,7 +54,6 @@ def bandwidth(verb: str, size: int) -> list[object]:
         "-n",
         BYTES_PER_RUN // size,
         "--noPeak",
-        "--report_gbits",
     ]
 
 
@@ -63,21 +63,21 @@ def in_guest() -> Iterator[Figure]:
 
     with Host(TREE, nic="rxe:rxe0") as host:
         for verb, size in [("write", 8), ("write", 64), ("write", 1024), ("send", 8), ("read", 8)]:
-            values = medians(partial(both, host, GBITS, bandwidth(verb, size * KIB)))
-            yield figure(f"rxe: ib_{verb}_bw, {size} KiB", values, "Gbit/s", 0.9)
+            values = medians(partial(both, host, MEGABYTES, bandwidth(verb, size * KIB)))
+            yield figure(f"rxe: ib_{verb}_bw, {size} KiB", values, "MiB/s", 0.9)
         for program in ["ib_send_lat", "ib_write_lat", "ib_read_lat"]:
             values = medians(partial(both, host, MEDIAN, [program, "-F", "-n", 300]))
             yield figure(f"rxe: {program}", values, "us", None)
     with Host(TREE) as host:
-        values = medians(partial(both, host, GBITS, bandwidth("write", 64 * KIB)))
-        yield figure("soft: ib_write_bw, 64 KiB", values, "Gbit/s", 5)
+        values = medians(partial(both, host, MEGABYTES, bandwidth("write", 64 * KIB)))
+        yield figure("soft: ib_write_bw, 64 KiB", values, "MiB/s", 5)
 
 
 def beside_softroce() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as share:
         report = Path(share, "figures.json")
         command = [sys.executable, "-B", "-m", __name__, str(report)]
-        if guest.run(command, cwd=Path.cwd(), share=Path(share)) != 0:
+        if guest.run(command, cwd=Path.cwd(), share=Path(share), repeatable=True) != 0:
             raise RunError("see the guest's output above")
         yield from (Figure(**fields) for fields in json.loads(report.read_text()))
 

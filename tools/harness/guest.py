@@ -20,6 +20,15 @@ from tools.harness import guest_image
 from tools.harness.host import RunError
 
 FAILED = 125
+BOOTS = 3
+
+
+class EmulatorError(RunError):
+    """QEMU 7.2 now and then lets one processor run code that the other is patching."""
+
+    def __init__(self, message: str, *, started: bool) -> None:
+        super().__init__(message)
+        self.started = started
 
 
 def softroce_of_this_host() -> str | None:
@@ -49,7 +58,7 @@ def _qemu(control: Path, share: Path | None, memory: str, outputs: Sequence[int]
         *["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"],
         *["-accel", "kvm" if _has_kvm() else "tcg,thread=multi", "-cpu", "max"],
         *["-smp", "2", "-m", memory, "-kernel", str(image.kernel), "-initrd", str(image.initramfs)],
-        *["-append", "console=ttyS0 panic=-1 quiet mitigations=off"],
+        *["-append", "console=ttyS0 panic=-1 oops=panic quiet mitigations=off"],
         *["-serial", f"file:{control / 'console'}", "-device", "virtio-serial-pci"],
         *_export(Path("/"), "host", "readonly=on"),
         *_export(control, "control"),
@@ -89,8 +98,26 @@ def run(
     share: Path | None = None,
     memory: str = "3G",
     seconds: float | None = None,
+    repeatable: bool = False,
 ) -> int:
-    """Returns the command's status. Its output goes to this process's. `share` is writable."""
+    """Returns the command's status. Its output goes to this process's. `share` is writable.
+
+    If the emulator crashes the guest, it boots again, unless the command had started and is not
+    `repeatable`.
+    """
+    for _ in range(BOOTS - 1):
+        try:
+            return _boot(command, cwd, share, memory, seconds)
+        except EmulatorError as error:
+            if error.started and not repeatable:
+                raise
+            print("The emulator crashed the guest; booting again.", file=sys.stderr)
+    return _boot(command, cwd, share, memory, seconds)
+
+
+def _boot(
+    command: Sequence[str], cwd: Path, share: Path | None, memory: str, seconds: float | None
+) -> int:
     if not shutil.which("qemu-system-x86_64"):
         raise RunError("QEMU is missing; run `tools/setup guest`")
     with ExitStack() as stack:
@@ -113,8 +140,10 @@ def run(
         if (control / "status").exists():
             return int((control / "status").read_text())
         console = control / "console"
-        log = console.read_text(errors="replace")[-4000:] if console.exists() else ""
-    raise RunError(f"the guest {cause}. Its console said:\n{log}")
+        log = console.read_text(errors="replace") if console.exists() else ""
+        started = (control / "started").exists()
+    message = f"the guest {cause}. Its console said:\n{log[-4000:]}"
+    raise EmulatorError(message, started=started) if "Oops: int3" in log else RunError(message)
 
 
 def main() -> int:

@@ -20,6 +20,7 @@ mkfifo /run/stdout /run/stderr
 ports=(/dev/vport*)
 cat /run/stdout >"${ports[0]}" &
 cat /run/stderr >"${ports[1]}" &
+touch /control/started
 status=0
 # Whatever the command leaves running ends with its PID namespace.
 unshare --pid --fork --mount-proc bash /control/command </dev/null >/run/stdout 2>/run/stderr || status=$?
