@@ -2,7 +2,7 @@
 //
 // A QP that sent lately is watched: the shard polls its ring. Any other sets its bit in the
 // context's doorbell page. A context that was active lately has its page polled. Any other, like
-// all of them while the shard sleeps, must write to its doorbell socket.
+// all of them while the shard sleeps, must write to its doorbell eventfd.
 #pragma once
 
 #include "core/shard_state.h"

@@ -74,7 +74,7 @@ class Shard final : private nic::Listener {
   // Does a bounded amount of work.
   PollResult Poll(Time now);
 
-  // The context wrote to its doorbell socket.
+  // The context wrote to its doorbell eventfd.
   void Ring(ContextId id);
   // Stops polling the contexts that have been idle for that long. They ring to be polled again.
   void RestIdleContexts(Duration idle);

@@ -14,7 +14,7 @@
 namespace freeflow::ffl {
 namespace {
 
-// The router never writes to the doorbell socket. It closes it, or dies, once it has stopped
+// The router never writes to the lifeline. It closes it, or dies, once it has stopped
 // touching the context's memory. A thread must wait for that, since the program's own may all be
 // blocked reading a channel.
 void* Watch(void* argument) {
@@ -22,7 +22,7 @@ void* Watch(void* argument) {
   Syscall(SYS_prctl, PR_SET_NAME, "freeflow");
   AddOwnThread();
   char nothing = 0;
-  while (Syscall(SYS_recvfrom, context.doorbell.get(), &nothing, 1, 0) == -EINTR) {
+  while (Syscall(SYS_recvfrom, context.lifeline.get(), &nothing, 1, 0) == -EINTR) {
   }
   if (!context.closing) TakeOverFromRouter(context);
   RemoveOwnThread();
@@ -74,14 +74,15 @@ int Context::Open(const std::string& container_folder) {
   if (!block) return ENOMEM;
   page = reinterpret_cast<abi::DoorbellPage*>(block->data);
 
-  std::array<int, 3> ends{};
+  std::array<int, 4> ends{};
   const abi::Reply reply = link.Call(abi::Hello{}, std::array{ring_memory.RangeOf(*block)}, ends);
   if (reply.error == EIO) Warn("the router turned this connection away; see its log");
   if (reply.error != 0) return reply.error;
   limits = reply.limits;
   address = reply.address;
   doorbell.Adopt(ends[0]);
-  channels.try_emplace(abi::kAsyncChannel, ends[1], ends[2], sizeof(abi::AsyncEventRecord));
+  lifeline.Adopt(ends[1]);
+  channels.try_emplace(abi::kAsyncChannel, ends[2], ends[3], sizeof(abi::AsyncEventRecord));
   return StartWatcher(*this);
 }
 
@@ -103,8 +104,8 @@ uint32_t Context::SettleEvents(std::optional<ChannelHandle> channel, const void*
 }
 
 void Context::WakeRouter() const {
-  const char ring = 0;
-  Syscall(SYS_sendto, doorbell.get(), &ring, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  const uint64_t ring = 1;
+  Syscall(SYS_write, doorbell.get(), &ring, sizeof ring);
 }
 
 }  // namespace freeflow::ffl

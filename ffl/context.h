@@ -44,6 +44,7 @@ struct Context {
   abi::DoorbellPage* page = nullptr;
   std::atomic<bool> router_gone{false};
   PrivateFd doorbell;
+  PrivateFd lifeline;
 
   int open_error = 0;
   RouterLink link;

@@ -16,18 +16,15 @@ os::UniqueFd OpenSpare() { return os::UniqueFd(open("/dev/null", O_RDONLY | O_CL
 EventLoop::Watch::Watch(EventLoop& loop, os::UniqueFd fd, uint64_t id)
     : loop_(loop), fd_(std::move(fd)), id_(id) {}
 
-EventLoop::Watch::~Watch() { Stop(); }
+EventLoop::Watch::~Watch() {
+  loop_.handlers_.erase(id_);
+  epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, fd_.get(), nullptr);
+}
 
 void EventLoop::Watch::WatchForRoom(bool wanted) {
   if (std::exchange(watches_for_room_, wanted) == wanted) return;
   epoll_event event{.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.u64 = id_}};
   epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_MOD, fd_.get(), &event);
-}
-
-os::UniqueFd EventLoop::Watch::Stop() {
-  if (loop_.handlers_.erase(id_) != 0)
-    epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, fd_.get(), nullptr);
-  return std::move(fd_);
 }
 
 os::Result<std::unique_ptr<EventLoop>> EventLoop::Create() {
@@ -37,7 +34,17 @@ os::Result<std::unique_ptr<EventLoop>> EventLoop::Create() {
 }
 
 std::unique_ptr<EventLoop::Watch> EventLoop::Add(os::UniqueFd fd, std::function<void()> handler) {
-  epoll_event event{.events = EPOLLIN, .data = {.u64 = ++last_id_}};
+  return Add(std::move(fd), EPOLLIN, std::move(handler));
+}
+
+std::unique_ptr<EventLoop::Watch> EventLoop::AddEdges(os::UniqueFd fd,
+                                                      std::function<void()> handler) {
+  return Add(std::move(fd), EPOLLIN | EPOLLET, std::move(handler));
+}
+
+std::unique_ptr<EventLoop::Watch> EventLoop::Add(os::UniqueFd fd, uint32_t events,
+                                                 std::function<void()> handler) {
+  epoll_event event{.events = events, .data = {.u64 = ++last_id_}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd.get(), &event) != 0) return nullptr;
   handlers_[last_id_] = std::make_shared<std::function<void()>>(std::move(handler));
   return std::make_unique<Watch>(*this, std::move(fd), last_id_);

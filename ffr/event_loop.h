@@ -28,8 +28,6 @@ class EventLoop {
     int fd() const { return fd_.get(); }
     // Whether the handler is also called while the descriptor is writable.
     void WatchForRoom(bool wanted);
-    // Leaves the loop and gives the descriptor back.
-    os::UniqueFd Stop();
 
    private:
     EventLoop& loop_;
@@ -42,6 +40,8 @@ class EventLoop {
 
   // Calls `handler` while `fd` is readable or hung up. Null if the kernel refuses.
   std::unique_ptr<Watch> Add(os::UniqueFd fd, std::function<void()> handler);
+  // Calls `handler` after each write to an eventfd, which nobody then has to read.
+  std::unique_ptr<Watch> AddEdges(os::UniqueFd fd, std::function<void()> handler);
 
   // Takes one connection from a listener. With no descriptor to spare it turns the connection away,
   // so that the caller neither hangs nor keeps the listener readable.
@@ -54,6 +54,8 @@ class EventLoop {
  private:
   EventLoop(os::UniqueFd epoll, os::UniqueFd spare)
       : epoll_(std::move(epoll)), spare_(std::move(spare)) {}
+
+  std::unique_ptr<Watch> Add(os::UniqueFd fd, uint32_t events, std::function<void()> handler);
 
   os::UniqueFd epoll_;
   os::UniqueFd spare_;

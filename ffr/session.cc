@@ -1,6 +1,7 @@
 #include "ffr/session.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -24,9 +25,9 @@ struct SocketPair {
 
 // Both ends block, as programs expect. The router never relies on that flag, which the container
 // can change, and passes MSG_DONTWAIT instead.
-std::optional<SocketPair> MakeSocketPair(int type) {
+std::optional<SocketPair> MakeSocketPair() {
   std::array<int, 2> fds{};
-  if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, fds.data()) != 0) return std::nullopt;
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds.data()) != 0) return std::nullopt;
   return SocketPair{os::UniqueFd(fds[0]), os::UniqueFd(fds[1])};
 }
 
@@ -48,12 +49,10 @@ std::unique_ptr<Session> Session::Start(Setting setting, os::UniqueFd connection
   return session->control_ ? std::move(session) : nullptr;
 }
 
-// When the doorbell socket closes, the library takes over the rings. So it must outlive the
-// context.
+// When the lifeline closes, the library takes over the rings. So it must outlive the context.
 Session::~Session() {
-  const auto doorbell =
-      std::make_shared<os::UniqueFd>(doorbell_ ? doorbell_->Stop() : os::UniqueFd());
-  setting_.shard.CloseContext(setting_.context, [doorbell] { doorbell->Close(); });
+  const auto lifeline = std::make_shared<os::UniqueFd>(std::move(lifeline_));
+  setting_.shard.CloseContext(setting_.context, [lifeline] { lifeline->Close(); });
 }
 
 bool Session::WriteEvent(ChannelHandle channel, std::span<const std::byte> record) {
@@ -89,16 +88,6 @@ void Session::OnRequest() {
   if (!packet.descriptors.empty()) janitor.Discard(std::move(packet.descriptors));
 }
 
-void Session::OnDoorbell() {
-  char ring = 0;
-  const ssize_t size = recv(doorbell_->fd(), &ring, 1, MSG_DONTWAIT);
-  if (size > 0) {
-    setting_.shard.Ring(setting_.context);
-  } else if (size == 0 || errno != EAGAIN) {
-    End({});
-  }
-}
-
 void Session::Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> files) {
   if (!doorbell_ && !std::holds_alternative<abi::Hello>(parsed.request)) {
     Reply(Refusal{EPROTO, "the first request must be Hello"}.ToReply());
@@ -127,13 +116,15 @@ void Session::Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> f
 }
 
 void Session::Greet(SharedMemory doorbell_page) {
-  // Not a stream: there, each read by the router would wake the library's thread that waits for
-  // the other end to close.
-  std::optional<SocketPair> doorbell = MakeSocketPair(SOCK_SEQPACKET);
-  std::optional<SocketPair> events = MakeSocketPair(SOCK_STREAM);
+  std::optional<SocketPair> lifeline = MakeSocketPair();
+  std::optional<SocketPair> events = MakeSocketPair();
   std::unique_ptr<EventLoop::Watch> watch;
-  if (doorbell && events)
-    watch = setting_.loop.Add(std::move(doorbell->near), [this] { OnDoorbell(); });
+  if (lifeline && events) {
+    // The container could send it descriptors, which would be slow to close.
+    shutdown(lifeline->near.get(), SHUT_RD);
+    watch = setting_.loop.AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+                                   [this] { setting_.shard.Ring(setting_.context); });
+  }
   if (!watch) {
     Reply(kNoDescriptors.ToReply());
     return;
@@ -144,13 +135,14 @@ void Session::Greet(SharedMemory doorbell_page) {
     Reply(reply);
     return;
   }
-  Reply(reply, std::array{doorbell->far.get(), events->far.get(), events->near.get()});
+  Reply(reply, std::array{watch->fd(), lifeline->far.get(), events->far.get(), events->near.get()});
   doorbell_ = std::move(watch);
+  lifeline_ = std::move(lifeline->near);
   channels_[abi::kAsyncChannel] = std::move(events->near);
 }
 
 void Session::CreateChannel(const abi::CreateChannel& request) {
-  std::optional<SocketPair> made = MakeSocketPair(SOCK_STREAM);
+  std::optional<SocketPair> made = MakeSocketPair();
   if (!made) {
     Reply(kNoDescriptors.ToReply());
     return;

@@ -42,7 +42,7 @@ class Session {
   explicit Session(Setting setting) : setting_(std::move(setting)) {}
 
   void OnRequest();
-  void OnDoorbell();
+
   void Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> files);
   void Greet(SharedMemory doorbell_page);
   void CreateChannel(const abi::CreateChannel& request);
@@ -53,6 +53,7 @@ class Session {
   Credentials peer_;
   std::unique_ptr<EventLoop::Watch> control_;
   std::unique_ptr<EventLoop::Watch> doorbell_;  // set once the context is open
+  os::UniqueFd lifeline_;
   std::map<ChannelHandle, os::UniqueFd> channels_;
   bool serving_ = false;
 };

@@ -109,7 +109,8 @@ struct AsyncEventRecord {
   uint32_t reserved;
 };
 
-// Memory: the DoorbellPage. The reply brings the doorbell socket, then the reading and the writing
+// Memory: the DoorbellPage. The reply brings the doorbell, which is an eventfd; the lifeline, a
+// socket that the router closes once it has let go of the context; then the reading and the writing
 // end of the async channel.
 struct Hello {
   uint32_t reserved;

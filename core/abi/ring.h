@@ -146,8 +146,8 @@ struct CqHeader {
 };
 
 enum class RouterState : uint32_t {
-  kAsleep = 0,   // a doorbell needs a message on the doorbell socket too
-  kWaking = 1,   // that message is on its way
+  kAsleep = 0,   // a doorbell needs a write to the eventfd too
+  kWaking = 1,   // that write is on its way
   kPolling = 2,  // the router is looking at this page
 };
 

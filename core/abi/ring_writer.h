@@ -111,7 +111,7 @@ inline void MarkDoorbell(DoorbellPage& page, uint32_t doorbell) {
   page.top.fetch_or(uint64_t{1} << (word / 64));
 }
 
-// True for the one caller who must now write to the doorbell socket.
+// True for the one caller who must now write to the doorbell eventfd.
 inline bool ClaimWakeUp(DoorbellPage& page) {
   auto asleep = RouterState::kAsleep;
   return page.router_state.load() == asleep &&

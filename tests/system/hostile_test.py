@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import io
 import os
 import random
 import socket
@@ -59,7 +60,7 @@ def call(connection, kind, body, extents=(), file=None, version=1):
     packet += b"".join(struct.pack("QQII", *extent, 0) for extent in extents)
     socket.send_fds(connection, [packet], [file.fileno()] if file else [])
     reply, descriptors, _, _ = socket.recv_fds(connection, 4096, 4)
-    ends = [socket.socket(fileno=fd) for fd in descriptors]
+    ends = [io.FileIO(fd) for fd in descriptors]
     return struct.unpack_from("i", reply)[0], reply[4:].split(b"\0")[0].decode(), ends
 
 

@@ -102,7 +102,7 @@ Finding CheckDescriptors() {
   if (most >= kAmple) return {kOk, fmt::format("the router may open {}", most)};
   return {kWarning,
           fmt::format("the router may open {}, enough for about {} containers; raise `ulimit -Hn`",
-                      most, most / 5)};
+                      most, most / 6)};
 }
 
 Finding CheckMemoryLimits() {
