@@ -44,6 +44,11 @@ def test_run_passes_words_on_as_typed(host, dashes):
     assert output.splitlines() == words
 
 
+def test_run_puts_the_library_before_other_preloaded_ones(host):
+    host.environment["LD_PRELOAD"] = "libm.so.6"
+    assert finish(host.start(["printenv", "LD_PRELOAD"])).endswith("/libffl.so:libm.so.6\n")
+
+
 def test_run_passes_signals_on(host):
     script = "trap 'exit 7' TERM; echo up; while :; do sleep 0.05; done"
     container = host.start(["sh", "-c", script])

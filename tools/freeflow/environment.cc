@@ -41,7 +41,8 @@ void SetContainerEnvironment(const std::filesystem::path& library,
   // LD_PRELOAD splits at spaces, but the search path does not.
   const bool has_space = library.string().find(' ') != std::string::npos;
   if (has_space) AddToList("LD_LIBRARY_PATH", library.parent_path(), Place::kLast);
-  AddToList("LD_PRELOAD", has_space ? library.filename() : library, Place::kLast);
+  // First, since a library such as tcmalloc has an mremap() of its own that calls no other.
+  AddToList("LD_PRELOAD", has_space ? library.filename() : library, Place::kFirst);
   // AddressSanitizer stops a program in which any library is loaded before its own.
   AddToList("ASAN_OPTIONS", "verify_asan_link_order=0", Place::kFirst);
 }
