@@ -12,6 +12,7 @@ cc_library(
     name = "nic",
     hdrs = [
         "clock.h",
+        "looped_datagrams.h",
         "memory_loss.h",
         "nic.h",
     ],
@@ -44,6 +45,7 @@ cc_library(
             "*_test.cc",
             "clock.h",
             "ids.h",
+            "looped_datagrams.h",
             "memory_loss.h",
             "nic.h",
             "verbs.h",

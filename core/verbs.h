@@ -62,6 +62,12 @@ inline constexpr uint32_t kRelaxedOrdering = 1U << 20;  // regions only
 inline constexpr uint32_t kNeedLocalWrite = kRemoteWrite | kRemoteAtomic;
 }  // namespace access_flag
 
+// What a region must allow for a window on it to give those rights.
+constexpr uint32_t RegionRightsFor(uint32_t window_rights) {
+  const bool writes = (window_rights & access_flag::kNeedLocalWrite) != 0;
+  return access_flag::kBindWindow | (writes ? access_flag::kLocalWrite : 0);
+}
+
 enum class WindowType : uint32_t { kType1 = 1, kType2 = 2 };
 
 // The low byte of a window's key is picked at each bind. The rest, its stem, names the window.

@@ -14,8 +14,7 @@ bool AllowsBind(const Window& window, const abi::BindOperands& bind) {
 }
 
 bool AllowsBind(const Region& region, uint64_t address, const abi::BindOperands& bind) {
-  const bool writes = (bind.access & access_flag::kNeedLocalWrite) != 0;
-  const uint32_t rights = access_flag::kBindWindow | (writes ? access_flag::kLocalWrite : 0);
+  const uint32_t rights = RegionRightsFor(bind.access);
   return (region.creation.access & rights) == rights && Covers(region, address, bind.length);
 }
 

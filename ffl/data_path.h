@@ -17,7 +17,6 @@ namespace freeflow::ffl {
 // The caller holds the context's lock. It is enough to do this before a queue is first used.
 void InstallDataPath(Context& context, ibv_context& program_context);
 // extended_qp.cc
-
 void InstallQpCreation(ibv_context& context);
 // extended_cq.cc
 void InstallExtendedCq(ibv_cq_ex& cq);

@@ -108,7 +108,6 @@ int AttachToGroup(const Command& command);
 int DetachFromGroup(const Command& command);
 
 // uverbs_qp.cc
-
 int CreateQp(const Command& command);
 int CreateQpExtended(const Command& command);
 int ModifyQp(const Command& command);

@@ -6,12 +6,11 @@ namespace freeflow::ffl {
 namespace {
 
 template <typename Message, typename Kernels>
-int ChangeMembership(const Command& command) {
+Message MembershipOf(const Command& command) {
   const auto request = command.Request<Kernels>();
   Message message{QpHandle{request.qp_handle}, {}};
   std::ranges::copy(request.gid, message.group.bytes.begin());
-  return std::is_same_v<Message, abi::LeaveGroup> ? command.context.CallToDestroy(message).error
-                                                  : command.context.link.Call(message).error;
+  return message;
 }
 
 }  // namespace
@@ -58,11 +57,13 @@ int DestroyAddressHandle(const Command& command) {
 }
 
 int AttachToGroup(const Command& command) {
-  return ChangeMembership<abi::JoinGroup, ib_uverbs_attach_mcast>(command);
+  const auto request = MembershipOf<abi::JoinGroup, ib_uverbs_attach_mcast>(command);
+  return command.context.link.Call(request).error;
 }
 
 int DetachFromGroup(const Command& command) {
-  return ChangeMembership<abi::LeaveGroup, ib_uverbs_detach_mcast>(command);
+  const auto request = MembershipOf<abi::LeaveGroup, ib_uverbs_detach_mcast>(command);
+  return command.context.CallToDestroy(request).error;
 }
 
 }  // namespace freeflow::ffl

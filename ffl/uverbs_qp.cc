@@ -31,7 +31,6 @@ int InsertQp(Context& context, const ib_uverbs_ex_create_qp& request, const abi:
   if (!handle) return ENOMEM;
   qp->program_qp = PointerTo<ibv_qp>(request.user_handle);
   qp->handle = QpHandle{*handle};
-
   qp->capacity = layout.granted();
   qp->signal_all = request.sq_sig_all != 0;
   qp->type = QpType{request.qp_type};

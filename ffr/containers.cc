@@ -82,11 +82,11 @@ os::Result<const Containers::Container*> Containers::Add(const ContainerSpec& sp
     return failure;
   }
 
-  Tenant& tenant = tenants_[spec.tenant];
-  if (tenant.containers++ == 0) tenant.id = TenantIdOf(spec.tenant);
-  membership_.Hold(tenant.id, address);
+  ++tenants_[spec.tenant].containers;
+  const TenantId tenant = TenantIdOf(spec.tenant);
+  membership_.Hold(tenant, address);
   const ContainerId id{++last_id_};
-  shard_.AddContainer(id, tenant.id, address);
+  shard_.AddContainer(id, tenant, address);
   spdlog::info("container {} of tenant {} started at {}", spec.name, spec.tenant,
                admin::FormatIpv4(spec.address));
   Container container{spec, id, folder, {janitor_, mapping_budget_}, std::move(listener)};
@@ -97,7 +97,7 @@ void Containers::Remove(const std::string& name) {
   Container& container = containers_.at(name);
   while (!container.sessions.empty()) EndSession(container, container.sessions.begin()->first, {});
   shard_.RemoveContainer(container.id);
-  membership_.Release(tenants_.at(container.spec.tenant).id, Gid::FromIpv4(container.spec.address));
+  membership_.Release(TenantIdOf(container.spec.tenant), Gid::FromIpv4(container.spec.address));
   RemoveFolder(container.folder);
   if (--tenants_.at(container.spec.tenant).containers == 0) tenants_.erase(container.spec.tenant);
   spdlog::info("container {} ended", name);

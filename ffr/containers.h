@@ -32,7 +32,6 @@ struct ContainerSpec {
 };
 
 struct Tenant {
-  TenantId id{};
   uint32_t containers = 0;
   // The namespaces of the tenant's IP network, which lasts while the router or a container holds
   // it.

@@ -52,9 +52,8 @@ Buffer Keys::ResolveWindow(PhysicalPd pd, PhysicalQpn qpn, const nic::SendReques
   const uint64_t offset =
       request.remote_address - (window->access & access_flag::kZeroBased ? 0 : window->address);
   if (offset > window->length || request.length > window->length - offset) return {};
-  const bool writes = (rights & access_flag::kNeedLocalWrite) != 0;
   return Resolve(pd, window->region, window->address + offset, request.length,
-                 access_flag::kBindWindow | (writes ? access_flag::kLocalWrite : 0));
+                 RegionRightsFor(rights));
 }
 
 }  // namespace freeflow::soft

@@ -7,6 +7,7 @@
 #include "backends/soft/port_state.h"
 #include "backends/soft/requester.h"
 #include "backends/soft/responder.h"
+#include "core/looped_datagrams.h"
 
 namespace freeflow::soft {
 namespace {
@@ -56,8 +57,7 @@ class SoftNic final : public nic::Nic {
   void PostDatagram(const nic::Address& to, std::span<const std::byte> datagram) override {
     const std::optional<uint32_t> port = port_.fabric.PortAt(to);
     if (port == port_.port) {
-      if (looped_count_ == looped_.size()) looped_.emplace_back();
-      looped_[looped_count_++].assign(datagram.begin(), datagram.end());
+      looped_.Push(datagram);
     } else if (port) {
       port_.fabric.Send(*port, {.kind = Mail::Kind::kDatagram,
                                 .from = port_.port,
@@ -77,7 +77,7 @@ class SoftNic final : public nic::Nic {
     TellListener();
 
     if (!port_.runnable.empty() || !port_.controls.empty() || !port_.completions.empty() ||
-        !port_.failures.empty() || looped_count_ != 0) {
+        !port_.failures.empty() || !looped_.empty()) {
       return now;
     }
     return port_.timers.empty() ? kNever : port_.timers.begin()->first;
@@ -141,10 +141,7 @@ class SoftNic final : public nic::Nic {
 
   // The listener may post, which adds to the lists that it is being told from.
   void TellListener() {
-    for (size_t i = 0; i < looped_count_; ++i) {
-      port_.listener->OnDatagram(port_.capabilities.address, looped_[i]);
-    }
-    looped_count_ = 0;
+    looped_.Deliver(port_.capabilities.address, *port_.listener);
     if (!port_.completions.empty()) {
       completions_.swap(port_.completions);
       port_.listener->OnCompletions(completions_);
@@ -163,9 +160,7 @@ class SoftNic final : public nic::Nic {
 
   PortState port_;
   std::vector<Mail> mail_;
-  // Datagrams from this port to itself. The buffers are kept for the next ones.
-  std::vector<std::vector<std::byte>> looped_;
-  size_t looped_count_ = 0;
+  nic::LoopedDatagrams looped_;
   std::vector<nic::Completion> completions_;
 };
 

@@ -196,16 +196,14 @@ bool DatagramPort::TrySend(const nic::Address& to, std::span<const std::byte> da
 void DatagramPort::Post(const nic::Address& to, std::span<const std::byte> datagram, Time now) {
   now_ = now;
   if (to == address_) {
-    if (looped_count_ == looped_.size()) looped_.emplace_back();
-    looped_[looped_count_++].assign(datagram.begin(), datagram.end());
+    looped_.Push(datagram);
   } else if ((!backlog_.empty() || !TrySend(to, datagram)) && backlog_.size() < kMaxBacklog) {
     backlog_.push_back({to, {datagram.begin(), datagram.end()}});
   }
 }
 
 void DatagramPort::Resume(nic::Listener& listener) {
-  for (size_t i = 0; i < looped_count_; ++i) listener.OnDatagram(address_, looped_[i]);
-  looped_count_ = 0;
+  looped_.Deliver(address_, listener);
   while (!backlog_.empty() && TrySend(backlog_.front().to, backlog_.front().datagram))
     backlog_.pop_front();
 }

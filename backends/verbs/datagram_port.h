@@ -10,6 +10,7 @@
 #include "backends/verbs/cq_pool.h"
 #include "backends/verbs/plan.h"
 #include "backends/verbs/workers.h"
+#include "core/looped_datagrams.h"
 
 namespace freeflow::verbs {
 
@@ -28,7 +29,7 @@ class DatagramPort {
   void OnCompletion(const ibv_wc& completion, nic::Listener& listener);
   // After a round of completions.
   void Poll(nic::Listener& listener) {
-    if (looped_count_ != 0 || !backlog_.empty()) Resume(listener);
+    if (!looped_.empty() || !backlog_.empty()) Resume(listener);
   }
 
   // For those who need some object that no container can use.
@@ -88,8 +89,7 @@ class DatagramPort {
   uint32_t sends_done_ = 0;
   uint32_t serial_ = 0;
   std::deque<Waiting> backlog_;
-  std::vector<std::vector<std::byte>> looped_;  // the buffers are kept for the next ones
-  size_t looped_count_ = 0;
+  nic::LoopedDatagrams looped_;
 };
 
 }  // namespace freeflow::verbs

@@ -100,9 +100,8 @@ const ibv_gid_entry* ChooseGid(const PortFacts& port, const Wish& wish, Findings
              : "the port has no RoCE v2 GID" + fix});
     return nullptr;
   }
-  std::array<char, INET6_ADDRSTRLEN> text{};
-  const std::string name = "index " + std::to_string(entry->gid_index) + ", " +
-                           inet_ntop(AF_INET6, entry->gid.raw, text.data(), text.size());
+  const std::string name =
+      "index " + std::to_string(entry->gid_index) + ", " + FormatGid(entry->gid);
   if (IsInfiniBand(port)) {
     findings.push_back({"gid", kOk, name + ", LID " + std::to_string(port.attributes.lid)});
   } else if (RankOf(*entry) == 1) {
@@ -180,6 +179,11 @@ const DeviceFacts& FactsOf(const HostFacts& host, const Plan& plan) {
 }
 
 Gid FromVerbs(const ibv_gid& gid) { return {std::to_array(gid.raw)}; }
+
+std::string FormatGid(const ibv_gid& gid) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return inet_ntop(AF_INET6, gid.raw, text.data(), text.size());
+}
 
 ibv_ah_attr PathTo(const Plan& plan, const nic::Address& peer, nic::Priority priority,
                    uint32_t flow) {

@@ -69,6 +69,7 @@ const DeviceFacts& FactsOf(const HostFacts& host, const Plan& plan);
 inline uint32_t MtuBytes(uint8_t mtu) { return 128U << mtu; }
 
 Gid FromVerbs(const ibv_gid& gid);
+std::string FormatGid(const ibv_gid& gid);
 
 // `flow` spreads connections over the fabric's paths.
 ibv_ah_attr PathTo(const Plan& plan, const nic::Address& peer, nic::Priority priority,

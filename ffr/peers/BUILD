@@ -19,6 +19,7 @@ cc_library(
     deps = [
         "//core",
         "//ffr:event_loop",
+        "//ffr/admin:protocol",
         "//ffr/os",
         "//third_party:openssl",
         "//third_party:protobuf",

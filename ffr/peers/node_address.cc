@@ -1,8 +1,8 @@
 #include "ffr/peers/node_address.h"
 
-#include <arpa/inet.h>
-
 #include <charconv>
+
+#include "ffr/admin/protocol.h"
 
 namespace freeflow::router {
 
@@ -10,21 +10,18 @@ os::Result<NodeId> ParseNode(const std::string& text) {
   const size_t colon = text.find(':');
   const char* end = text.data() + text.size();
   uint16_t port = colon == std::string::npos ? kDefaultPeerPort : 0;
-  sockaddr_in address{};
-  if (inet_pton(AF_INET, text.substr(0, colon).c_str(), &address.sin_addr) != 1 ||
-      address.sin_addr.s_addr == INADDR_ANY ||
+  const std::optional<uint32_t> host = admin::ParseIpv4(text.substr(0, colon));
+  if (!host || *host == INADDR_ANY ||
       (port == 0 && std::from_chars(&text[colon] + 1, end, port).ptr != end) || port == 0) {
     return os::Failure{text +
                        " is not a host's IPv4 address; write it as 192.0.2.1 or 192.0.2.1:7460"};
   }
-  address.sin_port = htons(port);
-  return NodeAt(address);
+  return NodeAt({AF_INET, htons(port), {htonl(*host)}});
 }
 
 std::string FormatNode(NodeId node) {
   const sockaddr_in address = SocketAddressOf(node);
-  std::array<char, INET_ADDRSTRLEN> text{};
-  return std::string(inet_ntop(AF_INET, &address.sin_addr, text.data(), text.size())) + ":" +
+  return admin::FormatIpv4(ntohl(address.sin_addr.s_addr)) + ":" +
          std::to_string(ntohs(address.sin_port));
 }
 

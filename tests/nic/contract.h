@@ -22,6 +22,8 @@ class Rig {
   virtual nic::Nic& nic(int side) = 0;
   // Lets time pass, at most until `wanted`, and returns the time.
   virtual Time Advance(Time wanted) = 0;
+  // The least that a timer of that length may take.
+  virtual Duration LeastWait(Duration nominal) const { return nominal; }
   // docs/compatibility.md lists the statuses in which SoftRoCE departs from the specification.
   virtual bool IsSoftRoce() const { return false; }
 };

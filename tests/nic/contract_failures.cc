@@ -85,7 +85,7 @@ TEST_P(NicContract, RnrRetriesRunOutAfterTheirTimers) {
   const Time start = now_;
   Post(Request(1, Opcode::kSend, {a_.Segment(0, 8)}));
   Expect(a_, 1, Status::kRnrRetryExceeded);
-  EXPECT_GE(now_ - start, 3 * RnrDelay(20) * 3 / 4) << "a kernel rounds timers down to its ticks";
+  EXPECT_GE(now_ - start, rig_->LeastWait(3 * RnrDelay(20)));
 }
 
 TEST_P(NicContract, APeerThatHasGoneGivesRetryExceededAfterTheRetryTime) {
@@ -94,7 +94,8 @@ TEST_P(NicContract, APeerThatHasGoneGivesRetryExceededAfterTheRetryTime) {
   const Time start = now_;
   Post(Request(1, Opcode::kWrite, {a_.Segment(0, 8)}));
   Expect(a_, 1, Status::kRetryExceeded);
-  EXPECT_GE(now_ - start, (a_.settings.retry_count + 1) * AckTimeout(a_.settings.timeout) * 3 / 4);
+  EXPECT_GE(now_ - start,
+            rig_->LeastWait((a_.settings.retry_count + 1) * AckTimeout(a_.settings.timeout)));
 }
 
 TEST_P(NicContract, AQpTakesTrafficOnlyFromItsOwnPeer) {

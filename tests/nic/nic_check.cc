@@ -30,6 +30,8 @@ class DeviceRig final : public Rig {
   }
 
   nic::Nic& nic(int /*side*/) override { return device_ ? *device_ : *soft_; }
+  // A kernel rounds timers down to its ticks.
+  Duration LeastWait(Duration nominal) const override { return nominal * 3 / 4; }
   bool IsSoftRoce() const override { return is_softroce; }
 
   Time Advance(Time wanted) override {

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.rxe import capture
-from tests.system.peers import PEER, check_isolation, findings, introduce, program_pid
+from tests.system.idle import idle
+from tests.system.peers import check_isolation, connect_across, findings, program_pid
 from tools.harness import perftest
 from tools.harness.host import Host, calibrated, finish, finish_pair, wait_for_listener, wait_until
 
@@ -65,21 +66,13 @@ def hosts():
         yield first, second
 
 
-def connect(hosts, roles, *arguments, subnet="10.77.1"):
-    peers = [
-        host.start([PEER, role, *arguments], ip=f"{subnet}.{number}")
-        for number, (host, role) in enumerate(zip(hosts, roles, strict=True), 1)
-    ]
-    return peers, [[int(word) for word in line.split()] for line in introduce(peers)]
-
-
 def test_every_operation_crosses_the_link_under_the_hosts_own_addresses_and_ids(hosts):
     file = hosts[0].scratch / "link.pcap"
     tcpdump = hosts[0].spawn(["tcpdump", "-i", "end1", "-s", 96, "-Z", "root", "-w", file])
     assert "listening on" in tcpdump.stdout.readline()
-    peers, lines = connect(hosts, ["request-every-size", "serve-every-size"], 1 << 18)
+    peers, lines = connect_across(hosts, ["request-every-size", "serve-every-size"], 1 << 18)
     assert [findings(peer) for peer in peers] == [{"wrong": 0, "largest": 1 << 18}] * 2
-    peers, more_lines = connect(hosts, ["ping", "pong"], 1000, subnet="10.77.2")
+    peers, more_lines = connect_across(hosts, ["ping", "pong"], 1000, subnet="10.77.2")
     assert [findings(peer) for peer in peers] == [{"wrong": 0, "counter": 100}] * 2
     tcpdump.terminate()
     finish(tcpdump)
@@ -90,12 +83,12 @@ def test_every_operation_crosses_the_link_under_the_hosts_own_addresses_and_ids(
     ends = {socket.inet_ntoa(ip[at : at + 4]) for ip in capture.ip_packets(file) for at in (12, 16)}
     assert ends == set(ADDRESSES)
     assert {packet.traffic_class for packet in packets} == {TRAFFIC_CLASS}
-    virtual = {number for _, _, *numbers in lines + more_lines for number in numbers}
+    virtual = {int(word) for line in lines + more_lines for word in line.split()[2:]}
     assert not virtual & {number for packet in packets for number in (packet.qpn, packet.key)}
 
 
 def test_no_datagram_is_lost_to_a_receive_that_was_posted_just_in_time(hosts):
-    peers, _ = connect(hosts, ["ping", "pong"], 20_000)
+    peers, _ = connect_across(hosts, ["ping", "pong"], 20_000)
     assert [findings(peer)["wrong"] for peer in peers] == [0, 0]
 
 
@@ -104,7 +97,7 @@ def test_another_tenants_qp_numbers_and_keys_reach_nothing(hosts):
 
 
 def test_an_address_that_another_host_has_is_refused(hosts):
-    hosts[0].start(["sh", "-c", "echo up; read -r _"], ip="10.77.0.1").stdout.readline()
+    idle(hosts[0], ip="10.77.0.1")
     output, _ = hosts[1].start(["true"], ip="10.77.0.1").communicate()
     assert f"on the host {ADDRESSES[0]}" in output
 
@@ -133,18 +126,18 @@ def test_stock_perftest_runs_between_containers_on_their_hosts_networks(hosts):
 
 
 def test_a_killed_program_or_router_gives_its_peer_retry_exceeded_and_a_new_router_serves(hosts):
-    (stream, sleeper), _ = connect(hosts, ["stream", "sleep"])
+    (stream, sleeper), _ = connect_across(hosts, ["stream", "sleep"])
     os.kill(program_pid(sleeper), signal.SIGKILL)
     assert findings(stream)["first"] == RETRY_EXCEEDED
 
-    (stream, sleeper), _ = connect(hosts, ["stream", "sleep"], subnet="10.77.2")
+    (stream, sleeper), _ = connect_across(hosts, ["stream", "sleep"], subnet="10.77.2")
     os.kill(hosts[1].router_pid(), signal.SIGKILL)
     assert findings(stream)["first"] == RETRY_EXCEEDED
     assert findings(sleeper)["fatal"] == 1
 
     up(hosts[1], 2, hosts[0].scratch / "token")
     wait_until(lambda: all(map(linked, hosts)), "the routers to meet again")
-    peers, _ = connect(hosts, ["ping", "pong"], 10, subnet="10.77.3")
+    peers, _ = connect_across(hosts, ["ping", "pong"], 10, subnet="10.77.3")
     assert [findings(peer)["wrong"] for peer in peers] == [0, 0]
 
 

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.system.idle import idle
 from tools.harness.host import STOCK_PORT, finish, wait_for_listener, wait_until
 
 RUN_FAILED = 125
@@ -15,12 +16,6 @@ RUN_FAILED = 125
 def outcome(process):
     output, _ = process.communicate(timeout=60)
     return process.returncode, output
-
-
-def idle(host, **options):
-    container = host.start(["sh", "-c", "echo up; read -r _"], **options)
-    assert container.stdout.readline() == "up\n"
-    return container
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tests.system.idle import idle
 from tools.harness.host import finish
 
 PEER = Path("tests/programs/peer").absolute()
@@ -19,14 +20,19 @@ def introduce(peers):
     return lines
 
 
-def connect(host, first, second, *arguments, subnet="10.77.1"):
-    """Starts two roles in containers that are named after them, and waits until both are ready."""
+def connect_across(hosts, roles, *arguments, subnet="10.77.1"):
+    """Starts a role on each host, in a container that is named after it. Returns both peers and
+    their lines once they are ready."""
     peers = [
         host.start([PEER, role, *arguments], ip=f"{subnet}.{number}", name=f"{role}-{subnet}")
-        for number, role in enumerate([first, second], 1)
+        for number, (host, role) in enumerate(zip(hosts, roles, strict=True), 1)
     ]
-    introduce(peers)
-    return peers
+    return peers, introduce(peers)
+
+
+def connect(host, first, second, *arguments, **options):
+    """The same on one host, without the lines."""
+    return connect_across([host, host], [first, second], *arguments, **options)[0]
 
 
 def findings(peer):
@@ -41,7 +47,7 @@ def program_pid(container):
 def check_isolation(red_host, blue_host):
     """Each end names the other's QP, and each tenant has a container at the other's address."""
     for host, tenant, ip in [(red_host, "red", "10.77.1.2"), (blue_host, "blue", "10.77.1.1")]:
-        host.start(["sh", "-c", "echo up; read -r _"], ip=ip, tenant=tenant).stdout.readline()
+        idle(host, ip=ip, tenant=tenant)
     intruder = red_host.start([PEER, "intrude"], ip="10.77.1.1", tenant="red")
     victim = blue_host.start([PEER, "victim"], ip="10.77.1.2", tenant="blue")
     introduce([intruder, victim])

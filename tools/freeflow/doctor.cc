@@ -123,8 +123,7 @@ Finding CheckMemoryLimits() {
 }
 
 // A device that exists is checked with --nic.
-Finding CheckDevices() {
-  const verbs::HostFacts host = verbs::Survey();
+Finding CheckDevices(const verbs::HostFacts& host) {
   std::string names;
   for (const verbs::DeviceFacts& device : host.devices) names += device.name + ", ";
   if (!names.empty()) return {kOk, names + "which `freeflow doctor --nic` can check"};
@@ -133,7 +132,7 @@ Finding CheckDevices() {
           "type rxe netdev NETDEV`"};
 }
 
-std::vector<verbs::Finding> CheckHost() {
+std::vector<verbs::Finding> CheckHost(const verbs::HostFacts& host) {
   const std::vector<std::pair<std::string, Finding>> checks = {
       {"installation", CheckInstallation()},
       {"provider", CheckProvider()},
@@ -143,7 +142,7 @@ std::vector<verbs::Finding> CheckHost() {
       {"realtime", CheckRealtime()},
       {"descriptors", CheckDescriptors()},
       {"memory", CheckMemoryLimits()},
-      {"devices", CheckDevices()}};
+      {"devices", CheckDevices(host)}};
   std::vector<verbs::Finding> findings;
   findings.reserve(checks.size());
   for (const auto& [name, finding] : checks)
@@ -154,10 +153,11 @@ std::vector<verbs::Finding> CheckHost() {
 }  // namespace
 
 os::Result<int> Doctor(const DoctorOptions& options, bool as_json) {
-  std::vector<verbs::Finding> findings = CheckHost();
+  const verbs::HostFacts host = verbs::Survey();
+  std::vector<verbs::Finding> findings = CheckHost(host);
   nlohmann::json report;
   if (options.nic) {
-    if (os::MaybeFailure failure = CheckNic(*options.nic, findings, report)) return *failure;
+    if (os::MaybeFailure failure = CheckNic(*options.nic, host, findings, report)) return *failure;
   }
   std::vector<Row> rows = {{"CHECK", "RESULT", "DETAIL"}};
   for (const verbs::Finding& finding : findings) {

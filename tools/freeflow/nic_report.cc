@@ -1,6 +1,5 @@
 #include "tools/freeflow/nic_report.h"
 
-#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
@@ -24,10 +23,9 @@ using nlohmann::json;
 json Describe(const verbs::PortFacts& port) {
   json gids = json::array();
   for (const ibv_gid_entry& entry : port.gids) {
-    std::array<char, INET6_ADDRSTRLEN> text{};
     gids.push_back({{"index", entry.gid_index},
                     {"type", entry.gid_type},
-                    {"gid", inet_ntop(AF_INET6, entry.gid.raw, text.data(), text.size())}});
+                    {"gid", verbs::FormatGid(entry.gid)}});
   }
   const ibv_port_attr& at = port.attributes;
   return {{"number", port.number},
@@ -117,13 +115,12 @@ verbs::Finding Measure(const std::string& name, json& report) {
 
 }  // namespace
 
-os::MaybeFailure CheckNic(const std::string& name, std::vector<verbs::Finding>& findings,
-                          json& report) {
+os::MaybeFailure CheckNic(const std::string& name, const verbs::HostFacts& host,
+                          std::vector<verbs::Finding>& findings, json& report) {
   const os::Result<router::NicName> nic = router::NicName::Parse(name);
   if (!nic) return nic.failure();
   utsname system{};
   uname(&system);
-  const verbs::HostFacts host = verbs::Survey();
   report = {{"version", 1}, {"nic", name}, {"kernel", system.release}, {"devices", json::array()}};
   for (const verbs::DeviceFacts& device : host.devices)
     report["devices"].push_back(Describe(device));

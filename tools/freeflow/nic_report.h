@@ -11,7 +11,7 @@
 namespace freeflow::cli {
 
 // Adds findings, and to `report` the details that a bug report needs. It fails only for a bad name.
-os::MaybeFailure CheckNic(const std::string& name, std::vector<verbs::Finding>& findings,
-                          nlohmann::json& report);
+os::MaybeFailure CheckNic(const std::string& name, const verbs::HostFacts& host,
+                          std::vector<verbs::Finding>& findings, nlohmann::json& report);
 
 }  // namespace freeflow::cli
