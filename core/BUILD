@@ -1,10 +1,25 @@
 cc_library(
     name = "vocabulary",
     hdrs = [
+        "addresses.h",
         "ids.h",
         "verbs.h",
     ],
-    visibility = ["//:abi_users"],
+    visibility = [
+        "//:abi_users",
+        "//ffo:__subpackages__",
+    ],
+)
+
+cc_library(
+    name = "rules",
+    srcs = ["rules.cc"],
+    hdrs = ["rules.h"],
+    visibility = [
+        "//:core_users",
+        "//ffo:__subpackages__",
+    ],
+    deps = [":vocabulary"],
 )
 
 # All that a backend may see.
@@ -24,6 +39,7 @@ PUBLIC_HEADERS = [
     "container_report.h",
     "context_image.h",
     "fair_share.h",
+    "grants.h",
     "host.h",
     "peer_message.h",
     "qp_state.h",
@@ -43,11 +59,13 @@ cc_library(
         ],
         exclude = PUBLIC_HEADERS + [
             "*_test.cc",
+            "addresses.h",
             "clock.h",
             "ids.h",
             "looped_datagrams.h",
             "memory_loss.h",
             "nic.h",
+            "rules.*",
             "verbs.h",
         ],
     ),
@@ -55,6 +73,7 @@ cc_library(
     visibility = ["//:core_users"],
     deps = [
         ":nic",
+        ":rules",
         "//core/abi",
     ],
 )

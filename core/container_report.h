@@ -1,7 +1,10 @@
-// What a shard counts for each container.
+// What a shard can tell about a container.
 #pragma once
 
 #include <cstdint>
+#include <optional>
+
+#include "core/peer_message.h"
 
 namespace freeflow {
 
@@ -23,11 +26,23 @@ struct Traffic {
   uint64_t requests = 0;  // handed to the NIC
   uint64_t bytes = 0;     // of those requests; a READ counts for the reader
   uint64_t errors = 0;    // failed completions, not counting flushed ones
+  uint64_t denials = 0;   // connections and datagrams that the rules stopped
 };
 
 struct ContainerReport {
   Usage usage;
   Traffic traffic;
+};
+
+// A QP that has been given a peer.
+struct ConnectionReport {
+  ContainerId container{};
+  peer::Connection names;
+  QpType type{};
+  QpState state{};
+  PhysicalQpn physical{};
+  std::optional<NodeId> peer_node;
+  std::optional<PhysicalQpn> peer_physical;  // once both ends have agreed
 };
 
 }  // namespace freeflow

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/doorbells.h"
+#include "core/quotas.h"
 
 namespace freeflow {
 namespace {
@@ -106,6 +107,7 @@ Verdict OpenContext(ShardState& shard, ContainerId container_id, ContextId id, S
   context.page_memory = std::move(page);
   context.page->router_state.store(abi::RouterState::kAsleep);
   context.page->port_down = shard.port_down;
+  context.page->has_ipv6 = container->addresses.ipv6.has_value();
   context.channels[abi::kAsyncChannel].handle = abi::kAsyncChannel;
   return std::nullopt;
 }
@@ -122,12 +124,15 @@ void Execute(Command command, const abi::Request& request) {
       ContinueClosingLater(shard, context);
     }
   };
-  const Verdict refusal = std::visit([&](const auto& body) { return Run(command, body); }, request);
+  Verdict refusal = CheckQuotas(command, request);
+  if (!refusal) refusal = std::visit([&](const auto& body) { return Run(command, body); }, request);
   if (refusal) command.reply(refusal->ToReply());
 }
 
 void CloseContext(ShardState& shard, Context& context) {
   if (std::exchange(context.closing, true)) return;
+  if (const auto held = std::exchange(context.held, std::nullopt))
+    shard.held_requests.erase({held->due, context.id});
   if (std::exchange(context.active, false)) std::erase(shard.active_contexts, &context);
   // Nothing more is sent, however long the QPs take to go.
   for (auto& [handle, qp] : context.qps) qp.send.open = false;
@@ -142,8 +147,9 @@ void RestoreObjects(ShardState& shard, ContextId id, std::vector<ObjectImage> ob
 
 void ReapContainer(ShardState& shard, Container& container) {
   if (!container.removed || container.usage.contexts != 0) return;
-  Endpoint& endpoint = *container.endpoint;
-  if (--endpoint.containers == 0) shard.endpoints.erase({endpoint.tenant, endpoint.address});
+  Tenant& tenant = *container.tenant;
+  std::erase(tenant.containers, &container);
+  if (tenant.containers.empty()) shard.tenants.erase(TenantId{tenant.id});
   shard.containers.erase(ContainerId{container.id});
 }
 

@@ -60,16 +60,25 @@ Status Gather(QueuePair& qp, const abi::SendEntry& entry, const std::byte* data,
   return Status::kSuccess;
 }
 
-Label MakeLabel(const QueuePair& qp, const abi::SendEntry& entry, const abi::DatagramOperands& to) {
-  const Endpoint& endpoint = qp.context->endpoint();
+// Both addresses of a packet are of one family, whichever GID index was named.
+std::optional<Gid> SourceFor(const Addresses& own, const Gid& destination) {
+  if (destination.IsIpv4()) return own.ipv4;
+  return destination.Address() == destination && own.ipv6 ? own.ipv6 : own.GidAt(0);
+}
+
+bool Allows(Container& container, const Gid& from, const Gid& to) {
+  if (container.tenant->grant.rules.AllowsDatagram(from, to)) return true;
+  ++container.traffic.denials;
+  return false;
+}
+
+Label MakeLabel(const QueuePair& qp, const abi::SendEntry& entry, const Gid& source,
+                const abi::DatagramOperands& to) {
   const abi::Path& path = to.path;
-  // Both addresses of a packet are of one family, whichever GID index was named.
-  const Gid source =
-      path.destination.IsIpv4() ? endpoint.address : endpoint.address.LinkLocalAlias();
   return {.version = kLabelVersion,
           .with_immediate = HasImmediate(entry.opcode),
           .solicited = (entry.flags & send_flag::kSolicited) != 0,
-          .tenant = endpoint.tenant,
+          .tenant = qp.context->container->tenant->id,
           .route = {source, path.destination, path.flow_label, path.hop_limit, path.traffic_class},
           .from = qp.qpn,
           .to = VirtualQpn{Raw(to.qpn) & Raw(kMulticastQpn)},
@@ -81,12 +90,13 @@ Label MakeLabel(const QueuePair& qp, const abi::SendEntry& entry, const abi::Dat
 void Transmit(ShardState& shard, const Label& label, size_t payload_bytes) {
   std::memcpy(shard.datagram.data(), &label, sizeof label);
   const std::span datagram(shard.datagram.data(), sizeof label + payload_bytes);
+  const auto post = [&](NodeId node) {
+    if (const auto port = shard.host.PortOf(node)) shard.nic.PostDatagram(*port, datagram);
+  };
   if (label.route.destination.IsMulticast()) {
-    for (const NodeId node : shard.host.NodesOf(label.tenant)) {
-      shard.nic.PostDatagram(shard.host.PortOf(node), datagram);
-    }
+    std::ranges::for_each(shard.host.NodesOf(label.tenant), post);
   } else if (const auto node = shard.host.Locate(label.tenant, label.route.destination.Address())) {
-    shard.nic.PostDatagram(shard.host.PortOf(*node), datagram);
+    post(*node);
   }
 }
 
@@ -101,8 +111,14 @@ Status SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
   const Status status =
       Gather(qp, entry, payload + sizeof to, shard.datagram.data() + sizeof(Label), length);
   // As on SoftRoCE (rxe_requester), one that is too long is not sent, and that is no error.
-  if (status == Status::kSuccess && length <= abi::kMaxDatagramBytes) {
-    Transmit(shard, MakeLabel(qp, entry, to), length);
+  if (status != Status::kSuccess || length > abi::kMaxDatagramBytes) return status;
+  Container& container = *qp.context->container;
+  const Gid& destination = to.path.destination;
+  const std::optional<Gid> source = SourceFor(container.addresses, destination);
+  // The rules judge a multicast for each member, where it arrives.
+  if (source &&
+      (destination.IsMulticast() || Allows(container, source->Address(), destination.Address()))) {
+    Transmit(shard, MakeLabel(qp, entry, *source, to), length);
   }
   return status;
 }
@@ -155,6 +171,13 @@ void Receive(ShardState& shard, QueuePair& qp, const Label& label,
              std::span<const std::byte> payload) {
   ReceiveQueue& receive = qp.srq == nullptr ? qp.receive : qp.srq->receive;
   if (!Accepts(qp, label) || !receive.ring.HasNext()) return;
+  Container& container = *qp.context->container;
+  const Gid source = label.route.source.Address();
+  const Gid destination =
+      label.route.destination.IsMulticast()
+          ? SourceFor(container.addresses, source).value_or(container.addresses.Primary()).Address()
+          : label.route.destination.Address();
+  if (!Allows(container, source, destination)) return;
   const auto payload_bytes = static_cast<uint32_t>(payload.size());
   const bool with_immediate = label.with_immediate != 0;
   const RouteHeader header = MakeRouteHeader(label.route, payload_bytes, with_immediate);
@@ -212,10 +235,8 @@ void DeliverDatagram(ShardState& shard, const nic::Address& from,
     for (QueuePair* member : group->second) Receive(shard, *member, label, payload);
     return;
   }
-  const auto endpoint = shard.endpoints.find({label.tenant, destination});
-  if (endpoint == shard.endpoints.end()) return;
-  const auto qp = endpoint->second.qps.find(label.to);
-  if (qp != endpoint->second.qps.end()) Receive(shard, *qp->second, label, payload);
+  if (QueuePair* qp = shard.FindQp(label.tenant, {destination, label.to}))
+    Receive(shard, *qp, label, payload);
 }
 
 }  // namespace freeflow

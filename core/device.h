@@ -1,6 +1,6 @@
 // The objects of the virtual device, and who owns whom:
 //
-//   Endpoint (a tenant's address) ← Container ← Context (one open device) → PD, region, CQ, QP…
+//   Tenant ← Container ← Context (one open device) → PD, region, CQ, QP…
 //
 // These are plain data. The files beside this one act on them.
 #pragma once
@@ -15,9 +15,11 @@
 #include <vector>
 
 #include "core/abi/control.h"
+#include "core/addresses.h"
 #include "core/clock.h"
 #include "core/container_report.h"
 #include "core/context_image.h"
+#include "core/grants.h"
 #include "core/peer_message.h"
 #include "core/ring_reader.h"
 #include "core/scheduling_policy.h"
@@ -30,24 +32,30 @@ struct QueuePair;
 struct Region;
 struct Window;
 
-// QP numbers and keys are unique within an endpoint. Containers that share their host's network
-// share one.
-struct Endpoint {
-  TenantId tenant{};
-  Gid address;
-  uint32_t containers = 0;
-  std::unordered_map<VirtualQpn, QueuePair*> qps;
-  std::unordered_map<VirtualKey, Region*> regions;
-  std::unordered_map<VirtualKey, Window*> windows;  // by stem
+struct Container;
+
+// It lasts while it has containers on this shard.
+struct Tenant {
+  TenantId id{};
+  TenantGrant grant;
+  Holdings elsewhere;  // what other nodes last said that it holds
+  Time control_paid_until{};
+  std::vector<Container*> containers;
 };
 
+// Containers that share a network namespace have the same addresses.
 struct Container {
   ContainerId id{};
-  Endpoint* endpoint = nullptr;
+  Tenant* tenant = nullptr;
+  Addresses addresses;
+  Gid first_address;
   Usage usage;
   Traffic traffic;
-  nic::Service service;
-  bool removed = false;  // it goes with its last context
+  ContainerGrant grant;
+  Time control_paid_until{};
+  std::unordered_map<VirtualKey, Region*> regions;
+  std::unordered_map<VirtualKey, Window*> windows;  // by stem
+  bool removed = false;                             // it goes with its last context
 };
 
 struct Pd {
@@ -216,6 +224,7 @@ struct Link {
   std::optional<peer::End> connected_to;
 
   uint64_t nonce = 0;  // 0 until the virtual QP names a peer
+  Gid source;          // the address that it had then
   std::optional<NodeId> peer_node;
   std::optional<peer::End> peer;
   bool peer_ready = false;
@@ -258,6 +267,15 @@ struct TakenDoorbells {
   uint32_t group = 0;  // that `words` belongs to
 };
 
+// A control request that waits because of a rate limit.
+struct HeldRequest {
+  abi::Request request;
+  SharedMemory memory;
+  std::function<void(const abi::Reply&)> reply;
+  Time due{};
+  uint8_t turns_taken = 0;  // first the container's, then the tenant's
+};
+
 struct Context {
   ContextId id{};
   Container* container = nullptr;
@@ -278,6 +296,7 @@ struct Context {
   std::vector<QueuePair*> qp_by_handle;
   uint64_t region_epoch = 1;  // advances when a region goes
 
+  std::optional<HeldRequest> held;
   uint32_t open_commands = 0;
   uint32_t port_events = 0;
   bool closing = false;
@@ -285,8 +304,6 @@ struct Context {
   // Set while the context is closing in order to attach elsewhere.
   std::function<void(ContextImage)> on_detached;
   ContextImage image;
-
-  Endpoint& endpoint() const { return *container->endpoint; }
 };
 
 }  // namespace freeflow

@@ -78,6 +78,15 @@ void RaisePortEvent(ShardState& shard, bool up) {
   }
 }
 
+void RaiseGidEvent(ShardState& shard, const Container& container) {
+  for (auto& [id, context] : shard.contexts) {
+    if (context.container != &container) continue;
+    context.page->has_ipv6 = container.addresses.ipv6.has_value();
+    Raise(shard, context, context.channels.at(abi::kAsyncChannel),
+          {abi::kPort, AsyncEvent::kGidChanged, &context.port_events});
+  }
+}
+
 void ForgetEvents(Channel& channel, const uint32_t& counter) {
   std::erase_if(channel.backlog,
                 [&](const PendingEvent& event) { return event.counter == &counter; });

@@ -18,6 +18,8 @@ void RaiseAsyncEvent(ShardState& shard, SharedReceiveQueue& srq, AsyncEvent even
 
 // Tells every context.
 void RaisePortEvent(ShardState& shard, bool up);
+// Tells each of its contexts.
+void RaiseGidEvent(ShardState& shard, const Container& container);
 
 // Drops the unwritten events that would advance `counter`, whose object is going.
 void ForgetEvents(Channel& channel, const uint32_t& counter);

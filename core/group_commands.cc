@@ -7,7 +7,7 @@ namespace freeflow {
 namespace {
 
 void Leave(ShardState& shard, QueuePair& qp, const Gid group) {
-  const auto members = shard.groups.find({qp.context->endpoint().tenant, group});
+  const auto members = shard.groups.find({qp.context->container->tenant->id, group});
   std::erase(members->second, &qp);
   if (members->second.empty()) shard.groups.erase(members);
   std::erase(qp.groups, group);
@@ -23,7 +23,7 @@ Verdict Join(ShardState& shard, QueuePair& qp, const Gid& group) {
   if (container.usage.memberships >= shard.limits.memberships) {
     return Refusal{ENOMEM, "the container is at max_total_mcast_qp_attach; detach some QPs"};
   }
-  std::vector<QueuePair*>& members = shard.groups[{container.endpoint->tenant, group}];
+  std::vector<QueuePair*>& members = shard.groups[{container.tenant->id, group}];
   if (std::ranges::count(members, &container, [](const QueuePair* member) {
         return member->context->container;
       }) >= shard.limits.members_per_group) {

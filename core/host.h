@@ -22,8 +22,8 @@ class Host {
 
   // The nodes that host any of a tenant's addresses. Valid until the next call.
   virtual std::span<const NodeId> NodesOf(TenantId tenant) = 0;
-  // Where the port is of a node that one of those two has named.
-  virtual nic::Address PortOf(NodeId node) = 0;
+  // Where a node's port is. None until it has been heard from.
+  virtual std::optional<nic::Address> PortOf(NodeId node) = 0;
 
   // Delivers `message` to another node's Shard::Deliver().
   virtual void Send(NodeId to, const peer::Message& message) = 0;

@@ -36,28 +36,28 @@ void TellRevoked(ShardState& shard, const std::vector<NodeId>& told, const Pd& p
 }  // namespace
 
 // Programs use 0 and all ones to mean "no key", so neither is ever one.
-VirtualKey NewRegionKey(ShardState& shard, const Endpoint& endpoint) {
+VirtualKey NewRegionKey(ShardState& shard, const Container& container) {
   for (;;) {
     const VirtualKey key{static_cast<uint32_t>(shard.host.Random()) & ~kWindowKeyBit};
-    if (Raw(key) != 0 && !endpoint.regions.contains(key)) return key;
+    if (Raw(key) != 0 && !container.regions.contains(key)) return key;
   }
 }
 
-VirtualKey NewWindowKey(ShardState& shard, const Endpoint& endpoint) {
+VirtualKey NewWindowKey(ShardState& shard, const Container& container) {
   for (;;) {
     const VirtualKey key{static_cast<uint32_t>(shard.host.Random()) | kWindowKeyBit};
-    if ((Raw(key) | kKeyTagMask) != UINT32_MAX && !endpoint.windows.contains(StemOf(key))) {
+    if ((Raw(key) | kKeyTagMask) != UINT32_MAX && !container.windows.contains(StemOf(key))) {
       return key;
     }
   }
 }
 
 Region* FindRegion(const Context& context, const Pd* pd, VirtualKey key) {
-  return FindInPd(context.endpoint().regions, pd, key);
+  return FindInPd(context.container->regions, pd, key);
 }
 
 Window* FindWindow(const Context& context, const Pd* pd, VirtualKey key) {
-  return FindInPd(context.endpoint().windows, pd, StemOf(key));
+  return FindInPd(context.container->windows, pd, StemOf(key));
 }
 
 bool FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key) {
@@ -76,13 +76,13 @@ bool FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key) {
 }
 
 void RevokeKey(ShardState& shard, Context& context, Region& region) {
-  context.endpoint().regions.erase(region.key);
+  context.container->regions.erase(region.key);
   ++context.region_epoch;
   TellRevoked(shard, region.told, *region.pd, region.key);
 }
 
 void RevokeKey(ShardState& shard, Context& context, Window& window) {
-  context.endpoint().windows.erase(StemOf(window.key));
+  context.container->windows.erase(StemOf(window.key));
   TellRevoked(shard, window.told, *window.pd, StemOf(window.key));
 }
 

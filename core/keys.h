@@ -19,8 +19,8 @@ inline constexpr size_t kMaxCachedRemoteKeys = size_t{1} << 20;
 inline constexpr uint32_t kWindowKeyBit = 1U << 31;
 constexpr bool IsWindowKey(VirtualKey key) { return (Raw(key) & kWindowKeyBit) != 0; }
 
-VirtualKey NewRegionKey(ShardState& shard, const Endpoint& endpoint);
-VirtualKey NewWindowKey(ShardState& shard, const Endpoint& endpoint);
+VirtualKey NewRegionKey(ShardState& shard, const Container& container);
+VirtualKey NewWindowKey(ShardState& shard, const Container& container);
 
 // The region or window with that key in that PD, or null. A window's tag is not looked at.
 Region* FindRegion(const Context& context, const Pd* pd, VirtualKey key);

@@ -39,7 +39,7 @@ nic::QpSettings SettingsFor(const QueuePair& qp, QpState state,
   settings.retry_count = wanted.retry_count;
   settings.rnr_retry = wanted.rnr_retry;
   settings.max_outgoing_reads = wanted.max_outgoing_reads;
-  settings.rate_kbps = qp.context->container->service.rate_kbps;
+  settings.rate_kbps = qp.context->container->grant.service.rate_kbps;
   return settings;
 }
 
@@ -62,7 +62,7 @@ bool RetriesForEver(const QueuePair& qp) { return qp.link.settings.rnr_retry == 
 
 void TellEnd(ShardState& shard, const QueuePair& qp, bool wants_answer) {
   const Link& link = qp.link;
-  if (!link.peer_node) return;
+  if (!link.peer_node || qp.attributes.state == kError) return;
   peer::Link message{.connection = ConnectionOf(qp),
                      .end = {shard.nic.capabilities().address, link.qpn, qp.pd->domain, link.nonce},
                      .wants_answer = wants_answer,
@@ -179,7 +179,8 @@ void AskNicAbout(ShardState& shard, const QueuePair& qp, const nic::ControlReque
 
 void StartLink(ShardState& shard, QueuePair& qp) {
   qp.link.nonce = shard.host.Random() | 1;
-  qp.link.priority = qp.context->container->service.priority;
+  qp.link.source = *qp.context->container->addresses.At(qp.attributes.path.source_index);
+  qp.link.priority = qp.context->container->grant.service.priority;
   OfferLink(shard, qp);
 }
 
@@ -211,6 +212,15 @@ void OnContactChanged(ShardState& shard, NodeId node, bool reachable) {
   }
 }
 
+void OnDirectoryChanged(ShardState& shard) {
+  for (QueuePair* qp : shard.flows) {
+    if (qp == nullptr || qp->link.nonce == 0 || qp->link.peer) continue;
+    const peer::Connection connection = ConnectionOf(*qp);
+    const std::optional<NodeId> node = shard.host.Locate(connection.tenant, connection.to.address);
+    if (node && node != qp->link.peer_node) OfferLink(shard, *qp);
+  }
+}
+
 void FailQp(ShardState& shard, QueuePair& qp, std::optional<AsyncEvent> event) {
   if (qp.attributes.state == kError || qp.attributes.state == kReset) return;
   qp.attributes.state = kError;
@@ -220,25 +230,22 @@ void FailQp(ShardState& shard, QueuePair& qp, std::optional<AsyncEvent> event) {
 }
 
 peer::Connection ConnectionOf(const QueuePair& qp) {
-  const Endpoint& endpoint = qp.context->endpoint();
-  return {.tenant = endpoint.tenant,
-          .from = {endpoint.address, qp.qpn},
+  return {.tenant = qp.context->container->tenant->id,
+          .from = {qp.link.source, qp.qpn},
           .to = {qp.attributes.path.destination.Address(), qp.attributes.peer_qpn}};
 }
 
 QueuePair* FindConnected(ShardState& shard, NodeId from, const peer::Connection& connection) {
-  const auto endpoint = shard.endpoints.find({connection.tenant, connection.to.address});
-  if (endpoint == shard.endpoints.end()) return nullptr;
-  const auto found = endpoint->second.qps.find(connection.to.qpn);
-  if (found == endpoint->second.qps.end()) return nullptr;
-  QueuePair& qp = *found->second;
-  if (qp.link.nonce == 0 || ConnectionOf(qp).to != connection.from) return nullptr;
+  QueuePair* qp = shard.FindQp(connection.tenant, connection.to);
+  if (qp == nullptr || qp->link.nonce == 0 || qp->link.source != connection.to.address ||
+      ConnectionOf(*qp).to != connection.from)
+    return nullptr;
   // A node speaks only for the addresses that it hosts now, or hosted when it was last heard from.
-  if (qp.link.peer_node != from &&
+  if (qp->link.peer_node != from &&
       shard.host.Locate(connection.tenant, connection.from.address) != from) {
     return nullptr;
   }
-  return &qp;
+  return qp;
 }
 
 void OnMessage(ShardState& shard, NodeId from, const peer::Link& message) {
@@ -258,6 +265,7 @@ void OnMessage(ShardState& shard, NodeId from, const peer::Unlink& message) {
   QueuePair* qp = FindConnected(shard, from, message.connection);
   if (qp == nullptr || !qp->link.peer || qp->link.peer->nonce != message.nonce) return;
   ForgetPeerEnd(*qp);
+  if (message.severed) FailQp(shard, *qp, AsyncEvent::kQpFatal);
   Reconcile(shard, *qp);
 }
 

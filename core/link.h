@@ -28,6 +28,8 @@ void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connecti
 
 // See Shard::SetReachable().
 void OnContactChanged(ShardState& shard, NodeId node, bool reachable);
+// See Shard::OnDirectoryChanged().
+void OnDirectoryChanged(ShardState& shard);
 
 // Moves the QP to Error, with `event` if no completion tells the program.
 void FailQp(ShardState& shard, QueuePair& qp, std::optional<AsyncEvent> event);

@@ -77,19 +77,19 @@ Verdict Run(const Command& command, const abi::DestroyPd& request) {
 
 Verdict Run(const Command& command, const abi::RegisterMemory& request) {
   Context& context = command.context;
-  Endpoint& endpoint = context.endpoint();
+  Container& container = *context.container;
   Pd* pd = Find(context.pds, request.pd);
   if (pd == nullptr) return kNoSuchObject;
   if (context.regions.contains(request.region)) return kHandleTaken;
   if (Verdict refusal = CheckRegion(command, request)) return refusal;
   const std::optional<VirtualKey> inherited = command.inheritance.key;
-  if (inherited && endpoint.regions.contains(*inherited)) return kHandleTaken;
+  if (inherited && container.regions.contains(*inherited)) return kHandleTaken;
 
   // The key is reserved from here on, but leads to nic::kNoKey until the NIC is done.
   Region& region = context.regions[request.region];
   region = {request, pd, command.memory,
-            inherited ? *inherited : NewRegionKey(command.shard, endpoint)};
-  endpoint.regions[region.key] = &region;
+            inherited ? *inherited : NewRegionKey(command.shard, container)};
+  container.regions[region.key] = &region;
   ++pd->users;
   ++context.container->usage.regions;
   context.container->usage.registered_bytes += region.memory.size;

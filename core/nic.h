@@ -65,7 +65,7 @@ struct Address {
   uint32_t datagram_qpn = 0;
   uint32_t datagram_qkey = 0;
 
-  bool operator==(const Address&) const = default;
+  auto operator<=>(const Address&) const = default;
 };
 
 struct Capabilities {

@@ -50,6 +50,7 @@ struct Link {
 struct Unlink {
   Connection connection;
   uint64_t nonce = 0;
+  bool severed = false;  // "and yours must fail: the rules forbid it, or my address has gone"
 };
 
 struct KeyQuery {

@@ -3,6 +3,7 @@
 
 #include "core/commands.h"
 #include "core/completion_path.h"
+#include "core/connection_guard.h"
 #include "core/doorbells.h"
 #include "core/events.h"
 #include "core/link.h"
@@ -13,14 +14,17 @@
 namespace freeflow {
 namespace {
 
+// A quarter of the numbers, so that a free one is soon found.
+constexpr size_t kMaxQpsPerShard = size_t{1} << 22;
+
 // Random, so that a peer of a destroyed QP is unlikely to find another under its number.
-VirtualQpn NewQpn(ShardState& shard, const Endpoint& endpoint) {
+VirtualQpn NewQpn(ShardState& shard) {
   constexpr uint32_t kFirst = 0x100;    // the lowest are the management QPs'
   constexpr uint32_t kLast = 0xfffffe;  // the next means multicast
   for (;;) {
     const VirtualQpn qpn{kFirst +
                          static_cast<uint32_t>(shard.host.Random() % (kLast - kFirst + 1))};
-    if (!endpoint.qps.contains(qpn)) return qpn;
+    if (!shard.qps.contains(qpn)) return qpn;
   }
 }
 
@@ -32,7 +36,7 @@ FlowId NewFlow(ShardState& shard, QueuePair& qp) {
   const FlowId flow = shard.free_flows.back();
   shard.free_flows.pop_back();
   shard.flows[Raw(flow)] = &qp;
-  shard.policy.AddFlow(flow, qp.context->endpoint().tenant, qp.context->container->id);
+  shard.policy.AddFlow(flow, qp.context->container->tenant->id, qp.context->container->id);
   return flow;
 }
 
@@ -46,7 +50,9 @@ Verdict CheckCreation(const Command& command, const abi::CreateQp& request) {
     return kNoSuchObject;
   }
   if (Raw(request.qp) >= abi::kMaxQpHandles || context.qps.contains(request.qp) ||
-      (inherited && context.endpoint().qps.contains(*inherited))) {
+      (inherited &&
+       command.shard.FindQp(context.container->tenant->id,
+                            {context.container->addresses.Primary(), *inherited}) != nullptr)) {
     return kHandleTaken;
   }
   if (OpcodesOf(request.type) == 0) {
@@ -65,6 +71,8 @@ Verdict CheckCreation(const Command& command, const abi::CreateQp& request) {
   if (context.container->usage.qps >= limits.qps) {
     return Refusal{ENOMEM, "the container has as many QPs as max_qp allows; destroy some"};
   }
+  if (command.shard.qps.size() >= kMaxQpsPerShard)
+    return Refusal{ENOMEM, "the host has as many QPs as it may; destroy some"};
   return std::nullopt;
 }
 
@@ -98,13 +106,13 @@ QueuePair& InsertQp(const Command& command, const abi::CreateQp& request) {
     Serve(command.shard, *qp.srq, request.type);
   }
   qp.async_events = inheritance.async_events;
-  qp.qpn = inheritance.qpn ? *inheritance.qpn : NewQpn(command.shard, context.endpoint());
+  qp.qpn = inheritance.qpn ? *inheritance.qpn : NewQpn(command.shard);
   qp.flow = NewFlow(command.shard, qp);
   // The first Unblock() looks at the ring, which may hold sends from the QP's earlier life.
   qp.send.phase = SendPhase::kBlocked;
   qp.header->sends_watched.store(1);
 
-  context.endpoint().qps[qp.qpn] = &qp;
+  command.shard.qps.emplace(qp.qpn, &qp);
   context.qp_by_handle.resize(std::max<size_t>(context.qp_by_handle.size(), Raw(request.qp) + 1));
   context.qp_by_handle[Raw(request.qp)] = &qp;
   ++qp.pd->users;
@@ -120,7 +128,9 @@ void EraseQp(ShardState& shard, QueuePair& qp) {
   ForgetEvents(context.channels.at(abi::kAsyncChannel), qp.async_events);
   shard.flows[Raw(qp.flow)] = nullptr;
   shard.free_flows.push_back(qp.flow);
-  context.endpoint().qps.erase(qp.qpn);
+  const auto [first, last] = shard.qps.equal_range(qp.qpn);
+  shard.qps.erase(
+      std::find_if(first, last, [&](const auto& entry) { return entry.second == &qp; }));
   context.qp_by_handle[Raw(handle)] = nullptr;
   if (qp.srq != nullptr) --qp.srq->users;
   --qp.pd->users;
@@ -128,10 +138,6 @@ void EraseQp(ShardState& shard, QueuePair& qp) {
   --qp.receive_cq->users;
   --context.container->usage.qps;
   context.qps.erase(handle);
-}
-
-bool NamesPeer(const QueuePair& qp, QpState state) {
-  return !qp.IsDatagram() && state >= QpState::kReadyToReceive && state != QpState::kError;
 }
 
 }  // namespace
@@ -160,7 +166,11 @@ Verdict Run(const Command& command, const abi::CreateQp& request) {
     }
     qp.link.qpn = result.qpn;
     qp.attributes = command.inheritance.attributes;
-    if (NamesPeer(qp, qp.attributes.state)) StartLink(command.shard, qp);
+    if (NamesPeer(qp, qp.attributes)) {
+      CheckConnection(*qp.context->container, qp.attributes.path)
+          ? FailQp(command.shard, qp, AsyncEvent::kQpFatal)
+          : StartLink(command.shard, qp);
+    }
     qp.link.on_settled = [reply = command.reply, qpn = qp.qpn](int error) {
       reply(error == 0 ? abi::Reply{.qpn = qpn} : NicRefusal(error));
     };
@@ -173,17 +183,23 @@ Verdict Run(const Command& command, const abi::ModifyQp& request) {
   ShardState& shard = command.shard;
   QueuePair* qp = Find(command.context.qps, request.qp);
   if (qp == nullptr) return kNoSuchObject;
-  const QpState from = qp->attributes.state;
-  const peer::Connection before = ConnectionOf(*qp);
-  if (Verdict refusal = ModifyAttributes(qp->creation.type, qp->attributes, request.mask,
+  abi::QpAttributes wanted = qp->attributes;
+  if (Verdict refusal = ModifyAttributes(qp->creation.type, wanted, request.mask,
                                          request.attributes, shard.limits)) {
     return refusal;
   }
-
-  const QpState to = qp->attributes.state;
+  Container& container = *command.context.container;
+  const peer::Connection before = ConnectionOf(*qp);
   const bool new_peer =
-      NamesPeer(*qp, to) && (!NamesPeer(*qp, from) || ConnectionOf(*qp).to != before.to);
-  if (to == QpState::kReset || new_peer) DropLink(shard, *qp, before);
+      NamesPeer(*qp, wanted) &&
+      (!NamesPeer(*qp, qp->attributes) ||
+       before.to != peer::QpName{wanted.path.destination.Address(), wanted.peer_qpn} ||
+       wanted.path.source_index != qp->attributes.path.source_index);
+  if (Verdict refusal = new_peer ? CheckConnection(container, wanted.path) : std::nullopt)
+    return refusal;
+
+  qp->attributes = wanted;
+  if (wanted.state == QpState::kReset || new_peer) DropLink(shard, *qp, before);
   if (new_peer) StartLink(shard, *qp);
   qp->link.on_settled = [&shard, qp, reply = command.reply](int error) {
     if (qp->attributes.state == QpState::kReset) {

@@ -83,7 +83,7 @@ std::optional<Refusal> CheckValues(uint32_t mask, const abi::QpAttributes& chang
     return Refusal{EINVAL, "RoCE addresses a peer by GID; set ah_attr.is_global (often `-g 1`)"};
   }
   if (bad(bit::kPath, change.path.source_index >= abi::kGids)) {
-    return Refusal{EINVAL, "no such GID; use sgid_index 0 or 1"};
+    return Refusal{EINVAL, "no such GID; use sgid_index 0 or 1, or 2 with IPv6"};
   }
   if (bad(bit::kPathMtu, change.path_mtu == 0 || change.path_mtu > abi::kMaxMtu)) {
     return Refusal{EINVAL, "path_mtu is out of range; use IBV_MTU_256 to IBV_MTU_4096"};

@@ -6,12 +6,14 @@
 #include <utility>
 
 #include "core/completion_path.h"
+#include "core/connection_guard.h"
 #include "core/context_life.h"
 #include "core/datagram_path.h"
 #include "core/doorbells.h"
 #include "core/events.h"
 #include "core/keys.h"
 #include "core/link.h"
+#include "core/quotas.h"
 #include "core/receive_path.h"
 #include "core/send_path.h"
 #include "core/shard_state.h"
@@ -65,7 +67,7 @@ bool IsInOrder(const SharedReceiveQueue& srq) {
 }
 
 bool IsIdle(const Context& context) {
-  return !context.closing && context.open_commands == 0 &&
+  return !context.closing && !context.held && context.open_commands == 0 &&
          std::ranges::all_of(context.srqs, [](const auto& srq) { return IsInOrder(srq.second); }) &&
          std::ranges::all_of(context.windows,
                              [](const auto& window) { return window.second.region == nullptr; }) &&
@@ -86,13 +88,19 @@ Shard::Shard(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
 
 Shard::~Shard() = default;
 
-void Shard::AddContainer(ContainerId id, TenantId tenant, const Gid& address) {
+void Shard::AddContainer(ContainerId id, TenantId tenant_id, const Addresses& addresses) {
   assert(!state_->containers.contains(id));
-  Endpoint& endpoint = state_->endpoints[{tenant, address}];
-  endpoint.tenant = tenant;
-  endpoint.address = address;
-  ++endpoint.containers;
-  state_->containers[id] = {.id = id, .endpoint = &endpoint};
+  Tenant& tenant = state_->tenants[tenant_id];
+  tenant.id = tenant_id;
+  tenant.containers.push_back(
+      &(state_->containers[id] = {id, &tenant, addresses, addresses.Primary()}));
+}
+
+void Shard::SetAddresses(ContainerId id, const Addresses& addresses) {
+  Container& container = state_->containers.at(id);
+  if (std::exchange(container.addresses, addresses) == addresses) return;
+  RaiseGidEvent(*state_, container);
+  ReviewConnections(*state_, *container.tenant);
 }
 
 void Shard::RemoveContainer(ContainerId id) {
@@ -110,12 +118,44 @@ ContainerReport Shard::Report(ContainerId id) const {
                               : ContainerReport{container->usage, container->traffic};
 }
 
-void Shard::SetService(ContainerId id, const nic::Service& service) {
+std::vector<ConnectionReport> Shard::ListConnections(uint32_t& cursor, size_t most) const {
+  std::vector<ConnectionReport> reports;
+  for (; cursor < state_->flows.size(); ++cursor) {
+    const QueuePair* qp = state_->flows[cursor];
+    if (qp == nullptr || qp->link.nonce == 0) continue;
+    if (reports.size() == most) return reports;
+    const Link& link = qp->link;
+    reports.push_back({qp->context->container->id, ConnectionOf(*qp), qp->creation.type,
+                       qp->attributes.state, link.qpn, link.peer_node,
+                       link.peer ? std::optional(link.peer->qpn) : std::nullopt});
+  }
+  cursor = 0;
+  return reports;
+}
+
+void Shard::Grant(ContainerId id, const ContainerGrant& grant) {
   Container& container = state_->containers.at(id);
-  container.service = service;
+  const ContainerGrant before = std::exchange(container.grant, grant);
+  if (before.quota.control_rate != grant.quota.control_rate) container.control_paid_until = {};
+  if (before.service == grant.service) return;
   for (QueuePair* qp : state_->flows) {
     if (qp != nullptr && qp->context->container == &container) Reconcile(*state_, *qp);
   }
+}
+
+void Shard::Grant(TenantId id, TenantGrant grant) {
+  Tenant& tenant = state_->tenants.at(id);
+  if (tenant.grant.quota.control_rate != grant.quota.control_rate) tenant.control_paid_until = {};
+  tenant.grant = std::move(grant);
+  ReviewConnections(*state_, tenant);
+}
+
+Holdings Shard::HoldingsOf(TenantId id) const {
+  return freeflow::HoldingsOf(state_->tenants.at(id));
+}
+
+void Shard::SetHoldingsElsewhere(TenantId id, const Holdings& holdings) {
+  state_->tenants.at(id).elsewhere = holdings;
 }
 
 abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page) {
@@ -123,13 +163,14 @@ abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory 
   if (Verdict refusal = freeflow::OpenContext(*state_, container, id, std::move(doorbell_page))) {
     return refusal->ToReply();
   }
-  return {.limits = state_->limits, .address = state_->contexts.at(id).endpoint().address};
+  const Container& opened = state_->containers.at(container);
+  return {.limits = LimitsFor(*state_, opened), .address = opened.first_address};
 }
 
 void Shard::Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply) {
   Context& context = state_->contexts.at(id);
-  assert(context.open_commands == 0 && !context.closing);
-  freeflow::Execute({*state_, context, std::move(memory), {}, std::move(reply)}, request);
+  assert(context.open_commands == 0 && !context.held && !context.closing);
+  ExecuteInTurn(*state_, context, {request, std::move(memory), std::move(reply)});
 }
 
 void Shard::CloseContext(ContextId id, std::function<void()> done) {
@@ -169,12 +210,15 @@ void Shard::SetReachable(NodeId node, bool reachable) {
   OnContactChanged(*state_, node, reachable);
 }
 
+void Shard::OnDirectoryChanged() { freeflow::OnDirectoryChanged(*state_); }
+
 Shard::PollResult Shard::Poll(Time now) {
   ShardState& shard = *state_;
   shard.now = now;
   shard.worked = false;
   if (HasChores(shard)) DoChores(shard);
   if (!shard.send_timers.empty()) RunSendTimers(shard);
+  if (!shard.held_requests.empty()) RunHeldRequests(shard);
   if (now >= shard.next_backlog_retry) RetryEventBacklogs(shard);
   FindWork(shard);
   const abi::DoorbellPage* last_sender = RunTurns(shard);
@@ -184,6 +228,7 @@ Shard::PollResult Shard::Poll(Time now) {
 
   Time next = std::min({nic_next, shard.policy.NextTurnAt(now), shard.next_backlog_retry});
   if (!shard.send_timers.empty()) next = std::min(next, shard.send_timers.begin()->first);
+  if (!shard.held_requests.empty()) next = std::min(next, shard.held_requests.begin()->first);
   if (HasChores(shard)) next = now;
   return {shard.worked || next <= now, next, last_sender};
 }
@@ -198,11 +243,19 @@ bool Shard::PrepareToSleep() { return state_->nic.PrepareToSleep() && AnnounceSl
 
 void Shard::Wake() { AnnounceWake(*state_); }
 
-void Shard::ListActivePages(Time since, std::vector<abi::DoorbellPage*>& pages) const {
+std::optional<bool> Shard::ListActivePages(Time since,
+                                           std::vector<abi::DoorbellPage*>& pages) const {
   pages.clear();
+  bool any_on = false;
+  bool all_off = true;
   for (const Context* context : state_->active_contexts) {
-    if (context->last_active >= since) pages.push_back(context->page);
+    if (context->last_active < since) continue;
+    pages.push_back(context->page);
+    const std::optional<bool> fastpath = context->container->grant.fastpath;
+    any_on = any_on || fastpath == true;
+    all_off = all_off && fastpath == false;
   }
+  return any_on || (all_off && !pages.empty()) ? std::optional(any_on) : std::nullopt;
 }
 
 void Shard::OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) {

@@ -13,9 +13,11 @@
 #include <vector>
 
 #include "core/abi/control.h"
+#include "core/addresses.h"
 #include "core/clock.h"
 #include "core/container_report.h"
 #include "core/context_image.h"
+#include "core/grants.h"
 #include "core/host.h"
 #include "core/nic.h"
 #include "core/peer_message.h"
@@ -45,12 +47,24 @@ class Shard final : private nic::Listener {
   Shard& operator=(const Shard&) = delete;
 
   // Container and context ids are the caller's, and are never used twice.
-  void AddContainer(ContainerId id, TenantId tenant, const Gid& address);
+  void AddContainer(ContainerId id, TenantId tenant, const Addresses& addresses);
+  // Its contexts get a GID-change event. Connections from an address that has gone fail.
+  void SetAddresses(ContainerId id, const Addresses& addresses);
   // Closes its contexts too.
   void RemoveContainer(ContainerId id);
   ContainerReport Report(ContainerId id) const;
-  // A new rate holds at once, and a new priority for QPs that connect from now on.
-  void SetService(ContainerId id, const nic::Service& service);
+  // Up to `most`, from the place that `cursor` names. It starts at 0, and is 0 again after the
+  // last.
+  std::vector<ConnectionReport> ListConnections(uint32_t& cursor, size_t most) const;
+
+  // All of it holds at once, but a priority only for QPs that connect from now on.
+  void Grant(ContainerId id, const ContainerGrant& grant);
+  // A tenant is known here from its first container to its last, and starts with no restriction.
+  // Connections that the rules now forbid fail, at both ends.
+  void Grant(TenantId id, TenantGrant grant);
+  // For its quota: what it holds here, and on all other nodes.
+  Holdings HoldingsOf(TenantId id) const;
+  void SetHoldingsElsewhere(TenantId id, const Holdings& holdings);
 
   // Answers abi::Hello. The context exists only if the reply has no error.
   abi::Reply OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page);
@@ -71,6 +85,9 @@ class Shard final : private nic::Listener {
   // Messages to and from that node are being lost, or flow again. RC connections go on meanwhile.
   void SetReachable(NodeId node, bool reachable);
 
+  // Host::Locate() has new answers.
+  void OnDirectoryChanged();
+
   // Does a bounded amount of work.
   PollResult Poll(Time now);
 
@@ -82,8 +99,9 @@ class Shard final : private nic::Listener {
   bool PrepareToSleep();
   void Wake();
 
-  // The doorbell pages of the contexts that were active since then, for the hints in them.
-  void ListActivePages(Time since, std::vector<abi::DoorbellPage*>& pages) const;
+  // The doorbell pages of the contexts that were active since then, for the hints in them. Returns
+  // true if one of those has the Fastpath switched on, and false if all have it off.
+  std::optional<bool> ListActivePages(Time since, std::vector<abi::DoorbellPage*>& pages) const;
 
  private:
   void OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) override;

@@ -35,11 +35,14 @@ struct ShardState {
   bool port_down = false;
   const uint32_t eager_inline_bytes = nic.capabilities().eager_inline_bytes;
 
-  std::map<std::pair<TenantId, Gid>, Endpoint> endpoints;
+  std::map<TenantId, Tenant> tenants;
   std::map<ContainerId, Container> containers;
   std::map<ContextId, Context> contexts;
   std::map<std::pair<TenantId, Gid>, std::vector<QueuePair*>> groups;  // multicast
 
+  // A new QP's number is unlike every other here, so that containers can come to share an address.
+  // One that has moved here keeps its own.
+  std::unordered_multimap<VirtualQpn, QueuePair*> qps;
   std::vector<QueuePair*> flows;  // by FlowId
   std::vector<FlowId> free_flows;
 
@@ -48,6 +51,7 @@ struct ShardState {
   std::vector<FlowId> awaiting_datagram_room;
   std::set<std::pair<Time, FlowId>> send_timers;
 
+  std::set<std::pair<Time, ContextId>> held_requests;
   std::set<ContextId> backlogged_contexts;
   Time next_backlog_retry = kNever;
 
@@ -65,6 +69,15 @@ struct ShardState {
   std::array<nic::ReceiveRequest, kMaxBatch> receive_batch{};
   std::array<nic::Segment, size_t{kMaxBatch} * abi::kMaxSegments> receive_segments{};
   std::array<std::byte, nic::kMaxDatagramBytes> datagram{};
+
+  QueuePair* FindQp(TenantId tenant, const peer::QpName& name) const {
+    for (auto [it, end] = qps.equal_range(name.qpn); it != end; ++it) {
+      const Container& container = *it->second->context->container;
+      if (container.tenant->id == tenant && container.addresses.Has(name.address))
+        return it->second;
+    }
+    return nullptr;
+  }
 
   void AskNic(const nic::ControlRequest& request, NicContinuation then) {
     const nic::Ticket ticket{++last_ticket};

@@ -185,6 +185,7 @@ enum class AsyncEvent : uint32_t {
   kPortError = 10,
   kSrqLimitReached = 15,
   kLastReceiveReached = 16,
+  kGidChanged = 18,
 };
 
 // An `rnr_retry` of 7 means "for ever".

@@ -6,9 +6,6 @@
 namespace freeflow {
 namespace {
 
-// Half of all stems, so that a free one is always quick to find.
-constexpr size_t kMaxWindowsPerEndpoint = size_t{1} << 22;
-
 void EraseWindow(Context& context, Window& window) {
   Unbind(window);
   --window.pd->users;
@@ -21,25 +18,24 @@ void EraseWindow(Context& context, Window& window) {
 
 Verdict Run(const Command& command, const abi::CreateWindow& request) {
   Context& context = command.context;
-  Endpoint& endpoint = context.endpoint();
+  Container& container = *context.container;
   Pd* pd = Find(context.pds, request.pd);
   const std::optional<VirtualKey> inherited = command.inheritance.key;
   if (pd == nullptr) return kNoSuchObject;
   if (context.windows.contains(request.window) ||
-      (inherited && endpoint.windows.contains(StemOf(*inherited)))) {
+      (inherited && container.windows.contains(StemOf(*inherited)))) {
     return kHandleTaken;
   }
   if (request.type != WindowType::kType1 && request.type != WindowType::kType2) {
     return Refusal{EINVAL, "no such type of window; use IBV_MW_TYPE_1 or IBV_MW_TYPE_2"};
   }
-  if (context.container->usage.windows >= command.shard.limits.windows ||
-      endpoint.windows.size() >= kMaxWindowsPerEndpoint) {
+  if (context.container->usage.windows >= command.shard.limits.windows) {
     return Refusal{ENOMEM, "the container has as many windows as max_mw allows; deallocate some"};
   }
 
   Window& window = context.windows[request.window];
-  window = {request, pd, inherited ? *inherited : NewWindowKey(command.shard, endpoint)};
-  endpoint.windows[StemOf(window.key)] = &window;
+  window = {request, pd, inherited ? *inherited : NewWindowKey(command.shard, container)};
+  container.windows[StemOf(window.key)] = &window;
   ++pd->users;
   ++context.container->usage.windows;
   command.shard.AskNic(nic::CreateWindow{pd->physical, request.type},

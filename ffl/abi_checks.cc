@@ -83,6 +83,7 @@ static_assert(Same(access_flag::kBindWindow, IBV_ACCESS_MW_BIND) &&
 
 static_assert(Same(QpType::kUc, IBV_QPT_UC) && Same(QpType::kUd, IBV_QPT_UD) &&
               Same(AsyncEvent::kSrqLimitReached, IBV_EVENT_SRQ_LIMIT_REACHED) &&
+              Same(AsyncEvent::kGidChanged, IBV_EVENT_GID_CHANGE) &&
               Same(AsyncEvent::kLastReceiveReached, IBV_EVENT_QP_LAST_WQE_REACHED));
 
 namespace bit = abi::qp_mask;

@@ -1,4 +1,5 @@
 // Address handles and multicast groups. The router never hears of an address handle.
+#include "core/addresses.h"
 #include "ffl/runtime/diagnostics.h"
 #include "ffl/uverbs.h"
 
@@ -28,8 +29,9 @@ int CreateAddressHandle(const Command& command) {
                                                            .port = request.attr.port_num},
                                                           PdHandle{request.pd_handle}});
   std::ranges::copy(route.dgid, ah->path.destination.bytes.begin());
-  if (!ah->path.IsValid()) {
-    Explain("an address needs is_global, port_num 1, and sgid_index 0 or 1");
+  if (!ah->path.IsValid() ||
+      (route.sgid_index == Addresses::kIpv6Index && context.page->has_ipv6 == 0)) {
+    Explain("an address needs is_global, port_num 1, and sgid_index 0 or 1, or 2 with IPv6");
     return EINVAL;
   }
   const std::scoped_lock lock(context.mutex);

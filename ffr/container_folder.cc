@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/abi/control.h"
+#include "core/addresses.h"
 #include "ffr/os/packet_socket.h"
 
 namespace freeflow::router {
@@ -49,7 +50,7 @@ std::vector<std::pair<std::string, std::string>> SysfsFiles(const Gid& address,
     files.emplace_back(fmt::format("{}gids/{}", port, index), ColonHex(gids[index].bytes));
     // libibverbs fails to list the table if even an empty entry has no type.
     files.emplace_back(fmt::format("{}gid_attrs/types/{}", port, index), "RoCE v2");
-    if (index < abi::kGids)
+    if (index < Addresses::kIpv6Index)
       files.emplace_back(fmt::format("{}gid_attrs/ndevs/{}", port, index), interface);
   }
   return files;

@@ -86,7 +86,7 @@ os::Result<const Containers::Container*> Containers::Add(const ContainerSpec& sp
   const TenantId tenant = TenantIdOf(spec.tenant);
   membership_.Hold(tenant, address);
   const ContainerId id{++last_id_};
-  shard_.AddContainer(id, tenant, address);
+  shard_.AddContainer(id, tenant, Addresses::Of(address));
   spdlog::info("container {} of tenant {} started at {}", spec.name, spec.tenant,
                admin::FormatIpv4(spec.address));
   Container container{spec, id, folder, {janitor_, mapping_budget_}, std::move(listener)};

@@ -136,7 +136,7 @@ std::optional<NodeId> Router::Locate(TenantId tenant, const Gid& address) {
 
 std::span<const NodeId> Router::NodesOf(TenantId tenant) { return mesh_.NodesOf(tenant); }
 
-nic::Address Router::PortOf(NodeId node) {
+std::optional<nic::Address> Router::PortOf(NodeId node) {
   return node == mesh_.self() ? nic_->nic().capabilities().address
                               : mesh_.links().peers().at(node).port;
 }

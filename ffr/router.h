@@ -46,7 +46,7 @@ class Router final : private Host {
   uint64_t Random() override;
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;
-  nic::Address PortOf(NodeId node) override;
+  std::optional<nic::Address> PortOf(NodeId node) override;
   void Send(NodeId to, const peer::Message& message) override;
   bool WriteEvent(ContextId context, ChannelHandle channel,
                   std::span<const std::byte> record) override;

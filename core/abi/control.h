@@ -238,7 +238,7 @@ struct Reply {
   int32_t error;                 // an errno value
   std::array<char, 188> reason;  // cause and fix, ending in NUL
   Limits limits;                 // Hello
-  Gid address;                   // Hello
+  Gid address;                   // Hello: the container's first, which gives the GUID
   VirtualKey key;                // RegisterMemory, CreateWindow
   VirtualQpn qpn;                // CreateQp
   uint32_t completion_events;    // DestroyCq: how many were ever written for it

@@ -161,6 +161,7 @@ struct DoorbellPage {
   // Set while there are too few cores for all who spin: a program that waits should yield.
   std::atomic<uint32_t> crowded;
   std::atomic<uint32_t> port_down;
+  std::atomic<uint32_t> has_ipv6;  // the last GID is not empty
   // One more than the CPU that the program last posted or polled on. Only a hint.
   alignas(kApart) std::atomic<uint32_t> program_cpu;
   // A bit per queue, under two levels that say which words have bits.

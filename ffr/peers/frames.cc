@@ -88,6 +88,7 @@ struct Writer {
   void operator()(const peer::Unlink& from) const {
     Put(from.connection, *frame.mutable_unlink()->mutable_connection());
     frame.mutable_unlink()->set_nonce(from.nonce);
+    frame.mutable_unlink()->set_severed(from.severed);
   }
   void operator()(const Claim& from) const { Put(from, *frame.mutable_claim()); }
   void operator()(const peer::KeyQuery& from) const {
@@ -135,7 +136,8 @@ std::optional<Frame> Decode(std::string_view bytes) {
     case wire::Frame::kLink:
       return Get(frame.link());
     case wire::Frame::kUnlink:
-      return peer::Unlink{Get(frame.unlink().connection()), frame.unlink().nonce()};
+      return peer::Unlink{Get(frame.unlink().connection()), frame.unlink().nonce(),
+                          frame.unlink().severed()};
     case wire::Frame::kKeyQuery:
       return peer::KeyQuery{Get(frame.key_query().connection()),
                             VirtualKey{frame.key_query().key()}};

@@ -75,6 +75,10 @@ std::span<const NodeId> Node::NodesOf(TenantId tenant) {
   return tenant_nodes_;
 }
 
+std::optional<nic::Address> Node::PortOf(NodeId node) {
+  return cluster_.node(Raw(node)).nic().capabilities().address;
+}
+
 void Node::Send(NodeId to, const peer::Message& message) {
   if (std::holds_alternative<peer::KeyQuery>(message)) ++key_queries_sent;
   if (cluster_.loses_messages) return;

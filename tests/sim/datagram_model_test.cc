@@ -18,18 +18,7 @@ struct Station : Party {
   Station(Cluster& cluster, uint32_t node, uint32_t number, TenantId of, uint32_t qkey)
       : Party(cluster, node, number, of) {
     attributes.qkey = qkey;
-    qp = CreateQp(cq, QpType::kUd);
-    Connect(qp, {}, {});
-  }
-
-  void Send(const Gid& to, VirtualQpn qpn, uint32_t qkey, uint32_t length) {
-    const struct {
-      abi::DatagramOperands operands;
-      abi::ScatterEntry data;
-    } payload{{{.destination = to, .is_global = 1, .port = abi::kPort}, qpn},
-              outbox.Entry(0, length)};
-    PostSend(qp, {.opcode = Opcode::kSend, .count = 1, .remote_key = VirtualKey{qkey}},
-             std::as_bytes(std::span(&payload, 1)));
+    qp = CreateUdQp();
   }
 
   Region outbox = Register(kBytes);
@@ -46,8 +35,9 @@ int SendOne(Cluster& cluster, std::deque<Station>& stations, std::mt19937_64& ra
   const uint32_t length = random() % (kRoomBytes + 100);
   const uint64_t pattern = random();
   FillPattern(from.outbox.Bytes(0, length), pattern);
-  from.Send(multicast ? kGroup : aim.address, multicast ? VirtualQpn{0xffffff} : aim.qp.qpn, qkey,
-            length);
+  from.SendDatagram(from.qp, multicast ? kGroup : aim.address,
+                    multicast ? VirtualQpn{0xffffff} : aim.qp.qpn, qkey,
+                    from.outbox.Entry(0, length));
   cluster.RunFor(std::chrono::milliseconds(1));
   int copies = 0;
   for (Station& station : stations) {
@@ -73,7 +63,7 @@ TEST(Datagrams, ABurstWaitsForRoomAtTheNic) {
   Station to(cluster, 1, 2, TenantId{1}, 0);
   for (uint32_t length = 0; length < 16; ++length) {
     to.PostReceive(to.qp, 0, {to.region.Entry(0, kRoomBytes)});
-    from.Send(to.address, to.qp.qpn, 0, length);
+    from.SendDatagram(from.qp, to.address, to.qp.qpn, 0, from.outbox.Entry(0, length));
   }
   for (uint32_t length = 0; length < 16; ++length)
     EXPECT_EQ(to.AwaitCompletion(to.cq).length, kHeaderBytes + length);

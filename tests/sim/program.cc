@@ -38,7 +38,7 @@ Program::Program(Cluster& cluster, uint32_t node, uint32_t number, TenantId tena
 }
 
 void Program::Join() {
-  node_->shard().AddContainer(container, tenant, address);
+  node_->shard().AddContainer(container, tenant, Addresses::Of(address));
   cluster_.directory[{tenant, address}] = node_->id();
 }
 
@@ -86,9 +86,16 @@ int Program::Move(const Qp& qp, QpState state) {
 }
 
 void Program::Connect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn) {
+  const abi::Reply reply = TryToConnect(qp, peer, peer_qpn);
+  EXPECT_EQ(reply.error, 0) << reply.reason.data();
+}
+
+abi::Reply Program::TryToConnect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn) {
   namespace bit = abi::qp_mask;
   abi::QpAttributes wanted = attributes;
-  wanted.path = {.destination = peer, .is_global = 1, .port = abi::kPort};
+  wanted.path.destination = peer;
+  wanted.path.is_global = 1;
+  wanted.path.port = abi::kPort;
   wanted.peer_qpn = peer_qpn;
   const std::array<std::pair<QpState, uint32_t>, 3> steps = {
       {{QpState::kInit,
@@ -106,8 +113,9 @@ void Program::Connect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn) {
   for (const auto& [state, mask] : steps) {
     wanted.state = state;
     const abi::Reply reply = Call(abi::ModifyQp{qp.handle, (mask & of_type) | bit::kState, wanted});
-    EXPECT_EQ(reply.error, 0) << reply.reason.data();
+    if (reply.error != 0) return reply;
   }
+  return {};
 }
 
 bool Program::PostSend(Qp& qp, abi::SendEntry entry, std::span<const std::byte> payload) {

@@ -64,8 +64,10 @@ class Program {
   Cq CreateCq(uint32_t entries = 256, ChannelHandle channel = abi::kAsyncChannel);
   Qp CreateQp(const Cq& cq, QpType type = QpType::kRc, SrqHandle srq = abi::kNoSrq);
   int Move(const Qp& qp, QpState state);
-  // From Reset to ReadyToSend.
+  // From Reset to ReadyToSend. The second returns the first refusal.
   void Connect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn);
+  abi::Reply TryToConnect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn);
+  QpState StateOf(const Qp& qp) { return Call(abi::QueryQp{qp.handle}).attributes.state; }
 
   // Each is false if the ring is full.
   bool PostSend(Qp& qp, abi::SendEntry entry, std::span<const std::byte> payload);

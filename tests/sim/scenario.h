@@ -38,6 +38,20 @@ struct Party : Program {
              {region.Entry(0, kBytes)});
   }
   Status AwaitStatus() { return static_cast<Status>(AwaitCompletion(cq).status); }
+  Qp CreateUdQp() {
+    Qp made = CreateQp(cq, QpType::kUd);
+    Connect(made, {}, {});
+    return made;
+  }
+  void SendDatagram(Qp& from, const Gid& to, VirtualQpn qpn, uint32_t qkey,
+                    const abi::ScatterEntry& data) {
+    const struct {
+      abi::DatagramOperands operands;
+      abi::ScatterEntry data;
+    } payload{{{.destination = to, .is_global = 1, .port = abi::kPort}, qpn}, data};
+    PostSend(from, {.opcode = Opcode::kSend, .count = 1, .remote_key = VirtualKey{qkey}},
+             std::as_bytes(std::span(&payload, 1)));
+  }
   void ConnectTo(const Party& peer) { Connect(qp, peer.address, peer.qp.qpn); }
   bool Untouched() const {
     return std::ranges::count(region.Bytes(0, kBytes), std::byte{0}) == kBytes;
@@ -50,7 +64,9 @@ struct Party : Program {
 
 class Scenario : public testing::Test {
  protected:
-  Scenario() { FillPattern(a_.region.Bytes(0, Party::kBytes), 1); }
+  explicit Scenario(const Cluster::MakeNic& make_nic = FakeNics(1)) : cluster_(3, 1, make_nic) {
+    FillPattern(a_.region.Bytes(0, Party::kBytes), 1);
+  }
 
   void Connect() {
     a_.ConnectTo(b_);
@@ -58,7 +74,7 @@ class Scenario : public testing::Test {
   }
   bool Arrived() const { return HasPattern(b_.region.Bytes(0, Party::kBytes), 1); }
 
-  Cluster cluster_{3, 1, FakeNics(1)};
+  Cluster cluster_;
   Party a_{cluster_, 0, 1};
   Party b_{cluster_, 1, 2};
 };

@@ -1,0 +1,50 @@
+// What the operator allows a tenant and a container.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "core/nic.h"
+#include "core/rules.h"
+
+namespace freeflow {
+
+// Amounts of the things that quotas count.
+struct Holdings {
+  uint64_t qps = 0;
+  uint64_t cqs = 0;
+  uint64_t regions = 0;
+  uint64_t registered_bytes = 0;
+
+  Holdings& operator+=(const Holdings& other) {
+    qps += other.qps;
+    cqs += other.cqs;
+    regions += other.regions;
+    registered_bytes += other.registered_bytes;
+    return *this;
+  }
+  bool operator==(const Holdings&) const = default;
+};
+
+// A lower quota takes nothing away. It only refuses more.
+struct Quota {
+  static constexpr uint64_t kNone = UINT64_MAX;
+
+  Holdings most{kNone, kNone, kNone, kNone};
+  // Control verbs a second, after a burst of that many. Those past it wait. 0 for no limit.
+  uint64_t control_rate = 0;
+};
+
+struct TenantGrant {
+  Rules rules;
+  Quota quota;
+};
+
+struct ContainerGrant {
+  Quota quota;
+  nic::Service service;
+  // Whether the router spins for it. None leaves that to the router's mode.
+  std::optional<bool> fastpath;
+};
+
+}  // namespace freeflow

@@ -1,0 +1,35 @@
+#include "core/rules.h"
+
+#include <gtest/gtest.h>
+
+namespace freeflow {
+namespace {
+
+constexpr Gid kOne = Gid::FromIpv4(0x0a000101);
+constexpr Gid kTwo = Gid::FromIpv4(0x0a000201);
+constexpr Gid kSix{{0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+
+Subnet Ipv4(const Gid& base, int length) { return {base, Subnet::kIpv4Offset + length}; }
+
+TEST(Rules, TheFirstMatchDecidesAndTheRestIsDenied) {
+  const Rules rules({{false, Ipv4(kOne, 32), {}}, {true, Ipv4(kOne, 24), Ipv4(kTwo, 24)}});
+  const Gid neighbour = Gid::FromIpv4(0x0a000102);
+  EXPECT_EQ(rules.Decide(kOne, kTwo).rule, 0);
+  EXPECT_FALSE(rules.AllowsConnection(kOne, kTwo));
+  EXPECT_EQ(rules.Decide(neighbour, kTwo).rule, 1);
+  EXPECT_EQ(rules.Decide(kTwo, neighbour).rule, std::nullopt);
+  EXPECT_FALSE(rules.AllowsDatagram(kTwo, neighbour));
+  EXPECT_TRUE(rules.AllowsConnection(kTwo, neighbour));
+  EXPECT_TRUE(Rules().Decide(kOne, kSix).allowed);
+}
+
+TEST(Subnet, EachFamilysWidestHoldsOnlyItsOwn) {
+  EXPECT_TRUE(Ipv4(kOne, 0).Contains(kTwo));
+  EXPECT_FALSE(Ipv4(kOne, 0).Contains(kSix));
+  EXPECT_TRUE(Subnet({}, 0).Contains(kSix));
+  EXPECT_FALSE(Subnet({}, 0).Contains(kOne));
+  EXPECT_TRUE(Subnet().Contains(kOne) && Subnet().Contains(kSix));
+}
+
+}  // namespace
+}  // namespace freeflow
