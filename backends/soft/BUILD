@@ -1,6 +1,8 @@
 PUBLIC_HEADERS = [
     "fabric.h",
+    "frame.h",
     "soft_nic.h",
+    "stream.h",
     "transfer.h",
 ]
 

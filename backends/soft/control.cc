@@ -104,12 +104,15 @@ Outcome Apply(PortState& port, nic::Ticket ticket, const nic::ModifyQp& request)
     Run(port, *qp);
   } else if (request.state == QpState::kReset) {
     qp->state = QpState::kReset;
+    LeaveWire(port, *qp);
     DiscardSends(port, *qp);
     DiscardReceives(port, *qp);
   } else if (qp->state != QpState::kError) {
     qp->state = request.state;
     qp->settings = request.settings;
-    qp->peer_port = port.fabric.PortAt(request.settings.peer_address);
+    qp->peer_port = port.PortAt(request.settings.peer_address);
+    if (qp->state == QpState::kReadyToReceive && !qp->peer_port && port.has_network())
+      JoinWire(port, *qp);
   }
   return kDone;
 }
@@ -121,6 +124,7 @@ Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DestroyQp& request
     qp->held_control = Control{ticket, request};
     return std::nullopt;
   }
+  LeaveWire(port, *qp);
   DiscardSends(port, *qp);
   DiscardReceives(port, *qp);
   port.qps.Erase(Raw(request.qpn));

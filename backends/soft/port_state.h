@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -12,6 +13,7 @@
 #include "backends/soft/keys.h"
 #include "backends/soft/slot_table.h"
 #include "backends/soft/transfer.h"
+#include "backends/soft/wire.h"
 #include "backends/soft/work_queue.h"
 #include "core/nic.h"
 
@@ -67,6 +69,8 @@ struct QueuePair {
   WorkQueue<nic::ReceiveRequest> receives;
   uint32_t received_bytes = 0;  // into the first receive
   bool starved = false;         // the peer is waiting for a receive
+
+  WireEnd remote;  // if the peer is on another host
 };
 
 // A deregistration that is done once no QP holds `loan`.
@@ -94,10 +98,20 @@ struct PortState {
   std::vector<Control> controls;
   std::vector<HeldResult> held_results;
 
+  std::map<nic::Address, Wire> wires;
+  std::vector<Wire*> active_wires;
+  Time next_silence_check = kNever;
+
   // For the listener, at the end of the next poll, in this order.
   std::vector<nic::Completion> completions;
   std::vector<std::pair<nic::QpTag, AsyncEvent>> failures;
   std::vector<std::pair<nic::Ticket, nic::ControlResult>> results;
+
+  bool has_network() const { return capabilities.address != Fabric::AddressOf(port); }
+  std::optional<uint32_t> PortAt(const nic::Address& address) const {
+    if (address == capabilities.address) return port;
+    return has_network() ? std::nullopt : fabric.PortAt(address);
+  }
 
   QueuePair* FindQp(PhysicalQpn qpn) {
     const std::unique_ptr<QueuePair>* qp = qps.Find(Raw(qpn));

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/soft/responder.h"
+#include "backends/soft/wire_requester.h"
 
 namespace freeflow::soft {
 namespace {
@@ -25,23 +26,6 @@ QueuePair* FindLocalResponder(PortState& port, const QueuePair& qp) {
   return FindResponder(port, qp.settings.peer_qpn, SenderOf(port, qp));
 }
 
-// Keys are checked again for every slice, since a region can go in the middle of a message.
-inline bool ResolveBuffers(PortState& port, const QueuePair& qp, const nic::SendRequest& request,
-                           Buffer* buffers) {
-  if (request.flags & send_flag::kInline) {
-    // Only ever read from: a READ cannot be inline.
-    buffers[0] = {const_cast<std::byte*>(request.inline_bytes), request.length, nullptr};
-    return true;
-  }
-  const uint32_t rights = Fetches(request.opcode) ? access_flag::kLocalWrite : 0;
-  for (uint32_t i = 0; i < request.segment_count; ++i) {
-    const nic::Segment& segment = request.segments[i];
-    buffers[i] = port.keys.Resolve(qp.pd, segment.key, segment.address, segment.length, rights);
-    if (buffers[i].data == nullptr) return false;
-  }
-  return true;
-}
-
 bool IsSignalled(const nic::SendRequest& request) {
   return (request.flags & send_flag::kSignalled) != 0;
 }
@@ -60,17 +44,6 @@ void FinishFirst(PortState& port, QueuePair& qp, Status status) {
   qp.sent_bytes = 0;
 }
 
-void FailFirst(PortState& port, QueuePair& qp, Status status) {
-  FinishFirst(port, qp, status);
-  port.Fail(qp);
-}
-
-void Advance(PortState& port, QueuePair& qp, Slice slice) {
-  qp.retries = qp.rnr_retries = 0;
-  qp.sent_bytes = slice.offset + slice.length;
-  if (qp.sent_bytes == qp.sends[0].length) FinishFirst(port, qp, Status::kSuccess);
-}
-
 void StopWaiting(PortState& port, QueuePair& qp) {
   if (qp.retry_at != kNever) port.timers.erase({qp.retry_at, qp.qpn});
   qp.retry_at = kNever;
@@ -81,45 +54,6 @@ void Wait(PortState& port, QueuePair& qp, Answer cause, Duration delay) {
   qp.waiting_after = cause;
   qp.retry_at = port.now + delay;
   port.timers.emplace(qp.retry_at, qp.qpn);
-}
-
-// The first send did not go through.
-void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
-  const nic::QpSettings& settings = qp.settings;
-  if (qp.type == QpType::kUc && answer != Answer::kDone && answer != Answer::kLostBuffer) {
-    FinishFirst(port, qp, Status::kSuccess);
-    port.MakeRunnable(qp);
-    return;
-  }
-  switch (answer) {
-    case Answer::kDone:
-      break;
-    case Answer::kLostBuffer:
-      FailFirst(port, qp, Status::kLocalProtection);
-      break;
-    case Answer::kSilence:
-      Wait(port, qp, answer,
-           settings.timeout == 0 ? kEndlessRetryInterval : AckTimeout(settings.timeout));
-      break;
-    case Answer::kNoReceive:
-      if (settings.rnr_retry == kEndlessRnrRetry) {
-        Wait(port, qp, answer, kEndlessRnrInterval);
-      } else if (qp.rnr_retries++ < settings.rnr_retry) {
-        Wait(port, qp, answer, RnrDelay(rnr_timer));
-      } else {
-        FailFirst(port, qp, Status::kRnrRetryExceeded);
-      }
-      break;
-    case Answer::kInvalidRequest:
-      FailFirst(port, qp, Status::kRemoteInvalidRequest);
-      break;
-    case Answer::kAccessError:
-      FailFirst(port, qp, Status::kRemoteAccess);
-      break;
-    case Answer::kOperationError:
-      FailFirst(port, qp, Status::kRemoteOperation);
-      break;
-  }
 }
 
 Slice NextSlice(const nic::SendRequest& request, uint32_t offset) {
@@ -185,6 +119,55 @@ void SendParcel(PortState& port, QueuePair& qp, uint32_t to) {
 
 }  // namespace
 
+void FailFirst(PortState& port, QueuePair& qp, Status status) {
+  FinishFirst(port, qp, status);
+  port.Fail(qp);
+}
+
+void Advance(PortState& port, QueuePair& qp, Slice slice) {
+  qp.retries = qp.rnr_retries = 0;
+  qp.sent_bytes = slice.offset + slice.length;
+  if (qp.sent_bytes == qp.sends[0].length) FinishFirst(port, qp, Status::kSuccess);
+}
+
+void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
+  const nic::QpSettings& settings = qp.settings;
+  if (qp.type == QpType::kUc && answer != Answer::kDone && answer != Answer::kLostBuffer) {
+    FinishFirst(port, qp, Status::kSuccess);
+    port.MakeRunnable(qp);
+    return;
+  }
+  switch (answer) {
+    case Answer::kDone:
+      break;
+    case Answer::kLostBuffer:
+      FailFirst(port, qp, Status::kLocalProtection);
+      break;
+    case Answer::kSilence:
+      Wait(port, qp, answer,
+           settings.timeout == 0 ? kEndlessRetryInterval : AckTimeout(settings.timeout));
+      break;
+    case Answer::kNoReceive:
+      if (settings.rnr_retry == kEndlessRnrRetry) {
+        Wait(port, qp, answer, kEndlessRnrInterval);
+      } else if (qp.rnr_retries++ < settings.rnr_retry) {
+        Wait(port, qp, answer, RnrDelay(rnr_timer));
+      } else {
+        FailFirst(port, qp, Status::kRnrRetryExceeded);
+      }
+      break;
+    case Answer::kInvalidRequest:
+      FailFirst(port, qp, Status::kRemoteInvalidRequest);
+      break;
+    case Answer::kAccessError:
+      FailFirst(port, qp, Status::kRemoteAccess);
+      break;
+    case Answer::kOperationError:
+      FailFirst(port, qp, Status::kRemoteOperation);
+      break;
+  }
+}
+
 void PostSends(PortState& port, QueuePair& qp, std::span<const nic::SendRequest> requests) {
   const bool clear = qp.sends.empty() && qp.state == QpState::kReadyToSend;
   QueuePair* responder = clear ? FindLocalResponder(port, qp) : nullptr;
@@ -220,7 +203,12 @@ uint32_t Run(PortState& port, QueuePair& qp) {
   if (ChangesWindow(qp.sends[0].opcode)) {
     port.keys.ChangeWindow(qp.qpn, qp.sends[0]) ? FinishFirst(port, qp, Status::kSuccess)
                                                 : FailFirst(port, qp, Status::kWindowBind);
+    qp.remote.waiting_since = kNever;
     port.MakeRunnable(qp);
+    return 0;
+  }
+  if (qp.remote.wire != nullptr) {
+    OfferToWire(port, qp);
     return 0;
   }
   if (!qp.peer_port || qp.peer_port == port.port) return RunLocally(port, qp);

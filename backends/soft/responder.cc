@@ -219,6 +219,10 @@ Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, 
   return RespondToRdma(port, qp, request, slice, buffers);
 }
 
+bool CopySlice(const Buffer* to, const Buffer* from, Slice slice) {
+  return Copy(to, from, slice) == Copied::kAll;
+}
+
 void RespondToParcel(PortState& port, Parcel& parcel) {
   parcel.done = 0;
   parcel.answer = Answer::kSilence;

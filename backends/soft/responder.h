@@ -23,6 +23,9 @@ inline QueuePair* FindResponder(PortState& port, PhysicalQpn qpn, const Sender& 
 Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
                const Buffer* buffers);
 
+// Both lists hold the whole message, and the slice is not empty. False if either memory is lost.
+bool CopySlice(const Buffer* to, const Buffer* from, Slice slice);
+
 void RespondToParcel(PortState& port, Parcel& parcel);
 
 void FlushReceives(PortState& port, QueuePair& qp);

@@ -7,6 +7,7 @@
 #include "backends/soft/port_state.h"
 #include "backends/soft/requester.h"
 #include "backends/soft/responder.h"
+#include "backends/soft/wire_requester.h"
 #include "core/looped_datagrams.h"
 
 namespace freeflow::soft {
@@ -14,16 +15,16 @@ namespace {
 
 constexpr size_t kRunsPerPoll = 64;
 
-class SoftNic final : public nic::Nic {
+class SoftNic final : public NetworkNic {
  public:
-  SoftNic(Fabric& fabric, uint32_t port)
+  SoftNic(Fabric& fabric, uint32_t port, const nic::Address& address)
       : port_{fabric,
               port,
-              {.address = Fabric::AddressOf(port),
+              {.address = address,
                .max_queue_depth = 32768,
                .max_segments = kMaxSegments,
                .max_inline_bytes = 1024,
-               .max_message_bytes = 1U << 31,
+               .max_message_bytes = kMaxMessageBytes,
                .max_reads_in_flight = 128,
                .asks_for_receives = true,
                .binds_unconnected = true}} {}
@@ -55,32 +56,53 @@ class SoftNic final : public nic::Nic {
   }
 
   void PostDatagram(const nic::Address& to, std::span<const std::byte> datagram) override {
-    const std::optional<uint32_t> port = port_.fabric.PortAt(to);
+    const std::optional<uint32_t> port = port_.PortAt(to);
     if (port == port_.port) {
       looped_.Push(datagram);
     } else if (port) {
       port_.fabric.Send(*port, {.kind = Mail::Kind::kDatagram,
                                 .from = port_.port,
                                 .datagram = {datagram.begin(), datagram.end()}});
+    } else {
+      PostWireDatagram(port_, to, datagram);
     }
+  }
+
+  bool HasRoomForDatagrams() const override { return WiresHaveRoom(port_); }
+
+  void Attach(const nic::Address& peer, Stream* stream) override {
+    AttachStream(port_, peer, stream);
+  }
+
+  void OnReady(const nic::Address& peer) override {
+    const auto found = port_.wires.find(peer);
+    if (found == port_.wires.end() || found->second.channel.stream == nullptr) return;
+    found->second.channel.readable = true;
+    found->second.channel.full = false;
+    Activate(port_, found->second);
   }
 
   Time Poll(Time now) override {
     port_.now = now;
     if (port_.fabric.HasMail(port_.port)) OpenMail();
+    if (!port_.active_wires.empty()) ReadWires(port_);
+    if (now >= port_.next_silence_check) CheckSilentWires(port_);
     while (!port_.timers.empty() && port_.timers.begin()->first <= now) {
       OnRetryTimer(port_, Get(port_.timers.begin()->second));
     }
     if (!port_.runnable.empty()) RunQueuePairs();
     for (const Control& control : port_.controls) RunControl(port_, control);
     port_.controls.clear();
+    // First, since a program should not wait for its completions while a stream is written.
     TellListener();
+    const Time wires_next = port_.active_wires.empty() ? kNever : WriteWires(port_);
 
     if (!port_.runnable.empty() || !port_.controls.empty() || !port_.completions.empty() ||
         !port_.failures.empty() || !looped_.empty()) {
       return now;
     }
-    return port_.timers.empty() ? kNever : port_.timers.begin()->first;
+    return std::min({wires_next, port_.next_silence_check,
+                     port_.timers.empty() ? kNever : port_.timers.begin()->first});
   }
 
  private:
@@ -96,6 +118,9 @@ class SoftNic final : public nic::Nic {
       Open(mail);
     } else if (qp.peer_port) {
       port_.fabric.Send(*qp.peer_port, mail);
+    } else if (Wire* wire = qp.remote.wire; wire != nullptr && wire->channel.stream != nullptr) {
+      wire->channel.Put({.kind = Frame::Kind::kReceivePosted, .to = mail.qpn, .from = qp.qpn});
+      Activate(port_, *wire);
     }
   }
 
@@ -167,7 +192,12 @@ class SoftNic final : public nic::Nic {
 }  // namespace
 
 std::unique_ptr<nic::Nic> MakeNic(Fabric& fabric, uint32_t port) {
-  return std::make_unique<SoftNic>(fabric, port);
+  return std::make_unique<SoftNic>(fabric, port, Fabric::AddressOf(port));
+}
+
+std::unique_ptr<NetworkNic> MakeNetworkNic(Fabric& fabric, uint32_t port,
+                                           const nic::Address& address) {
+  return std::make_unique<SoftNic>(fabric, port, address);
 }
 
 }  // namespace freeflow::soft

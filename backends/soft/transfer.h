@@ -1,6 +1,7 @@
 // What passes between a requester and a responder, within a shard or between two.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -12,6 +13,7 @@ namespace freeflow::soft {
 // The most that is copied at once. Larger messages take turns with other QPs' work.
 inline constexpr uint32_t kSliceBytes = 256 * 1024;
 inline constexpr uint32_t kMaxSegments = 32;
+inline constexpr uint32_t kMaxMessageBytes = 1U << 31;
 
 // A segment whose key has been checked.
 struct Buffer {
@@ -24,6 +26,17 @@ struct Buffer {
 struct Slice {
   uint32_t offset;
   uint32_t length;
+};
+
+// Stands in for the buffers of a whole message, of which only one slice is at hand.
+class LoneSlice {
+ public:
+  LoneSlice(std::byte* data, Slice slice)
+      : buffers_{{{nullptr, slice.offset, nullptr}, {data, slice.length, nullptr}}} {}
+  const Buffer* buffers() const { return &buffers_[buffers_[0].length == 0 ? 1 : 0]; }
+
+ private:
+  std::array<Buffer, 2> buffers_;
 };
 
 enum class Answer : uint8_t {

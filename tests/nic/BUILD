@@ -12,6 +12,14 @@ cc_library(
 )
 
 cc_library(
+    name = "pipes",
+    srcs = ["pipes.cc"],
+    hdrs = ["pipes.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//backends/soft"],
+)
+
+cc_library(
     name = "contract",
     testonly = False,
     srcs = glob(["contract_*.cc"]),
@@ -31,6 +39,7 @@ cc_test(
     deps = [
         ":contract",
         ":fake_nic",
+        ":pipes",
     ],
 )
 

@@ -39,9 +39,13 @@ cc_test(
     ) + [
         "model.cc",
         "model.h",
+        "piped_nics.h",
         "seeds.h",
     ],
-    deps = [":cluster"],
+    deps = [
+        ":cluster",
+        "//tests/nic:pipes",
+    ],
 )
 
 config_setting(

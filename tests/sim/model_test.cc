@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "backends/soft/soft_nic.h"
+#include "tests/sim/piped_nics.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/seeds.h"
 
@@ -53,6 +54,16 @@ TEST(Model, HoldsOverAFakeNic) { SimulateAll(FakeNics); }
 
 TEST(Model, HoldsOverTheSoftNic) {
   SimulateAll([](uint64_t /*seed*/) { return soft::MakeNic; });
+}
+
+TEST(Model, HoldsOverStreamsThatKeepBreaking) {
+  std::optional<Pipes> pipes;
+  uint64_t breaks = 0;
+  SimulateAll([&](uint64_t seed) {
+    if (pipes) breaks += pipes->breaks();
+    return PipedNics(pipes.emplace(seed, Pipes::Faults{.odd_amounts = true, .breaks_once_in = 40}));
+  });
+  EXPECT_GT(breaks + pipes->breaks(), 0);
 }
 
 TEST(Model, ASeedReplaysExactly) {

@@ -1,0 +1,229 @@
+#include "backends/soft/wire_requester.h"
+
+#include <array>
+#include <cstring>
+
+#include "backends/soft/requester.h"
+#include "backends/soft/responder.h"
+
+namespace freeflow::soft {
+namespace {
+
+constexpr size_t kBatchBytes = 4 * size_t{kWireSliceBytes};
+// Below this, a copy costs less than one more piece for the stream.
+constexpr uint32_t kShortestLoan = 4096;
+// A QP's retry time may be microseconds, but TCP takes 200 ms to repair the loss of a last packet.
+constexpr Duration kLeastSilence = std::chrono::seconds(1);
+
+void AddPayload(Outbox& out, const Buffer* buffer, Slice slice) {
+  for (uint32_t skip = slice.offset, left = slice.length; left != 0; ++buffer) {
+    const uint32_t skipped = std::min(skip, buffer->length);
+    const std::span piece(buffer->data + skipped, std::min(left, buffer->length - skipped));
+    piece.size() < kShortestLoan ? out.Append(piece) : out.Borrow(piece);
+    skip -= skipped;
+    left -= piece.size();
+  }
+}
+
+// False, with nothing written, if the request's memory has gone.
+bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice) {
+  std::array<Buffer, kMaxSegments> buffers;
+  if (!ResolveBuffers(port, qp, request, buffers.data())) return false;
+  const uint32_t payload_bytes = Fetches(request.opcode) ? 0 : slice.length;
+  Channel& channel = qp.remote.wire->channel;
+  channel.ReleaseAck();
+  // Only a copy of our own shows that memory is lost.
+  const bool copied = payload_bytes != 0 &&
+                      std::any_of(buffers.begin(), buffers.begin() + request.segment_count,
+                                  [](const Buffer& buffer) { return buffer.loss != nullptr; });
+  if (copied) {
+    const LoneSlice staging(channel.out.Reserve(CostOf(slice)) + sizeof(Frame), slice);
+    if (!CopySlice(staging.buffers(), buffers.data(), slice)) return false;
+  }
+  channel.Put({.kind = Frame::Kind::kRequest,
+               .code = Raw(request.opcode),
+               .detail = request.flags,
+               .type = qp.type,
+               .payload_bytes = payload_bytes,
+               .to = qp.settings.peer_qpn,
+               .from = qp.qpn,
+               .psn = qp.settings.send_psn,
+               .attempt = qp.remote.attempt,
+               .sequence = qp.remote.unwritten++,
+               .length = request.length,
+               .offset = slice.offset,
+               .immediate = request.immediate,
+               .remote_key = request.remote_key,
+               .remote_address = request.remote_address,
+               .compare_or_add = IsAtomic(request.opcode) ? request.compare_or_add : 0,
+               .swap = IsAtomic(request.opcode) ? request.swap : 0});
+  if (copied) {
+    channel.out.Keep(payload_bytes);
+  } else if (payload_bytes != 0) {
+    AddPayload(channel.out, buffers.data(), slice);
+  }
+  channel.charged += CostOf(slice);
+  return true;
+}
+
+// A READ whose reply is lost with its stream is carried out again, so nothing else may pass it.
+bool MustWait(const WireEnd& end, const nic::SendRequest& request) {
+  return (end.probing && end.unwritten != end.unanswered) || ChangesWindow(request.opcode) ||
+         (end.reads_away != 0 && request.opcode != Opcode::kRead) ||
+         end.atomics_away == kMaxAtomicsAway ||
+         ((request.flags & send_flag::kFence) != 0 && end.next_offset == 0 &&
+          end.reads_away + end.atomics_away != 0);
+}
+
+// True if the QP wants another turn.
+bool TakeTurn(PortState& port, QueuePair& qp) {
+  WireEnd& end = qp.remote;
+  if (qp.state != QpState::kReadyToSend || qp.retry_at != kNever) return false;
+  const Channel& channel = end.wire->channel;
+  for (const uint32_t start = channel.charged; end.next_send < qp.sends.size();) {
+    if (channel.charged - start >= kWireSliceBytes || !channel.out.can_borrow()) return true;
+    const nic::SendRequest& request = qp.sends[end.next_send];
+    if (MustWait(end, request)) break;
+    const Slice slice = WireSliceAt(request.length, end.next_offset);
+    if (!WriteSlice(port, qp, request, slice)) {
+      if (end.next_send == 0) OnSetback(port, qp, Answer::kLostBuffer, 0);
+      break;
+    }
+    end.reads_away += request.opcode == Opcode::kRead;
+    end.atomics_away += IsAtomic(request.opcode);
+    end.next_offset += slice.length;
+    if (end.next_offset != request.length) continue;
+    end.next_offset = 0;
+    ++end.next_send;
+  }
+  return false;
+}
+
+void Acknowledge(PortState& port, QueuePair& qp) {
+  const uint32_t sends = qp.sends.size();
+  Advance(port, qp, WireSliceAt(qp.sends[0].length, qp.sent_bytes));
+  qp.remote.next_send -= sends - qp.sends.size();
+  ++qp.remote.unanswered;
+}
+
+bool TakeFetched(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payload) {
+  const nic::SendRequest& request = qp.sends[0];
+  const Slice slice = WireSliceAt(request.length, qp.sent_bytes);
+  if (reply.payload_bytes != slice.length) return false;
+  --(IsAtomic(request.opcode) ? qp.remote.atomics_away : qp.remote.reads_away);
+  std::array<Buffer, kMaxSegments> buffers;
+  if (ResolveBuffers(port, qp, request, buffers.data()) &&
+      (slice.length == 0 ||
+       CopySlice(buffers.data(), LoneSlice(payload, slice).buffers(), slice))) {
+    Acknowledge(port, qp);
+  } else {
+    OnSetback(port, qp, Answer::kLostBuffer, 0);
+  }
+  return true;
+}
+
+Time GiveUpTime(const QueuePair& qp) {
+  const nic::QpSettings& settings = qp.settings;
+  const bool reliable = qp.type == QpType::kRc;
+  if (qp.remote.waiting_since == kNever || (reliable && settings.timeout == 0)) return kNever;
+  const Duration retry_time =
+      reliable ? AckTimeout(settings.timeout) * (settings.retry_count + 1) : Duration{};
+  return std::max(qp.remote.waiting_since, qp.remote.wire->last_heard) +
+         std::max(retry_time, kLeastSilence);
+}
+
+void GiveUp(PortState& port, QueuePair& qp) {
+  if (qp.type == QpType::kRc) {
+    FailFirst(port, qp, Status::kRetryExceeded);
+  } else {
+    while (!qp.sends.empty() && !ChangesWindow(qp.sends[0].opcode))
+      OnSetback(port, qp, Answer::kSilence, 0);
+    qp.remote.unanswered = qp.remote.unwritten;
+  }
+  GoBack(qp);
+  qp.remote.waiting_since = kNever;
+}
+
+}  // namespace
+
+void OfferToWire(PortState& port, QueuePair& qp) {
+  WireEnd& end = qp.remote;
+  if (end.waiting_since == kNever) end.waiting_since = port.now;
+  port.next_silence_check = std::min(port.next_silence_check, port.now + kLeastSilence);
+  if (end.next_send == qp.sends.size()) return;
+  if (!std::exchange(end.ready, true)) end.wire->ready.push_back(qp.qpn);
+  Activate(port, *end.wire);
+}
+
+bool CanWriteRequests(const Wire& wire) {
+  return !wire.ready.empty() && wire.channel.charged - wire.channel.settled_by_peer < kWindowBytes;
+}
+
+void WriteRequests(PortState& port, Wire& wire) {
+  Channel& channel = wire.channel;
+  const uint32_t start = channel.charged;
+  while (CanWriteRequests(wire) && channel.charged - start < kBatchBytes &&
+         channel.out.can_borrow()) {
+    QueuePair& qp = *port.FindQp(wire.ready.front());
+    wire.ready.pop_front();
+    qp.remote.ready = TakeTurn(port, qp);
+    if (qp.remote.ready) wire.ready.push_back(qp.qpn);
+  }
+  if (channel.charged != start) channel.ack_delay.OnRequestOut(port.now);
+}
+
+bool OnReply(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payload) {
+  WireEnd& end = qp.remote;
+  if (reply.psn != qp.settings.send_psn || reply.attempt != end.attempt) return true;
+  if (reply.sequence - end.unanswered >= end.unwritten - end.unanswered) return false;
+  const auto answer = static_cast<Answer>(reply.code);
+  if (answer != Answer::kDone) {
+    if (answer > Answer::kOperationError || reply.sequence != end.unanswered ||
+        qp.type != QpType::kRc)
+      return false;
+    OnSetback(port, qp, answer, reply.detail);
+    GoBack(qp);
+    end.probing = true;
+    end.waiting_since = kNever;
+    return true;
+  }
+  for (; end.unanswered != reply.sequence; Acknowledge(port, qp)) {
+    if (Fetches(qp.sends[0].opcode)) return false;
+  }
+  if (!Fetches(qp.sends[0].opcode)) {
+    Acknowledge(port, qp);
+  } else if (!TakeFetched(port, qp, reply, payload)) {
+    return false;
+  }
+  end.probing = false;
+  if (qp.sends.empty()) end.waiting_since = kNever;
+  if (end.next_send < qp.sends.size()) port.MakeRunnable(qp);
+  return true;
+}
+
+void GoBack(QueuePair& qp) {
+  WireEnd& end = qp.remote;
+  ++end.attempt;
+  end.unwritten = end.unanswered;
+  end.next_send = end.reads_away = end.atomics_away = 0;
+  end.next_offset = qp.sent_bytes;
+}
+
+void CheckSilentWires(PortState& port) {
+  port.next_silence_check = kNever;
+  for (const auto& [peer, wire] : port.wires) {
+    Time next = wire.last_heard + kLeastSilence;
+    if (next <= port.now) {
+      next = kNever;
+      for (const PhysicalQpn qpn : wire.members) {
+        QueuePair& qp = *port.FindQp(qpn);
+        if (qp.state != QpState::kReadyToSend || qp.sends.empty()) continue;
+        if (GiveUpTime(qp) <= port.now) GiveUp(port, qp);
+        next = std::min(next, GiveUpTime(qp));
+      }
+    }
+    port.next_silence_check = std::min(port.next_silence_check, next);
+  }
+}
+
+}  // namespace freeflow::soft
