@@ -18,6 +18,12 @@ package_group(
 )
 
 package_group(
+    name = "orchestrator_users",
+    includes = [":backend_users"],
+    packages = ["//ffo/..."],
+)
+
+package_group(
     name = "core_users",
     includes = [":backend_users"],
     packages = ["//sim/..."],

@@ -1,7 +1,10 @@
 cc_library(
     name = "event_loop",
     srcs = ["event_loop.cc"],
-    hdrs = ["event_loop.h"],
+    hdrs = [
+        "event_loop.h",
+        "ticker.h",
+    ],
     visibility = [":__subpackages__"],
     deps = [
         "//core:nic",
@@ -21,14 +24,19 @@ cc_library(
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = ["event_loop.h"],
+        exclude = [
+            "event_loop.h",
+            "ticker.h",
+        ],
     ),
     linkopts = ["-pthread"],
     deps = [
         ":event_loop",
         "//backends/soft",
         "//core",
-        "//ffr/admin:protocol",
+        "//ffr/admin:daemon",
+        "//ffr/cluster",
+        "//ffr/net:overlay",
         "//ffr/nics",
         "//ffr/os",
         "//ffr/peers",
@@ -41,10 +49,7 @@ cc_binary(
     name = "ffr",
     srcs = ["main.cc"],
     visibility = ["//:integrators"],
-    deps = [
-        ":router",
-        "//third_party:cli11",
-    ],
+    deps = [":router"],
 )
 
 cc_test(

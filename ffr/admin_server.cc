@@ -5,20 +5,21 @@
 
 #include <nlohmann/json.hpp>
 
+#include "ffo/names.h"
+#include "ffo/node_address.h"
 #include "ffr/admin/protocol.h"
 #include "ffr/os/packet_socket.h"
-#include "ffr/peers/node_address.h"
 
 namespace freeflow::router {
 
 using nlohmann::json;
 
 struct AdminServer::Exchange {
+  uint64_t id;
   Connection& connection;
   json request;
   std::vector<os::UniqueFd> request_descriptors;
-  json reply = json::object();
-  std::vector<int> reply_descriptors;
+  std::optional<json> reply = json::object();  // none: it comes later
 };
 
 namespace {
@@ -34,48 +35,35 @@ bool Has(const json& object, const char* key, const json& value) {
   return found != object.end() && *found == value;
 }
 
+std::string Dump(const json& value) {
+  return value.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+os::MaybeFailure ReadAddresses(const json& request, ContainerSpec& spec) {
+  spec.addresses = {};
+  for (const json& text : request.value("addresses", json())) {
+    if (const auto address = ffo::ParseAddress(text.is_string() ? text : ""))
+      spec.addresses.Set(*address);
+  }
+  spec.interface = Text(request, "interface");
+  if (spec.addresses != Addresses{} && !spec.interface.empty() &&
+      spec.interface.size() < IF_NAMESIZE)
+    return std::nullopt;
+  return os::Failure{"the container's address or interface is malformed"};
+}
+
 os::Result<ContainerSpec> ReadSpec(const json& request) {
-  const std::optional<uint32_t> address = admin::ParseIpv4(Text(request, "address"));
-  const ContainerSpec spec{.id = Text(request, "id"),
-                           .name = Text(request, "name"),
-                           .tenant = Text(request, "tenant"),
-                           .address = address.value_or(0),
-                           .interface = Text(request, "interface"),
-                           .own_network = Has(request, "own_network", true)};
-  if (auto failure = admin::CheckName("container", spec.name)) return *failure;
-  if (auto failure = admin::CheckName("tenant", spec.tenant)) return *failure;
-  if (!address || spec.interface.empty() || spec.interface.size() >= IF_NAMESIZE ||
-      !admin::IsContainerId(spec.id)) {
-    return os::Failure{"the container's id, address or interface is malformed"};
-  }
+  const json vni = request.value("vni", json());
+  ContainerSpec spec{.id = Text(request, "id"),
+                     .name = Text(request, "name"),
+                     .tenant = Text(request, "tenant"),
+                     .own_network = Has(request, "own_network", true),
+                     .vni = vni.is_number_unsigned() ? vni.get<uint32_t>() : 0};
+  if (auto failure = ffo::CheckName("container", spec.name)) return *failure;
+  if (auto failure = ffo::CheckName("tenant", spec.tenant)) return *failure;
+  if (auto failure = ReadAddresses(request, spec)) return *failure;
+  if (!admin::IsContainerId(spec.id)) return os::Failure{"the container's id is malformed"};
   return spec;
-}
-
-json Describe(const Containers::Container& container, const ContainerReport& report) {
-  return {{"name", container.spec.name},
-          {"tenant", container.spec.tenant},
-          {"address", admin::FormatIpv4(container.spec.address)},
-          {"own_network", container.spec.own_network},
-          {"contexts", report.usage.contexts},
-          {"pds", report.usage.pds},
-          {"cqs", report.usage.cqs},
-          {"qps", report.usage.qps},
-          {"regions", report.usage.regions},
-          {"registered_bytes", report.usage.registered_bytes},
-          {"requests", report.traffic.requests},
-          {"bytes", report.traffic.bytes},
-          {"errors", report.traffic.errors},
-          {"protocol_faults", container.faults}};
-}
-
-json DescribePeers(const PeerLinks& links) {
-  json peers = json::array();
-  for (const auto& [node, peer] : links.peers()) {
-    peers.push_back({{"address", FormatNode(node)},
-                     {"linked", peer.problem.empty()},
-                     {"problem", peer.problem}});
-  }
-  return peers;
 }
 
 }  // namespace
@@ -103,22 +91,26 @@ void AdminServer::OnPacket(uint64_t id) {
   Connection& connection = connections_.at(id);
   std::array<std::byte, 4096> buffer;
   os::Packet packet = os::ReceivePacket(connection.watch->fd(), buffer);
-  if (packet.kind == os::Packet::Kind::kNothingYet) return;
+  if (packet.kind == os::Packet::Kind::kClosed) Close(id);
+  if (packet.kind != os::Packet::Kind::kData) return;
+  const auto* text = reinterpret_cast<const char*>(packet.bytes.data());
+  Exchange exchange{id, connection, json::parse(text, text + packet.bytes.size(), nullptr, false),
+                    std::move(packet.descriptors)};
+  if (const os::MaybeFailure failure = Serve(exchange))
+    exchange.reply = json{{"error", failure->message}};
+  if (exchange.reply) Reply(id, std::move(*exchange.reply));
+}
 
-  if (packet.kind == os::Packet::Kind::kData) {
-    const auto* text = reinterpret_cast<const char*>(packet.bytes.data());
-    Exchange exchange{connection, json::parse(text, text + packet.bytes.size(), nullptr, false),
-                      std::move(packet.descriptors)};
-    if (const os::MaybeFailure failure = Serve(exchange))
-      exchange.reply["error"] = failure->message;
-    exchange.reply["version"] = admin::kProtocolVersion;
-    const std::string reply = exchange.reply.dump(-1, ' ', false, json::error_handler_t::replace);
-    if (os::SendPacket(connection.watch->fd(), std::as_bytes(std::span(reply)),
-                       exchange.reply_descriptors)) {
-      return;
-    }
-  }
-  if (connection.container) parts_.containers.Remove(*connection.container);
+void AdminServer::Reply(uint64_t id, json reply, std::span<const int> descriptors) {
+  reply["version"] = admin::kProtocolVersion;
+  const std::string text = Dump(reply);
+  if (!os::SendPacket(connections_.at(id).watch->fd(), std::as_bytes(std::span(text)), descriptors))
+    Close(id);
+}
+
+void AdminServer::Close(uint64_t id) {
+  if (const std::optional<ContainerId> container = connections_.at(id).container)
+    parts_.containers.Remove(*container);
   connections_.erase(id);
 }
 
@@ -135,9 +127,10 @@ os::MaybeFailure AdminServer::Serve(Exchange& exchange) {
     return os::Failure{"the router is of another version; run `freeflow down`, then try again"};
   }
   if (op == "join") return Join(exchange);
+  if (op == "readdress") return Readdress(exchange);
   if (op == "configure") return Configure(request);
-  if (op != "status") return os::Failure{"the router does not know that request"};
-  exchange.reply = Status(Text(request, "after"));
+  if (request.contains("host")) return Relay(exchange);
+  exchange.reply = parts_.reports.Answer(request);
   return std::nullopt;
 }
 
@@ -145,22 +138,64 @@ os::MaybeFailure AdminServer::Join(Exchange& exchange) {
   if (exchange.connection.container) return os::Failure{"this connection has a container already"};
   const os::Result<ContainerSpec> spec = ReadSpec(exchange.request);
   if (!spec) return spec.failure();
-  const Tenant* known = parts_.containers.FindTenant(spec->tenant);
-  const bool needs_network = spec->own_network && (known == nullptr || known->network.empty());
-  if (needs_network && exchange.request_descriptors.empty()) {
-    exchange.reply["needs_network"] = true;
+  if (!parts_.reports.follower.in_step()) {
+    exchange.reply = json{
+        {"not_yet", "the router has not heard from the orchestrator; run `freeflow up`"}};
     return std::nullopt;
   }
-
-  const os::Result<const Containers::Container*> container = parts_.containers.Add(*spec);
+  if (spec->own_network && parts_.containers.NetworkOf(spec->tenant).empty() &&
+      exchange.request_descriptors.empty()) {
+    exchange.reply = json{{"needs_network", true}};
+    return std::nullopt;
+  }
+  const os::Result<ContainerId> container = parts_.containers.Add(*spec);
   if (!container) return container.failure();
-  exchange.connection.container = spec->name;
-
+  exchange.connection.container = *container;
   if (!spec->own_network) return std::nullopt;
-  Tenant& tenant = *parts_.containers.FindTenant(spec->tenant);
-  if (needs_network) tenant.network = std::move(exchange.request_descriptors);
-  for (const os::UniqueFd& fd : tenant.network) exchange.reply_descriptors.push_back(fd.get());
+
+  exchange.reply.reset();
+  parts_.containers.ProvideNetwork(
+      *spec, std::move(exchange.request_descriptors),
+      [this, id = exchange.id, tenant = spec->tenant](const os::MaybeFailure& failure) {
+        if (!connections_.contains(id)) return;
+        json reply = {{"mtu", parts_.containers.mtu()}};
+        if (failure)
+          reply["warning"] = "ordinary IP will not reach other hosts: " + failure->message +
+                             "; that needs root, and `modprobe vxlan`";
+        Reply(id, std::move(reply), parts_.containers.NetworkOf(tenant));
+      });
   return std::nullopt;
+}
+
+os::MaybeFailure AdminServer::Readdress(Exchange& exchange) {
+  if (!exchange.connection.container) return os::Failure{"this connection has no container"};
+  ContainerSpec spec;
+  if (os::MaybeFailure failure = ReadAddresses(exchange.request, spec)) return failure;
+  return parts_.containers.Readdress(*exchange.connection.container, spec.addresses,
+                                     spec.interface);
+}
+
+os::MaybeFailure AdminServer::Relay(Exchange& exchange) {
+  const os::Result<NodeId> node = ffo::ParseNode(Text(exchange.request, "host"));
+  if (!node) return node.failure();
+  if (!parts_.links.Send(*node, Relayed{exchange.id, false, Dump(exchange.request)}))
+    return os::Failure{"there is no link to its router"};
+  exchange.connection.awaited = *node;
+  exchange.reply.reset();
+  return std::nullopt;
+}
+
+void AdminServer::OnRelayed(NodeId from, const Relayed& relayed) {
+  const json body = json::parse(relayed.json, nullptr, false);
+  if (!body.is_object()) return;
+  if (!relayed.is_answer) {
+    parts_.links.Send(from, Relayed{relayed.id, true, Dump(parts_.reports.Answer(body))});
+    return;
+  }
+  const auto asker = connections_.find(relayed.id);
+  if (asker == connections_.end() || asker->second.awaited != from) return;
+  asker->second.awaited.reset();
+  Reply(relayed.id, body);
 }
 
 os::MaybeFailure AdminServer::Configure(const json& request) {
@@ -169,25 +204,6 @@ os::MaybeFailure AdminServer::Configure(const json& request) {
   parts_.pacer.Configure(*mode, Has(request, "realtime", true));
   spdlog::info("mode is now {}", Text(request, "mode"));
   return std::nullopt;
-}
-
-json AdminServer::Status(const std::string& after) const {
-  const auto& all = parts_.containers.by_name();
-  json containers = json::array();
-  auto next = all.upper_bound(after);
-  for (; next != all.end() && containers.size() < admin::kContainersPerStatus; ++next) {
-    containers.push_back(Describe(next->second, parts_.shard.Report(next->second.id)));
-  }
-  admin::Settings settings = parts_.settings;
-  settings.nic = settings.nic.value_or("soft");
-  return {{"pid", getpid()},
-          {"nic", parts_.nic},
-          {"flags", settings.AsFlags()},
-          {"peers", DescribePeers(parts_.links)},
-          {"mode", admin::kModeNames.at(Raw(parts_.pacer.mode()))},
-          {"realtime", parts_.pacer.may_use_realtime()},
-          {"containers", std::move(containers)},
-          {"more", next != all.end()}};
 }
 
 }  // namespace freeflow::router

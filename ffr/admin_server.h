@@ -1,20 +1,15 @@
-// Serves the admin protocol (admin/protocol.h) on the host's socket.
+// Serves the admin protocol (admin/protocol.h) on the router's socket.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "ffr/admin/settings.h"
-#include "ffr/containers.h"
-#include "ffr/event_loop.h"
-#include "ffr/pacer.h"
-#include "ffr/peers/peer_links.h"
+#include "ffr/admin_reports.h"
 
 namespace freeflow::router {
 
@@ -22,32 +17,36 @@ class AdminServer {
  public:
   struct Parts {
     EventLoop& loop;
-    Shard& shard;
     Containers& containers;
     Pacer& pacer;
-    const PeerLinks& links;
-    std::string nic;
-    admin::Settings settings;
+    PeerLinks& links;
+    AdminReports reports;
     std::function<void()> stop;
   };
 
   explicit AdminServer(Parts parts) : parts_(std::move(parts)) {}
 
   os::MaybeFailure Listen(const std::filesystem::path& socket);
+  // A request that another router has passed on, or the answer to one of this router's.
+  void OnRelayed(NodeId from, const Relayed& relayed);
 
  private:
   struct Connection {
     std::unique_ptr<EventLoop::Watch> watch;
-    std::optional<std::string> container;  // the one that lasts as long as this connection
+    std::optional<ContainerId> container;  // the one that lasts as long as this connection
+    std::optional<NodeId> awaited;
   };
   struct Exchange;
 
   void Accept();
   void OnPacket(uint64_t id);
+  void Reply(uint64_t id, nlohmann::json reply, std::span<const int> descriptors = {});
+  void Close(uint64_t id);
   os::MaybeFailure Serve(Exchange& exchange);
   os::MaybeFailure Join(Exchange& exchange);
+  os::MaybeFailure Readdress(Exchange& exchange);
+  os::MaybeFailure Relay(Exchange& exchange);
   os::MaybeFailure Configure(const nlohmann::json& request);
-  nlohmann::json Status(const std::string& after) const;
 
   Parts parts_;
   std::unique_ptr<EventLoop::Watch> listener_;

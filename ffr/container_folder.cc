@@ -1,14 +1,13 @@
 #include "ffr/container_folder.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
-#include <fstream>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "core/abi/control.h"
-#include "core/addresses.h"
 #include "ffr/os/packet_socket.h"
 
 namespace freeflow::router {
@@ -23,13 +22,16 @@ std::string ColonHex(std::span<const uint8_t> bytes) {
   return text;
 }
 
-std::vector<std::pair<std::string, std::string>> SysfsFiles(const Gid& address,
-                                                            const std::string& interface) {
+using Files = std::vector<std::pair<std::string, std::string>>;
+
+std::string DeviceFolder() { return fmt::format("class/infiniband/{}/", abi::kDeviceName); }
+
+Files DeviceFiles(const Gid& address) {
   const std::string verbs = "class/infiniband_verbs/";
-  const std::string device = fmt::format("class/infiniband/{}/", abi::kDeviceName);
+  const std::string device = DeviceFolder();
   const std::string port = device + "ports/1/";
   const std::string guid = ColonHex(address.NodeGuid());
-  std::vector<std::pair<std::string, std::string>> files = {
+  return {
       {verbs + "abi_version", "6"},
       {verbs + "uverbs0/abi_version", "2"},
       {verbs + "uverbs0/dev", fmt::format("{}:{}", abi::kDeviceMajor, abi::kDeviceMinor)},
@@ -45,30 +47,51 @@ std::vector<std::pair<std::string, std::string>> SysfsFiles(const Gid& address,
       {port + "lid", "0x0"},
       {port + "pkeys/0", "0xffff"},
   };
-  const std::array<Gid, abi::kGidTableSize> gids = {address.LinkLocalAlias(), address};
-  for (size_t index = 0; index < gids.size(); ++index) {
-    files.emplace_back(fmt::format("{}gids/{}", port, index), ColonHex(gids[index].bytes));
-    // libibverbs fails to list the table if even an empty entry has no type.
-    files.emplace_back(fmt::format("{}gid_attrs/types/{}", port, index), "RoCE v2");
-    if (index < Addresses::kIpv6Index)
-      files.emplace_back(fmt::format("{}gid_attrs/ndevs/{}", port, index), interface);
+}
+
+// A file with no text is removed.
+os::MaybeFailure Write(const std::filesystem::path& folder, const Files& files) {
+  const std::filesystem::path draft = folder / "draft";
+  for (const auto& [name, text] : files) {
+    const std::filesystem::path path = folder / abi::kSysfsName / name;
+    std::error_code ignored;  // writing the file reports it
+    if (text.empty()) {
+      std::filesystem::remove(path, ignored);
+      continue;
+    }
+    std::filesystem::create_directories(path.parent_path(), ignored);
+    // Always a new file: the router must not block on, or write through, whatever has that name.
+    unlink(draft.c_str());
+    const os::UniqueFd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+    const std::string line = text + '\n';
+    if (file.get() < 0 || write(file.get(), line.data(), line.size()) != std::ssize(line) ||
+        rename(draft.c_str(), path.c_str()) != 0)
+      return os::SystemFailure("cannot write " + path.string());
   }
-  return files;
+  return std::nullopt;
 }
 
 }  // namespace
 
-os::Result<os::UniqueFd> CreateContainerFolder(const std::filesystem::path& folder,
-                                               const Gid& address, const std::string& interface) {
-  for (const auto& [name, text] : SysfsFiles(address, interface)) {
-    const std::filesystem::path path = folder / abi::kSysfsName / name;
-    std::error_code ignored;  // writing the file reports it
-    std::filesystem::create_directories(path.parent_path(), ignored);
-    std::ofstream file(path);
-    if (!(file << text << '\n' << std::flush)) {
-      return os::SystemFailure("cannot write " + path.string());
-    }
+os::MaybeFailure WriteGidTable(const std::filesystem::path& folder, const Addresses& addresses,
+                               const std::string& interface) {
+  const std::string port = DeviceFolder() + "ports/1/";
+  Files files;
+  for (uint8_t index = 0; index < abi::kGidTableSize; ++index) {
+    const std::optional<Gid> gid = addresses.GidAt(index);
+    // libibverbs fails to list the table if even an empty entry has no type.
+    files.emplace_back(fmt::format("{}gid_attrs/types/{}", port, index), "RoCE v2");
+    files.emplace_back(fmt::format("{}gid_attrs/ndevs/{}", port, index), gid ? interface : "");
+    files.emplace_back(fmt::format("{}gids/{}", port, index), ColonHex(gid.value_or(Gid{}).bytes));
   }
+  return Write(folder, files);
+}
+
+os::Result<os::UniqueFd> FillContainerFolder(const std::filesystem::path& folder,
+                                             const Addresses& addresses,
+                                             const std::string& interface) {
+  if (os::MaybeFailure failure = Write(folder, DeviceFiles(addresses.Primary()))) return *failure;
+  if (os::MaybeFailure failure = WriteGidTable(folder, addresses, interface)) return *failure;
   // Open to any user who can name the folder, which cannot be listed or guessed.
   return os::Listen(folder / abi::kSocketName, 0666);
 }

@@ -5,14 +5,19 @@
 #include <filesystem>
 #include <string>
 
-#include "core/ids.h"
+#include "core/addresses.h"
 #include "ffr/os/result.h"
 #include "ffr/os/unique_fd.h"
 
 namespace freeflow::router {
 
-// Returns the listening socket. `interface` is the container's network interface for `address`.
-os::Result<os::UniqueFd> CreateContainerFolder(const std::filesystem::path& folder,
-                                               const Gid& address, const std::string& interface);
+// Returns the listening socket. `interface` is the container's network interface for `addresses`.
+os::Result<os::UniqueFd> FillContainerFolder(const std::filesystem::path& folder,
+                                             const Addresses& addresses,
+                                             const std::string& interface);
+
+// A program that reads an entry meanwhile gets the old one or the new.
+os::MaybeFailure WriteGidTable(const std::filesystem::path& folder, const Addresses& addresses,
+                               const std::string& interface);
 
 }  // namespace freeflow::router

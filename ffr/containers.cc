@@ -3,9 +3,9 @@
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
-#include "ffr/admin/protocol.h"
+#include "ffo/names.h"
+#include "ffo/node_address.h"
 #include "ffr/container_folder.h"
-#include "ffr/peers/node_address.h"
 
 namespace freeflow::router {
 namespace {
@@ -23,15 +23,17 @@ void RemoveFolder(const std::filesystem::path& folder) {
 }  // namespace
 
 Containers::Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor,
-                       Membership& membership)
+                       Directory& directory, const Entitlements& entitlements)
     : host_(std::move(host)),
       loop_(loop),
       shard_(shard),
       janitor_(janitor),
-      membership_(membership),
+      directory_(directory),
+      entitlements_(entitlements),
       mapping_budget_(std::make_shared<MappingBudget>(kRouterMappings, kRouterMappedBytes)) {
   host_.RemoveContainerFolders();  // what a router that crashed left behind
   mkdir(host_.containers().c_str(), 0711);
+  if (directory.self() != ffo::kLoneNode) overlay_.emplace(loop, directory.self());
 }
 
 Containers::~Containers() {
@@ -39,42 +41,18 @@ Containers::~Containers() {
   host_.RemoveContainerFolders();
 }
 
-os::MaybeFailure Containers::CheckRoomFor(const ContainerSpec& spec) const {
+os::Result<ContainerId> Containers::Add(const ContainerSpec& spec) {
   if (containers_.size() >= kMaxContainers) {
     return os::Failure{
         fmt::format("this host has {} containers, the limit; stop one", kMaxContainers)};
   }
-  const std::optional<NodeId> home =
-      membership_.Locate(TenantIdOf(spec.tenant), Gid::FromIpv4(spec.address));
-  if (spec.own_network && home && *home != membership_.self()) {
-    return os::Failure{fmt::format(
-        "a container of tenant {} on the host {} has the address {}; pick another --ip or --tenant",
-        spec.tenant, FormatNode(*home), admin::FormatIpv4(spec.address))};
-  }
-  for (const auto& [name, other] : containers_) {
-    if (name == spec.name || other.spec.id == spec.id) {
-      return os::Failure{fmt::format("a container named {} is running; pick another --name", name)};
-    }
-    if (other.spec.tenant == spec.tenant && other.spec.address == spec.address &&
-        (spec.own_network || other.spec.own_network)) {
-      return os::Failure{
-          fmt::format("container {} of tenant {} has the address {}; pick another --ip or --tenant",
-                      name, spec.tenant, admin::FormatIpv4(spec.address))};
-    }
-  }
-  return std::nullopt;
-}
-
-os::Result<const Containers::Container*> Containers::Add(const ContainerSpec& spec) {
-  if (os::MaybeFailure failure = CheckRoomFor(spec)) return *failure;
   const std::filesystem::path folder = host_.containers() / spec.id;
-  const Gid address = Gid::FromIpv4(spec.address);
-  os::Result<os::UniqueFd> socket = CreateContainerFolder(folder, address, spec.interface);
+  if (mkdir(folder.c_str(), 0755) != 0)
+    return os::SystemFailure("cannot make a folder in " + host_.containers().string());
+  const ContainerId id{++last_id_};
+  os::Result<os::UniqueFd> socket = FillContainerFolder(folder, spec.addresses, spec.interface);
   std::unique_ptr<EventLoop::Watch> listener;
-  if (socket) {
-    listener =
-        loop_.Add(std::move(*socket), [this, name = spec.name] { Accept(containers_.at(name)); });
-  }
+  if (socket) listener = loop_.Add(std::move(*socket), [this, id] { Accept(containers_.at(id)); });
   if (!listener) {
     const os::Failure failure =
         socket ? os::SystemFailure("cannot watch a socket") : socket.failure();
@@ -82,31 +60,109 @@ os::Result<const Containers::Container*> Containers::Add(const ContainerSpec& sp
     return failure;
   }
 
-  ++tenants_[spec.tenant].containers;
-  const TenantId tenant = TenantIdOf(spec.tenant);
-  membership_.Hold(tenant, address);
-  const ContainerId id{++last_id_};
-  shard_.AddContainer(id, tenant, Addresses::Of(address));
+  Tenant& tenant = tenants_[spec.tenant];
+  tenant.id = ffo::TenantIdOf(spec.tenant);
+  shard_.AddContainer(id, tenant.id, spec.addresses);
+  shard_.Grant(id, entitlements_.OfContainer(spec.tenant, spec.name));
+  if (tenant.containers++ == 0) {
+    shard_.Grant(tenant.id, entitlements_.OfTenant(spec.tenant));
+    shard_.SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
+  }
+  SetHeld(spec, true);
   spdlog::info("container {} of tenant {} started at {}", spec.name, spec.tenant,
-               admin::FormatIpv4(spec.address));
-  Container container{spec, id, folder, {janitor_, mapping_budget_}, std::move(listener)};
-  return &containers_.emplace(spec.name, std::move(container)).first->second;
+               ffo::FormatAddress(spec.addresses.Primary()));
+  containers_.emplace(
+      id, Container{spec, id, folder, {janitor_, mapping_budget_}, std::move(listener)});
+  return id;
 }
 
-void Containers::Remove(const std::string& name) {
-  Container& container = containers_.at(name);
+os::MaybeFailure Containers::Readdress(ContainerId id, const Addresses& addresses,
+                                       const std::string& interface) {
+  Container& container = containers_.at(id);
+  // First, since a program reads the table when it gets the event.
+  if (os::MaybeFailure failure = WriteGidTable(container.folder, addresses, interface))
+    return failure;
+  SetHeld(container.spec, false);
+  container.spec.addresses = addresses;
+  container.spec.interface = interface;
+  SetHeld(container.spec, true);
+  shard_.SetAddresses(id, addresses);
+  spdlog::info("container {} is now at {}", container.spec.name,
+               ffo::FormatAddress(addresses.Primary()));
+  return std::nullopt;
+}
+
+void Containers::Remove(ContainerId id) {
+  Container& container = containers_.at(id);
   while (!container.sessions.empty()) EndSession(container, container.sessions.begin()->first, {});
-  shard_.RemoveContainer(container.id);
-  membership_.Release(TenantIdOf(container.spec.tenant), Gid::FromIpv4(container.spec.address));
+  shard_.RemoveContainer(id);
+  SetHeld(container.spec, false);
   RemoveFolder(container.folder);
-  if (--tenants_.at(container.spec.tenant).containers == 0) tenants_.erase(container.spec.tenant);
-  spdlog::info("container {} ended", name);
-  containers_.erase(name);
+  if (Tenant& tenant = tenants_.at(container.spec.tenant); --tenant.containers == 0) {
+    if (overlay_) overlay_->Leave(tenant.id);
+    tenants_.erase(container.spec.tenant);
+  }
+  spdlog::info("container {} ended", container.spec.name);
+  containers_.erase(id);
 }
 
-Tenant* Containers::FindTenant(const std::string& name) {
-  const auto found = tenants_.find(name);
-  return found == tenants_.end() ? nullptr : &found->second;
+void Containers::SetHeld(const ContainerSpec& spec, bool held) {
+  const TenantId tenant = tenants_.at(spec.tenant).id;
+  for (const std::optional<Gid>& address : {spec.addresses.ipv4, spec.addresses.ipv6}) {
+    if (address) held ? directory_.Hold(tenant, *address) : directory_.Release(tenant, *address);
+  }
+  if (held) shard_.OnDirectoryChanged();
+}
+
+void Containers::ProvideNetwork(const ContainerSpec& spec, std::vector<os::UniqueFd> offered,
+                                const Overlay::Done& done) {
+  Tenant& tenant = tenants_.at(spec.tenant);
+  if (tenant.network.empty()) tenant.network = std::move(offered);
+  if (overlay_ && spec.vni != 0) {
+    overlay_->Join(tenant.id, tenant.network.front().get(), spec.vni, NodesOf(tenant.id), done);
+  } else {
+    done(std::nullopt);
+  }
+}
+
+std::vector<int> Containers::NetworkOf(const std::string& tenant) const {
+  std::vector<int> descriptors;
+  if (const auto found = tenants_.find(tenant); found != tenants_.end())
+    std::ranges::transform(found->second.network, std::back_inserter(descriptors),
+                           &os::UniqueFd::get);
+  return descriptors;
+}
+
+Overlay::Nodes Containers::NodesOf(TenantId tenant) {
+  const std::span<const NodeId> nodes = directory_.NodesOf(tenant);
+  return {nodes.begin(), nodes.end()};
+}
+
+void Containers::OnPolicyChanged() {
+  for (const auto& [name, tenant] : tenants_) shard_.Grant(tenant.id, entitlements_.OfTenant(name));
+  for (const auto& [id, container] : containers_)
+    shard_.Grant(id, entitlements_.OfContainer(container.spec.tenant, container.spec.name));
+}
+
+void Containers::OnUsageChanged() {
+  for (const auto& [name, tenant] : tenants_)
+    shard_.SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
+}
+
+void Containers::OnNodesChanged(const std::set<TenantId>& tenants) {
+  if (!overlay_ || tenants.empty()) return;
+  for (const auto& [name, tenant] : tenants_) {
+    if (tenants.contains(tenant.id)) overlay_->SetNodes(tenant.id, NodesOf(tenant.id));
+  }
+}
+
+records::Usage Containers::Usage() const {
+  records::Usage usage;
+  for (const auto& [name, tenant] : tenants_) {
+    if (overlay_ && entitlements_.HasQuota(name))
+      *usage.add_tenants() = RecordOf(tenant.id, shard_.HoldingsOf(tenant.id));
+  }
+  return usage;
 }
 
 Session* Containers::FindSession(ContextId context) {

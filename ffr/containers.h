@@ -11,11 +11,13 @@
 
 #include "core/shard.h"
 #include "ffr/admin/host_folder.h"
+#include "ffr/cluster/directory.h"
+#include "ffr/cluster/entitlements.h"
 #include "ffr/event_loop.h"
 #include "ffr/janitor.h"
 #include "ffr/memory_mapper.h"
+#include "ffr/net/overlay.h"
 #include "ffr/os/result.h"
-#include "ffr/peers/membership.h"
 #include "ffr/session.h"
 
 namespace freeflow::router {
@@ -26,16 +28,10 @@ struct ContainerSpec {
   std::string id;  // names the folder, and is the container's secret
   std::string name;
   std::string tenant;
-  uint32_t address = 0;
+  Addresses addresses;
   std::string interface;
-  bool own_network = false;  // otherwise it shares its address with others like it
-};
-
-struct Tenant {
-  uint32_t containers = 0;
-  // The namespaces of the tenant's IP network, which lasts while the router or a container holds
-  // it.
-  std::vector<os::UniqueFd> network;
+  bool own_network = false;  // otherwise it shares its addresses with others like it
+  uint32_t vni = 0;          // of its tenant's network between hosts
 };
 
 class Containers {
@@ -51,21 +47,44 @@ class Containers {
   };
 
   Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor,
-             Membership& membership);
+             Directory& directory, const Entitlements& entitlements);
   ~Containers();
   Containers(const Containers&) = delete;
   Containers& operator=(const Containers&) = delete;
 
-  os::Result<const Container*> Add(const ContainerSpec& spec);
-  void Remove(const std::string& name);
+  os::Result<ContainerId> Add(const ContainerSpec& spec);
+  os::MaybeFailure Readdress(ContainerId id, const Addresses& addresses,
+                             const std::string& interface);
+  void Remove(ContainerId id);
 
-  // Null unless the tenant has a container.
-  Tenant* FindTenant(const std::string& name);
+  // After Add(): the tenant takes `offered` unless it has a network, and that is joined to the
+  // other hosts'. `done` may be called before this returns.
+  void ProvideNetwork(const ContainerSpec& spec, std::vector<os::UniqueFd> offered,
+                      const Overlay::Done& done);
+  // Its namespaces; none if it has no network.
+  std::vector<int> NetworkOf(const std::string& tenant) const;
+  uint32_t mtu() const { return overlay_ ? overlay_->mtu() : 1500; }
+
+  // The entitlements, or the directory, have changed.
+  void OnPolicyChanged();
+  void OnUsageChanged();
+  void OnNodesChanged(const std::set<TenantId>& tenants);
+  // Of the tenants that have a quota.
+  records::Usage Usage() const;
+
   Session* FindSession(ContextId context);
-  const std::map<std::string, Container>& by_name() const { return containers_; }
+  const std::map<ContainerId, Container>& all() const { return containers_; }
 
  private:
-  os::MaybeFailure CheckRoomFor(const ContainerSpec& spec) const;
+  struct Tenant {
+    TenantId id{};
+    uint32_t containers = 0;
+    // The namespaces of its IP network, which lasts while the router or a container holds it.
+    std::vector<os::UniqueFd> network;
+  };
+
+  void SetHeld(const ContainerSpec& spec, bool held);
+  Overlay::Nodes NodesOf(TenantId tenant);
   void Accept(Container& container);
   void EndSession(Container& container, ContextId context, std::string_view fault);
 
@@ -73,10 +92,12 @@ class Containers {
   EventLoop& loop_;
   Shard& shard_;
   Janitor& janitor_;
-  Membership& membership_;
+  Directory& directory_;
+  const Entitlements& entitlements_;
+  std::optional<Overlay> overlay_;  // in a cluster
   std::shared_ptr<MappingBudget> mapping_budget_;
   std::map<std::string, Tenant> tenants_;
-  std::map<std::string, Container> containers_;
+  std::map<ContainerId, Container> containers_;
   std::unordered_map<ContextId, Session*> sessions_;
   uint64_t last_id_ = 0;
 };

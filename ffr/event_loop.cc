@@ -27,6 +27,10 @@ void EventLoop::Watch::WatchForRoom(bool wanted) {
   epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_MOD, fd_.get(), &event);
 }
 
+void EventLoop::Watch::SetHandler(std::function<void()> handler) {
+  loop_.handlers_[id_] = std::make_shared<std::function<void()>>(std::move(handler));
+}
+
 os::Result<std::unique_ptr<EventLoop>> EventLoop::Create() {
   os::UniqueFd epoll(epoll_create1(EPOLL_CLOEXEC));
   if (!epoll) return os::SystemFailure("cannot create an epoll instance");

@@ -28,6 +28,7 @@ class EventLoop {
     int fd() const { return fd_.get(); }
     // Whether the handler is also called while the descriptor is writable.
     void WatchForRoom(bool wanted);
+    void SetHandler(std::function<void()> handler);
 
    private:
     EventLoop& loop_;

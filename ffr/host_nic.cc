@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 
-#include "backends/soft/soft_nic.h"
+#include <random>
+
 #include "backends/verbs/verbs_nic.h"
+#include "ffo/node_address.h"
 #include "ffr/nics/nic_name.h"
 #include "ffr/os/cpu_list.h"
 
@@ -34,7 +36,7 @@ os::Result<verbs::Plan> PlanFor(NicName name, const admin::Settings& settings) {
 
 }  // namespace
 
-os::Result<std::unique_ptr<HostNic>> HostNic::Open(const admin::Settings& settings,
+os::Result<std::unique_ptr<HostNic>> HostNic::Open(const admin::Settings& settings, NodeId node,
                                                    EventLoop& loop) {
   for (const size_t count : {settings.traffic_classes.size(), settings.service_levels.size()}) {
     if (count == 2 || count > 3)
@@ -46,10 +48,19 @@ os::Result<std::unique_ptr<HostNic>> HostNic::Open(const admin::Settings& settin
   host->name_ = settings.nic.value_or("soft");
   const os::Result<NicName> name = NicName::Parse(host->name_);
   if (!name) return name.failure();
-  if (name->is_soft()) {
+  if (name->is_soft() && node == ffo::kLoneNode) {
     host->nic_ = soft::MakeNic(host->fabric_, 0);
-    return host;
+  } else if (name->is_soft()) {
+    // The random part keeps the QPs of an earlier run of this router apart from this one's.
+    std::unique_ptr<soft::NetworkNic> nic =
+        soft::MakeNetworkNic(host->fabric_, 0,
+                             {.gid = ffo::AddressOf(node),
+                              .datagram_qpn = ffo::PortOf(node),
+                              .datagram_qkey = std::random_device()()});
+    host->networked_ = nic.get();
+    host->nic_ = std::move(nic);
   }
+  if (name->is_soft()) return host;
   const os::Result<verbs::Plan> plan = PlanFor(*name, settings);
   if (!plan) return plan.failure();
   // First, so that the queues are allocated on that node.

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "backends/soft/fabric.h"
+#include "backends/soft/soft_nic.h"
 #include "ffr/admin/settings.h"
 #include "ffr/event_loop.h"
 
@@ -13,7 +13,7 @@ namespace freeflow::router {
 class HostNic {
  public:
   // It may confine the calling thread to the NIC's cores.
-  static os::Result<std::unique_ptr<HostNic>> Open(const admin::Settings& settings,
+  static os::Result<std::unique_ptr<HostNic>> Open(const admin::Settings& settings, NodeId node,
                                                    EventLoop& loop);
 
   nic::Nic& nic() { return *nic_; }
@@ -24,7 +24,8 @@ class HostNic {
   }
   // With what was chosen filled in, such as "mlx5:mlx5_0:1:3".
   const std::string& name() const { return name_; }
-  bool is_soft() const { return watches_.empty(); }
+  // Null unless it is a soft NIC in a cluster.
+  soft::NetworkNic* networked() { return networked_; }
   // The device has died.
   bool has_failed() const { return has_failed_; }
 
@@ -33,6 +34,7 @@ class HostNic {
   bool has_failed_ = false;
   soft::Fabric fabric_{{[] {}}};  // a lone port gets no mail
   std::unique_ptr<nic::Nic> nic_;
+  soft::NetworkNic* networked_ = nullptr;
   std::vector<std::unique_ptr<EventLoop::Watch>> watches_;
 };
 

@@ -34,11 +34,16 @@ Pacer::Pacer(Shard& shard, Mode mode, bool allow_realtime) : shard_(shard) {
 }
 
 void Pacer::Configure(Mode mode, bool allow_realtime) {
-  mode_ = mode;
+  mode_ = configured_ = mode;
   SetRealtime(false);
   // A policy that the operator chose is left alone.
   may_use_realtime_ = allow_realtime && sched_getscheduler(0) == SCHED_OTHER &&
                       SetPolicy(SCHED_FIFO) && SetPolicy(SCHED_OTHER);
+}
+
+Mode Pacer::ModeFor(std::optional<bool> fastpath) const {
+  if (!fastpath) return configured_;
+  return *fastpath ? Mode::kFastpath : Mode::kLowCpu;
 }
 
 void Pacer::OnPoll(Time now, const Shard::PollResult& result) {
@@ -87,7 +92,8 @@ void Pacer::OnWake(Time now) {
 // really running on the router's core.
 void Pacer::Survey(Time now) {
   next_survey_ = now + kSurveyInterval;
-  shard_.ListActivePages(now - kProgramsCountFor, pages_);
+  const std::optional<bool> wish = shard_.ListActivePages(now - kProgramsCountFor, pages_);
+  mode_ = ModeFor(wish ? wish : host_fastpath_);
   cpu_set_t taken;
   CPU_ZERO(&taken);
   bool programs_share = false;

@@ -18,7 +18,9 @@ class Pacer {
   Pacer(Shard& shard, admin::Mode mode, bool allow_realtime);
 
   void Configure(admin::Mode mode, bool allow_realtime);
-  admin::Mode mode() const { return mode_; }
+  // The policy's Fastpath switch for this host, which goes before the mode that was configured.
+  void SetFastpath(std::optional<bool> fastpath) { host_fastpath_ = fastpath; }
+  admin::Mode mode() const { return ModeFor(host_fastpath_); }
   // Whether the router was told that it may use SCHED_FIFO, and the kernel lets it.
   bool may_use_realtime() const { return may_use_realtime_; }
 
@@ -29,12 +31,15 @@ class Pacer {
   void OnWake(Time now);
 
  private:
+  admin::Mode ModeFor(std::optional<bool> fastpath) const;
   void Survey(Time now);
   bool MoveAwayFrom(const cpu_set_t& taken, Time now);
   void SetRealtime(bool realtime);
 
   Shard& shard_;
-  admin::Mode mode_ = admin::Mode::kAdaptive;
+  admin::Mode configured_ = admin::Mode::kAdaptive;
+  std::optional<bool> host_fastpath_;
+  admin::Mode mode_ = admin::Mode::kAdaptive;  // with the switches of the containers at work
   SpinPolicy policy_;
   bool may_use_realtime_ = false;
   bool realtime_ = false;

@@ -7,95 +7,106 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "ffr/peers/node_address.h"
-
 namespace freeflow::router {
 namespace {
-
-constexpr NodeId kLoneNode{1};
 
 // A router that does not sleep looks at its descriptors this often: sooner while they are in use.
 constexpr Duration kShortestIoInterval = std::chrono::microseconds(20);
 constexpr Duration kLongestIoInterval = std::chrono::microseconds(500);
 
-Time Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+// For this long after data has crossed to or from another host, it looks after every poll.
+constexpr Duration kStreamsBusyFor = std::chrono::milliseconds(1);
 
 }  // namespace
 
-os::Result<std::unique_ptr<Router>> Router::Start(const admin::HostFolder& folder,
-                                                  const Options& options) {
-  // Before any thread starts, so that all inherit the mask.
-  sigset_t stops;
-  sigemptyset(&stops);
-  sigaddset(&stops, SIGTERM);
-  sigaddset(&stops, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &stops, nullptr);
-
+os::Result<std::unique_ptr<Router>> Router::Start(const admin::Daemon& daemon) {
+  const sigset_t stops = admin::BlockStopSignals();
   os::Result<std::unique_ptr<EventLoop>> loop = EventLoop::Create();
   if (!loop) return loop.failure();
-  const admin::Settings& settings = options.settings;
-  const os::Result<NodeId> self = settings.advertise ? ParseNode(*settings.advertise) : kLoneNode;
+  const os::Result<NodeId> self = admin::NodeOf(daemon.settings);
   if (!self) return self.failure();
-  os::Result<std::unique_ptr<HostNic>> nic = HostNic::Open(settings, **loop);
+  os::Result<std::unique_ptr<HostNic>> nic = HostNic::Open(daemon.settings, *self, **loop);
   if (!nic) return nic.failure();
-  std::unique_ptr<Router> router(
-      new Router(folder, options, *self, std::move(*loop), std::move(*nic)));
-  if (os::MaybeFailure failure = router->JoinPeers(settings)) return *failure;
+  std::unique_ptr<Router> router(new Router(daemon, *self, std::move(*loop), std::move(*nic)));
+  if (os::MaybeFailure failure = router->JoinPeers(daemon.settings)) return *failure;
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
-  if (!router->signals_) return os::SystemFailure("cannot watch for signals");
-  if (os::MaybeFailure failure = router->admin_.Listen(folder.socket())) return *failure;
+  if (!router->signals_ || !router->follower_.works())
+    return os::SystemFailure("cannot watch for signals and timers");
+  if (os::MaybeFailure failure = router->admin_.Listen(daemon.files.socket)) return *failure;
   return router;
 }
 
-Router::Router(const admin::HostFolder& folder, const Options& options, NodeId self,
-               std::unique_ptr<EventLoop> loop, std::unique_ptr<HostNic> nic)
-    : folder_(folder),
+Router::Router(const admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
+               std::unique_ptr<HostNic> nic)
+    : folder_(daemon.folder),
       loop_(std::move(loop)),
       nic_(std::move(nic)),
-      mesh_(self, *loop_,
-            {[this](NodeId from, const peer::Message& message) { shard_.Deliver(from, message); },
-             [this](NodeId node, bool reachable) { shard_.SetReachable(node, reachable); }}),
+      directory_(self),
+      links_(*loop_, {[this](NodeId node, bool reachable) { shard_.SetReachable(node, reachable); },
+                      std::bind_front(&Router::OnFrame, this)}),
       shard_(self, abi::Limits{}, *this, nic_->nic(), policy_),
-      pacer_(shard_, options.mode, options.allow_realtime),
-      containers_(folder, *loop_, shard_, janitor_, mesh_),
-      admin_({*loop_, shard_, containers_, pacer_, mesh_.links(), nic_->name(), options.settings,
+      pacer_(shard_, daemon.mode, daemon.allow_realtime),
+      containers_(folder_, *loop_, shard_, janitor_, directory_, entitlements_),
+      follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this)),
+      admin_({*loop_,
+              containers_,
+              pacer_,
+              links_,
+              {shard_, containers_, directory_, follower_, pacer_, links_, policy_learned_at_,
+               nic_->name(), daemon.settings},
               [this] { stopping_ = true; }}) {}
 
 os::MaybeFailure Router::JoinPeers(const admin::Settings& settings) {
   if (!settings.advertise) return std::nullopt;
-  if (nic_->is_soft())
-    return os::Failure{
-        "the soft NIC stays within one host; use --nic rxe:DEV or mlx5:DEV with --advertise"};
-  if (os::MaybeFailure failure = mesh_.links().Listen(
-          mesh_.self(), nic_->nic().capabilities().address, *settings.token_file))
-    return failure;
-  if (settings.peers.size() > PeerLinks::kMaxPeers)
-    return os::Failure{"a router has at most 512 peers; name fewer"};
-  for (const std::string& peer : settings.peers) {
-    const os::Result<NodeId> node = ParseNode(peer);
-    if (!node) return node.failure();
-    mesh_.links().Dial(*node);
+  const os::Result<ffo::Token> token = admin::TokenOf(settings);
+  if (!token) return token.failure();
+  return links_.Listen(directory_.self(), nic_->nic().capabilities().address, nic_->networked(),
+                       *token);
+}
+
+void Router::OnFrame(NodeId from, const Frame& frame) {
+  if (const auto* message = std::get_if<peer::Message>(&frame)) shard_.Deliver(from, *message);
+  if (const auto* relayed = std::get_if<Relayed>(&frame)) admin_.OnRelayed(from, *relayed);
+}
+
+records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
+  if (update.has_policy()) {
+    policy_learned_at_ = arrived_at;
+    entitlements_.SetPolicy(update.policy());
+    containers_.OnPolicyChanged();
   }
-  return std::nullopt;
+  if (update.has_elsewhere()) {
+    entitlements_.SetElsewhere(update.elsewhere());
+    containers_.OnUsageChanged();
+  }
+  const Directory::Changes changes = directory_.Apply(update);
+  if (changes.hosts) links_.SetHosts(directory_.hosts());
+  if (changes.addresses) shard_.OnDirectoryChanged();
+  containers_.OnNodesChanged(changes.nodes_of);
+  pacer_.SetFastpath(entitlements_.FastpathOfHost(directory_.NameOf(directory_.self())));
+  return containers_.Usage();
 }
 
 Router::~Router() {
-  unlink(folder_.socket().c_str());
+  unlink(folder_.router().socket.c_str());
+  links_.Close();
   // Before the mappings go, and before programs take over their rings.
   nic_->Close();
 }
 
 bool Router::Run() {
   while (!stopping_ && !nic_->has_failed()) {
-    mesh_.links().Flush();
+    links_.Flush();
     const Time now = Now();
     const Shard::PollResult result = shard_.Poll(now);
     pacer_.OnPoll(now, result);
-    if (now >= next_io_check_) {
-      CheckDescriptors();
-    } else if (!result.worked && !pacer_.Spin(now)) {
+    if (links_.TakeDataActivity()) streams_busy_until_ = now + kStreamsBusyFor;
+    const bool io_is_due = now >= next_io_check_;
+    if (!io_is_due && !result.worked && !pacer_.Spin(now)) {
       Sleep(now, result.next);
+    } else if (io_is_due || now < streams_busy_until_) {
+      CheckDescriptors();
     }
   }
   return stopping_;
@@ -111,7 +122,7 @@ void Router::CheckDescriptors() {
 
 void Router::Sleep(Time now, Time until) {
   pacer_.BeforeSleep(now);
-  if (mesh_.links().has_output() || !shard_.PrepareToSleep()) return;
+  if (links_.has_output() || !shard_.PrepareToSleep()) return;
   loop_->Wait(until == kNever ? Duration::max() : until - now);
   shard_.Wake();
   last_io_ = Now();
@@ -131,17 +142,16 @@ uint64_t Router::Random() {
 }
 
 std::optional<NodeId> Router::Locate(TenantId tenant, const Gid& address) {
-  return mesh_.Locate(tenant, address);
+  return directory_.Locate(tenant, address);
 }
 
-std::span<const NodeId> Router::NodesOf(TenantId tenant) { return mesh_.NodesOf(tenant); }
+std::span<const NodeId> Router::NodesOf(TenantId tenant) { return directory_.NodesOf(tenant); }
 
 std::optional<nic::Address> Router::PortOf(NodeId node) {
-  return node == mesh_.self() ? nic_->nic().capabilities().address
-                              : mesh_.links().peers().at(node).port;
+  return node == directory_.self() ? nic_->nic().capabilities().address : links_.PortOf(node);
 }
 
-void Router::Send(NodeId to, const peer::Message& message) { mesh_.links().Send(to, message); }
+void Router::Send(NodeId to, const peer::Message& message) { links_.Send(to, message); }
 
 bool Router::WriteEvent(ContextId context, ChannelHandle channel,
                         std::span<const std::byte> record) {

@@ -6,39 +6,28 @@
 
 #include "core/fair_share.h"
 #include "core/shard.h"
-#include "ffr/admin/host_folder.h"
-#include "ffr/admin/protocol.h"
+#include "ffr/admin/daemon.h"
 #include "ffr/admin_server.h"
-#include "ffr/containers.h"
-#include "ffr/event_loop.h"
 #include "ffr/host_nic.h"
-#include "ffr/janitor.h"
-#include "ffr/pacer.h"
-#include "ffr/peers/mesh.h"
 
 namespace freeflow::router {
-
-struct Options {
-  admin::Mode mode = admin::Mode::kAdaptive;
-  bool allow_realtime = true;
-  admin::Settings settings;
-};
 
 class Router final : private Host {
  public:
   // The caller holds the folder's lock. Once this returns, commands can connect.
-  static os::Result<std::unique_ptr<Router>> Start(const admin::HostFolder& folder,
-                                                   const Options& options);
+  static os::Result<std::unique_ptr<Router>> Start(const admin::Daemon& daemon);
   ~Router();
 
   // Returns after `freeflow down`, SIGTERM or SIGINT; or with false if the NIC has died.
   bool Run();
 
  private:
-  Router(const admin::HostFolder& folder, const Options& options, NodeId self,
-         std::unique_ptr<EventLoop> loop, std::unique_ptr<HostNic> nic);
+  Router(const admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
+         std::unique_ptr<HostNic> nic);
 
   os::MaybeFailure JoinPeers(const admin::Settings& settings);
+  void OnFrame(NodeId from, const Frame& frame);
+  records::Usage OnUpdate(const api::Update& update, Time arrived_at);
 
   void CheckDescriptors();
   void Sleep(Time now, Time until);
@@ -55,11 +44,15 @@ class Router final : private Host {
   std::unique_ptr<EventLoop> loop_;
   Janitor janitor_;
   std::unique_ptr<HostNic> nic_;
-  Mesh mesh_;
+  Directory directory_;
+  Entitlements entitlements_;
+  Time policy_learned_at_{};
+  PeerLinks links_;
   FairShare policy_;
   Shard shard_;
   Pacer pacer_;
   Containers containers_;
+  Follower follower_;
   AdminServer admin_;
   std::unique_ptr<EventLoop::Watch> signals_;
 
@@ -67,6 +60,7 @@ class Router final : private Host {
 
   Time last_io_{};
   Time next_io_check_{};
+  Time streams_busy_until_{};
   std::array<uint64_t, 32> random_{};
   size_t random_left_ = 0;
 };

@@ -1,5 +1,6 @@
 # The installed tree. Tests and benchmarks run from it too, so they see what users get.
 TREE = {
+    "bin/ffo": "//ffo/daemon:ffo",
     "bin/ffr": "//ffr",
     "bin/freeflow": "//tools/freeflow",
     "include/freeflow/ibv_malloc.h": "//ffl:include/freeflow/ibv_malloc.h",

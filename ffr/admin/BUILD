@@ -1,10 +1,11 @@
-package(default_visibility = ["//:backend_users"])
+package(default_visibility = ["//:orchestrator_users"])
 
 cc_library(
     name = "protocol",
     srcs = [
         "host_folder.cc",
         "protocol.cc",
+        "settings.cc",
     ],
     hdrs = [
         "host_folder.h",
@@ -12,7 +13,21 @@ cc_library(
         "settings.h",
         "settings_flags.h",
     ],
-    deps = ["//ffr/os"],
+    deps = [
+        "//ffo:vocabulary",
+        "//ffr/os",
+    ],
+)
+
+cc_library(
+    name = "daemon",
+    srcs = ["daemon.cc"],
+    hdrs = ["daemon.h"],
+    deps = [
+        ":protocol",
+        "//third_party:cli11",
+        "//third_party:spdlog",
+    ],
 )
 
 cc_library(

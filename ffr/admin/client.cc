@@ -6,25 +6,20 @@
 #include "ffr/os/packet_socket.h"
 
 namespace freeflow::admin {
-namespace {
-
-constexpr timeval kReplyTimeout{.tv_sec = 15};
-
-}  // namespace
 
 os::Result<Client> Client::Connect(const HostFolder& folder) {
-  os::Result<os::UniqueFd> socket = os::Connect(folder.socket());
+  os::Result<os::UniqueFd> socket = os::Connect(folder.router().socket);
   if (!socket) return socket.failure();
-  // In a shared folder, someone else could have put a socket of their own there first.
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  getsockopt(socket->get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  if (peer.uid != geteuid() && peer.uid != 0 && geteuid() != 0) {
-    return os::Failure{"the router in " + folder.path().string() +
-                       " is another user's; set FREEFLOW_DIR to a folder of your own"};
-  }
-  setsockopt(socket->get(), SOL_SOCKET, SO_RCVTIMEO, &kReplyTimeout, sizeof kReplyTimeout);
-  return Client(std::move(*socket));
+  if (os::MaybeFailure failure = os::CheckOwner(socket->get(), folder.router().socket))
+    return *failure;
+  Client client(std::move(*socket));
+  client.SetPatience(std::chrono::seconds(15));
+  return client;
+}
+
+void Client::SetPatience(std::chrono::seconds patience) {
+  const timeval timeout{.tv_sec = patience.count()};
+  setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
 }
 
 bool Client::MeansNoRouter(const os::Failure& failure) {
@@ -51,21 +46,21 @@ os::Result<Client::Reply> Client::Call(nlohmann::json request, std::span<const i
   return Reply{std::move(fields), std::move(packet.descriptors)};
 }
 
-os::Result<nlohmann::json> Client::Status() {
-  nlohmann::json containers = nlohmann::json::array();
-  for (;;) {
-    const std::string after = containers.empty() ? "" : containers.back().value("name", "");
-    os::Result<Reply> reply = Call({{"op", "status"}, {"after", after}});
+os::Result<nlohmann::json> Client::List(nlohmann::json request, const char* list) {
+  nlohmann::json all;
+  do {
+    os::Result<Reply> reply = Call(request);
     if (!reply) return reply.failure();
-    nlohmann::json& status = reply->fields;
-    for (nlohmann::json& container : status["containers"])
-      containers.push_back(std::move(container));
-    if (status.value("more", false)) continue;
-    status["containers"] = std::move(containers);
-    status.erase("more");
-    status.erase("version");
-    return std::move(status);
-  }
+    request["from"] = reply->fields["next"];
+    if (all.is_null()) {
+      all = std::move(reply->fields);
+      continue;
+    }
+    for (nlohmann::json& item : reply->fields[list]) all[list].push_back(std::move(item));
+  } while (!request["from"].is_null());
+  all.erase("next");
+  all.erase("version");
+  return all;
 }
 
 }  // namespace freeflow::admin

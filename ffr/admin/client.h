@@ -1,6 +1,7 @@
 // A connection to the router's admin socket (protocol.h).
 #pragma once
 
+#include <chrono>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <vector>
@@ -22,10 +23,14 @@ class Client {
   // True if a failure of Connect() means just that no router runs there.
   static bool MeansNoRouter(const os::Failure& failure);
 
+  // How long a call waits for its reply. It starts as 15 s.
+  void SetPatience(std::chrono::seconds patience);
+
   // A refusal by the router is a failure whose `error` is 0.
   os::Result<Reply> Call(nlohmann::json request, std::span<const int> descriptors = {});
-  // The router and all its containers, however many packets that takes.
-  os::Result<nlohmann::json> Status();
+  // The first reply with the whole of its `list`, however many packets that takes.
+  os::Result<nlohmann::json> List(nlohmann::json request, const char* list);
+  os::Result<nlohmann::json> Status() { return List({{"op", "status"}}, "containers"); }
 
   // Becomes readable when the router goes.
   int descriptor() const { return socket_.get(); }

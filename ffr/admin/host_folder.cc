@@ -16,6 +16,15 @@ std::string Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+void RemoveByContainerId(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (IsContainerId(entry.path().filename().string()))
+      std::filesystem::remove_all(entry, ignored);
+  }
+  rmdir(folder.c_str());
+}
+
 }  // namespace
 
 HostFolder HostFolder::FromEnvironment() {
@@ -56,13 +65,25 @@ os::MaybeFailure HostFolder::Prepare() const {
   return std::nullopt;
 }
 
-void HostFolder::RemoveContainerFolders() const {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(containers(), ignored)) {
-    if (IsContainerId(entry.path().filename().string()))
-      std::filesystem::remove_all(entry, ignored);
+std::filesystem::path HostFolder::PrepareState() const {
+  std::filesystem::path lasting;
+  if (path_ == "/run/freeflow") {
+    lasting = "/var/lib/freeflow";
+  } else if (path_ == std::filesystem::path(Variable("XDG_RUNTIME_DIR")) / "freeflow") {
+    const std::string state = Variable("XDG_STATE_HOME");
+    lasting = (state.empty() ? Variable("HOME") + "/.local/state" : state) + "/freeflow";
   }
-  rmdir(containers().c_str());
+  std::error_code ignored;
+  std::filesystem::create_directories(lasting, ignored);
+  return (access(lasting.c_str(), W_OK) == 0 ? lasting : path_) / "state.db";
 }
+
+DaemonFiles HostFolder::FilesOf(const std::string& role, const std::string& program) const {
+  const std::string stem = path_ / role;
+  return {role, program, stem + ".sock", stem + ".lock", stem + ".log", stem + ".1.log"};
+}
+
+void HostFolder::RemoveContainerFolders() const { RemoveByContainerId(containers()); }
+void HostFolder::RemoveClaims() const { RemoveByContainerId(claims()); }
 
 }  // namespace freeflow::admin

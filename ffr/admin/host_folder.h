@@ -1,4 +1,4 @@
-// The folder that holds one host's sockets and log.
+// The folder that holds one host's sockets and logs.
 #pragma once
 
 #include <filesystem>
@@ -6,6 +6,15 @@
 #include "ffr/os/result.h"
 
 namespace freeflow::admin {
+
+struct DaemonFiles {
+  std::string role;
+  std::string program;
+  std::filesystem::path socket;
+  std::filesystem::path lock;  // held for as long as it runs
+  std::filesystem::path log;
+  std::filesystem::path older_log;
+};
 
 class HostFolder {
  public:
@@ -15,18 +24,26 @@ class HostFolder {
   // Makes the folder if need be, and checks that nobody else can put things in it.
   os::MaybeFailure Prepare() const;
 
-  // Removes what routers have made under containers(), and nothing else that may be there.
+  // The SQLite file. If this folder is one that a reboot empties, it is in /var/lib/freeflow or
+  // $XDG_STATE_HOME/freeflow, which this makes if it can.
+  std::filesystem::path PrepareState() const;
+
+  // These remove what FreeFlow has made under containers() and claims(), and nothing else there.
   void RemoveContainerFolders() const;
+  void RemoveClaims() const;
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path socket() const { return path_ / "router.sock"; }
-  std::filesystem::path lock() const { return path_ / "router.lock"; }
-  std::filesystem::path log() const { return path_ / "router.log"; }
-  std::filesystem::path older_log() const { return path_ / "router.1.log"; }
+  DaemonFiles router() const { return FilesOf("router", "ffr"); }
+  DaemonFiles orchestrator() const { return FilesOf("orchestrator", "ffo"); }
+  // What the daemons were started with, for starting one of them again.
+  std::filesystem::path flags() const { return path_ / "flags.json"; }
+  std::filesystem::path claims() const { return path_ / "claims"; }
   std::filesystem::path containers() const { return path_ / "containers"; }
 
  private:
   explicit HostFolder(std::filesystem::path path) : path_(std::move(path)) {}
+
+  DaemonFiles FilesOf(const std::string& role, const std::string& program) const;
 
   std::filesystem::path path_;
 };

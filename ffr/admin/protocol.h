@@ -1,18 +1,23 @@
 // The admin protocol between the `freeflow` command and the router.
 //
-// Each packet on the host's socket is one JSON object with a `version`. A request has an `op`; its
-// reply has an `error` or these fields:
+// Each packet on the router's socket is one JSON object with a `version`. A request has an `op`;
+// its reply has an `error` or these fields:
 //
-//   status     {after}                    -> {pid, nic, mode, realtime, flags, peers: [...],
-//                                             containers: [...], more}
-//   configure  {mode, realtime}           -> {}
-//   stop       {}                         -> {}
-//   join       {id, name, tenant, address, interface, own_network}
-//                                         -> {} or {needs_network: true}
+//   status       {from}           -> {name, pid, nic, mode, ..., peers, containers: [...], next}
+//   connections  {from}           -> {connections: [...], next}
+//   configure    {mode, realtime} -> {}
+//   stop         {}               -> {}
+//   join         {id, name, tenant, addresses, interface, own_network, vni}
+//                                 -> {mtu, warning}, {needs_network: true} or {not_yet: why}
+//   readdress    {addresses, interface} -> {}
 //
-// `join` makes a container that lasts as long as the connection. With `own_network`, the reply
-// carries the namespaces of the tenant's network. If the tenant has none, the router asks for one,
-// and the next `join` carries its descriptors. Of two that race, the first wins.
+// A list goes on while there is a `next`, which is the `from` of the next request. With `host`,
+// which is a peer's address, a request for a list is passed on to that router.
+//
+// `join` makes a container that lasts as long as the connection. The caller has its name and
+// addresses from the orchestrator. With `own_network`, the reply carries the namespaces of the
+// tenant's network. If the tenant has none, the router asks for one, and the next `join` carries
+// its descriptors. Of two that race, the first wins.
 #pragma once
 
 #include <array>
@@ -28,7 +33,7 @@ namespace freeflow::admin {
 
 inline constexpr int kProtocolVersion = 1;
 inline constexpr size_t kMaxPacketBytes = size_t{200} * 1024;
-inline constexpr size_t kContainersPerStatus = 64;
+inline constexpr size_t kItemsPerReply = 64;
 inline constexpr size_t kContainerIdLength = 32;
 
 enum class Mode : uint8_t { kAdaptive, kFastpath, kLowCpu };
@@ -39,12 +44,5 @@ inline bool IsContainerId(std::string_view text) {
   return text.size() == kContainerIdLength &&
          text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
-
-// `kind` is such as "tenant".
-os::MaybeFailure CheckName(std::string_view kind, std::string_view name);
-
-// An IPv4 address in host byte order.
-std::optional<uint32_t> ParseIpv4(const std::string& text);
-std::string FormatIpv4(uint32_t address);
 
 }  // namespace freeflow::admin

@@ -1,37 +1,38 @@
-// What a router is started with and then keeps: flags that `freeflow up` passes on to `ffr`.
+// What a host is started with and then keeps: flags that `freeflow up` passes on to its daemons.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "ffo/node_address.h"
+#include "ffo/token.h"
+
 namespace freeflow::admin {
 
 struct Settings {
+  // Those that are set, each as one word.
+  std::vector<std::string> AsFlags() const;
+
   std::optional<std::string> nic;
   // None, one for all priorities, or one each from low to high.
   std::vector<unsigned> traffic_classes;
   std::vector<unsigned> service_levels;
+  std::optional<std::string> name;
+  std::optional<std::string> store;
   std::optional<std::string> advertise;
-  std::vector<std::string> peers;
   std::optional<std::string> token_file;
-
-  // Those that are set, each as one word.
-  std::vector<std::string> AsFlags() const {
-    std::vector<std::string> flags;
-    const auto add_list = [&](std::string flag, const std::vector<unsigned>& values) {
-      for (size_t i = 0; i < values.size(); ++i)
-        flag += (i == 0 ? "=" : ",") + std::to_string(values[i]);
-      if (!values.empty()) flags.push_back(flag);
-    };
-    if (nic) flags.push_back("--nic=" + *nic);
-    add_list("--traffic-class", traffic_classes);
-    add_list("--service-level", service_levels);
-    if (advertise) flags.push_back("--advertise=" + *advertise);
-    for (const std::string& peer : peers) flags.push_back("--peer=" + peer);
-    if (token_file) flags.push_back("--token-file=" + *token_file);
-    return flags;
-  }
+  // All three, or none.
+  std::optional<std::string> etcd_ca;
+  std::optional<std::string> etcd_cert;
+  std::optional<std::string> etcd_key;
 };
+
+// Checks that they fit together, and gives a host in a cluster an address to advertise.
+os::MaybeFailure CompleteSettings(Settings& settings);
+
+// Of complete settings.
+os::Result<NodeId> NodeOf(const Settings& settings);
+os::Result<ffo::Token> TokenOf(const Settings& settings);
 
 }  // namespace freeflow::admin

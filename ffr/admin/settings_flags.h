@@ -22,18 +22,29 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   add_classes("--traffic-class", settings.traffic_classes, 255,
               "The IP traffic class on the wire (DSCP times 4)");
   add_classes("--service-level", settings.service_levels, 15, "The service level on the wire");
-  CLI::Option* advertise =
-      app.add_option("--advertise", settings.advertise, "Where other hosts' routers reach this one")
-          ->type_name("ADDR[:PORT]");
-  app.add_option("--peer", settings.peers, "Another host's --advertise; repeat it for each")
+  app.add_option("--name", settings.name, "This host's name, in policy and output")
+      ->type_name("NAME");
+  CLI::Option* store = app.add_option("--store", settings.store,
+                                      "Join the cluster that keeps its state in this etcd")
+                           ->type_name("etcd://HOST:PORT,...");
+  app.add_option("--advertise", settings.advertise, "Where other hosts' routers reach this one")
       ->type_name("ADDR[:PORT]")
-      ->needs(advertise);
-  advertise->needs(
-      app.add_option("--token-file", settings.token_file, "A secret that all the hosts share")
-          ->transform(
-              [](const std::string& path) { return std::filesystem::absolute(path).string(); })
-          ->type_name("FILE")
-          ->needs(advertise));
+      ->needs(store);
+  const auto add_file = [&](const std::string& flag, std::optional<std::string>& value,
+                            const std::string& what) {
+    return app.add_option(flag, value, what)
+        ->transform(
+            [](const std::string& path) { return std::filesystem::absolute(path).string(); })
+        ->type_name("FILE")
+        ->needs(store);
+  };
+  add_file("--token-file", settings.token_file, "A secret that all the hosts share");
+  CLI::Option* authority =
+      add_file("--etcd-ca", settings.etcd_ca, "etcd's authority, if it is not the token's");
+  CLI::Option* certificate =
+      add_file("--etcd-cert", settings.etcd_cert, "This host's certificate from it");
+  CLI::Option* key = add_file("--etcd-key", settings.etcd_key, "That certificate's key");
+  authority->needs(certificate->needs(key->needs(authority)));
 }
 
 }  // namespace freeflow::admin

@@ -1,7 +1,7 @@
-# Thin owners of operating-system objects, for the router and the commands that talk to it.
+# Thin owners of operating-system objects, for the daemons and the commands that talk to them.
 cc_library(
     name = "os",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:backend_users"],
+    visibility = ["//:orchestrator_users"],
 )

@@ -23,7 +23,7 @@ Result<UniqueFd> SocketAt(const std::filesystem::path& path, int flags,
                           int (*attach)(int, const sockaddr*, socklen_t), const std::string& what) {
   const UniqueFd folder(open(path.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!folder) return SystemFailure(what + path.string());
-  UniqueFd fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0));
+  UniqueFd fd(socket(AF_UNIX, SOCK_CLOEXEC | flags, 0));
   if (!fd) return SystemFailure(what + path.string());
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::string name =
@@ -37,17 +37,25 @@ Result<UniqueFd> SocketAt(const std::filesystem::path& path, int flags,
 
 }  // namespace
 
-Result<UniqueFd> Listen(const std::filesystem::path& path, mode_t mode) {
+Result<UniqueFd> Listen(const std::filesystem::path& path, mode_t mode, int type) {
   unlink(path.c_str());
-  Result<UniqueFd> fd = SocketAt(path, SOCK_NONBLOCK, bind, "cannot create ");
+  Result<UniqueFd> fd = SocketAt(path, type | SOCK_NONBLOCK, bind, "cannot create ");
   if (fd && (chmod(path.c_str(), mode) != 0 || listen(fd->get(), SOMAXCONN) != 0)) {
     return SystemFailure("cannot listen on " + path.string());
   }
   return fd;
 }
 
-Result<UniqueFd> Connect(const std::filesystem::path& path) {
-  return SocketAt(path, 0, connect, "cannot connect to ");
+Result<UniqueFd> Connect(const std::filesystem::path& path, int type) {
+  return SocketAt(path, type, connect, "cannot connect to ");
+}
+
+MaybeFailure CheckOwner(int connection, const std::filesystem::path& path) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  if (peer.uid == geteuid() || peer.uid == 0 || geteuid() == 0) return std::nullopt;
+  return Failure{path.string() + " is another user's; set FREEFLOW_DIR to a folder of your own"};
 }
 
 bool SendPacket(int socket, std::span<const std::byte> bytes, std::span<const int> descriptors) {

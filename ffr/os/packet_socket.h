@@ -1,7 +1,7 @@
-// Unix SOCK_SEQPACKET sockets that carry descriptors.
+// Unix sockets, and packets on them that carry descriptors.
 #pragma once
 
-#include <sys/types.h>
+#include <sys/socket.h>
 
 #include <cstddef>
 #include <filesystem>
@@ -16,8 +16,10 @@ namespace freeflow::os {
 inline constexpr size_t kMaxDescriptorsPerPacket = 16;
 
 // Both take a path of any length. The listener does not block; the connection does.
-Result<UniqueFd> Listen(const std::filesystem::path& path, mode_t mode);
-Result<UniqueFd> Connect(const std::filesystem::path& path);
+Result<UniqueFd> Listen(const std::filesystem::path& path, mode_t mode, int type = SOCK_SEQPACKET);
+Result<UniqueFd> Connect(const std::filesystem::path& path, int type = SOCK_SEQPACKET);
+// In a shared folder, someone else could have put a socket of their own at `path` first.
+MaybeFailure CheckOwner(int connection, const std::filesystem::path& path);
 
 // False, with errno set, unless the whole packet was sent.
 bool SendPacket(int socket, std::span<const std::byte> bytes,

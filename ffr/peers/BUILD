@@ -17,9 +17,10 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//ffr:__pkg__"],
     deps = [
+        "//backends/soft",
         "//core",
+        "//ffo:vocabulary",
         "//ffr:event_loop",
-        "//ffr/admin:protocol",
         "//ffr/os",
         "//third_party:openssl",
         "//third_party:protobuf",

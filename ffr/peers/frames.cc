@@ -1,20 +1,13 @@
 #include "ffr/peers/frames.h"
 
-#include <algorithm>
-
+#include "ffo/address_text.h"
 #include "ffr/peers/wire.pb.h"
 
 namespace freeflow::router {
 namespace {
 
-std::string BytesOf(const Gid& gid) { return {gid.bytes.begin(), gid.bytes.end()}; }
-
-// One of the wrong length reads as zeros, which is nobody's.
-Gid GidOf(const std::string& bytes) {
-  Gid gid;
-  if (bytes.size() == gid.bytes.size()) std::ranges::copy(bytes, gid.bytes.begin());
-  return gid;
-}
+using ffo::BytesOf;
+using ffo::GidOf;
 
 void Put(const nic::Address& from, wire::Port& to) {
   to.set_gid(BytesOf(from.gid));
@@ -27,16 +20,6 @@ void Put(const nic::Address& from, wire::Port& to) {
 nic::Address Get(const wire::Port& from) {
   return {GidOf(from.gid()), static_cast<uint16_t>(from.lid()), static_cast<uint8_t>(from.mtu()),
           from.datagram_qpn(), from.datagram_qkey()};
-}
-
-void Put(const Claim& from, wire::Claim& to) {
-  to.set_tenant(Raw(from.tenant));
-  to.set_address(BytesOf(from.address));
-  to.set_held(from.held);
-}
-
-Claim Get(const wire::Claim& from) {
-  return {TenantId{from.tenant()}, GidOf(from.address()), from.held()};
 }
 
 void Put(const peer::Connection& from, wire::Connection& to) {
@@ -72,7 +55,9 @@ struct Writer {
     to.set_node(Raw(from.node));
     to.set_run(from.run);
     Put(from.port, *to.mutable_port());
-    for (const Claim& claim : from.claims) Put(claim, *to.add_claims());
+    to.set_soft(from.soft);
+    to.set_for_data(from.purpose == Purpose::kData);
+    to.set_generation(from.generation);
   }
   void operator()(const peer::Link& from) const {
     wire::Link& to = *frame.mutable_link();
@@ -90,7 +75,12 @@ struct Writer {
     frame.mutable_unlink()->set_nonce(from.nonce);
     frame.mutable_unlink()->set_severed(from.severed);
   }
-  void operator()(const Claim& from) const { Put(from, *frame.mutable_claim()); }
+  void operator()(const Relayed& from) const {
+    wire::Relayed& to = *frame.mutable_relayed();
+    to.set_id(from.id);
+    to.set_is_answer(from.is_answer);
+    to.set_json(from.json);
+  }
   void operator()(const peer::KeyQuery& from) const {
     Put({from.connection, {}, from.key}, *frame.mutable_key_query());
   }
@@ -104,9 +94,10 @@ struct Writer {
 };
 
 Hello Get(const wire::Hello& from) {
-  Hello hello{from.version(), NodeId{from.node()}, from.run(), Get(from.port())};
-  for (const wire::Claim& claim : from.claims()) hello.claims.push_back(Get(claim));
-  return hello;
+  return {from.version(),   NodeId{from.node()},
+          from.run(),       Get(from.port()),
+          from.soft(),      from.for_data() ? Purpose::kData : Purpose::kControl,
+          from.generation()};
 }
 
 peer::Link Get(const wire::Link& from) {
@@ -131,8 +122,8 @@ std::optional<Frame> Decode(std::string_view bytes) {
   switch (frame.body_case()) {
     case wire::Frame::kHello:
       return Get(frame.hello());
-    case wire::Frame::kClaim:
-      return Get(frame.claim());
+    case wire::Frame::kRelayed:
+      return Relayed{frame.relayed().id(), frame.relayed().is_answer(), frame.relayed().json()};
     case wire::Frame::kLink:
       return Get(frame.link());
     case wire::Frame::kUnlink:

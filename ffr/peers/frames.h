@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 #include <variant>
-#include <vector>
 
 #include "core/peer_message.h"
 
@@ -13,10 +12,12 @@ namespace freeflow::router {
 
 inline constexpr uint32_t kPeerProtocolVersion = 1;
 
-struct Claim {
-  TenantId tenant{};
-  Gid address;
-  bool held = true;
+enum class Purpose : uint8_t { kControl, kData };
+
+struct Relayed {
+  uint64_t id = 0;
+  bool is_answer = false;
+  std::string json;
 };
 
 struct Hello {
@@ -24,10 +25,12 @@ struct Hello {
   NodeId node{};
   uint64_t run = 0;
   nic::Address port;
-  std::vector<Claim> claims;
+  bool soft = false;
+  Purpose purpose = Purpose::kControl;
+  uint64_t generation = 0;
 };
 
-using Frame = std::variant<Hello, Claim, peer::Message>;
+using Frame = std::variant<Hello, Relayed, peer::Message>;
 
 std::string Encode(const Frame& frame);
 // None if it is malformed, or of an unknown kind.

@@ -1,222 +1,179 @@
 #include "ffr/peers/peer_links.h"
 
-#include <netinet/tcp.h>
 #include <spdlog/spdlog.h>
-#include <sys/socket.h>
-#include <sys/timerfd.h>
 
 #include <algorithm>
 #include <random>
-#include <set>
-#include <utility>
 
-#include "ffr/peers/node_address.h"
+#include "ffo/node_address.h"
 
 namespace freeflow::router {
 namespace {
 
-constexpr timespec kTick{.tv_nsec = 250'000'000};
-constexpr int kTicksToSayHello = 40;
-// Of those that have not said who they are. A new one pushes out the oldest.
-constexpr size_t kMaxStrangers = 256;
+constexpr Duration kTick = std::chrono::milliseconds(100);
+// A peer in trouble is dialled at every tick at first, and then once a second.
+constexpr Duration kEagerFor = std::chrono::seconds(10);
+constexpr Duration kSlowDialInterval = std::chrono::seconds(1);
+constexpr int kRecordsPerPump = 16;
 constexpr int kMaxStrangersLogged = 100;
 
-os::UniqueFd NewSocket() {
-  return os::UniqueFd(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-}
-
-void SetOption(int socket, int level, int name, int value) {
-  setsockopt(socket, level, name, &value, sizeof value);
-}
-
-// A silent peer is given up after about ten seconds.
-void Tune(int socket) {
-  SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  SetOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  SetOption(socket, IPPROTO_TCP, TCP_KEEPIDLE, 3);
-  SetOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  SetOption(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 10'000);
+// Of two connections between the same two routers, both sides keep the higher.
+std::pair<uint64_t, NodeId> RankOf(const PeerConnection& connection, NodeId self) {
+  return {connection.hello.generation, connection.dialled ? self : connection.hello.node};
 }
 
 }  // namespace
 
-os::MaybeFailure PeerLinks::Listen(NodeId self, const nic::Address& port,
-                                   const std::filesystem::path& token_file) {
-  os::Result<std::unique_ptr<TlsContext>> tls = TlsContext::FromTokenFile(token_file);
-  if (!tls) return tls.failure();
-  tls_ = std::move(*tls);
+PeerLinks::PeerLinks(EventLoop& loop, Handlers handlers)
+    : handlers_(std::move(handlers)),
+      greeter_(loop, {std::bind_front(&PeerLinks::OnGreeted, this),
+                      std::bind_front(&PeerLinks::OnFailed, this)}),
+      ticker_(loop, [this] { Tick(); }) {}
+
+os::MaybeFailure PeerLinks::Listen(NodeId self, const nic::Address& port, soft::NetworkNic* soft,
+                                   const ffo::Token& token) {
+  if (!ticker_.works()) return os::Failure{"cannot make a timer; see `ulimit -n`"};
+  self_ = self;
+  soft_ = soft;
+  ticker_.Start(kTick);
   std::random_device random;
-  self_ = {.node = self, .run = std::uniform_int_distribution<uint64_t>()(random), .port = port};
-  os::UniqueFd listener = NewSocket();
-  SetOption(listener.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-  const sockaddr_in address = SocketAddressOf(self);
-  if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      listen(listener.get(), SOMAXCONN) != 0) {
-    return os::Failure{os::SystemFailure("cannot listen on " + FormatNode(self)).message +
-                       "; --advertise needs an address of this host and a free port"};
+  return greeter_.Listen({.node = self,
+                          .run = std::uniform_int_distribution<uint64_t>()(random),
+                          .port = port,
+                          .soft = soft != nullptr},
+                         token);
+}
+
+void PeerLinks::SetHosts(const std::vector<NodeId>& hosts) {
+  if (self_ == NodeId{}) return;
+  for (auto& [node, peer] : peers_) peer.wanted = false;
+  for (const NodeId node : hosts) {
+    if (node != self_) peers_[node].wanted = true;
   }
-  socket_ = loop_.Add(std::move(listener), [this] { Accept(); });
-  timer_ = loop_.Add(os::UniqueFd(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)),
-                     [this] { Tick(); });
-  const itimerspec ticks{kTick, {.tv_nsec = 1}};
-  if (!socket_ || !timer_ || timerfd_settime(timer_->fd(), 0, &ticks, nullptr) != 0)
-    return os::SystemFailure("cannot watch for other routers");
-  return std::nullopt;
+  ticker_.Start(kTick);
 }
 
-void PeerLinks::Dial(NodeId node) {
-  // So that every host can be given the same list.
-  if (node != self_.node) peers_[node].dial = true;
-}
-
-void PeerLinks::Send(NodeId node, const Frame& frame) {
-  const auto found = linked_.find(node);
-  if (found == linked_.end()) return;
-  found->second->stream->Write(Encode(frame));
-  has_output_ = true;
-}
-
-// Also to those whose Hello is still to come: ours is queued already.
-void PeerLinks::Broadcast(const Frame& frame) {
-  if (connections_.empty()) return;
-  const std::string bytes = Encode(frame);
-  for (Connection& connection : connections_) connection.stream->Write(bytes);
-  has_output_ = true;
-}
-
-void PeerLinks::Accept() {
-  os::UniqueFd socket = loop_.Accept(socket_->fd());
-  sockaddr_in address{};
-  socklen_t size = sizeof address;
-  if (!socket || getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0)
-    return;
-  const auto is_stranger = [](const Connection& connection) {
-    return !connection.dialled && !connection.run;
-  };
-  if (std::cmp_greater_equal(std::ranges::count_if(connections_, is_stranger), kMaxStrangers)) {
-    connections_.erase(std::ranges::find_if(connections_, is_stranger));
-  }
-  Adopt(std::move(socket), NodeAt(address), false);
+bool PeerLinks::IsLinked(const Peer& peer) const {
+  return peer.slots[0].link && (soft_ == nullptr || peer.slots[1].link);
 }
 
 void PeerLinks::Tick() {
-  uint64_t ticks = 0;
-  if (read(timer_->fd(), &ticks, sizeof ticks) < 0) return;
-  std::set<NodeId> dialling;
-  for (auto next = connections_.begin(); next != connections_.end();) {
-    Connection& connection = *next++;
-    if (connection.run) continue;
-    if (connection.dialled) dialling.insert(connection.remote);
-    if (++connection.ticks > kTicksToSayHello)
-      Settle(connection, os::Failure{"it does not answer"});
-  }
-  for (const auto& [node, peer] : peers_) {
-    if (peer.dial && !linked_.contains(node) && !dialling.contains(node)) Connect(node);
+  const Time now = Now();
+  greeter_.DropSlowOnes(now);
+  std::erase_if(peers_, [](const auto& entry) {
+    const Peer& peer = entry.second;
+    return !peer.wanted && !peer.slots[0].link && !peer.slots[1].link;
+  });
+  for (auto& [node, peer] : peers_) {
+    Tend(node, Purpose::kControl, peer.slot(Purpose::kControl), now);
+    if (soft_ != nullptr) Tend(node, Purpose::kData, peer.slot(Purpose::kData), now);
   }
 }
 
-void PeerLinks::Connect(NodeId node) {
-  os::UniqueFd socket = NewSocket();
-  const sockaddr_in address = SocketAddressOf(node);
-  if (socket.get() >= 0 &&
-      (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ||
-       errno == EINPROGRESS)) {
-    Adopt(std::move(socket), node, true);
-  } else {
-    peers_[node].problem = std::generic_category().message(errno);
-  }
-}
-
-void PeerLinks::Adopt(os::UniqueFd socket, NodeId remote, bool dialled) {
-  Tune(socket.get());
-  Connection& connection =
-      connections_.emplace_back(Connection{.remote = remote, .dialled = dialled});
-  connection.stream.emplace(*tls_, socket.get(), dialled);
-  Hello hello = self_;
-  hello.claims = listener_.OwnClaims();
-  connection.stream->Write(Encode(hello));
-  connection.watch = loop_.Add(std::move(socket), [this, &connection] { Pump(connection); });
-  Settle(connection,
-         connection.watch ? os::MaybeFailure() : os::SystemFailure("cannot watch a socket"));
-}
-
-void PeerLinks::Pump(Connection& connection) {
-  Settle(connection, connection.stream->Pump(
-                         [&](std::string_view bytes) { return OnFrame(connection, bytes); }));
-}
-
-os::MaybeFailure PeerLinks::OnFrame(Connection& connection, std::string_view bytes) {
-  const std::optional<Frame> frame = Decode(bytes);
-  if (!frame || std::holds_alternative<Hello>(*frame) == connection.run.has_value())
-    return os::Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
-  if (const auto* hello = std::get_if<Hello>(&*frame)) return OnHello(connection, *hello);
-  if (const auto* claim = std::get_if<Claim>(&*frame)) {
-    listener_.OnClaim(connection.remote, *claim);
-  } else {
-    listener_.OnMessage(connection.remote, std::get<peer::Message>(*frame));
-  }
-  return std::nullopt;
-}
-
-os::MaybeFailure PeerLinks::OnHello(Connection& connection, const Hello& hello) {
-  if (hello.version != kPeerProtocolVersion)
-    return os::Failure{
-        "it speaks another version of the protocol; run one version of FreeFlow on all hosts"};
-  if (hello.node == self_.node || (connection.dialled && hello.node != connection.remote)) {
-    return os::Failure{"it advertises " + FormatNode(hello.node) +
-                       "; name each host by its own --advertise"};
-  }
-  if (hello.port.gid.IsIpv4() != self_.port.gid.IsIpv4() ||
-      (hello.port.lid == 0) != (self_.port.lid == 0)) {
-    return os::Failure{
-        "its NIC is on another kind of network; use IPv4, IPv6 or InfiniBand on all hosts"};
-  }
-  if (peers_.size() >= kMaxPeers && !peers_.contains(hello.node))
-    return os::Failure{"this router has as many peers as it may"};
-  if (const auto older = linked_.find(hello.node); older != linked_.end()) {
-    // When both have dialled, both keep the connection that the lower node made.
-    const Connection& other = *older->second;
-    if (other.run == hello.run && other.dialled != connection.dialled &&
-        other.dialled == (self_.node < hello.node)) {
-      connection.remote = hello.node;
-      return os::Failure{};
-    }
-    Settle(*older->second, os::Failure{"it has connected again"});
-  }
-  connection.remote = hello.node;
-  connection.run = hello.run;
-  linked_[hello.node] = &connection;
-  peers_[hello.node].port = hello.port;
-  peers_[hello.node].problem.clear();
-  spdlog::info("linked to the router at {}", FormatNode(hello.node));
-  listener_.OnLinked(hello);
-  return std::nullopt;
-}
-
-void PeerLinks::Settle(Connection& connection, const os::MaybeFailure& failure) {
-  if (!failure) {
-    connection.watch->WatchForRoom(connection.stream->wants_to_write());
+void PeerLinks::Tend(NodeId node, Purpose purpose, Slot& slot, Time now) {
+  if (slot.link && !slot.link->stalls.IsStalled(slot.link->connection.watch->fd(), now)) {
+    slot.in_trouble_since = kNever;
     return;
   }
-  const NodeId node = connection.remote;
-  const bool was_linked = connection.run.has_value();
-  connections_.remove_if([&](const Connection& other) { return &other == &connection; });
-  if (was_linked) linked_.erase(node);
-  if (linked_.contains(node)) return;
+  slot.in_trouble_since = std::min(slot.in_trouble_since, now);
+  if (now - slot.in_trouble_since > kEagerFor && now - slot.dialled_at < kSlowDialInterval) return;
+  slot.dialled_at = now;
+  greeter_.Dial(node, purpose, ++slot.generation);
+}
+
+void PeerLinks::OnGreeted(PeerConnection connection) {
+  const Hello hello = connection.hello;
+  const NodeId node = hello.node;
+  const bool for_data = hello.purpose == Purpose::kData;
+  if ((peers_.size() >= ffo::kMaxHosts && !peers_.contains(node)) || (for_data && soft_ == nullptr))
+    return;
+  Peer& peer = peers_[node];
+  Slot& slot = peer.slot(hello.purpose);
+  slot.generation = std::max(slot.generation, hello.generation);
+  if (slot.link) {
+    const PeerConnection& older = slot.link->connection;
+    if (older.hello.run == hello.run && RankOf(connection, self_) < RankOf(older, self_)) return;
+    slot.link.reset();
+    if (!for_data) handlers_.on_contact(node, false);
+  }
+  slot.link = std::make_unique<Link>(std::move(connection));
+  Link& link = *slot.link;
+  link.connection.watch->SetHandler([this, node, &link] { Pump(node, link); });
+  if (for_data) {
+    link.connection.stream.reset();
+    link.data.emplace(*soft_, hello.port, *link.connection.watch, link.stalls, data_moved_);
+  } else {
+    peer.port = hello.port;
+    handlers_.on_contact(node, true);
+  }
+  if (IsLinked(peer) && !std::exchange(peer.problem, {}).empty())
+    spdlog::info("linked to the router at {}", ffo::FormatNode(node));
+}
+
+void PeerLinks::OnFailed(NodeId node, const std::string& problem) {
   const auto peer = peers_.find(node);
-  const bool news = peer == peers_.end()
-                        ? ++strangers_logged_ <= kMaxStrangersLogged
-                        : std::exchange(peer->second.problem, failure->message) != failure->message;
-  if (news) spdlog::warn("no link to {}: {}", FormatNode(node), failure->message);
-  if (was_linked) listener_.OnUnlinked(node);
+  const bool news =
+      peer == peers_.end()
+          ? ++strangers_logged_ <= kMaxStrangersLogged
+          : !IsLinked(peer->second) && std::exchange(peer->second.problem, problem) != problem;
+  if (news) spdlog::warn("no link to {}: {}", ffo::FormatNode(node), problem);
+}
+
+void PeerLinks::Pump(NodeId node, Link& link) {
+  if (link.data) {
+    if (const os::MaybeFailure failure = link.data->OnReady()) Settle(node, link, failure);
+    return;
+  }
+  Settle(
+      node, link,
+      link.connection.stream->Pump(
+          kRecordsPerPump, [&](std::string_view bytes) -> os::MaybeFailure {
+            const std::optional<Frame> frame = Decode(bytes);
+            if (!frame || std::holds_alternative<Hello>(*frame))
+              return os::Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
+            handlers_.on_frame(node, *frame);
+            return std::nullopt;
+          }));
+}
+
+void PeerLinks::Settle(NodeId node, Link& link, const os::MaybeFailure& failure) {
+  if (!failure) {
+    link.connection.watch->WatchForRoom(link.connection.stream->wants_to_write());
+    return;
+  }
+  const Purpose purpose = link.connection.hello.purpose;
+  peers_.at(node).slot(purpose).link.reset();
+  OnFailed(node, failure->message);
+  if (purpose == Purpose::kControl) handlers_.on_contact(node, false);
+}
+
+bool PeerLinks::Send(NodeId node, const Frame& frame) {
+  const auto found = peers_.find(node);
+  Link* link = found == peers_.end() ? nullptr : found->second.slot(Purpose::kControl).link.get();
+  if (link == nullptr) return false;
+  link->connection.stream->Write(Encode(frame));
+  link->stalls.OnWrite();
+  if (std::ranges::count(unflushed_, node) == 0) unflushed_.push_back(node);
+  return true;
 }
 
 void PeerLinks::FlushAll() {
-  has_output_ = false;
-  for (auto next = connections_.begin(); next != connections_.end();) {
-    Connection& connection = *next++;
-    Settle(connection, connection.stream->Flush());
+  for (const NodeId node : std::exchange(unflushed_, {})) {
+    const auto found = peers_.find(node);
+    Link* link = found == peers_.end() ? nullptr : found->second.slot(Purpose::kControl).link.get();
+    if (link != nullptr) Settle(node, *link, link->connection.stream->Flush());
   }
+}
+
+std::optional<nic::Address> PeerLinks::PortOf(NodeId node) const {
+  const auto found = peers_.find(node);
+  return found == peers_.end() ? std::nullopt : found->second.port;
+}
+
+std::map<NodeId, std::string> PeerLinks::Problems() const {
+  std::map<NodeId, std::string> problems;
+  for (const auto& [node, peer] : peers_) problems[node] = peer.problem;
+  return problems;
 }
 
 }  // namespace freeflow::router

@@ -1,87 +1,86 @@
-// One authenticated connection to each other router, made again whenever it breaks.
+// The links to each other router, made again whenever they break or stall: one for control, and one
+// for a soft NIC's data.
 #pragma once
 
-#include <list>
 #include <map>
 #include <memory>
 
-#include "ffr/event_loop.h"
-#include "ffr/peers/frames.h"
-#include "ffr/peers/tls_stream.h"
+#include "ffr/peers/data_stream.h"
+#include "ffr/peers/greeter.h"
+#include "ffr/ticker.h"
 
 namespace freeflow::router {
 
 class PeerLinks {
  public:
-  static constexpr size_t kMaxPeers = 512;
-
-  // It is called from the event loop and from Flush().
-  class Listener {
-   public:
-    virtual std::vector<Claim> OwnClaims() const = 0;
-    virtual void OnLinked(const Hello& hello) = 0;
-    virtual void OnUnlinked(NodeId node) = 0;
-    virtual void OnClaim(NodeId node, const Claim& claim) = 0;
-    virtual void OnMessage(NodeId node, const peer::Message& message) = 0;
-
-   protected:
-    ~Listener() = default;
+  // They are called from the event loop and from Flush(), and are about the control link.
+  struct Handlers {
+    std::function<void(NodeId, bool linked)> on_contact;
+    std::function<void(NodeId, const Frame&)> on_frame;
   };
 
-  struct Peer {
-    bool dial = false;
-    nic::Address port;
-    std::string problem = "not reached yet";  // empty while it is linked
-  };
+  PeerLinks(EventLoop& loop, Handlers handlers);
 
-  PeerLinks(EventLoop& loop, Listener& listener) : loop_(loop), listener_(listener) {}
+  // Without this, the host is alone. `soft` is null for a NIC that has a network of its own.
+  os::MaybeFailure Listen(NodeId self, const nic::Address& port, soft::NetworkNic* soft,
+                          const ffo::Token& token);
+  // Keeps trying to reach these. Any router that has the token may reach this one.
+  void SetHosts(const std::vector<NodeId>& hosts);
+  // The NIC is about to go.
+  void Close() { peers_.clear(); }
 
-  // Without this, the host is alone.
-  os::MaybeFailure Listen(NodeId self, const nic::Address& port,
-                          const std::filesystem::path& token_file);
-  // Keeps trying to reach that router. It is enough that one of two dials the other.
-  void Dial(NodeId node);
-
-  // These only queue. With no link, the frame is lost.
-  void Send(NodeId node, const Frame& frame);
-  void Broadcast(const Frame& frame);
+  // It only queues. False, and the frame is lost, if there is no link.
+  bool Send(NodeId node, const Frame& frame);
   void Flush() {
-    if (has_output_) FlushAll();
+    if (has_output()) FlushAll();
   }
-  bool has_output() const { return has_output_; }
+  bool has_output() const { return !unflushed_.empty(); }
+  // Whether data has moved since the last call.
+  bool TakeDataActivity() { return std::exchange(data_moved_, false); }
 
-  const std::map<NodeId, Peer>& peers() const { return peers_; }
+  // None until it has been heard from.
+  std::optional<nic::Address> PortOf(NodeId node) const;
+  // For each peer, why it is not linked. Empty if it is.
+  std::map<NodeId, std::string> Problems() const;
 
  private:
-  struct Connection {
-    std::unique_ptr<EventLoop::Watch> watch;
-    std::optional<TlsStream> stream;
-    NodeId remote{};  // its source address, until it has said who it is
-    bool dialled = false;
-    std::optional<uint64_t> run;  // of the other router, once it is linked
-    int ticks = 0;
+  struct Link {
+    PeerConnection connection;
+    StallWatch stalls;
+    std::optional<DataStream> data;
+  };
+  struct Slot {
+    std::unique_ptr<Link> link;
+    uint64_t generation = 0;  // the highest that either side has used
+    Time in_trouble_since = kNever;
+    Time dialled_at{};
+  };
+  struct Peer {
+    Slot& slot(Purpose purpose) { return slots.at(Raw(purpose)); }
+
+    std::array<Slot, 2> slots;
+    bool wanted = false;
+    std::optional<nic::Address> port;
+    std::string problem = "not reached yet";
   };
 
-  void Accept();
+  bool IsLinked(const Peer& peer) const;
   void Tick();
-  void Connect(NodeId node);
-  void Adopt(os::UniqueFd socket, NodeId remote, bool dialled);
-  void Pump(Connection& connection);
-  os::MaybeFailure OnFrame(Connection& connection, std::string_view bytes);
-  os::MaybeFailure OnHello(Connection& connection, const Hello& hello);
-  void Settle(Connection& connection, const os::MaybeFailure& failure);
+  void Tend(NodeId node, Purpose purpose, Slot& slot, Time now);
+  void OnGreeted(PeerConnection connection);
+  void OnFailed(NodeId node, const std::string& problem);
+  void Pump(NodeId node, Link& link);
+  void Settle(NodeId node, Link& link, const os::MaybeFailure& failure);
   void FlushAll();
 
-  EventLoop& loop_;
-  Listener& listener_;
-  Hello self_;
-  std::unique_ptr<TlsContext> tls_;
-  std::unique_ptr<EventLoop::Watch> socket_;
-  std::unique_ptr<EventLoop::Watch> timer_;
-  std::list<Connection> connections_;
+  Handlers handlers_;
+  NodeId self_{};
+  soft::NetworkNic* soft_ = nullptr;
+  Greeter greeter_;
+  Ticker ticker_;
+  bool data_moved_ = false;
   std::map<NodeId, Peer> peers_;
-  std::map<NodeId, Connection*> linked_;
-  bool has_output_ = false;
+  std::vector<NodeId> unflushed_;
   int64_t strangers_logged_ = 0;
 };
 

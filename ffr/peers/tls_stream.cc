@@ -6,15 +6,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 
 namespace freeflow::router {
 namespace {
 
-constexpr size_t kShortestToken = 32;
-constexpr size_t kLongestToken = 4096;
 constexpr std::string_view kIdentity = "freeflow-router";
-constexpr int kRecordsPerPump = 16;
 
 unsigned GiveKey(SSL* ssl, unsigned char* key, unsigned room) {
   if (room < SHA256_DIGEST_LENGTH) return 0;
@@ -22,28 +18,11 @@ unsigned GiveKey(SSL* ssl, unsigned char* key, unsigned room) {
   return SHA256_DIGEST_LENGTH;
 }
 
-os::Result<std::string> ReadToken(const std::filesystem::path& path) {
-  std::ifstream file(path);
-  if (!file) return os::SystemFailure("cannot read the token in " + path.string());
-  std::string token(kLongestToken + 1, '\0');
-  token.resize(file.read(token.data(), std::ssize(token)).gcount());
-  // Editors and terminals add these.
-  if (token.starts_with("\xef\xbb\xbf")) token.erase(0, 3);
-  token.erase(token.find_last_not_of(" \t\r\n") + 1);
-  token.erase(0, token.find_first_not_of(" \t\r\n"));
-  if (token.size() >= kShortestToken && file.eof()) return token;
-  return os::Failure{"the token in " + path.string() +
-                     " needs 32 to 4096 characters; make one with `openssl rand -hex 32`"};
-}
-
 }  // namespace
 
-os::Result<std::unique_ptr<TlsContext>> TlsContext::FromTokenFile(
-    const std::filesystem::path& path) {
-  const os::Result<std::string> token = ReadToken(path);
-  if (!token) return token.failure();
+os::Result<std::unique_ptr<TlsContext>> TlsContext::FromToken(const ffo::Token& token) {
   auto made = std::make_unique<TlsContext>();
-  SHA256(reinterpret_cast<const unsigned char*>(token->data()), token->size(), made->key_.data());
+  made->key_ = token.KeyFor("router links");
   made->context_ = {SSL_CTX_new(TLS_method()), SSL_CTX_free};
   SSL_CTX* context = made->context_.get();
   // A key from these callbacks goes with SHA-256.
@@ -110,14 +89,13 @@ os::MaybeFailure TlsStream::Flush() {
 }
 
 os::MaybeFailure TlsStream::Pump(
-    const std::function<os::MaybeFailure(std::string_view)>& on_frame) {
+    int most_records, const std::function<os::MaybeFailure(std::string_view)>& on_frame) {
   wants_to_write_ = false;
   // Whole records, so that what is left waits in the socket and keeps it readable.
   std::array<char, SSL3_RT_MAX_PLAIN_LENGTH> record;
   int result = 0;
   for (int i = 0;
-       i < kRecordsPerPump && (result = SSL_read(ssl_.get(), record.data(), record.size())) > 0;
-       ++i)
+       i < most_records && (result = SSL_read(ssl_.get(), record.data(), record.size())) > 0; ++i)
     received_.append(record.data(), result);
   const os::MaybeFailure ended = result > 0 ? std::nullopt : Judge(result);
   std::string_view rest = received_;

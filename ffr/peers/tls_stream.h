@@ -3,12 +3,12 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "ffo/token.h"
 #include "ffr/os/result.h"
 
 struct ssl_ctx_st;
@@ -18,12 +18,12 @@ namespace freeflow::router {
 
 class TlsContext {
  public:
-  static os::Result<std::unique_ptr<TlsContext>> FromTokenFile(const std::filesystem::path& path);
+  static os::Result<std::unique_ptr<TlsContext>> FromToken(const ffo::Token& token);
 
  private:
   friend class TlsStream;
 
-  std::array<unsigned char, 32> key_{};
+  ffo::Token::Key key_{};
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
@@ -37,8 +37,10 @@ class TlsStream {
 
   // It goes out with a later Pump(), once the other side is authenticated.
   void Write(std::string_view frame);
-  // Reads and writes what it can. `on_frame` returns a failure to end the stream.
-  os::MaybeFailure Pump(const std::function<os::MaybeFailure(std::string_view)>& on_frame);
+  // Writes what it can, and reads up to so many TLS records. `on_frame` returns a failure to end
+  // the stream.
+  os::MaybeFailure Pump(int most_records,
+                        const std::function<os::MaybeFailure(std::string_view)>& on_frame);
   os::MaybeFailure Flush();
   bool wants_to_write() const { return wants_to_write_; }
 

@@ -1,23 +1,33 @@
-// A container's IP address: the one given with --ip, or else its host's.
+// The addresses that a container has in its network namespace, and changes to them.
 #pragma once
 
-#include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "core/addresses.h"
+#include "ffo/address_text.h"
 #include "ffr/os/result.h"
+#include "ffr/os/unique_fd.h"
 
 namespace freeflow::cli {
 
-struct InterfaceAddress {
-  uint32_t address = 0;  // host byte order
-  int prefix_length = 0;
+// What --ip was given: "auto", "10.0.0.1" or "fd00::1/64". It is as `claim` takes it
+// (ffo/api.proto).
+os::Result<ffo::Prefix> ParseContainerAddress(const std::string& text);
+
+struct NetworkIdentity {
+  Addresses addresses;
   std::string interface;
 };
 
-// "10.0.0.1" or "10.0.0.1/24".
-os::Result<InterfaceAddress> ParseContainerAddress(const std::string& text);
+// Each of `current` that this namespace still has stays. Otherwise the first that is neither
+// loopback nor link-local takes its place. With no address at all, it is `current` or 127.0.0.1.
+NetworkIdentity SurveyAddresses(const NetworkIdentity& current);
 
-// The first IPv4 address of this network namespace that is not loopback, or else loopback.
-InterfaceAddress HostAddress();
+// It becomes readable when an address of this namespace comes or goes.
+os::UniqueFd WatchAddresses();
+// True if it was readable.
+bool TakeAddressNews(int watch);
 
 }  // namespace freeflow::cli

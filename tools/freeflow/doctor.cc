@@ -9,7 +9,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "ffr/admin/client.h"
+#include "tools/freeflow/daemons.h"
 #include "tools/freeflow/environment.h"
 #include "tools/freeflow/installation.h"
 #include "tools/freeflow/nic_report.h"
@@ -35,10 +35,12 @@ rlimit Limit(int resource) {
 Finding CheckInstallation() {
   const Installation installation = Installation::OfThisProgram();
   if (const auto failure = CheckLibrary(installation.library)) return {kError, failure->message};
-  if (access(installation.router.c_str(), X_OK) != 0) {
-    return {kError, "cannot run " + installation.router.string() + "; run tools/install again"};
+  for (const std::filesystem::path& daemon :
+       {installation.programs / "ffr", installation.programs / "ffo"}) {
+    if (access(daemon.c_str(), X_OK) != 0)
+      return {kError, "cannot run " + daemon.string() + "; run tools/install again"};
   }
-  return {kOk, installation.router.parent_path().parent_path()};
+  return {kOk, installation.programs.parent_path()};
 }
 
 Finding CheckProvider() {
@@ -64,6 +66,23 @@ Finding CheckRouter() {
   if (!status) return {kError, status.failure().message};
   return {kOk, fmt::format("pid {}, {} mode, {} containers", status->value("pid", 0),
                            status->value("mode", ""), status->at("containers").size())};
+}
+
+Finding CheckOrchestrator() {
+  const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
+  api::Request request;
+  request.mutable_describe();
+  const os::Result<api::Reply> state = AskOrchestrator(folder, request);
+  if (!state && !admin::Client::Connect(folder))
+    return {kOk, "not running; it starts with the router"};
+  if (!state) return {kError, state.failure().message};
+  if (!state->store_problem().empty())
+    return {kError, "no container can start until the store is back: " + state->store_problem()};
+  const auto behind = std::ranges::find(state->hosts(), false, &api::HostState::in_touch);
+  if (behind != state->hosts().end())
+    return {kWarning, "the host " + behind->host().name() +
+                          " is out of touch; if it has gone for good, use `freeflow forget`"};
+  return {kOk, fmt::format("pid {}, {} hosts", state->pid(), state->hosts_size())};
 }
 
 Finding CheckNamespaces() {
@@ -137,6 +156,7 @@ std::vector<verbs::Finding> CheckHost(const verbs::HostFacts& host) {
       {"installation", CheckInstallation()},
       {"provider", CheckProvider()},
       {"router", CheckRouter()},
+      {"orchestrator", CheckOrchestrator()},
       {"namespaces", CheckNamespaces()},
       {"cores", CheckCores()},
       {"realtime", CheckRealtime()},

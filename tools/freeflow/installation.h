@@ -6,14 +6,14 @@
 namespace freeflow::cli {
 
 struct Installation {
-  std::filesystem::path router;
+  std::filesystem::path programs;
   std::filesystem::path library;
   std::filesystem::path nic_check;
 
   static Installation OfThisProgram() {
     std::error_code ignored;  // the paths then lead nowhere, which their users report
     const auto bin = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
-    return {bin / "ffr", bin.parent_path() / "lib" / "libffl.so",
+    return {bin, bin.parent_path() / "lib" / "libffl.so",
             bin.parent_path() / "libexec/freeflow/nic-check"};
   }
 };

@@ -8,7 +8,9 @@
 #include "ffr/admin/protocol.h"
 #include "ffr/admin/settings_flags.h"
 #include "tools/freeflow/doctor.h"
-#include "tools/freeflow/router_control.h"
+#include "tools/freeflow/explain.h"
+#include "tools/freeflow/host_commands.h"
+#include "tools/freeflow/policy_commands.h"
 #include "tools/freeflow/run.h"
 #include "tools/freeflow/status.h"
 
@@ -21,9 +23,24 @@ constexpr const char* kExamples = R"(Examples:
   freeflow run -- ibv_devinfo
   freeflow run --ip 10.0.0.1 -- ib_write_bw &
   freeflow run --ip 10.0.0.2 -- ib_write_bw 10.0.0.1
+  freeflow apply -f policy.yaml
   freeflow status --json
 
-FREEFLOW_DIR names the folder for this host's sockets and log.)";
+FREEFLOW_DIR names the folder for this host's sockets, state and logs.)";
+
+struct Options {
+  RunOptions run;
+  UpOptions up;
+  DoctorOptions doctor;
+  ExplainOptions explain;
+  CertificateOptions certificates;
+  std::string file = "-";
+  std::string host;
+  bool dry_run = false;
+  bool as_json = false;
+};
+
+using Commands = std::map<CLI::App*, std::function<os::Result<int>()>>;
 
 CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   CLI::App* run =
@@ -31,44 +48,131 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   run->add_option("--tenant", options.tenant, "Containers reach only those of their own tenant")
       ->type_name("NAME")
       ->capture_default_str();
-  run->add_option("--name", options.name, "Shown by `freeflow status`")->type_name("NAME");
-  run->add_option("--ip", options.ip,
-                  "Give the command its own network namespace, with this address")
-      ->type_name("ADDR[/LEN]");
+  run->add_option("--name", options.name, "How the policy and `freeflow status` know it")
+      ->type_name("NAME");
+  run->add_option(
+         "--ip", options.ips,
+         "Give the command its own network namespace, with this address; twice for IPv4 and IPv6")
+      ->type_name("ADDR[/LEN]|auto")
+      ->allow_extra_args(false);
   run->prefix_command();
   run->footer(
       "The command comes last, after `--`. A router is started if none runs.\n\nExamples:\n"
       "  freeflow run -- ibv_rc_pingpong -g 1\n"
-      "  freeflow run --tenant blue --name server --ip 10.1.0.1 -- ib_send_lat");
+      "  freeflow run --tenant blue --name server --ip 10.1.0.1 -- ib_send_lat\n"
+      "  freeflow run --tenant blue --ip auto -- ib_send_lat 10.1.0.1");
   return run;
 }
 
-CLI::App* AddUp(CLI::App& app, UpOptions& options) {
-  CLI::App* up = app.add_subcommand("up", "Start this host's router, or change its mode");
-  admin::AddSettingsFlags(*up, options.settings);
-  up->add_option("--mode", options.mode,
+void AddHostCommands(CLI::App& app, Options& options, Commands& commands) {
+  CLI::App* up = app.add_subcommand(
+      "up", "Start this host's router and orchestrator, or change the router's mode");
+  admin::AddSettingsFlags(*up, options.up.settings);
+  up->add_option("--mode", options.up.mode,
                  "adaptive (the default) spins while that pays, fastpath always, lowcpu never")
       ->check(CLI::IsMember(
           std::vector<std::string>(admin::kModeNames.begin(), admin::kModeNames.end())));
-  up->add_flag("--no-realtime", options.no_realtime, "Never let the router use SCHED_FIFO");
+  up->add_flag("--no-realtime", options.up.no_realtime, "Never let the router use SCHED_FIFO");
   up->footer(
       "Examples:\n  freeflow up --mode lowcpu\n  freeflow up --nic rxe:rxe0\n"
-      "  freeflow up --nic mlx5:mlx5_0 --advertise 192.0.2.1 --peer 192.0.2.2 --token-file token");
-  return up;
+      "  freeflow up --nic mlx5:mlx5_0 --store etcd://192.0.2.1,192.0.2.2,192.0.2.3 --token-file "
+      "token");
+  commands[up] = [&] { return Up(options.up); };
+  commands[app.add_subcommand(
+      "down", "Stop this host's daemons and remove what they made, except a policy")] = Down;
+
+  CLI::App* forget =
+      app.add_subcommand("forget", "Free the addresses of a host that has gone for good");
+  forget->add_option("host", options.host, "Its name in `freeflow status`")
+      ->type_name("NAME")
+      ->required();
+  commands[forget] = [&] { return Forget(options.host); };
+
+  CLI::App* certificates = app.add_subcommand(
+      "etcd-certs", "Write the certificates with which etcd admits the hosts that have the token");
+  certificates->add_option("--token-file", options.certificates.token_file, "The cluster's secret")
+      ->type_name("FILE")
+      ->required();
+  certificates->add_option("--out", options.certificates.folder, "Where the files go")
+      ->type_name("DIR")
+      ->required();
+  certificates
+      ->add_option("members", options.certificates.hosts, "The address or DNS name of each member")
+      ->type_name("HOST")
+      ->required();
+  certificates->footer(
+      "Example:\n  freeflow etcd-certs --token-file token --out certs 192.0.2.1 192.0.2.2 "
+      "192.0.2.3");
+  commands[certificates] = [&] { return WriteEtcdCertificates(options.certificates); };
 }
 
-CLI::App* AddDoctor(CLI::App& app, DoctorOptions& options) {
+CLI::App* AddReporting(CLI::App& app, Options& options, const std::string& name,
+                       const std::string& what) {
+  CLI::App* command = app.add_subcommand(name, what);
+  command->add_flag("--json", options.as_json, "Print JSON");
+  return command;
+}
+
+void AddPolicyCommands(CLI::App& app, Options& options, Commands& commands) {
+  CLI::App* apply =
+      AddReporting(app, options, "apply", "Make the policy what a file says: all of it or none");
+  apply->add_option("-f,--file", options.file, "YAML or JSON; - for the standard input")
+      ->type_name("FILE")
+      ->required();
+  apply->add_flag("--dry-run", options.dry_run, "Check the file and show what would change");
+  apply->footer(R"(Example of a file:
+  tenants:
+    - name: blue
+      subnet: 10.1.0.0/16
+      quota: {qps: 1024, memory: 8GiB}
+      rules:
+        - {action: allow, from: 10.1.1.0/24, to: 10.1.2.0/24})");
+  commands[apply] = [&] { return Apply(options.file, options.dry_run, options.as_json); };
+
+  CLI::App* backup =
+      AddReporting(app, options, "export", "Write the policy as a file that `apply` accepts")
+          ->alias("backup");
+  backup->add_option("-o,--out", options.file, "Where it goes, in place of the standard output")
+      ->type_name("FILE");
+  commands[backup] = [&] { return Export(options.file, options.as_json); };
+
+  CLI::App* explain = AddReporting(app, options, "explain", "Say which rule decides a connection");
+  explain
+      ->add_option("from,--from", options.explain.from, "An address, or a running container's name")
+      ->required();
+  explain->add_option("to,--to", options.explain.to, "The same")->required();
+  explain
+      ->add_option("--tenant", options.explain.tenant,
+                   "Needed if several have that address or name")
+      ->type_name("NAME");
+  explain->add_flag("--datagram", options.explain.datagram,
+                    "Judge a datagram in place of a connection");
+  explain->footer(
+      "Examples:\n  freeflow explain --tenant blue 10.1.1.5 10.1.2.7\n  freeflow explain trainer "
+      "server");
+  commands[explain] = [&] { return Explain(options.explain, options.as_json); };
+}
+
+void AddReportCommands(CLI::App& app, Options& options, Commands& commands) {
+  commands[AddReporting(app, options, "status", "Show the cluster's hosts and containers")] = [&] {
+    return Status(options.as_json);
+  };
+  commands[AddReporting(app, options, "connections",
+                        "Show each connected QP, with its virtual and physical ends")] = [&] {
+    return Connections(options.as_json);
+  };
   CLI::App* doctor =
-      app.add_subcommand("doctor", "Say what is wrong with this host, and how to fix it");
-  CLI::Option* nic =
-      doctor->add_option("--nic", options.nic, "Also test and measure this NIC, and write a report")
-          ->type_name("NIC");
-  doctor->add_option("--report", options.report, "Where the report goes")
+      AddReporting(app, options, "doctor", "Say what is wrong with this host, and how to fix it");
+  CLI::Option* nic = doctor
+                         ->add_option("--nic", options.doctor.nic,
+                                      "Also test and measure this NIC, and write a report")
+                         ->type_name("NIC");
+  doctor->add_option("--report", options.doctor.report, "Where the report goes")
       ->type_name("FILE")
       ->capture_default_str()
       ->needs(nic);
   doctor->footer("Example:\n  freeflow doctor --nic mlx5:mlx5_0");
-  return doctor;
+  commands[doctor] = [&] { return Doctor(options.doctor, options.as_json); };
 }
 
 int Finish(const os::Result<int>& result, int failure_status) {
@@ -96,17 +200,14 @@ int RunWith(RunOptions options, const std::vector<std::string>& unparsed,
 
 int Main(std::span<char*> arguments) {
   CLI::App app("FreeFlow: virtual RDMA networking for containers.", "freeflow");
-  app.footer(kExamples)->require_subcommand(0, 1);
-  RunOptions run_options;
-  UpOptions up_options;
-  bool as_json = false;
-  CLI::App* run = AddRun(app, run_options);
-  CLI::App* up = AddUp(app, up_options);
-  CLI::App* down = app.add_subcommand("down", "Stop this host's router and remove what it made");
-  CLI::App* status = app.add_subcommand("status", "Show hosts and containers");
-  DoctorOptions doctor_options;
-  CLI::App* doctor = AddDoctor(app, doctor_options);
-  for (CLI::App* command : {status, doctor}) command->add_flag("--json", as_json, "Print JSON");
+  app.require_subcommand(0, 1);
+  Options options;
+  Commands commands;
+  CLI::App* run = AddRun(app, options.run);
+  AddHostCommands(app, options, commands);
+  AddPolicyCommands(app, options, commands);
+  AddReportCommands(app, options, commands);
+  app.footer(kExamples);
 
   // The parser never sees what follows `--`, so the command gets its words exactly as typed.
   const auto own =
@@ -119,11 +220,10 @@ int Main(std::span<char*> arguments) {
   }
 
   if (run->parsed())
-    return RunWith(std::move(run_options), run->remaining(), arguments.subspan(own));
-  if (up->parsed()) return Finish(Up(up_options), 1);
-  if (down->parsed()) return Finish(Down(), 1);
-  if (status->parsed()) return Finish(Status(as_json), 1);
-  if (doctor->parsed()) return Finish(Doctor(doctor_options, as_json), 1);
+    return RunWith(std::move(options.run), run->remaining(), arguments.subspan(own));
+  for (const auto& [command, carry_out] : commands) {
+    if (command->parsed()) return Finish(carry_out(), 1);
+  }
   std::cerr << app.help();
   return kUsageError;
 }

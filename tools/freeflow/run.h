@@ -16,7 +16,7 @@ inline constexpr int kRunFailed = 125;
 struct RunOptions {
   std::string tenant = "default";
   std::optional<std::string> name;
-  std::optional<std::string> ip;
+  std::vector<std::string> ips;
   std::vector<std::string> command;
 };
 

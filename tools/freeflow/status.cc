@@ -1,10 +1,12 @@
 #include "tools/freeflow/status.h"
 
-#include <sys/utsname.h>
+#include <fmt/format.h>
 
 #include <iostream>
 
-#include "ffr/admin/client.h"
+#include "ffo/records.h"
+#include "tools/freeflow/cluster_query.h"
+#include "tools/freeflow/daemons.h"
 #include "tools/freeflow/table.h"
 
 namespace freeflow::cli {
@@ -12,61 +14,113 @@ namespace {
 
 using nlohmann::json;
 
-std::string Cell(const json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
+std::string Bytes(const json& value) { return value.is_null() ? "-" : FormatBytes(value); }
+
+// Of a host whose router did not answer, the store still knows the containers.
+void AddWhatIsStored(const api::Reply& stored, ClusterList& all) {
+  for (const api::HostState& state : stored.hosts()) {
+    const auto host = std::ranges::find(all.hosts, json(state.host().name()),
+                                        [](const json& item) { return item["name"]; });
+    if (host == all.hosts.end()) continue;
+    if (stored.store_problem().empty())
+      host->update({{"in_touch", state.in_touch()}, {"has_policy", state.has_policy()}});
+    if (host->at("problem").get<std::string>().empty()) continue;
+    for (const records::Container& container : stored.containers()) {
+      if (container.node() != state.host().node()) continue;
+      all.items.push_back({{"name", container.name()},
+                           {"tenant", container.tenant()},
+                           {"host", state.host().name()},
+                           {"address", ffo::FormatAddress(ffo::AddressesOf(container).Primary())},
+                           {"own_network", container.own_network()}});
+    }
+  }
 }
 
-void PrintTables(const json& host, const json& containers) {
-  std::cout << FormatTable({{"HOST", "NIC", "MODE", "PID", "FOLDER"},
-                            {Cell(host["name"]), Cell(host["nic"]), Cell(host["mode"]),
-                             Cell(host["pid"]), Cell(host["folder"])}});
-  if (!host["peers"].empty()) {
-    std::vector<Row> peers = {{"PEER", "LINK"}};
-    for (const json& peer : host["peers"])
-      peers.push_back(
-          {Cell(peer["address"]), peer["linked"] ? "up" : "down: " + Cell(peer["problem"])});
-    std::cout << '\n' << FormatTable(peers);
-  }
-  if (containers.empty()) {
-    std::cout << "\nNo containers.\n";
-    return;
-  }
-  std::vector<Row> rows = {{"CONTAINER", "TENANT", "ADDRESS", "QPS", "REGIONS", "MEMORY",
-                            "REQUESTS", "MOVED", "ERRORS"}};
-  for (const json& container : containers) {
-    rows.push_back({Cell(container["name"]), Cell(container["tenant"]),
+std::string StateOf(json& host) {
+  if (!Cell(host["problem"]).empty()) return "not reached: " + Cell(host["problem"]);
+  if (host["follows_orchestrator"] == false) return "up, without its orchestrator";
+  if (host["in_touch"] == false) return "up, cut off from the store";
+  return host["has_policy"] == false ? "up, with an older policy" : "up";
+}
+
+void PrintTables(ClusterList& all) {
+  std::vector<Row> hosts = {{"HOST", "ADDRESS", "NIC", "MODE", "PID", "STATE"}};
+  for (json& host : all.hosts)
+    hosts.push_back({Cell(host["name"]), Cell(host["address"]), Cell(host["nic"]),
+                     Cell(host["mode"]), Cell(host["pid"]), StateOf(host)});
+  std::vector<Row> rows = {{"CONTAINER", "TENANT", "HOST", "ADDRESS", "QPS", "REGIONS", "MEMORY",
+                            "REQUESTS", "MOVED", "ERRORS", "DENIED"}};
+  for (json& container : all.items) {
+    rows.push_back({Cell(container["name"]), Cell(container["tenant"]), Cell(container["host"]),
                     Cell(container["address"]) + (container["own_network"] ? "" : " (host)"),
                     Cell(container["qps"]), Cell(container["regions"]),
-                    FormatBytes(container["registered_bytes"]), Cell(container["requests"]),
-                    FormatBytes(container["bytes"]), Cell(container["errors"])});
+                    Bytes(container["registered_bytes"]), Cell(container["requests"]),
+                    Bytes(container["bytes"]), Cell(container["errors"]),
+                    Cell(container["denials"])});
   }
-  std::cout << '\n' << FormatTable(rows);
+  std::cout << FormatTable(hosts) << '\n'
+            << (all.items.empty() ? "No containers.\n" : FormatTable(rows));
+}
+
+void SortBy(json& items, const std::vector<const char*>& fields) {
+  std::stable_sort(items.begin(), items.end(), [&](const json& one, const json& other) {
+    const auto differing =
+        std::ranges::find_if(fields, [&](const char* field) { return one[field] != other[field]; });
+    return differing != fields.end() && one[*differing] < other[*differing];
+  });
 }
 
 }  // namespace
 
 os::Result<int> Status(bool as_json) {
   const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
-  os::Result<admin::Client> client = admin::Client::Connect(folder);
-  if (!client && admin::Client::MeansNoRouter(client.failure())) {
-    return os::Failure{"no router runs in " + folder.path().string() +
-                       "; start one with `freeflow up`"};
-  }
-  if (!client) return client.failure();
-  os::Result<json> host = client->Status();
-  if (!host) return host.failure();
-
-  const json containers = std::move((*host)["containers"]);
-  host->erase("containers");
-  utsname system{};
-  uname(&system);
-  (*host)["name"] = system.nodename;
-  (*host)["folder"] = folder.path().string();
+  os::Result<ClusterList> all = AskEveryRouter(folder, "status", "containers");
+  if (!all) return all.failure();
+  all->hosts[0]["folder"] = folder.path().string();
+  api::Request request;
+  request.mutable_describe();
+  const os::Result<api::Reply> stored = AskOrchestrator(folder, request);
+  if (stored) AddWhatIsStored(*stored, *all);
+  SortBy(all->items, {"tenant", "name"});
+  const std::string problem = stored ? stored->store_problem() : stored.failure().message;
   if (as_json) {
-    const json all = {{"hosts", json::array({*host})}, {"containers", containers}};
-    std::cout << all.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
-  } else {
-    PrintTables(*host, containers);
+    PrintJson(
+        {{"hosts", all->hosts},
+         {"containers", all->items},
+         {"orchestrator", {{"pid", stored ? json(stored->pid()) : json()}, {"problem", problem}}}});
+    return 0;
+  }
+  PrintTables(*all);
+  if (!problem.empty()) std::cerr << "warning: " << problem << '\n';
+  return 0;
+}
+
+os::Result<int> Connections(bool as_json) {
+  os::Result<ClusterList> all =
+      AskEveryRouter(admin::HostFolder::FromEnvironment(), "connections", "connections");
+  if (!all) return all.failure();
+  SortBy(all->items, {"tenant", "container", "qpn"});
+  if (as_json) {
+    PrintJson({{"hosts", all->hosts}, {"connections", all->items}});
+    return 0;
+  }
+  const auto end = [](const json& place, const json& qpn) {
+    return Cell(place) + " QP " + Cell(qpn);
+  };
+  std::vector<Row> rows = {
+      {"CONTAINER", "TENANT", "TYPE", "STATE", "FROM", "TO", "PHYSICAL FROM", "PHYSICAL TO"}};
+  for (const json& item : all->items) {
+    rows.push_back({Cell(item["container"]), Cell(item["tenant"]), Cell(item["type"]),
+                    Cell(item["state"]), end(item["address"], item["qpn"]),
+                    end(item["peer_address"], item["peer_qpn"]),
+                    end(item["host"], item["physical_qpn"]),
+                    end(item["peer_host"], item["peer_physical_qpn"])});
+  }
+  std::cout << (all->items.empty() ? "No connections.\n" : FormatTable(rows));
+  for (const json& host : all->hosts) {
+    if (!Cell(host["problem"]).empty())
+      std::cerr << fmt::format("warning: the host {} is left out: {}\n", Cell(host["name"]),
+                               Cell(host["problem"]));
   }
   return 0;
 }

@@ -2,6 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <net/ethernet.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <netpacket/packet.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -9,13 +13,14 @@
 #include <array>
 #include <fstream>
 
+#include "ffo/names.h"
 #include "ffr/os/packet_socket.h"
-#include "tools/freeflow/netlink.h"
 
 namespace freeflow::cli {
 namespace {
 
-constexpr const char* kBridge = "bridge";
+using net::kBridge;
+using net::Netlink;
 
 bool WriteFile(const char* path, const std::string& text) {
   return static_cast<bool>(std::ofstream(path) << text << std::flush);
@@ -60,10 +65,33 @@ os::Result<TenantNetwork> MakeHere() {
   _exit(os::SendPacket(socket, std::as_bytes(std::span(text)), descriptors) ? 0 : 1);
 }
 
-// A function of the address, so that neighbours' ARP entries stay right when it is used again.
-std::array<uint8_t, 6> MacOf(uint32_t address) {
-  const auto byte = [address](int shift) { return static_cast<uint8_t>(address >> shift); };
-  return {0x02, 0xff, byte(24), byte(16), byte(8), byte(0)};
+net::Mac MacOf(const Gid& address) {
+  const uint64_t hash = Raw(ffo::TenantIdOf(ffo::BytesOf(address)));
+  net::Mac mac = {
+      0x02, 0xff, address.bytes[12], address.bytes[13], address.bytes[14], address.bytes[15]};
+  if (address.IsIpv4()) return mac;
+  mac[0] = 0x06;
+  for (size_t i = 1; i < mac.size(); ++i) mac[i] = static_cast<uint8_t>(hash >> (8 * i));
+  return mac;
+}
+
+std::string PortNameOf(const Gid& address) {
+  return fmt::format("ff{:02x}", fmt::join(MacOf(address), ""));
+}
+
+// One broadcast frame, from which the other hosts learn where this MAC address is now.
+void Announce() {
+  constexpr uint16_t kExperimentalType = 0x88b5;
+  const os::UniqueFd sender(socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const sockaddr_ll to{.sll_family = AF_PACKET,
+                       .sll_protocol = htons(kExperimentalType),
+                       .sll_ifindex = static_cast<int>(if_nametoindex(kContainerLink)),
+                       .sll_halen = ETH_ALEN,
+                       .sll_addr = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
+  const std::array<char, ETH_ZLEN - ETH_HLEN> padding{};
+  if (sender.get() >= 0)
+    sendto(sender.get(), padding.data(), padding.size(), 0, reinterpret_cast<const sockaddr*>(&to),
+           sizeof to);
 }
 
 }  // namespace
@@ -88,7 +116,9 @@ os::Result<TenantNetwork> CreateTenantNetwork() {
   return os::Failure{{reinterpret_cast<const char*>(packet.bytes.data()), packet.bytes.size()}};
 }
 
-os::MaybeFailure EnterTenantNetwork(const TenantNetwork& network, const InterfaceAddress& address) {
+os::Result<BridgePort> BridgePort::Enter(const TenantNetwork& network,
+                                         const std::vector<ffo::Prefix>& addresses, uint32_t mtu,
+                                         bool spans_hosts) {
   if (network.empty() || (network.size() > 1 && setns(network[1].get(), CLONE_NEWUSER) != 0) ||
       setns(network[0].get(), CLONE_NEWNET) != 0) {
     return os::SystemFailure(
@@ -100,19 +130,38 @@ os::MaybeFailure EnterTenantNetwork(const TenantNetwork& network, const Interfac
   os::Result<Netlink> own = Netlink::Open();
   if (!own) return own.failure();
 
-  const std::string port = fmt::format("ff{:08x}", address.address);
-  const std::string& link = address.interface;
+  const Gid first = addresses.front().address;
   // The kernel takes its time over the namespace of the last container that had this address.
-  tenant->DeleteIfPresent(port);
-  os::MaybeFailure failure = tenant->AddVeth(port, kBridge, link, MacOf(address.address));
-  if (!failure) failure = tenant->SetUp(port);
+  tenant->DeleteIfPresent(PortNameOf(first));
+  os::MaybeFailure failure = tenant->AddVeth(PortNameOf(first), kContainerLink, MacOf(first), mtu);
+  tenant->GoWithoutLinkLocal(PortNameOf(first));
+  if (addresses.back().address.IsIpv4()) own->GoWithoutLinkLocal(kContainerLink);
   if (!failure) failure = own->SetUp("lo");
-  if (!failure) failure = own->SetUp(link);
-  if (!failure) failure = own->AddAddress(link, address.address, address.prefix_length);
-  if (!failure) failure = own->AddDefaultRoute(link);
-  if (!failure) failure = tenant->AwaitCarrier(port);
-  if (!failure) failure = own->AwaitCarrier(link);
+  if (!failure) failure = own->SetUp(kContainerLink);
+  for (const ffo::Prefix& address : addresses) {
+    if (!failure) failure = own->AddAddress(kContainerLink, address);
+  }
+  BridgePort port(*tenant, *own, first, spans_hosts);
+  if (!failure) failure = port.Open();
+  if (failure) return *failure;
+  return port;
+}
+
+os::MaybeFailure BridgePort::Open() {
+  os::MaybeFailure failure = tenant_.SetUp(PortNameOf(address_));
+  if (!failure) failure = tenant_.AwaitCarrier(PortNameOf(address_));
+  if (!failure) failure = own_.AwaitCarrier(kContainerLink);
+  if (spans_hosts_) Announce();
   return failure;
+}
+
+os::MaybeFailure BridgePort::MoveTo(const Gid& address) {
+  const Gid before = std::exchange(address_, address);
+  if (before == address) return std::nullopt;
+  tenant_.DeleteIfPresent(PortNameOf(address));
+  os::MaybeFailure failure = tenant_.Rename(PortNameOf(before), PortNameOf(address));
+  if (!failure) failure = own_.SetMac(kContainerLink, MacOf(address));
+  return failure ? failure : Open();
 }
 
 }  // namespace freeflow::cli

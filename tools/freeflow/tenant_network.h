@@ -4,9 +4,8 @@
 
 #include <vector>
 
-#include "ffr/os/result.h"
+#include "ffr/net/netlink.h"
 #include "ffr/os/unique_fd.h"
-#include "tools/freeflow/address.h"
 
 namespace freeflow::cli {
 
@@ -15,7 +14,33 @@ using TenantNetwork = std::vector<os::UniqueFd>;
 
 os::Result<TenantNetwork> CreateTenantNetwork();
 
-// Moves this process, which has one thread, to a new network namespace on that network.
-os::MaybeFailure EnterTenantNetwork(const TenantNetwork& network, const InterfaceAddress& address);
+inline constexpr const char* kContainerLink = "eth0";
+
+// A container's veth pair. Its name and its MAC address follow from the container's address, so
+// neighbours' ARP entries stay right when that is used again.
+class BridgePort {
+ public:
+  // Moves this process, which has one thread, to a new network namespace on that network.
+  static os::Result<BridgePort> Enter(const TenantNetwork& network,
+                                      const std::vector<ffo::Prefix>& addresses, uint32_t mtu,
+                                      bool spans_hosts);
+
+  // The container has given itself this address in place of its first.
+  os::MaybeFailure MoveTo(const Gid& address);
+
+ private:
+  BridgePort(net::Netlink tenant, net::Netlink own, const Gid& address, bool spans_hosts)
+      : tenant_(std::move(tenant)),
+        own_(std::move(own)),
+        address_(address),
+        spans_hosts_(spans_hosts) {}
+
+  os::MaybeFailure Open();
+
+  net::Netlink tenant_;
+  net::Netlink own_;
+  Gid address_;
+  bool spans_hosts_;
+};
 
 }  // namespace freeflow::cli

@@ -1,0 +1,72 @@
+#include "ffo/channel.h"
+
+#include <sys/socket.h>
+
+#include <cstring>
+
+#include "ffr/os/packet_socket.h"
+
+namespace freeflow::ffo {
+
+os::Result<Channel> Channel::Connect(const std::filesystem::path& socket) {
+  os::Result<os::UniqueFd> connection = os::Connect(socket, SOCK_STREAM);
+  if (!connection) return connection.failure();
+  if (os::MaybeFailure failure = os::CheckOwner(connection->get(), socket)) return *failure;
+  Channel channel(std::move(*connection));
+  channel.SetPatience(std::chrono::minutes(2));
+  return channel;
+}
+
+void Channel::SetPatience(std::chrono::seconds patience) {
+  const timeval timeout{.tv_sec = patience.count()};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+    setsockopt(socket_.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
+}
+
+os::MaybeFailure Channel::Send(const google::protobuf::MessageLite& message) {
+  const auto length = static_cast<uint32_t>(message.ByteSizeLong());
+  std::string bytes(reinterpret_cast<const char*>(&length), sizeof length);
+  message.AppendToString(&bytes);
+  for (size_t sent = 0; sent < bytes.size();) {
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(send(socket_.get(), &bytes[sent], bytes.size() - sent, MSG_NOSIGNAL));
+    if (count < 0) return os::SystemFailure("cannot reach the orchestrator");
+    sent += count;
+  }
+  return std::nullopt;
+}
+
+os::MaybeFailure Channel::Receive(google::protobuf::MessageLite& message, bool wait) {
+  const os::Failure ended{"the orchestrator closed the connection; its log may say why",
+                          ECONNRESET};
+  uint32_t length = 0;
+  for (;;) {
+    if (filled_ >= sizeof length) std::memcpy(&length, received_.data(), sizeof length);
+    if (length > kMaxMessageBytes) return ended;
+    received_.resize(sizeof length + length);
+    if (filled_ == received_.size()) break;
+    const ssize_t count = TEMP_FAILURE_RETRY(recv(
+        socket_.get(), &received_[filled_], received_.size() - filled_, wait ? 0 : MSG_DONTWAIT));
+    if (count < 0 && errno == EAGAIN)
+      return os::Failure{"the orchestrator does not answer; see whether its process is stopped",
+                         EAGAIN};
+    if (count <= 0) return ended;
+    filled_ += count;
+  }
+  filled_ = 0;
+  const std::string bytes = std::exchange(received_, {});
+  if (message.ParseFromArray(bytes.data() + sizeof length, static_cast<int>(length)))
+    return std::nullopt;
+  return ended;
+}
+
+os::Result<api::Reply> Channel::Call(api::Request request) {
+  request.set_version(kApiVersion);
+  api::Reply reply;
+  if (os::MaybeFailure failure = Send(request)) return *failure;
+  if (os::MaybeFailure failure = Receive(reply)) return *failure;
+  if (!reply.error().empty()) return os::Failure{reply.error()};
+  return reply;
+}
+
+}  // namespace freeflow::ffo

@@ -1,0 +1,38 @@
+// Keeps the store in step with this host's containers.
+//
+// A container's supervisor locks a file in the host's folder, and its record is written there. So
+// an orchestrator that starts after a crash knows which containers live, and the kernel says when
+// one has ended.
+#pragma once
+
+#include <filesystem>
+
+#include "ffo/daemon/view.h"
+
+namespace freeflow::ffo {
+
+// Any thread may call it.
+class Claims {
+ public:
+  Claims(View& view, std::filesystem::path folder) : view_(view), folder_(std::move(folder)) {}
+
+  // As `claim` in api.proto.
+  os::Result<records::Container> Claim(records::Container wish);
+  // Frees what containers that have ended held, and writes again what the store has lost.
+  os::MaybeFailure Sweep();
+  // The last call. Returns the containers that still run.
+  std::vector<records::Container> Close();
+
+ private:
+  os::Result<records::Container> Place(const records::Container& wish);
+  void ReadFolder();
+  os::MaybeFailure Reconcile();
+
+  View& view_;
+  std::filesystem::path folder_;
+  std::timed_mutex mutex_;
+  std::map<std::string, records::Container> held_;  // by id
+  std::optional<Revision> in_step_at_;
+};
+
+}  // namespace freeflow::ffo

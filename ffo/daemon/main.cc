@@ -1,0 +1,127 @@
+// ffo: the orchestrator daemon, one on each host. `freeflow up` starts it.
+//
+// All its state is in the store and in the claim files, so it may be killed at any point.
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#include <csignal>
+#include <fstream>
+#include <iostream>
+#include <sstream>
+#include <thread>
+
+#include "ffo/daemon/server.h"
+#include "ffo/names.h"
+#include "ffo/node_address.h"
+#include "ffo/store/etcd_store.h"
+#include "ffo/store/sqlite_store.h"
+#include "ffo/store_url.h"
+#include "ffr/admin/daemon.h"
+#include "ffr/os/packet_socket.h"
+
+namespace freeflow::ffo {
+namespace {
+
+constexpr std::chrono::seconds kSweepInterval{1};
+
+os::Result<Token::Credentials> CredentialsFrom(const admin::Settings& settings) {
+  if (!settings.etcd_ca) {
+    const os::Result<Token> token = admin::TokenOf(settings);
+    return token ? token->Issue() : token.failure();
+  }
+  Token::Credentials given;
+  for (const auto& [path, text] : {std::pair(*settings.etcd_ca, &given.authority),
+                                   {*settings.etcd_cert, &given.certificate},
+                                   {*settings.etcd_key, &given.key}}) {
+    std::ostringstream contents;
+    if (!(contents << std::ifstream(path).rdbuf())) return os::SystemFailure("cannot read " + path);
+    *text = contents.str();
+  }
+  return given;
+}
+
+os::Result<std::unique_ptr<Store>> OpenStore(const admin::Settings& settings,
+                                             const admin::HostFolder& folder) {
+  if (!settings.store) return OpenSqlite(folder.PrepareState());
+  const os::Result<StoreUrl> url = StoreUrl::Parse(*settings.store);
+  if (!url) return url.failure();
+  if (!url->uses_tls) return OpenEtcd(url->HttpUrls(), std::nullopt);
+  const os::Result<Token::Credentials> credentials = CredentialsFrom(settings);
+  if (!credentials) return credentials.failure();
+  return OpenEtcd(url->HttpUrls(), *credentials);
+}
+
+// Hosts that are namespaces of one machine share its name, so a cluster's go by their addresses.
+std::string DefaultName(NodeId self) {
+  if (self != kLoneNode)
+    return FormatAddress(AddressOf(self)) +
+           (PortOf(self) == kDefaultPeerPort ? "" : "-" + std::to_string(PortOf(self)));
+  utsname system{};
+  uname(&system);
+  return CheckName("host", system.nodename) ? "localhost" : system.nodename;
+}
+
+// Its threads use what is on this stack, so once they run it ends the process and does not return.
+[[noreturn]] void Run(const admin::Daemon& daemon, Store& store, NodeId self, int listener,
+                      const sigset_t& stops) {
+  View view(store, self);
+  const auto require = [](const os::MaybeFailure& failure) {
+    if (!failure) return;
+    std::cerr << "ffo: " << failure->message << '\n';
+    std::_Exit(1);
+  };
+  require(view.Load());
+  std::thread(&View::Follow, &view).detach();
+  records::Host host;
+  host.set_node(Raw(self));
+  host.set_name(daemon.settings.name.value_or(DefaultName(self)));
+  host.set_folder(daemon.folder.path());
+  Membership membership(view, host);
+  require(membership.Join());
+  std::thread(&Membership::Keep, &membership).detach();
+  Claims claims(view, daemon.folder.claims());
+  require(claims.Sweep());
+
+  const auto stop = [&] {
+    std::vector<records::Container> running = claims.Close();
+    if (self == kLoneNode) {
+      running.clear();
+      if (!View::Lock(view).cluster.applied_policy) RemoveSqlite(daemon.folder.PrepareState());
+    } else {
+      membership.Leave(running.empty());
+    }
+    unlink(daemon.folder.orchestrator().socket.c_str());
+    spdlog::info("orchestrator stopped");
+    return running;
+  };
+  Server server(view, claims, membership, stop);
+  std::thread(&Server::Run, &server, listener).detach();
+  spdlog::info("orchestrator started as the host {}", host.name());
+  daemon.SayReady();
+  const timespec interval{.tv_sec = kSweepInterval.count()};
+  while (sigtimedwait(&stops, nullptr, &interval) < 0) claims.Sweep();
+  stop();
+  std::_Exit(0);
+}
+
+os::MaybeFailure Serve(admin::Daemon& daemon) {
+  const sigset_t stops = admin::BlockStopSignals();
+  const os::Result<NodeId> self = admin::NodeOf(daemon.settings);
+  if (!self) return self.failure();
+  const os::Result<std::unique_ptr<Store>> store = OpenStore(daemon.settings, daemon.folder);
+  if (!store) return store.failure();
+  const os::Result<os::UniqueFd> listener =
+      os::Listen(daemon.folder.orchestrator().socket, 0600, SOCK_STREAM);
+  if (!listener) return listener.failure();
+  Run(daemon, **store, *self, listener->get(), stops);
+}
+
+}  // namespace
+}  // namespace freeflow::ffo
+
+int main(int argc, char** argv) {
+  using freeflow::admin::HostFolder;
+  return freeflow::admin::RunDaemon({argv, static_cast<size_t>(argc)}, &HostFolder::orchestrator,
+                                    freeflow::ffo::Serve);
+}

@@ -1,0 +1,129 @@
+#include "ffo/daemon/server.h"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+
+#include <thread>
+
+#include "ffo/daemon/feed.h"
+#include "ffo/daemon/keys.h"
+
+namespace freeflow::ffo {
+namespace {
+
+// How long `apply` waits for the other hosts to say that they enforce the policy.
+constexpr std::chrono::seconds kSpreadPatience{3};
+
+}  // namespace
+
+void Server::Run(int listener) {
+  for (;;) {
+    pollfd waiting{listener, POLLIN, 0};
+    poll(&waiting, 1, -1);
+    os::UniqueFd socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
+    if (!socket) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      continue;
+    }
+    room_.acquire();
+    std::thread([this, socket = std::move(socket)]() mutable {
+      Converse(Channel(std::move(socket)));
+      room_.release();
+    }).detach();
+  }
+}
+
+void Server::Converse(Channel channel) {
+  channel.SetPatience(std::chrono::minutes(1));
+  for (api::Request request; !channel.Receive(request);) {
+    if (request.has_follow() && request.version() == kApiVersion) {
+      FeedRouter(view_, channel);
+      return;
+    }
+    api::Reply reply;
+    reply.set_version(kApiVersion);
+    if (const os::MaybeFailure failure = Serve(request, reply)) reply.set_error(failure->message);
+    const os::MaybeFailure lost = channel.Send(reply);
+    if (request.has_stop()) std::_Exit(0);
+    if (lost) return;
+  }
+}
+
+os::MaybeFailure Server::Serve(const api::Request& request, api::Reply& reply) {
+  if (request.version() != kApiVersion && !request.has_stop())
+    return os::Failure{
+        "the orchestrator is of another version; run `freeflow down`, then try again"};
+  switch (request.body_case()) {
+    case api::Request::kStop:
+      for (const records::Container& container : stop_()) *reply.add_containers() = container;
+      return std::nullopt;
+    case api::Request::kClaim: {
+      const os::Result<records::Container> container = claims_.Claim(request.claim());
+      if (!container) return container.failure();
+      *reply.mutable_container() = *container;
+      AwaitRouter(view_);
+      return std::nullopt;
+    }
+    case api::Request::kRelease:
+      return claims_.Sweep();
+    case api::Request::kApply:
+      return Apply(request.apply(), reply);
+    case api::Request::kGetPolicy:
+      GetPolicy(reply);
+      return std::nullopt;
+    case api::Request::kDescribe:
+      Describe(reply);
+      return std::nullopt;
+    case api::Request::kForget:
+      return membership_.Forget(request.forget());
+    default:
+      return os::Failure{"the orchestrator does not know that request"};
+  }
+}
+
+// The condition keeps a try that was given up from undoing a later policy.
+os::MaybeFailure Server::Apply(const records::Policy& policy, api::Reply& reply) {
+  if (os::MaybeFailure failure = CheckSize(policy)) return failure;
+  if (os::MaybeFailure failure = view_.CatchUp())
+    return os::Failure{"nothing was changed: " + failure->message};
+  const std::string value = policy.SerializeAsString();
+  for (;;) {
+    const ClusterState::Stored stored = View::Lock(view_).cluster.At(keys::kPolicy);
+    if (stored.revision != 0 && stored.value == value) break;
+    const os::Result<bool> committed =
+        view_.Commit({{{keys::kPolicy, stored.revision}}, {{keys::kPolicy, value}}});
+    if (!committed)
+      return os::Failure{"the policy may or may not have been stored, so apply it again: " +
+                         committed.failure().message};
+    if (*committed) break;
+  }
+  spdlog::info("applied a policy of {} tenants", policy.tenants_size());
+  AwaitRouter(view_);
+  const auto deadline = View::Clock::now() + kSpreadPatience;
+  const auto lags = [](const api::HostState& host) {
+    return host.has_router() && !host.has_policy();
+  };
+  for (std::chrono::milliseconds pause{1};; pause *= 2) {
+    membership_.DescribeHosts(reply);
+    if (std::ranges::none_of(reply.hosts(), lags) || View::Clock::now() + pause > deadline)
+      return std::nullopt;
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+void Server::GetPolicy(api::Reply& reply) {
+  const os::MaybeFailure failure = view_.CatchUp();
+  if (failure) reply.set_store_problem(failure->message);
+  *reply.mutable_policy() = View::Lock(view_).cluster.policy();
+}
+
+void Server::Describe(api::Reply& reply) {
+  membership_.DescribeHosts(reply);
+  reply.set_pid(getpid());
+  const View::Lock lock(view_);
+  for (const auto& [key, stored] : lock.cluster.Under(keys::kContainers))
+    reply.add_containers()->ParseFromString(stored.value);
+}
+
+}  // namespace freeflow::ffo

@@ -1,0 +1,39 @@
+// Serves the API (ffo/api.proto), with a thread for each connection.
+#pragma once
+
+#include <semaphore>
+
+#include "ffo/channel.h"
+#include "ffo/daemon/claims.h"
+#include "ffo/daemon/membership.h"
+
+namespace freeflow::ffo {
+
+class Server {
+ public:
+  // `stop` leaves the cluster, and returns the containers that keep their claims. The process then
+  // exits.
+  Server(View& view, Claims& claims, Membership& membership,
+         std::function<std::vector<records::Container>()> stop)
+      : view_(view), claims_(claims), membership_(membership), stop_(std::move(stop)) {}
+
+  [[noreturn]] void Run(int listener);
+
+ private:
+  // Later ones wait to be accepted.
+  static constexpr int kMaxConnections = 128;
+
+  void Converse(Channel channel);
+  os::MaybeFailure Serve(const api::Request& request, api::Reply& reply);
+  os::MaybeFailure Apply(const records::Policy& policy, api::Reply& reply);
+  void GetPolicy(api::Reply& reply);
+  void Describe(api::Reply& reply);
+
+  View& view_;
+  Claims& claims_;
+  Membership& membership_;
+  std::function<std::vector<records::Container>()> stop_;
+  std::counting_semaphore<kMaxConnections> room_{kMaxConnections};
+};
+
+}  // namespace freeflow::ffo

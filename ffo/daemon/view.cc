@@ -1,0 +1,105 @@
+#include "ffo/daemon/view.h"
+
+#include <spdlog/spdlog.h>
+
+#include <thread>
+
+#include "ffo/daemon/keys.h"
+#include "ffo/names.h"
+
+namespace freeflow::ffo {
+
+const ClusterState::Stored& ClusterState::At(const std::string& key) const {
+  static const Stored absent;
+  const auto found = entries.find(key);
+  return found == entries.end() ? absent : found->second;
+}
+
+const records::Policy& ClusterState::policy() const {
+  static const records::Policy open = OpenPolicy();
+  return applied_policy ? *applied_policy : open;
+}
+
+void View::Apply(Entry entry) {
+  const std::string& key = entry.key;
+  if (router_.following) router_.unsent.insert(key);
+  cluster_.own_keys.erase(key);
+  if (!entry.value) {
+    cluster_.entries.erase(key);
+    return;
+  }
+  if (key == keys::kPolicy) cluster_.applied_policy = Decoded<records::Policy>(*entry.value);
+  if (keys::BelongsToAContainer(key) && Decoded<records::Owned>(*entry.value).node() == Raw(self_))
+    cluster_.own_keys.insert(key);
+  cluster_.entries[key] = {std::move(*entry.value), entry.revision};
+}
+
+os::MaybeFailure View::Load() {
+  os::Result<Entries> listing = store_.List(keys::kState);
+  if (!listing) return listing.failure();
+  std::vector<Entry>& entries = listing->entries;
+  const auto format = std::ranges::find(entries, keys::kFormat, &Entry::key);
+  if (format != entries.end() && format->value != keys::kFormatVersion)
+    return os::Failure{"the store is in format " + Quoted(*format->value) +
+                       "; install the FreeFlow that wrote it"};
+
+  Lock lock(*this);
+  std::vector<std::string> gone;
+  for (const auto& [key, stored] : cluster_.entries) {
+    if (!std::ranges::binary_search(entries, key, {}, &Entry::key)) gone.push_back(key);
+  }
+  for (std::string& key : gone) Apply({std::move(key)});
+  for (Entry& entry : entries) {
+    const ClusterState::Stored& known = cluster_.At(entry.key);
+    if (known.revision != entry.revision || known.value != entry.value) Apply(std::move(entry));
+  }
+  cluster_.revision = listing->revision;
+  router_.has_revision = 0;  // revisions may have started again
+  lock.Announce();
+  return std::nullopt;
+}
+
+void View::Follow() {
+  for (bool must_list = false;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    os::MaybeFailure failure = must_list ? Load() : std::nullopt;
+    if (!failure) {
+      const Revision known = Lock(*this).cluster.revision;
+      failure = store_.Watch(keys::kState, known, [this](Entries changes) {
+        Lock lock(*this);
+        if (!std::exchange(cluster_.problem, {}).empty())
+          spdlog::info("in touch with the store again");
+        for (Entry& entry : changes.entries) Apply(std::move(entry));
+        cluster_.revision = changes.revision;
+        lock.Announce();
+      });
+      must_list = failure->error == ESTALE;
+    }
+    const Lock lock(*this);
+    if (std::exchange(cluster_.problem, failure->message).empty() || failure->error == ESTALE)
+      spdlog::warn("lost the watch: {}", failure->message);
+  }
+}
+
+// A member that answers calls can still leave a watch without news.
+os::MaybeFailure View::AwaitRevision(Revision revision) {
+  for (int tries = 0; tries < 3; ++tries) {
+    if (Lock(*this).Await(std::chrono::seconds(3), [&] { return cluster_.revision >= revision; }))
+      return std::nullopt;
+    store_.Interrupt();
+  }
+  return os::Failure{"the store takes changes but does not report them; see its log"};
+}
+
+os::MaybeFailure View::CatchUp() {
+  const os::Result<std::optional<Revision>> revision = store_.Commit({{}, {{keys::kBarrier, ""}}});
+  return revision ? AwaitRevision(revision->value_or(0)) : revision.failure();
+}
+
+os::Result<bool> View::Commit(const Transaction& transaction) {
+  const os::Result<std::optional<Revision>> revision = store_.Commit(transaction);
+  if (!revision) return revision.failure();
+  if (os::MaybeFailure failure = *revision ? AwaitRevision(**revision) : CatchUp()) return *failure;
+  return revision->has_value();
+}
+
+}  // namespace freeflow::ffo

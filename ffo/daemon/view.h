@@ -1,0 +1,101 @@
+// This host's copy of the cluster's state, which a watch keeps current. It may be behind, so every
+// change that is planned from it has conditions.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <ranges>
+#include <set>
+
+#include "ffo/records.h"
+#include "ffo/store/store.h"
+
+namespace freeflow::ffo {
+
+struct ClusterState {
+  struct Stored {
+    std::string value;
+    Revision revision = 0;
+  };
+
+  // Its revision is 0 if there is no such key.
+  const Stored& At(const std::string& key) const;
+  auto Under(const std::string& prefix) const {
+    return std::ranges::subrange(entries.lower_bound(prefix), entries.lower_bound(EndOf(prefix)));
+  }
+  Transaction::Condition AsItIs(const std::string& key) const { return {key, At(key).revision}; }
+
+  std::map<std::string, Stored> entries;
+  Revision revision = 0;
+  std::string problem;  // why the watch is broken
+  // It outlasts its key, so that a store that has lost its data opens no firewall.
+  std::optional<records::Policy> applied_policy;
+  std::set<std::string> own_keys;  // those of this host's containers
+
+  const records::Policy& policy() const;
+};
+
+// How far the router has been told. feed.h does the telling.
+struct RouterState {
+  uint64_t turn = 0;  // each router that follows has the next
+  bool following = false;
+  std::set<std::string> unsent;  // keys
+  bool update_away = false;
+  Revision has_revision = 0;
+  std::optional<Revision> has_policy;
+  records::Usage usage;
+};
+
+// Any thread may call it.
+class View {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // Nothing changes while one exists, except during Await().
+  class Lock {
+   public:
+    explicit Lock(View& view)
+        : cluster(view.cluster_), router(view.router_), view_(view), lock_(view.mutex_) {}
+
+    bool Await(Clock::duration patience, const std::function<bool()>& condition) {
+      return view_.changed_.wait_for(lock_, patience, condition);
+    }
+    // After a change to `router`.
+    void Announce() { view_.changed_.notify_all(); }
+
+    const ClusterState& cluster;
+    RouterState& router;
+
+   private:
+    View& view_;
+    std::unique_lock<std::mutex> lock_;
+  };
+
+  View(Store& store, NodeId self) : store_(store), self_(self) {}
+
+  os::MaybeFailure Load();
+  // After Load(), on a thread of its own.
+  [[noreturn]] void Follow();
+
+  // Afterwards, the view has every change that was acknowledged before the call.
+  os::MaybeFailure CatchUp();
+  // False if a condition did not hold. Either way, the view has caught up.
+  os::Result<bool> Commit(const Transaction& transaction);
+
+  Store& store() { return store_; }
+  NodeId self() const { return self_; }
+
+ private:
+  void Apply(Entry entry);
+  os::MaybeFailure AwaitRevision(Revision revision);
+
+  Store& store_;
+  NodeId self_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  ClusterState cluster_;
+  RouterState router_;
+};
+
+}  // namespace freeflow::ffo

@@ -1,0 +1,132 @@
+#include <gtest/gtest.h>
+
+#include <regex>
+
+#include "ffo/policy/reader.h"
+#include "ffo/policy/units.h"
+#include "ffo/policy/writer.h"
+
+namespace freeflow::ffo {
+namespace {
+
+constexpr const char* kClean = R"(tenants:
+  - name: blue
+    subnet: 10.1.0.0/16          # tenants may overlap
+    rate: 10Gbit
+    weight: 2
+    quota: {qps: 1024, memory: 8GiB}
+    rules:
+      - {action: allow, from: 10.1.1.0/24, to: 10.1.2.0/24}
+    containers:
+      - {name: trainer, rate: 2Gbit, flow_rate: 500Mbit, priority: high}
+)";
+
+std::string With(const std::string& old, const std::string& replacement) {
+  std::string text = kClean;
+  return text.replace(text.find(old), old.size(), replacement);
+}
+
+std::string Meaning(const std::string& text) {
+  const os::Result<PolicyFile> file = ReadPolicy("p", text);
+  return file ? PolicyAsYaml(file->policy) : file.failure().message;
+}
+
+TEST(PolicyFile, GivesEachKeyItsValue) {
+  const records::Policy policy = ReadPolicy("p", kClean)->policy;
+  const records::TenantPolicy& blue = policy.tenants(0);
+  EXPECT_FALSE(policy.admits_unknown_tenants());
+  EXPECT_EQ(PrefixOf(blue.subnets(0)).Format(), "10.1.0.0/16");
+  EXPECT_EQ(blue.rate_bps(), 10'000'000'000);
+  EXPECT_EQ(blue.weight(), 2);
+  EXPECT_EQ(blue.quota().qps(), 1024);
+  EXPECT_EQ(blue.quota().memory_bytes(), uint64_t{8} << 30);
+  EXPECT_EQ(Describe(blue.rules(0)), "allow from 10.1.1.0/24 to 10.1.2.0/24");
+  EXPECT_EQ(blue.containers(0).flow_rate_bps(), 500'000'000);
+  EXPECT_EQ(blue.containers(0).priority(), 2);
+}
+
+TEST(PolicyFile, MeansTheSameHoweverItWasTypedOrSaved) {
+  std::string utf16 = "\xff\xfe";
+  for (const char c : std::string(kClean)) utf16 += {c, '\0'};
+  const std::string json = PolicyAsJson(ReadPolicy("p", kClean)->policy);
+  for (const std::string& text :
+       {"\xef\xbb\xbf" + std::string(kClean), std::regex_replace(kClean, std::regex("\n"), "\r\n"),
+        std::regex_replace(kClean, std::regex("\n"), "\r"), utf16,
+        "---\n" + std::string(kClean) + "---\n", json,
+        std::regex_replace(json, std::regex("  "), "\t"),
+        std::regex_replace(json, std::regex("\\s"), ""), With("allow", "Allow"),
+        With("1024", "\"1024\""), With("1024", "1024.0")})
+    EXPECT_EQ(Meaning(text), Meaning(kClean)) << text;
+}
+
+TEST(Units, EverySpellingGivesTheSameNumber) {
+  for (const char* rate : {"10Gbit", "10 Gbps", "10gbit/s", "10gbps", "10 Gb/s", "10000 Mbit/sec",
+                           "10\u00a0GBit", "1.25GB/s", "0.01Tbit"})
+    EXPECT_EQ(*ParseRate(rate), 10'000'000'000) << rate;
+  for (const char* size : {"8GiB", "8 gib", "8Gi", "8192MiB", "8589934592", "8589934592 bytes"})
+    EXPECT_EQ(*ParseSize(size), uint64_t{8} << 30) << size;
+  EXPECT_EQ(*ParseSize("1.5 GB"), 1'500'000'000);
+}
+
+TEST(Units, WhatCouldMeanTwoThingsIsRefused) {
+  for (const char* rate : {"10", "10G", "10Gb", "10GB", "10GBps", "10GBPS", "10gb/s", "1,5Gbit",
+                           "-1Gbit", "1.2.3Gbit", "99999999Pbit", ""})
+    EXPECT_FALSE(ParseRate(rate)) << rate;
+  for (const char* size : {"8", "8G", "8Gb", "8gb", "8Gbit", "GiB"})
+    EXPECT_FALSE(ParseSize(size)) << size;
+  for (const char* count : {"1k", "1,024", "1.000", "1.5", "0x10", "-1"})
+    EXPECT_FALSE(ParseCount(count)) << count;
+}
+
+TEST(PolicyFile, EachFaultIsNamedWithItsLine) {
+  for (const auto& [text, complaint] : std::vector<std::pair<std::string, std::string>>{
+           {With("weight", "wieght"), "p:5: unknown key \"wieght\""},
+           {With("qps", "qp"), "p:6: unknown key \"qp\""},
+           {With("0.0/16", "0.0/33"), "p:3: subnet \"10.1.0.0/33\" is not a subnet"},
+           {With("1.0/24", "1.5/24"), "p:8: from \"10.1.1.5/24\" is not the start"},
+           {With("10.1.0.0/16", "224.0.0.0/8"), "p:3: subnet 224.0.0.0/8 has no addresses"},
+           {With("10.1.2.0/24", "\"fd00::/64\""), "p:8: this rule joins"},
+           {With("10Gbit", "10G"), "p:4: rate \"10G\" is ambiguous"},
+           {With("10Gbit", ""), "p:4: `rate` needs one value"},
+           {With("weight: 2", "rate: 1Gbit"), "p:5: `rate` is given twice"},
+           {With("weight: 2", "weight: 0"), "p:5: weight \"0\" is too small"},
+           {With("action: allow, ", ""), "p:8: a rule needs `action`"},
+           {With("blue", "../blue"), "p:2: bad tenant name"},
+           {With("high}", "high"), "p:11: this is not YAML"},
+           {kClean + std::string("  - name: blue\n"), "p:11: another tenant"},
+           {kClean + std::string("---\ntenants: []\n"), "p:12: a second document"},
+           {kClean + std::string("version: 2\n"), "p:11: version \"2\" is too large"},
+           {"# nothing\n", "p:1: the file is empty"},
+           {",", "p:1: "},
+           {std::string(100'000, '['), "p:1: "}})
+    EXPECT_EQ(Meaning(text).substr(0, complaint.size()), complaint) << Meaning(text);
+}
+
+TEST(PolicyFile, AliasesCannotMakeItEndless) {
+  std::string text = "tenants:\n- {name: t, rules: &r [&a {action: deny}";
+  for (int i = 0; i < 1000; ++i) text += ", *a";
+  text += "]}\n";
+  for (int i = 0; i < 4000; ++i) text += "- {name: t" + std::to_string(i) + ", rules: *r}\n";
+  EXPECT_NE(Meaning(text).find("items in all"), std::string::npos);
+}
+
+TEST(PolicyFile, WhatIsWrittenReadsBackTheSame) {
+  const os::Result<PolicyFile> file = ReadPolicy("p", kClean + std::string(R"(
+  - name: "null"
+    subnet: [10.2.0.0/24, "fd00:2::/64"]
+    rate: 1001bit
+    quota: {cqs: 0, regions: 3, memory: 5B, control_rate: 100/s}
+    rules: [{action: deny, from: "::/0", name: "007"}, {action: allow, to: "fd00:2::1"}]
+    containers: [{name: a, fastpath: off, quota: {qps: 1}, priority: low}]
+hosts: [{name: 192.0.2.1, fastpath: on}]
+unknown_tenants: allow)"));
+  ASSERT_TRUE(file) << file.failure().message;
+  for (const records::Policy& policy : {file->policy, OpenPolicy(), records::Policy()}) {
+    for (const std::string& text : {PolicyAsYaml(policy), PolicyAsJson(policy)})
+      EXPECT_EQ(ReadPolicy("p", text)->policy.SerializeAsString(), policy.SerializeAsString())
+          << text;
+  }
+}
+
+}  // namespace
+}  // namespace freeflow::ffo

@@ -1,0 +1,240 @@
+#include "ffo/policy/reader.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "ffo/names.h"
+#include "ffo/node_address.h"
+#include "ffo/policy/document.h"
+#include "ffo/policy/units.h"
+
+namespace freeflow::ffo {
+namespace {
+
+constexpr size_t kMaxTenants = 4096;
+constexpr size_t kMaxRules = 1024;
+constexpr size_t kMaxContainers = 4096;
+constexpr uint64_t kLeastRate = 1000;
+constexpr uint64_t kMaxWeight = 10'000;
+constexpr uint64_t kMaxControlRate = 1'000'000'000;
+
+using Value = Document::Value;
+using Handler = Document::Handler;
+using Names = std::set<std::string>;
+
+class Reader : public Document {
+ public:
+  using Document::Document;
+
+  void Read(const Value& root, records::Policy& policy) {
+    Names tenants;
+    Names hosts;
+    ReadMap(
+        root, "the policy",
+        {{"tenants", List(kMaxTenants,
+                          [&](const Value& item) { Read(item, *policy.add_tenants(), tenants); })},
+         {"hosts",
+          List(kMaxHosts, [&](const Value& item) { Read(item, *policy.add_hosts(), hosts); })},
+         {"unknown_tenants",
+          [&](const Value& value) { policy.set_admits_unknown_tenants(Allows(value)); }},
+         {"version", Number(ParseCount, kPolicyFileVersion, kPolicyFileVersion, [](uint64_t) {})}},
+        "tenants");
+  }
+
+ private:
+  Handler List(size_t most, const Handler& read_item) {
+    return [=, this](const Value& value) { ReadList(value, most, read_item); };
+  }
+
+  Handler Number(os::Result<uint64_t> (*parse)(std::string_view), uint64_t least, uint64_t most,
+                 const std::function<void(uint64_t)>& set) {
+    return [=, this](const Value& value) {
+      const std::optional<std::string> text = ReadText(value);
+      if (!text) return;
+      const os::Result<uint64_t> number = parse(*text);
+      const std::string said = value.key + " " + Quoted(*text);
+      if (!number) {
+        Complain(value, said + " " + number.failure().message);
+      } else if (*number < least) {
+        Complain(value,
+                 fmt::format("{} is too small; use at least {}, or leave it out", said,
+                             parse == ParseRate ? FormatRate(least) : std::to_string(least)));
+      } else if (*number > most) {
+        Complain(value, fmt::format("{} is too large; this version takes at most {}", said, most));
+      } else {
+        set(*number);
+      }
+    };
+  }
+
+  Handler Rate(const std::function<void(uint64_t)>& set) {
+    return Number(ParseRate, kLeastRate, UINT64_MAX, set);
+  }
+  Handler Count(const std::function<void(uint64_t)>& set) {
+    return Number(ParseCount, 0, UINT64_MAX, set);
+  }
+
+  Handler Name(const std::string& kind, std::string* name, Names& taken) {
+    return [=, this, &taken](const Value& value) {
+      const std::optional<std::string> text = ReadText(value);
+      if (!text) return;
+      *name = *text;
+      if (const os::MaybeFailure failure = CheckName(kind, *name))
+        Complain(value, failure->message);
+      if (!taken.insert(*name).second)
+        Complain(value,
+                 fmt::format("another {} is named {}; merge or rename them", kind, Quoted(*name)));
+    };
+  }
+
+  template <typename Record>
+  Handler Fastpath(Record& record) {
+    return [&](const Value& value) {
+      record.set_fastpath(
+          ReadChoice(value, {"on", "off", "true", "false", "yes", "no"}).value_or(0) % 2 == 0);
+    };
+  }
+
+  bool Allows(const Value& value) { return ReadChoice(value, {"allow", "deny"}) == 0; }
+
+  std::optional<Prefix> ReadSubnet(const Value& value) {
+    const std::optional<std::string> text = ReadText(value);
+    if (!text) return std::nullopt;
+    const std::optional<Prefix> prefix = Prefix::Parse(*text);
+    if (!prefix) {
+      Complain(value, fmt::format("{} {} is not a subnet; write it as 10.1.0.0/16 or fd00:1::/64",
+                                  value.key, Quoted(*text)));
+      return std::nullopt;
+    }
+    const Prefix whole{Subnet::AddressAt(prefix->subnet().first()), prefix->length};
+    if (whole != *prefix)
+      Complain(
+          value,
+          fmt::format("{} {} is not the start of its subnet; write {}, or {} alone for one address",
+                      value.key, Quoted(*text), whole.Format(), FormatAddress(prefix->address)));
+    return prefix;
+  }
+
+  void AddSubnet(const Value& value, records::TenantPolicy& tenant) {
+    const std::optional<Prefix> prefix = ReadSubnet(value);
+    if (!prefix) return;
+    const Prefix second{Subnet::AddressAt(prefix->subnet().first() + 1), prefix->length};
+    if (prefix->length > prefix->longest() - 2 || !second.SuitsAContainer())
+      Complain(value,
+               fmt::format("subnet {} has no addresses for containers; use one such as 10.1.0.0/16",
+                           prefix->Format()));
+    if (!tenant.subnets().empty() && PrefixOf(tenant.subnets(0)).longest() == prefix->longest())
+      Complain(value, "a tenant has one subnet of IPv4 and one of IPv6 at most");
+    *tenant.add_subnets() = RecordOf(*prefix);
+  }
+
+  void Read(const Value& value, records::Quota& quota) {
+    if (value.node.IsNull()) return;
+    ReadMap(value, "a quota",
+            {{"qps", Count([&](uint64_t n) { quota.set_qps(n); })},
+             {"cqs", Count([&](uint64_t n) { quota.set_cqs(n); })},
+             {"regions", Count([&](uint64_t n) { quota.set_regions(n); })},
+             {"memory",
+              Number(ParseSize, 0, UINT64_MAX, [&](uint64_t n) { quota.set_memory_bytes(n); })},
+             {"control_rate", Number(ParseControlRate, 1, kMaxControlRate,
+                                     [&](uint64_t n) { quota.set_control_rate(n); })}});
+  }
+
+  template <typename Record>
+  Handler Quota(Record& record) {
+    return [&](const Value& value) {
+      Read(value, *record.mutable_quota());
+      if (record.quota().ByteSizeLong() == 0) record.clear_quota();
+    };
+  }
+
+  static os::Result<uint64_t> ParseControlRate(std::string_view text) {
+    return ParseCount(text.substr(0, text.size() - (text.ends_with("/s") ? 2 : 0)));
+  }
+
+  void Read(const Value& value, records::Rule& rule, Names& taken) {
+    std::optional<Prefix> from;
+    std::optional<Prefix> to;
+    const auto end = [&](std::optional<Prefix>& prefix) {
+      return [&](const Value& given) {
+        if (strcasecmp(given.node.Scalar().c_str(), "any") != 0) prefix = ReadSubnet(given);
+      };
+    };
+    ReadMap(value, "a rule",
+            {{"action", [&](const Value& action) { rule.set_allow(Allows(action)); }},
+             {"from", end(from)},
+             {"to", end(to)},
+             {"name", Name("rule", rule.mutable_name(), taken)}},
+            "action");
+    if (from) *rule.mutable_from() = RecordOf(*from);
+    if (to) *rule.mutable_to() = RecordOf(*to);
+    if (from && to && from->longest() != to->longest())
+      Complain(value, "this rule joins IPv4 to IPv6; write one for each");
+  }
+
+  void Read(const Value& value, records::ContainerPolicy& container, Names& taken) {
+    ReadMap(value, "a container",
+            {{"name", Name("container", container.mutable_name(), taken)},
+             {"rate", Rate([&](uint64_t n) { container.set_rate_bps(n); })},
+             {"flow_rate", Rate([&](uint64_t n) { container.set_flow_rate_bps(n); })},
+             {"priority",
+              [&](const Value& given) {
+                container.set_priority(
+                    ReadChoice(given, {kPriorityNames.begin(), kPriorityNames.end()}).value_or(0));
+              }},
+             {"quota", Quota(container)},
+             {"fastpath", Fastpath(container)}},
+            "name");
+  }
+
+  void Read(const Value& value, records::TenantPolicy& tenant, Names& taken) {
+    Names rules;
+    Names containers;
+    const Handler add_subnet = [&](const Value& item) { AddSubnet(item, tenant); };
+    const auto read_rules = [&](const Value& list) {
+      ReadList(list, kMaxRules, [&](const Value& item) { Read(item, *tenant.add_rules(), rules); });
+      if (tenant.rules().empty())
+        Warn(list,
+             "with no rules, the tenant's containers talk freely; to stop them, write `- {action: "
+             "deny}`");
+    };
+    ReadMap(
+        value, "a tenant",
+        {{"name", Name("tenant", tenant.mutable_name(), taken)},
+         {"subnet",
+          [&](const Value& given) {
+            given.node.IsSequence() ? ReadList(given, 2, add_subnet) : add_subnet(given);
+          }},
+         {"rate", Rate([&](uint64_t n) { tenant.set_rate_bps(n); })},
+         {"weight", Number(ParseCount, 1, kMaxWeight, [&](uint64_t n) { tenant.set_weight(n); })},
+         {"quota", Quota(tenant)},
+         {"rules", read_rules},
+         {"containers",
+          List(kMaxContainers,
+               [&](const Value& item) { Read(item, *tenant.add_containers(), containers); })}},
+        "name");
+  }
+
+  void Read(const Value& value, records::HostPolicy& host, Names& taken) {
+    ReadMap(value, "a host",
+            {{"name", Name("host", host.mutable_name(), taken)}, {"fastpath", Fastpath(host)}},
+            "name");
+  }
+};
+
+}  // namespace
+
+os::Result<PolicyFile> ReadPolicy(const std::string& name, const std::string& text) {
+  if (text.size() > kMaxPolicyFileBytes)
+    return os::Failure{name + " is longer than 8 MiB, the limit"};
+  Reader reader(name);
+  PolicyFile file;
+  if (const std::optional<Value> root = reader.Load(text)) reader.Read(*root, file.policy);
+  if (os::MaybeFailure failure = reader.failure()) return *failure;
+  if (os::MaybeFailure failure = CheckSize(file.policy)) return *failure;
+  file.warnings = reader.warnings();
+  return file;
+}
+
+}  // namespace freeflow::ffo

@@ -1,0 +1,22 @@
+// Rates, sizes and counts, as people write them. A failure's message goes after the quoted text.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "ffr/os/result.h"
+
+namespace freeflow::ffo {
+
+// In bits a second.
+os::Result<uint64_t> ParseRate(std::string_view text);
+// In bytes.
+os::Result<uint64_t> ParseSize(std::string_view text);
+os::Result<uint64_t> ParseCount(std::string_view text);
+
+// Exact, so that parsing gives the same number.
+std::string FormatRate(uint64_t bits_per_second);
+std::string FormatSize(uint64_t bytes);
+
+}  // namespace freeflow::ffo

@@ -1,0 +1,103 @@
+#include "ffo/policy/writer.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <nlohmann/json.hpp>
+
+#include "ffo/policy/reader.h"
+#include "ffo/policy/units.h"
+
+namespace freeflow::ffo {
+namespace {
+
+using Tree = nlohmann::ordered_json;
+
+const char* Action(bool allow) { return allow ? "allow" : "deny"; }
+std::string End(bool given, const records::Subnet& subnet) {
+  return given ? PrefixOf(subnet).Format() : "any";
+}
+
+void AddQuota(Tree& owner, const records::Quota& quota) {
+  if (quota.has_qps()) owner["quota"]["qps"] = quota.qps();
+  if (quota.has_cqs()) owner["quota"]["cqs"] = quota.cqs();
+  if (quota.has_regions()) owner["quota"]["regions"] = quota.regions();
+  if (quota.has_memory_bytes()) owner["quota"]["memory"] = FormatSize(quota.memory_bytes());
+  if (quota.has_control_rate()) owner["quota"]["control_rate"] = quota.control_rate();
+}
+
+Tree TreeOf(const records::Rule& rule) {
+  Tree tree = {{"action", Action(rule.allow())},
+               {"from", End(rule.has_from(), rule.from())},
+               {"to", End(rule.has_to(), rule.to())}};
+  if (!rule.name().empty()) tree["name"] = rule.name();
+  return tree;
+}
+
+Tree TreeOf(const records::ContainerPolicy& container) {
+  Tree tree = {{"name", container.name()}};
+  if (container.has_rate_bps()) tree["rate"] = FormatRate(container.rate_bps());
+  if (container.has_flow_rate_bps()) tree["flow_rate"] = FormatRate(container.flow_rate_bps());
+  if (container.has_priority()) tree["priority"] = kPriorityNames.at(container.priority());
+  if (container.has_fastpath()) tree["fastpath"] = container.fastpath();
+  AddQuota(tree, container.quota());
+  return tree;
+}
+
+Tree TreeOf(const records::TenantPolicy& tenant) {
+  Tree tree = {{"name", tenant.name()}};
+  for (const records::Subnet& subnet : tenant.subnets())
+    tree["subnet"].push_back(PrefixOf(subnet).Format());
+  if (tenant.subnets_size() == 1) tree["subnet"] = Tree(tree["subnet"][0]);
+  if (tenant.has_rate_bps()) tree["rate"] = FormatRate(tenant.rate_bps());
+  if (tenant.has_weight()) tree["weight"] = tenant.weight();
+  AddQuota(tree, tenant.quota());
+  for (const records::Rule& rule : tenant.rules()) tree["rules"].push_back(TreeOf(rule));
+  for (const records::ContainerPolicy& container : tenant.containers())
+    tree["containers"].push_back(TreeOf(container));
+  return tree;
+}
+
+Tree TreeOf(const records::Policy& policy) {
+  Tree tree = {{"version", kPolicyFileVersion},
+               {"unknown_tenants", Action(policy.admits_unknown_tenants())},
+               {"tenants", Tree::array()}};
+  for (const records::TenantPolicy& tenant : policy.tenants())
+    tree["tenants"].push_back(TreeOf(tenant));
+  for (const records::HostPolicy& host : policy.hosts()) {
+    tree["hosts"].push_back({{"name", host.name()}});
+    if (host.has_fastpath()) tree["hosts"].back()["fastpath"] = host.fastpath();
+  }
+  return tree;
+}
+
+// What holds only plain values goes on one line.
+void Emit(YAML::Emitter& out, const Tree& tree, bool is_root = false) {
+  if (tree.is_primitive()) {
+    out << (tree.is_string() ? tree.get<std::string>() : tree.dump());
+    return;
+  }
+  if (!is_root && std::ranges::all_of(tree, &Tree::is_primitive)) out << YAML::Flow;
+  out << (tree.is_array() ? YAML::BeginSeq : YAML::BeginMap);
+  for (const auto& [key, value] : tree.items()) {
+    if (tree.is_object()) out << key;
+    Emit(out, value);
+  }
+  out << (tree.is_array() ? YAML::EndSeq : YAML::EndMap);
+}
+
+}  // namespace
+
+std::string PolicyAsYaml(const records::Policy& policy) {
+  YAML::Emitter out;
+  Emit(out, TreeOf(policy), /*is_root=*/true);
+  return std::string(out.c_str()) + '\n';
+}
+
+std::string PolicyAsJson(const records::Policy& policy) { return TreeOf(policy).dump(2) + '\n'; }
+
+std::string Describe(const records::Rule& rule) {
+  return Action(rule.allow()) + (" from " + End(rule.has_from(), rule.from())) + " to " +
+         End(rule.has_to(), rule.to());
+}
+
+}  // namespace freeflow::ffo

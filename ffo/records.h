@@ -1,0 +1,44 @@
+// Between the stored records (records.proto) and the types that the rest of the code uses.
+#pragma once
+
+#include <string_view>
+
+#include "core/addresses.h"
+#include "core/rules.h"
+#include "ffo/address_text.h"
+#include "ffo/records.pb.h"
+#include "ffr/os/result.h"
+
+namespace freeflow::ffo {
+
+Prefix PrefixOf(const records::Subnet& record);
+records::Subnet RecordOf(const Prefix& prefix);
+Addresses AddressesOf(const records::Container& container);
+
+// What holds until a policy is applied.
+records::Policy OpenPolicy();
+
+// A policy is one value in the store, and etcd limits those.
+os::MaybeFailure CheckSize(const records::Policy& policy);
+
+// The one of that name in a list of a policy, or null.
+template <typename List>
+const List::value_type* FindNamed(const List& list, std::string_view name) {
+  for (const auto& item : list) {
+    if (item.name() == name) return &item;
+  }
+  return nullptr;
+}
+
+// `tenant` is null for one that the policy does not name.
+Rules RulesOf(const records::Policy& policy, const records::TenantPolicy* tenant);
+
+// The record in `bytes`, or as much of it as is sound.
+template <typename Record>
+Record Decoded(std::string_view bytes) {
+  Record record;
+  record.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  return record;
+}
+
+}  // namespace freeflow::ffo

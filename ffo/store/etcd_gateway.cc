@@ -1,0 +1,190 @@
+#include "ffo/store/etcd_gateway.h"
+
+#include <curl/curl.h>
+#include <fmt/format.h>
+
+#include <random>
+#include <thread>
+
+#include "ffo/names.h"
+
+namespace freeflow::ffo {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::chrono::seconds kPatience{5};
+constexpr int64_t kConnectMs = 1500;
+constexpr int64_t kSilentSeconds = 2;
+constexpr size_t kMaxMessageBytes = size_t{1} << 30;
+
+// The gRPC statuses that another try cannot change.
+constexpr int kInvalidArgument = 3;
+constexpr int kNotFound = 5;
+constexpr int kPermissionDenied = 7;
+constexpr int kResourceExhausted = 8;
+
+// A call's error is at the top, and a stream's is an object of its own.
+os::MaybeFailure ErrorIn(const json& message) {
+  if (!message.is_object()) return os::Failure{"it does not answer as etcd 3.4 or later does"};
+  if (!message.contains("error") && !message.contains("code")) return std::nullopt;
+  const json& error = message.contains("code") ? message : message["error"];
+  const int code = error.value("code", error.value("grpc_code", 0));
+  const bool final = code == kInvalidArgument || code == kNotFound || code == kPermissionDenied ||
+                     code == kResourceExhausted;
+  return os::Failure{Quoted(error.value("message", "")), final ? EINVAL : 0};
+}
+
+void SetBlob(CURL* handle, CURLoption option, std::string& text) {
+  curl_blob blob{text.data(), text.size(), CURL_BLOB_NOCOPY};
+  curl_easy_setopt(handle, option, &blob);
+}
+
+std::shared_ptr<void> NewHandle(std::optional<Token::Credentials>& credentials) {
+  // A member that has lost its leader then ends streams, and does not just fall silent.
+  static curl_slist* const headers =
+      curl_slist_append(curl_slist_append(nullptr, "Grpc-Metadata-hasleader: true"), "Expect:");
+  CURL* handle = curl_easy_init();
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
+  curl_easy_setopt(handle, CURLOPT_PROXY, "");
+  curl_easy_setopt(handle, CURLOPT_HTTP_VERSION, int64_t{CURL_HTTP_VERSION_1_1});
+  for (const CURLoption one :
+       {CURLOPT_NOSIGNAL, CURLOPT_TCP_KEEPALIVE, CURLOPT_TCP_KEEPINTVL, CURLOPT_TCP_KEEPIDLE})
+    curl_easy_setopt(handle, one, int64_t{1});
+  curl_easy_setopt(handle, CURLOPT_NOPROGRESS, int64_t{0});
+  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT_MS, kConnectMs);
+  if (credentials) {
+    curl_easy_setopt(handle, CURLOPT_CAINFO, nullptr);
+    curl_easy_setopt(handle, CURLOPT_CAPATH, nullptr);
+    SetBlob(handle, CURLOPT_CAINFO_BLOB, credentials->authority);
+    SetBlob(handle, CURLOPT_SSLCERT_BLOB, credentials->certificate);
+    SetBlob(handle, CURLOPT_SSLKEY_BLOB, credentials->key);
+  }
+  return {handle, curl_easy_cleanup};
+}
+
+}  // namespace
+
+struct EtcdGateway::Exchange {
+  using Clock = std::chrono::steady_clock;
+
+  // Each message of a stream ends with a new line.
+  bool Take(std::string_view bytes) {
+    heard = Clock::now();
+    for (size_t end = 0; !failure && (end = bytes.find('\n')) != std::string::npos;
+         bytes.remove_prefix(end + 1)) {
+      line.append(bytes.substr(0, end));
+      EndLine();
+    }
+    line.append(bytes);
+    return !failure && line.size() < kMaxMessageBytes;
+  }
+
+  void EndLine() {
+    if (line.empty() || failure) return;
+    const json message = json::parse(std::exchange(line, {}), nullptr, false);
+    try {
+      failure = ErrorIn(message);
+      if (!failure) failure = on_message(message.contains("result") ? message["result"] : message);
+    } catch (const json::exception&) {
+      failure = ErrorIn(nullptr);
+    }
+    ++messages;
+  }
+
+  // A stream may be silent once it has begun.
+  bool IsOverdue() const {
+    return !(ends && messages != 0) && Clock::now() - heard > std::chrono::seconds(kSilentSeconds);
+  }
+
+  size_t turn;
+  std::string path;
+  std::string body;
+  std::function<os::MaybeFailure(const json&)> on_message;
+  std::function<bool()> ends;  // a stream's
+  Clock::time_point heard = Clock::now();
+  std::string line;
+  size_t messages = 0;
+  os::MaybeFailure failure;
+};
+
+EtcdGateway::EtcdGateway(std::vector<std::string> urls,
+                         std::optional<Token::Credentials> credentials)
+    : urls_(std::move(urls)), credentials_(std::move(credentials)), turn_(std::random_device()()) {
+  curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+os::MaybeFailure EtcdGateway::Perform(Exchange& exchange) {
+  std::unique_lock lock(mutex_);
+  if (idle_handles_.empty()) idle_handles_.push_back(NewHandle(credentials_));
+  std::shared_ptr<void> owner = std::move(idle_handles_.back());
+  idle_handles_.pop_back();
+  lock.unlock();
+
+  CURL* handle = owner.get();
+  const std::string& url = urls_[exchange.turn % urls_.size()];
+  const curl_write_callback write = [](char* bytes, size_t, size_t size, void* to) -> size_t {
+    return static_cast<Exchange*>(to)->Take({bytes, size}) ? size : 0;
+  };
+  const curl_xferinfo_callback check = [](void* of, curl_off_t, curl_off_t, curl_off_t,
+                                          curl_off_t) -> int {
+    const auto& checked = *static_cast<Exchange*>(of);
+    return checked.IsOverdue() || (checked.ends && checked.ends());
+  };
+  curl_easy_setopt(handle, CURLOPT_URL, (url + exchange.path).c_str());
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, exchange.body.c_str());
+  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, write);
+  curl_easy_setopt(handle, CURLOPT_WRITEDATA, &exchange);
+  curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, check);
+  curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &exchange);
+  const CURLcode code = curl_easy_perform(handle);
+  if (code == CURLE_OK) exchange.EndLine();
+
+  if (!exchange.failure && (code != CURLE_OK || exchange.messages == 0)) {
+    exchange.failure = {code == CURLE_ABORTED_BY_CALLBACK || code == CURLE_OK
+                            ? "it does not answer"
+                            : curl_easy_strerror(code)};
+  }
+  if (exchange.failure)
+    return os::Failure{fmt::format("etcd at {}: {}", url, exchange.failure->message),
+                       exchange.failure->error};
+  lock.lock();
+  idle_handles_.push_back(std::move(owner));
+  return std::nullopt;
+}
+
+os::Result<json> EtcdGateway::Call(const std::string& path, const json& request) {
+  const auto deadline = Exchange::Clock::now() + kPatience;
+  for (size_t tries = 1;; ++tries) {
+    json reply;
+    Exchange exchange{turn_, path, request.dump(), [&](const json& message) {
+                        reply = message;
+                        return std::nullopt;
+                      }};
+    const os::MaybeFailure failure = Perform(exchange);
+    if (!failure) return reply;
+    if (failure->error == EINVAL) return *failure;
+    turn_.compare_exchange_strong(exchange.turn, exchange.turn + 1);
+    if (tries < urls_.size()) continue;
+    if (Exchange::Clock::now() > deadline) {
+      return os::Failure{failure->message + (credentials_
+                                                 ? "; see that most of its members run, with "
+                                                   "certificates from this token or --etcd-ca"
+                                                 : "; see that most of its members run")};
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
+
+os::Failure EtcdGateway::Stream(const std::string& path, const json& request,
+                                const std::function<os::MaybeFailure(const json&)>& on_message) {
+  Exchange exchange{turn_, path, request.dump(), on_message};
+  exchange.ends = [this, turn = exchange.turn, interruptions = interruptions_.load()] {
+    return turn != turn_ || interruptions != interruptions_;
+  };
+  os::Failure failure = Perform(exchange).value_or(os::Failure{"etcd ended the stream"});
+  if (failure.error != ESTALE) turn_.compare_exchange_strong(exchange.turn, exchange.turn + 1);
+  return failure;
+}
+
+}  // namespace freeflow::ffo

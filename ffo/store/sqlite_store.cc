@@ -1,0 +1,221 @@
+#include "ffo/store/sqlite_store.h"
+
+#include <fmt/format.h>
+#include <sqlite3.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <variant>
+
+namespace freeflow::ffo {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int64_t kSchemaVersion = 1;
+constexpr const char* kSetUp = R"(
+  PRAGMA journal_mode = WAL;
+  PRAGMA synchronous = FULL;
+  BEGIN EXCLUSIVE;
+  CREATE TABLE IF NOT EXISTS entries (
+    key BLOB PRIMARY KEY, value BLOB, revision INTEGER NOT NULL, lease INTEGER NOT NULL) WITHOUT ROWID;
+  CREATE TABLE IF NOT EXISTS latest (revision INTEGER NOT NULL);
+  INSERT INTO latest SELECT 1 WHERE NOT EXISTS (SELECT * FROM latest);
+  UPDATE latest SET revision = revision + 1 WHERE EXISTS (SELECT * FROM entries WHERE lease != 0);
+  DELETE FROM entries WHERE lease != 0;
+  PRAGMA user_version = 1;
+  COMMIT;)";
+
+class SqliteStore final : public Store {
+ public:
+  os::MaybeFailure Open(const std::filesystem::path& file) {
+    file_ = file;
+    sqlite3* database = nullptr;
+    const int opened = sqlite3_open(file.c_str(), &database);
+    database_ = {database, sqlite3_close};
+    int64_t version = 0;
+    if (opened != SQLITE_OK || !Run("PRAGMA locking_mode = EXCLUSIVE") ||
+        !ReadNumber("PRAGMA user_version", {}, version))
+      return Trouble();
+    if (version > kSchemaVersion)
+      return os::Failure{file.string() + " was written by a later FreeFlow; install that version"};
+    if (sqlite3_exec(database, kSetUp, nullptr, nullptr, nullptr) != SQLITE_OK ||
+        !ReadNumber("SELECT revision FROM latest", {}, revision_))
+      return Trouble();
+    forgotten_ = revision_;
+    return std::nullopt;
+  }
+
+  os::Result<Entries> List(const std::string& prefix) override {
+    const std::scoped_lock lock(mutex_);
+    ExpireLeases();
+    Entries listing{.revision = revision_};
+    if (!Run("SELECT key, value, revision FROM entries WHERE key >= ? AND key < ? ORDER BY key",
+             {prefix, EndOf(prefix)}, [&](sqlite3_stmt* row) {
+               listing.entries.push_back(
+                   {Bytes(row, 0), Bytes(row, 1), sqlite3_column_int64(row, 2)});
+             }))
+      return Trouble();
+    return listing;
+  }
+
+  os::Result<std::optional<Revision>> Commit(const Transaction& transaction) override {
+    const std::scoped_lock lock(mutex_);
+    ExpireLeases();
+    for (const auto& [key, revision, is_prefix] : transaction.conditions) {
+      Revision found = 0;
+      if (!ReadNumber("SELECT revision FROM entries WHERE key >= ? AND key < ? LIMIT 1",
+                      {key, is_prefix ? EndOf(key) : key + '\0'}, found))
+        return Trouble();
+      if (found != revision) return std::optional<Revision>();
+    }
+    for (const Transaction::Write& write : transaction.writes) {
+      if (write.lease != LeaseId::kNone && !leases_.contains(write.lease))
+        return os::Failure{"the lease has run out"};
+    }
+    if (os::MaybeFailure failure = Write(transaction.writes)) return *failure;
+    return std::optional(revision_);
+  }
+
+  os::Failure Watch(const std::string& prefix, Revision after,
+                    const std::function<void(Entries)>& on_changes) override {
+    std::unique_lock lock(mutex_);
+    for (const uint64_t interruptions = interruptions_; interruptions == interruptions_;) {
+      if (after < forgotten_ || after > revision_)
+        return {"those changes are no longer known", ESTALE};
+      Entries changes{.revision = revision_};
+      std::copy_if(std::ranges::upper_bound(history_, after, {}, &Entry::revision), history_.end(),
+                   std::back_inserter(changes.entries),
+                   [&](const Entry& entry) { return entry.key.starts_with(prefix); });
+      after = revision_;
+      lock.unlock();
+      on_changes(std::move(changes));
+      lock.lock();
+      while (!changed_.wait_for(lock, std::chrono::seconds(1), [&] {
+        return revision_ != after || interruptions != interruptions_;
+      }))
+        ExpireLeases();
+    }
+    return {"the watch was interrupted", EINTR};
+  }
+
+  void Interrupt() override {
+    const std::scoped_lock lock(mutex_);
+    ++interruptions_;
+    changed_.notify_all();
+  }
+
+  os::Result<LeaseId> Grant(std::chrono::seconds life) override {
+    const std::scoped_lock lock(mutex_);
+    return leases_.emplace(LeaseId{++last_lease_}, Lease{life, Clock::now() + life}).first->first;
+  }
+
+  os::Result<bool> Renew(LeaseId lease) override {
+    const std::scoped_lock lock(mutex_);
+    ExpireLeases();
+    const auto found = leases_.find(lease);
+    if (found != leases_.end()) found->second.end = Clock::now() + found->second.life;
+    return found != leases_.end();
+  }
+
+ private:
+  using Arguments = std::vector<std::variant<std::string_view, int64_t>>;
+  struct Lease {
+    std::chrono::seconds life;
+    Clock::time_point end;
+  };
+
+  static std::string Bytes(sqlite3_stmt* row, int column) {
+    const auto* bytes = static_cast<const char*>(sqlite3_column_blob(row, column));
+    return {bytes, bytes + sqlite3_column_bytes(row, column)};
+  }
+
+  bool Run(const char* sql, const Arguments& arguments = {},
+           const std::function<void(sqlite3_stmt*)>& on_row = {}) {
+    sqlite3_stmt* statement = nullptr;
+    if (sqlite3_prepare_v2(database_.get(), sql, -1, &statement, nullptr) != SQLITE_OK)
+      return false;
+    int place = 0;
+    for (const auto& argument : arguments) {
+      const auto* bytes = std::get_if<std::string_view>(&argument);
+      bytes != nullptr
+          ? sqlite3_bind_blob64(statement, ++place, bytes->data(), bytes->size(), SQLITE_STATIC)
+          : sqlite3_bind_int64(statement, ++place, std::get<int64_t>(argument));
+    }
+    while (sqlite3_step(statement) == SQLITE_ROW) {
+      if (on_row) on_row(statement);
+    }
+    return sqlite3_finalize(statement) == SQLITE_OK;
+  }
+
+  bool ReadNumber(const char* sql, const Arguments& arguments, int64_t& number) {
+    return Run(sql, arguments, [&](sqlite3_stmt* row) { number = sqlite3_column_int64(row, 0); });
+  }
+
+  os::Failure Trouble() const {
+    return {fmt::format("cannot use {}: {}; mend that, or set FREEFLOW_DIR to another folder",
+                        file_.string(), sqlite3_errmsg(database_.get()))};
+  }
+
+  os::MaybeFailure Write(const std::vector<Transaction::Write>& writes) {
+    const Revision next = revision_ + 1;
+    std::vector<Entry> changes;
+    bool ok = Run("BEGIN");
+    for (const auto& [key, value, lease] : writes) {
+      ok = ok && (value ? Run("REPLACE INTO entries VALUES (?, ?, ?, ?)",
+                              {key, *value, next, static_cast<int64_t>(lease)})
+                        : Run("DELETE FROM entries WHERE key = ?", {key}));
+      if (sqlite3_changes(database_.get()) != 0) changes.push_back({key, value, next});
+    }
+    if (!ok || !Run("UPDATE latest SET revision = ?", {next}) || !Run("COMMIT")) {
+      os::Failure failure = Trouble();
+      Run("ROLLBACK");
+      return failure;
+    }
+    revision_ = next;
+    std::ranges::move(changes, std::back_inserter(history_));
+    for (; history_.size() > kSqliteHistory; history_.pop_front())
+      forgotten_ = history_.front().revision;
+    changed_.notify_all();
+    return std::nullopt;
+  }
+
+  void ExpireLeases() {
+    std::erase_if(leases_, [&](const auto& lease) {
+      std::vector<Transaction::Write> deletions;
+      return lease.second.end <= Clock::now() &&
+             Run("SELECT key FROM entries WHERE lease = ?", {static_cast<int64_t>(lease.first)},
+                 [&](sqlite3_stmt* row) { deletions.push_back({Bytes(row, 0)}); }) &&
+             !Write(deletions);
+    });
+  }
+
+  std::filesystem::path file_;
+  std::shared_ptr<sqlite3> database_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Revision revision_ = 0;
+  std::deque<Entry> history_;
+  Revision forgotten_ = 0;  // the history has every change after this one
+  uint64_t interruptions_ = 0;
+  std::map<LeaseId, Lease> leases_;
+  int64_t last_lease_ = 0;
+};
+
+}  // namespace
+
+os::Result<std::unique_ptr<Store>> OpenSqlite(const std::filesystem::path& file) {
+  auto store = std::make_unique<SqliteStore>();
+  if (os::MaybeFailure failure = store->Open(file)) return *failure;
+  return std::unique_ptr<Store>(std::move(store));
+}
+
+void RemoveSqlite(const std::filesystem::path& file) {
+  std::error_code ignored;
+  for (const char* ending : {"", "-wal"}) std::filesystem::remove(file.string() + ending, ignored);
+}
+
+}  // namespace freeflow::ffo

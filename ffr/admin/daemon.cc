@@ -1,0 +1,95 @@
+#include "ffr/admin/daemon.h"
+
+#include <fcntl.h>
+#include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <iostream>
+
+#include "ffr/admin/settings_flags.h"
+#include "ffr/os/unique_fd.h"
+
+namespace freeflow::admin {
+namespace {
+
+constexpr size_t kLogBytes = size_t{4} << 20;
+
+void RaiseLimit(int resource) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(resource, &limit);
+}
+
+os::MaybeFailure Serve(Daemon& daemon, const std::function<os::MaybeFailure(Daemon&)>& serve) {
+  const DaemonFiles& files = daemon.files;
+  umask(022);
+  std::signal(SIGPIPE, SIG_IGN);
+  if (os::MaybeFailure failure = CompleteSettings(daemon.settings)) return failure;
+  if (os::MaybeFailure failure = daemon.folder.Prepare()) return failure;
+  const os::UniqueFd lock(
+      open(files.lock.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  if (!lock) return os::SystemFailure("cannot open " + files.lock.string());
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+    return os::Failure{
+        fmt::format("the {} runs in {} already; stop it with `freeflow down`, or set FREEFLOW_DIR",
+                    files.role, daemon.folder.path().string())};
+  }
+  if (daemon.background)
+    spdlog::set_default_logger(spdlog::rotating_logger_mt(files.program, files.log, kLogBytes, 1));
+  spdlog::flush_on(spdlog::level::info);
+  RaiseLimit(RLIMIT_NOFILE);
+  RaiseLimit(RLIMIT_MEMLOCK);
+  return serve(daemon);
+}
+
+}  // namespace
+
+void Daemon::SayReady() const {
+  if (!background) return;
+  const os::UniqueFd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
+  const os::UniqueFd log(open(files.log.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  const int quiet = null.get() >= 0 ? null.get() : log.get();
+  if (quiet < 0) return;
+  dup2(quiet, STDOUT_FILENO);
+  dup2(log.get() >= 0 ? log.get() : quiet, STDERR_FILENO);
+}
+
+int RunDaemon(std::span<char*> arguments, DaemonFiles (HostFolder::*files)() const,
+              const std::function<os::MaybeFailure(Daemon&)>& serve) {
+  Daemon daemon;
+  daemon.files = (daemon.folder.*files)();
+  os::MaybeFailure failure;
+  try {
+    CLI::App app("The FreeFlow " + daemon.files.role + ". FREEFLOW_DIR names its folder.",
+                 daemon.files.program);
+    AddSettingsFlags(app, daemon.settings);
+    std::string mode = "adaptive";
+    app.add_option("--mode", mode, "How the router waits for work")
+        ->check(CLI::IsMember(std::vector<std::string>(kModeNames.begin(), kModeNames.end())));
+    app.add_flag("!--no-realtime", daemon.allow_realtime, "Never let the router use SCHED_FIFO");
+    app.add_flag("--background", daemon.background,
+                 "Log to a file, and close stdout and stderr once ready");
+    CLI11_PARSE(app, static_cast<int>(arguments.size()), arguments.data());
+    daemon.mode = *ParseMode(mode);
+    failure = Serve(daemon, serve);
+  } catch (const std::exception& error) {  // from a library
+    failure = {error.what()};
+  }
+  if (failure) std::cerr << daemon.files.program << ": " << failure->message << '\n';
+  return failure ? 1 : 0;
+}
+
+sigset_t BlockStopSignals() {
+  sigset_t stops;
+  sigemptyset(&stops);
+  sigaddset(&stops, SIGTERM);
+  sigaddset(&stops, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+  return stops;
+}
+
+}  // namespace freeflow::admin

@@ -1,0 +1,34 @@
+// How the router and the orchestrator start: their flags, their locks and their logs.
+#pragma once
+
+#include <csignal>
+#include <functional>
+#include <span>
+
+#include "ffr/admin/host_folder.h"
+#include "ffr/admin/protocol.h"
+#include "ffr/admin/settings.h"
+
+namespace freeflow::admin {
+
+struct Daemon {
+  // Whoever started it in the background waits for this, and takes any output before it as a
+  // failure.
+  void SayReady() const;
+
+  HostFolder folder = HostFolder::FromEnvironment();
+  DaemonFiles files;
+  Settings settings;
+  Mode mode = Mode::kAdaptive;
+  bool allow_realtime = true;
+  bool background = false;
+};
+
+// The whole of main(). Both daemons take the same flags. `serve` runs under the daemon's lock.
+int RunDaemon(std::span<char*> arguments, DaemonFiles (HostFolder::*files)() const,
+              const std::function<os::MaybeFailure(Daemon&)>& serve);
+
+// Before any thread starts, so that all inherit the mask. Returns the signals.
+sigset_t BlockStopSignals();
+
+}  // namespace freeflow::admin

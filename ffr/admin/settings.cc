@@ -1,0 +1,90 @@
+#include "ffr/admin/settings.h"
+
+#include <fmt/format.h>
+#include <netdb.h>
+
+#include <memory>
+
+#include "ffo/address_text.h"
+#include "ffo/names.h"
+#include "ffo/store_url.h"
+#include "ffr/os/unique_fd.h"
+
+namespace freeflow::admin {
+namespace {
+
+// The source address of the route to the store. No packet is sent.
+std::optional<std::string> AddressFacing(const ffo::StoreUrl& store) {
+  if (store.on_loopback) return ffo::FormatAddress(ffo::kLoopback);
+  for (const auto& [host, port] : store.members) {
+    const addrinfo hints{.ai_family = AF_INET, .ai_socktype = SOCK_DGRAM};
+    addrinfo* found = nullptr;
+    if (getaddrinfo(host.c_str(), port.c_str(), &hints, &found) != 0) continue;
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+    const os::UniqueFd probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    sockaddr_in own{};
+    socklen_t size = sizeof own;
+    if (probe.get() < 0 || connect(probe.get(), found->ai_addr, found->ai_addrlen) != 0 ||
+        getsockname(probe.get(), reinterpret_cast<sockaddr*>(&own), &size) != 0)
+      continue;
+    const Gid address = ffo::AddressOf(ffo::NodeAt(own));
+    if (!ffo::IsLoopback(address)) return ffo::FormatAddress(address);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> Settings::AsFlags() const {
+  std::vector<std::string> flags;
+  for (const auto& [flag, values] :
+       {std::pair("traffic-class", &traffic_classes), {"service-level", &service_levels}}) {
+    if (!values->empty()) flags.push_back(fmt::format("--{}={}", flag, fmt::join(*values, ",")));
+  }
+  for (const auto& [flag, value] : {std::pair("nic", &nic),
+                                    {"name", &name},
+                                    {"store", &store},
+                                    {"advertise", &advertise},
+                                    {"token-file", &token_file},
+                                    {"etcd-ca", &etcd_ca},
+                                    {"etcd-cert", &etcd_cert},
+                                    {"etcd-key", &etcd_key}}) {
+    if (*value) flags.push_back(fmt::format("--{}={}", flag, **value));
+  }
+  return flags;
+}
+
+os::MaybeFailure CompleteSettings(Settings& settings) {
+  if (auto failure = ffo::CheckName("host", settings.name.value_or("unset"))) return failure;
+  if (!settings.store) return std::nullopt;
+  const os::Result<ffo::StoreUrl> store = ffo::StoreUrl::Parse(*settings.store);
+  if (!store) return store.failure();
+  const os::Failure needs_token{
+      "a cluster that reaches beyond loopback needs --token-file; make one for all hosts with "
+      "`openssl rand -hex 32`"};
+  if (!store->on_loopback && !settings.token_file) return needs_token;
+  if (!settings.advertise) settings.advertise = AddressFacing(*store);
+  if (!settings.advertise)
+    return os::Failure{
+        "no IPv4 route leads to the store; name this host's address with --advertise"};
+  const os::Result<NodeId> node = NodeOf(settings);
+  if (!node) return node.failure();
+  const bool on_loopback = ffo::IsLoopback(ffo::AddressOf(*node));
+  if (!on_loopback && !settings.token_file) return needs_token;
+  if (on_loopback && !store->on_loopback)
+    return os::Failure{"other hosts cannot reach a loopback address; give --advertise another"};
+  if (settings.etcd_ca && !store->uses_tls)
+    return os::Failure{"--etcd-ca needs TLS; write the store as etcds://"};
+  if (const os::Result<ffo::Token> token = TokenOf(settings); !token) return token.failure();
+  return std::nullopt;
+}
+
+os::Result<NodeId> NodeOf(const Settings& settings) {
+  return settings.advertise ? ffo::ParseNode(*settings.advertise) : ffo::kLoneNode;
+}
+
+os::Result<ffo::Token> TokenOf(const Settings& settings) {
+  return settings.token_file ? ffo::Token::FromFile(*settings.token_file) : ffo::Token::Public();
+}
+
+}  // namespace freeflow::admin

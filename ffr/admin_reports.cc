@@ -1,0 +1,103 @@
+#include "ffr/admin_reports.h"
+
+#include <nlohmann/json.hpp>
+
+#include "ffo/node_address.h"
+
+namespace freeflow::router {
+namespace {
+
+using nlohmann::json;
+
+// As libibverbs has them.
+constexpr std::array kStateNames = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+
+json Describe(const Containers::Container& container, const ContainerReport& report) {
+  const ContainerSpec& spec = container.spec;
+  return {{"name", spec.name},
+          {"tenant", spec.tenant},
+          {"address", ffo::FormatAddress(spec.addresses.Primary())},
+          {"ipv6_address",
+           spec.addresses.ipv6 ? json(ffo::FormatAddress(*spec.addresses.ipv6)) : json()},
+          {"own_network", spec.own_network},
+          {"contexts", report.usage.contexts},
+          {"pds", report.usage.pds},
+          {"cqs", report.usage.cqs},
+          {"qps", report.usage.qps},
+          {"regions", report.usage.regions},
+          {"registered_bytes", report.usage.registered_bytes},
+          {"requests", report.traffic.requests},
+          {"bytes", report.traffic.bytes},
+          {"errors", report.traffic.errors},
+          {"denials", report.traffic.denials},
+          {"protocol_faults", container.faults}};
+}
+
+json DescribeHost(const AdminReports& of) {
+  json peers = json::array();
+  for (const auto& [node, problem] : of.links.Problems()) {
+    peers.push_back({{"name", of.directory.NameOf(node)},
+                     {"address", ffo::FormatNode(node)},
+                     {"linked", problem.empty()},
+                     {"problem", problem}});
+  }
+  const NodeId self = of.directory.self();
+  return {{"name", of.directory.NameOf(self)},
+          {"address", self == ffo::kLoneNode ? json() : json(ffo::FormatNode(self))},
+          {"pid", getpid()},
+          {"nic", of.nic},
+          {"flags", of.settings.AsFlags()},
+          {"peers", std::move(peers)},
+          {"mode", admin::kModeNames.at(Raw(of.pacer.mode()))},
+          {"realtime", of.pacer.may_use_realtime()},
+          {"follows_orchestrator", of.follower.in_step()},
+          {"policy_learned_at_ns", of.policy_learned_at.count()},
+          {"remote_addresses", of.directory.remote_addresses()}};
+}
+
+json Status(const AdminReports& of, uint64_t from) {
+  json reply = from == 0 ? DescribeHost(of) : json::object();
+  json& containers = reply["containers"] = json::array();
+  const auto& all = of.containers.all();
+  auto next = all.lower_bound(ContainerId{from});
+  for (; next != all.end() && containers.size() < admin::kItemsPerReply; ++next)
+    containers.push_back(Describe(next->second, of.shard.Report(next->first)));
+  if (next != all.end()) reply["next"] = Raw(next->first);
+  return reply;
+}
+
+json Connections(const AdminReports& of, uint32_t cursor) {
+  json reply = {{"connections", json::array()}};
+  for (const ConnectionReport& report : of.shard.ListConnections(cursor, admin::kItemsPerReply)) {
+    const auto container = of.containers.all().find(report.container);
+    if (container == of.containers.all().end()) continue;
+    reply["connections"].push_back(
+        {{"tenant", container->second.spec.tenant},
+         {"container", container->second.spec.name},
+         {"type", report.type == QpType::kRc ? "RC" : "UC"},
+         {"state", kStateNames.at(Raw(report.state))},
+         {"address", ffo::FormatAddress(report.names.from.address)},
+         {"qpn", Raw(report.names.from.qpn)},
+         {"physical_qpn", Raw(report.physical)},
+         {"peer_address", ffo::FormatAddress(report.names.to.address)},
+         {"peer_qpn", Raw(report.names.to.qpn)},
+         {"peer_host", report.peer_node ? json(of.directory.NameOf(*report.peer_node)) : json()},
+         {"peer_physical_qpn", report.peer_physical ? json(Raw(*report.peer_physical)) : json()}});
+  }
+  if (cursor != 0) reply["next"] = cursor;
+  return reply;
+}
+
+}  // namespace
+
+json AdminReports::Answer(const json& request) const {
+  const auto has = [&](const char* op) { return request.contains("op") && request["op"] == op; };
+  const uint64_t from = request.contains("from") && request["from"].is_number_unsigned()
+                            ? request["from"].get<uint64_t>()
+                            : 0;
+  if (has("status")) return Status(*this, from);
+  if (has("connections")) return Connections(*this, from);
+  return {{"error", "the router does not know that request"}};
+}
+
+}  // namespace freeflow::router

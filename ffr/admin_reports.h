@@ -1,0 +1,29 @@
+// The router's answers to `status` and `connections` (admin/protocol.h).
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "ffr/admin/settings.h"
+#include "ffr/cluster/follower.h"
+#include "ffr/containers.h"
+#include "ffr/pacer.h"
+#include "ffr/peers/peer_links.h"
+
+namespace freeflow::router {
+
+struct AdminReports {
+  // An object with an `error` if the request is for neither.
+  nlohmann::json Answer(const nlohmann::json& request) const;
+
+  const Shard& shard;
+  const Containers& containers;
+  const Directory& directory;
+  const Follower& follower;
+  const Pacer& pacer;
+  const PeerLinks& links;
+  const Time& policy_learned_at;
+  std::string nic;
+  admin::Settings settings;
+};
+
+}  // namespace freeflow::router

@@ -1,0 +1,64 @@
+// Which hosts there are, and which of them has which tenant's address. The router never waits for
+// the orchestrator, so it keeps this copy.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/ids.h"
+#include "ffo/api.pb.h"
+
+namespace freeflow::router {
+
+class Directory {
+ public:
+  struct Changes {
+    bool hosts = false;
+    bool addresses = false;
+    std::set<TenantId> nodes_of;  // the tenants for which NodesOf() has changed
+  };
+
+  explicit Directory(NodeId self) : self_(self) {}
+
+  Changes Apply(const api::Update& update);
+
+  // A container on this host has taken the address, or let go of it. Several can share one.
+  void Hold(TenantId tenant, const Gid& address);
+  void Release(TenantId tenant, const Gid& address);
+
+  // As Host has them (core/host.h).
+  std::optional<NodeId> Locate(TenantId tenant, const Gid& address) const;
+  std::span<const NodeId> NodesOf(TenantId tenant);
+
+  NodeId self() const { return self_; }
+  std::vector<NodeId> hosts() const;
+  // Its address, if it has no name.
+  std::string NameOf(NodeId node) const;
+  size_t remote_addresses() const { return remote_.size(); }
+
+ private:
+  using Key = std::pair<TenantId, Gid>;
+  template <typename T>
+  struct Marked {
+    T value;
+    uint32_t round;  // in which it was last named
+  };
+
+  void Count(TenantId tenant, NodeId node, int change, Changes& changes);
+  void DropUnnamed(Changes& changes);
+
+  NodeId self_;
+  std::map<Key, uint32_t> own_;  // how many containers hold each
+  std::map<Key, Marked<NodeId>> remote_;
+  std::map<NodeId, Marked<std::string>> hosts_;
+  std::map<std::pair<TenantId, NodeId>, int64_t> counts_;
+  uint32_t round_ = 0;
+  bool starting_over_ = false;
+  std::vector<NodeId> nodes_;
+};
+
+}  // namespace freeflow::router

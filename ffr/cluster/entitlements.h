@@ -1,0 +1,35 @@
+// What the policy grants each tenant and container, in the core's terms.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "core/grants.h"
+#include "ffo/records.h"
+
+namespace freeflow::router {
+
+class Entitlements {
+ public:
+  void SetPolicy(const records::Policy& policy);
+  void SetElsewhere(const records::Usage& usage);
+
+  TenantGrant OfTenant(const std::string& tenant) const;
+  ContainerGrant OfContainer(const std::string& tenant, const std::string& name) const;
+  std::optional<bool> FastpathOfHost(const std::string& name) const;
+  bool HasQuota(const std::string& tenant) const;
+  Holdings HeldElsewhere(TenantId tenant) const;
+
+ private:
+  // Null if the policy does not name it.
+  const records::TenantPolicy* Find(const std::string& tenant) const;
+
+  records::Policy policy_;
+  std::map<std::string, const records::TenantPolicy*> tenants_;
+  std::map<std::pair<std::string, std::string>, const records::ContainerPolicy*> containers_;
+  std::map<TenantId, Holdings> elsewhere_;
+};
+
+records::Holdings RecordOf(TenantId tenant, const Holdings& holdings);
+
+}  // namespace freeflow::router

@@ -1,0 +1,37 @@
+// The router's connection to its orchestrator, made again whenever that has gone. Meanwhile the
+// router goes on with what it knows.
+#pragma once
+
+#include "ffo/channel.h"
+#include "ffr/ticker.h"
+
+namespace freeflow::router {
+
+class Follower {
+ public:
+  // It acts on an update, which began to arrive at that time, and says what the tenants now hold.
+  using Handler = std::function<records::Usage(const api::Update&, Time)>;
+
+  Follower(EventLoop& loop, std::filesystem::path socket, Handler handler);
+
+  bool works() const { return redial_.works(); }
+  // It is connected, and has been told the whole state.
+  bool in_step() const { return in_step_; }
+
+ private:
+  void Dial();
+  void Read();
+  void Ask(records::Usage usage);
+  void Drop(const std::string& why);
+
+  EventLoop& loop_;
+  std::filesystem::path socket_;
+  Handler handler_;
+  Ticker redial_;
+  std::optional<ffo::Channel> channel_;
+  std::unique_ptr<EventLoop::Watch> watch_;
+  std::optional<Time> arriving_since_;
+  bool in_step_ = false;
+};
+
+}  // namespace freeflow::router

@@ -1,0 +1,149 @@
+#include "ffr/net/overlay.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
+
+#include "ffo/node_address.h"
+
+namespace freeflow::router {
+namespace {
+
+constexpr const char* kDevice = "vxlan";
+constexpr uint32_t kHeaderBytes = 50;
+constexpr uint32_t kLargestMtu = 9000;
+
+// VXLAN listens on all addresses, so hosts that share one loopback each need a port of their own.
+net::VxlanEnd EndOf(NodeId node) {
+  const Gid address = ffo::AddressOf(node);
+  const uint64_t spread = (Raw(node) >> 16) * 97 + ffo::PortOf(node);
+  return {address, ffo::IsLoopback(address) ? static_cast<uint16_t>(20000 + spread % 9973)
+                                            : ffo::PortOf(node)};
+}
+
+os::Result<net::Netlink> OpenInside(int network) {
+  std::optional<os::Result<net::Netlink>> opened;
+  std::thread([&] {
+    opened = setns(network, CLONE_NEWNET) == 0
+                 ? net::Netlink::Open()
+                 : os::SystemFailure("cannot enter the tenant's network");
+  }).join();
+  return std::move(*opened);
+}
+
+}  // namespace
+
+Overlay::Overlay(EventLoop& loop, NodeId self)
+    : self_(self),
+      mtu_(std::min(net::MtuAt(ffo::AddressOf(self)), kLargestMtu) - kHeaderBytes),
+      bell_(loop.AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC)), [this] { Report(); })),
+      thread_(&Overlay::Work, this) {}
+
+Overlay::~Overlay() {
+  Post([this] {
+    for (auto& [tenant, tunnel] : tunnels_) {
+      if (tunnel.inside) tunnel.inside->DeleteIfPresent(kDevice);
+    }
+  });
+  Post(nullptr);
+  thread_.join();
+}
+
+void Overlay::Join(TenantId tenant, int network, uint32_t vni, Nodes nodes, Done done) {
+  const auto own = std::make_shared<os::UniqueFd>(fcntl(network, F_DUPFD_CLOEXEC, 0));
+  Post([this, tenant, own, vni, nodes = std::move(nodes), done = std::move(done)] {
+    Tunnel& tunnel = tunnels_[tenant];
+    if (tunnel.vni != vni) tunnel = {own, vni};
+    const os::MaybeFailure failure = Update(tunnel, nodes);
+    const std::scoped_lock lock(mutex_);
+    reports_.emplace_back([done, failure] { done(failure); });
+    if (bell_) eventfd_write(bell_->fd(), 1);
+  });
+}
+
+void Overlay::SetNodes(TenantId tenant, Nodes nodes) {
+  Post([this, tenant, nodes = std::move(nodes)] {
+    const auto found = tunnels_.find(tenant);
+    if (found == tunnels_.end() || !found->second.inside) return;
+    if (const os::MaybeFailure failure = Update(found->second, nodes))
+      spdlog::warn("{}", failure->message);
+  });
+}
+
+// The namespace goes in its own time, and the number must be free for the next one.
+void Overlay::Leave(TenantId tenant) {
+  Post([this, tenant] {
+    auto tunnel = tunnels_.extract(tenant);
+    if (tunnel && tunnel.mapped().inside) tunnel.mapped().inside->DeleteIfPresent(kDevice);
+  });
+}
+
+os::MaybeFailure Overlay::Update(Tunnel& tunnel, Nodes nodes) const {
+  nodes.erase(self_);
+  // The kernel answers what it has learnt at its own port. Otherwise every frame goes to all hosts.
+  const bool learns =
+      !ffo::IsLoopback(ffo::AddressOf(self_)) && std::ranges::all_of(nodes, [&](NodeId node) {
+        return EndOf(node).port == EndOf(self_).port;
+      });
+  if (std::exchange(tunnel.learns, learns) != learns || !tunnel.inside) {
+    if (os::MaybeFailure failure = Create(tunnel)) return failure;
+  }
+  std::erase_if(tunnel.flooded, [&](NodeId node) {
+    return !nodes.contains(node) && !tunnel.inside->SetFlooding(kDevice, EndOf(node), false);
+  });
+  for (const NodeId node : nodes) {
+    if (tunnel.flooded.contains(node)) continue;
+    if (os::MaybeFailure failure = tunnel.inside->SetFlooding(kDevice, EndOf(node), true))
+      return failure;
+    tunnel.flooded.insert(node);
+  }
+  return std::nullopt;
+}
+
+os::MaybeFailure Overlay::Create(Tunnel& tunnel) const {
+  tunnel.inside.reset();
+  tunnel.flooded.clear();
+  os::Result<net::Netlink> inside = OpenInside(tunnel.network->get());
+  if (!inside) return inside.failure();
+  os::Result<net::Netlink> host = net::Netlink::Open();
+  if (!host) return host.failure();
+  inside->DeleteIfPresent(kDevice);  // a router that crashed left it
+  const net::Vxlan vxlan{kDevice, tunnel.network->get(), tunnel.vni, EndOf(self_),
+                         mtu_,    tunnel.learns};
+  os::MaybeFailure failure = host->AddVxlan(vxlan);
+  // Or left one in a namespace that the kernel is still taking down.
+  for (int tries = 0; failure && failure->error == EEXIST && tries < 100; ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    failure = host->AddVxlan(vxlan);
+  }
+  if (!failure) failure = inside->SetUp(kDevice, net::kBridge);
+  if (!failure) tunnel.inside = *inside;
+  return failure;
+}
+
+void Overlay::Post(std::function<void()> job) {
+  const std::scoped_lock lock(mutex_);
+  jobs_.push_back(std::move(job));
+  posted_.notify_one();
+}
+
+void Overlay::Work() {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    posted_.wait(lock, [this] { return !jobs_.empty(); });
+    const std::function<void()> job = std::move(jobs_.front());
+    jobs_.pop_front();
+    lock.unlock();
+    if (!job) return;
+    job();
+  }
+}
+
+void Overlay::Report() {
+  std::unique_lock lock(mutex_);
+  const std::vector<std::function<void()>> reports = std::exchange(reports_, {});
+  lock.unlock();
+  for (const std::function<void()>& report : reports) report();
+}
+
+}  // namespace freeflow::router

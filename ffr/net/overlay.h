@@ -1,0 +1,64 @@
+// Joins a tenant's bridges on all hosts into one network, through the kernel's VXLAN. Changing a
+// link takes milliseconds, so a thread of its own does it.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "ffr/event_loop.h"
+#include "ffr/net/netlink.h"
+
+namespace freeflow::router {
+
+class Overlay {
+ public:
+  using Nodes = std::set<NodeId>;
+  using Done = std::function<void(const os::MaybeFailure&)>;
+
+  Overlay(EventLoop& loop, NodeId self);
+  // Removes its devices.
+  ~Overlay();
+  Overlay(const Overlay&) = delete;
+  Overlay& operator=(const Overlay&) = delete;
+
+  // `network` is the namespace of the tenant's bridge. `done` is called from the event loop.
+  void Join(TenantId tenant, int network, uint32_t vni, Nodes nodes, Done done);
+  // The hosts that have the tenant's containers. These two pass over a tenant that has not joined.
+  void SetNodes(TenantId tenant, Nodes nodes);
+  void Leave(TenantId tenant);
+
+  // What is left of the host's for a container's packets.
+  uint32_t mtu() const { return mtu_; }
+
+ private:
+  struct Tunnel {
+    std::shared_ptr<os::UniqueFd> network;
+    uint32_t vni = 0;
+    std::optional<net::Netlink> inside;  // while the device exists
+    bool learns = false;
+    Nodes flooded;
+  };
+
+  void Post(std::function<void()> job);
+  void Work();
+  void Report();
+  // On the thread.
+  os::MaybeFailure Update(Tunnel& tunnel, Nodes nodes) const;
+  os::MaybeFailure Create(Tunnel& tunnel) const;
+
+  NodeId self_;
+  uint32_t mtu_;
+  std::map<TenantId, Tunnel> tunnels_;  // the thread's
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::deque<std::function<void()>> jobs_;  // an empty one is the last
+  std::vector<std::function<void()>> reports_;
+  std::unique_ptr<EventLoop::Watch> bell_;
+  std::thread thread_;
+};
+
+}  // namespace freeflow::router

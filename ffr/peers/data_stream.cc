@@ -1,0 +1,52 @@
+#include "ffr/peers/data_stream.h"
+
+#include <sys/socket.h>
+
+namespace freeflow::router {
+
+DataStream::DataStream(soft::NetworkNic& nic, const nic::Address& peer, EventLoop::Watch& watch,
+                       StallWatch& stalls, bool& in_use)
+    : nic_(nic), peer_(peer), watch_(watch), stalls_(stalls), in_use_(in_use) {
+  nic_.Attach(peer_, this);
+}
+
+DataStream::~DataStream() { nic_.Attach(peer_, nullptr); }
+
+os::MaybeFailure DataStream::OnReady() {
+  if (!failure_) nic_.OnReady(peer_);
+  return failure_;
+}
+
+size_t DataStream::Write(std::span<const std::span<const std::byte>> pieces) {
+  std::array<iovec, kMaxPieces> vectors;
+  size_t total = 0;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    vectors[i] = {const_cast<std::byte*>(pieces[i].data()), pieces[i].size()};
+    total += pieces[i].size();
+  }
+  const msghdr message{.msg_iov = vectors.data(), .msg_iovlen = pieces.size()};
+  const size_t taken = Count(sendmsg(watch_.fd(), &message, MSG_NOSIGNAL));
+  stalls_.OnWrite();
+  watch_.WatchForRoom(taken != total);
+  return taken;
+}
+
+size_t DataStream::Read(std::span<std::byte> room) {
+  const ssize_t result = recv(watch_.fd(), room.data(), room.size(), 0);
+  if (result == 0) End("it closed the connection");
+  return Count(result);
+}
+
+size_t DataStream::Count(ssize_t result) {
+  if (result < 0 && errno != EAGAIN && errno != EINTR) End(std::generic_category().message(errno));
+  in_use_ = in_use_ || result > 0;
+  return std::max<ssize_t>(result, 0);
+}
+
+// This is inside a call from the NIC. The event loop reports the socket that is shut.
+void DataStream::End(const std::string& why) {
+  if (!failure_) failure_ = {why};
+  shutdown(watch_.fd(), SHUT_RDWR);
+}
+
+}  // namespace freeflow::router

@@ -1,0 +1,129 @@
+#include "ffr/peers/greeter.h"
+
+#include <algorithm>
+
+#include "ffo/node_address.h"
+#include "ffr/peers/tcp.h"
+#include "ffr/ticker.h"
+
+namespace freeflow::router {
+namespace {
+
+constexpr Duration kTimeToSayHello = std::chrono::seconds(10);
+constexpr Duration kTimeToAnswer = std::chrono::milliseconds(900);
+// Each way. A new one pushes out the oldest.
+constexpr ptrdiff_t kMaxUngreeted = 2 * ffo::kMaxHosts;
+
+}  // namespace
+
+os::MaybeFailure Greeter::Listen(const Hello& self, const ffo::Token& token) {
+  os::Result<std::unique_ptr<TlsContext>> tls = TlsContext::FromToken(token);
+  if (!tls) return tls.failure();
+  tls_ = std::move(*tls);
+  self_ = self;
+  os::Result<os::UniqueFd> listener = ListenAt(self.node);
+  if (!listener) return listener.failure();
+  listener_ = loop_.Add(std::move(*listener), [this] { Accept(); });
+  return listener_ ? os::MaybeFailure() : os::SystemFailure("cannot watch for other routers");
+}
+
+void Greeter::Dial(NodeId node, Purpose purpose, uint64_t generation) {
+  for (auto next = connections_.begin(); next != connections_.end();) {
+    const Place earlier = next++;
+    if (!earlier->dialled || earlier->hello.node != node || earlier->hello.purpose != purpose)
+      continue;
+    const bool young = Now() - earlier->since < kTimeToAnswer;
+    if (IsEstablished(earlier->watch->fd())) {
+      if (young) return;
+    } else if (!young) {
+      Fail(earlier, "it does not answer");
+    }
+  }
+  os::Result<os::UniqueFd> socket = ConnectTo(node);
+  if (socket) {
+    Adopt(std::move(*socket), {.node = node, .purpose = purpose, .generation = generation}, true);
+  } else {
+    handlers_.on_failed(node, socket.failure().message);
+  }
+}
+
+void Greeter::Accept() {
+  os::UniqueFd socket = loop_.Accept(listener_->fd());
+  sockaddr_in address{};
+  socklen_t size = sizeof address;
+  if (socket.get() >= 0 &&
+      getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0)
+    Adopt(std::move(socket), {.node = ffo::NodeAt(address)}, false);
+}
+
+void Greeter::Adopt(os::UniqueFd socket, const Hello& known, bool dialled) {
+  if (std::ranges::count(connections_, dialled, &PeerConnection::dialled) >= kMaxUngreeted)
+    connections_.erase(std::ranges::find(connections_, dialled, &PeerConnection::dialled));
+  TuneForRouters(socket.get());
+  const Place place =
+      connections_.insert(connections_.end(), {.dialled = dialled, .hello = known, .since = Now()});
+  Hello own = self_;
+  own.purpose = known.purpose;
+  own.generation = known.generation;
+  place->stream.emplace(*tls_, socket.get(), dialled).Write(Encode(own));
+  place->watch = loop_.Add(std::move(socket), [this, place] { Pump(place); });
+  if (place->watch) {
+    place->watch->WatchForRoom(dialled);
+  } else {
+    Fail(place, "the router can watch no more sockets");
+  }
+}
+
+void Greeter::Pump(Place place) {
+  std::optional<Hello> hello;
+  const os::MaybeFailure failure =
+      place->stream->Pump(/*most_records=*/1, [&](std::string_view bytes) {
+        const std::optional<Frame> frame = Decode(bytes);
+        os::MaybeFailure refusal = Check(*place, hello ? std::nullopt : frame);
+        if (!refusal) hello = std::get<Hello>(*frame);
+        return refusal;
+      });
+  if (failure) {
+    Fail(place, failure->message);
+    return;
+  }
+  place->watch->WatchForRoom(place->stream->wants_to_write());
+  if (!hello) return;
+  if (place->dialled) {
+    hello->purpose = place->hello.purpose;
+    hello->generation = place->hello.generation;
+  }
+  PeerConnection greeted = std::move(*place);
+  connections_.erase(place);
+  greeted.hello = *hello;
+  handlers_.on_greeted(std::move(greeted));
+}
+
+os::MaybeFailure Greeter::Check(const PeerConnection& connection,
+                                const std::optional<Frame>& frame) const {
+  const Hello* hello = frame ? std::get_if<Hello>(&*frame) : nullptr;
+  if (hello == nullptr || hello->version != kPeerProtocolVersion)
+    return os::Failure{
+        "it speaks another version of the protocol; run one version of FreeFlow on all hosts"};
+  if (hello->node == self_.node || (connection.dialled && hello->node != connection.hello.node))
+    return os::Failure{"it advertises " + ffo::FormatNode(hello->node) +
+                       "; give each host its own --advertise"};
+  if (hello->soft != self_.soft || hello->port.gid.IsIpv4() != self_.port.gid.IsIpv4() ||
+      (hello->port.lid == 0) != (self_.port.lid == 0))
+    return os::Failure{
+        "its NIC is on another kind of network; use soft, IPv4, IPv6 or InfiniBand on all hosts"};
+  return std::nullopt;
+}
+
+void Greeter::DropSlowOnes(Time now) {
+  while (!connections_.empty() && now - connections_.front().since > kTimeToSayHello)
+    Fail(connections_.begin(), "it does not answer");
+}
+
+void Greeter::Fail(Place place, const std::string& problem) {
+  const NodeId node = place->hello.node;
+  connections_.erase(place);
+  handlers_.on_failed(node, problem);
+}
+
+}  // namespace freeflow::router

@@ -1,0 +1,30 @@
+// TCP sockets between routers. None of them blocks.
+#pragma once
+
+#include "core/clock.h"
+#include "core/ids.h"
+#include "ffr/os/result.h"
+#include "ffr/os/unique_fd.h"
+
+namespace freeflow::router {
+
+os::Result<os::UniqueFd> ListenAt(NodeId node);
+// It may still be connecting.
+os::Result<os::UniqueFd> ConnectTo(NodeId node);
+void TuneForRouters(int socket);
+bool IsEstablished(int socket);
+
+// Notices a connection whose bytes are not getting through. TCP doubles its wait after each loss,
+// so when the network is back, a new connection is much sooner than the old one's next try.
+class StallWatch {
+ public:
+  void OnWrite() { may_wait_ = true; }
+  // Call it at short intervals.
+  bool IsStalled(int socket, Time now);
+
+ private:
+  bool may_wait_ = false;
+  Time waiting_since_ = kNever;
+};
+
+}  // namespace freeflow::router

@@ -1,0 +1,238 @@
+#include "tools/freeflow/daemons.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <iostream>
+
+#include "ffr/admin/protocol.h"
+#include "tools/freeflow/environment.h"
+#include "tools/freeflow/installation.h"
+#include "tools/freeflow/wait.h"
+
+namespace freeflow::cli {
+namespace {
+
+using admin::Client;
+using admin::DaemonFiles;
+using admin::HostFolder;
+using nlohmann::json;
+using Words = std::vector<std::string>;
+
+constexpr std::chrono::seconds kDeadline{30};
+
+// Held by whoever starts or stops the daemons.
+os::Result<os::UniqueFd> LockFolder(const HostFolder& folder) {
+  os::UniqueFd fd(open(folder.path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!fd || TEMP_FAILURE_RETRY(flock(fd.get(), LOCK_EX)) != 0) {
+    return os::SystemFailure("cannot lock " + folder.path().string());
+  }
+  return fd;
+}
+
+bool IsLocked(const std::filesystem::path& path) {
+  const os::UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && flock(file.get(), LOCK_SH | LOCK_NB) != 0;
+}
+
+// A daemon holds its lock until its process ends, a little after it has stopped answering.
+os::MaybeFailure AwaitExit(const DaemonFiles& daemon) {
+  if (WaitUntil(kDeadline, [&] { return !IsLocked(daemon.lock); })) return std::nullopt;
+  return os::Failure{"the " + daemon.role + " that holds " + daemon.lock.string() +
+                     " neither answers nor exits; end its process"};
+}
+
+template <typename T>
+os::Result<bool> Runs(const os::Result<T>& connection) {
+  if (connection || Client::MeansNoRouter(connection.failure()))
+    return static_cast<bool>(connection);
+  return connection.failure();
+}
+
+// A daemon belongs to no terminal, session or parent, and keeps none of the caller's descriptors.
+[[noreturn]] void BecomeDaemon(const HostFolder& folder, Words command, int output) {
+  if (setsid() < 0 || fork() > 0) _exit(0);
+  dup2(output, STDOUT_FILENO);
+  dup2(output, STDERR_FILENO);
+  if (const int null = open("/dev/null", O_RDONLY); null >= 0) dup2(null, STDIN_FILENO);
+  closefrom(STDERR_FILENO + 1);
+  setenv("FREEFLOW_DIR", folder.path().c_str(), 1);
+  unsetenv("LD_PRELOAD");
+  unsetenv("SYSFS_PATH");
+  if (chdir("/") == 0) Exec(command);
+  std::cerr << os::SystemFailure("cannot run " + command[0]).message << "; run tools/install again";
+  _exit(1);
+}
+
+os::MaybeFailure Start(const HostFolder& folder, const DaemonFiles& daemon, Words command) {
+  if (os::MaybeFailure failure = AwaitExit(daemon)) return failure;
+  command.insert(command.begin(),
+                 {Installation::OfThisProgram().programs / daemon.program, "--background"});
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    return os::SystemFailure("cannot start the " + daemon.role);
+  const os::UniqueFd output(ends[0]);
+  os::UniqueFd writing_end(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) return os::SystemFailure("cannot start the " + daemon.role);
+  if (child == 0) BecomeDaemon(folder, std::move(command), writing_end.get());
+  writing_end.Close();
+  waitpid(child, nullptr, 0);
+
+  // It closes its output when it is ready, and writes to it only to say why it is not.
+  std::string complaint;
+  std::array<char, 512> buffer{};
+  for (ssize_t size = 0;
+       (size = TEMP_FAILURE_RETRY(read(output.get(), buffer.data(), buffer.size()))) > 0;) {
+    complaint.append(buffer.data(), size);
+  }
+  if (complaint.empty()) return std::nullopt;
+  complaint.erase(complaint.find_last_not_of('\n') + 1);
+  return os::Failure{"the " + daemon.role + " did not start: " + complaint};
+}
+
+uint64_t OwnNetwork() {
+  struct stat status{};
+  stat("/proc/self/ns/net", &status);
+  return status.st_ino;
+}
+
+// Empty if there is none.
+json SavedStart(const HostFolder& folder) {
+  json saved = json::parse(std::ifstream(folder.flags()), nullptr, false);
+  return saved.is_object() && saved["version"] == 1 ? saved : json::object();
+}
+
+size_t CountClaims(const HostFolder& folder) {
+  std::error_code ignored;
+  return std::ranges::count_if(std::filesystem::directory_iterator(folder.claims(), ignored),
+                               IsLocked);
+}
+
+// Containers that outlived the last router come first, since they bring their tenants' networks.
+os::MaybeFailure AwaitReadiness(const HostFolder& folder, bool router_is_new) {
+  os::Result<Client> client = Client::Connect(folder);
+  if (!client) return client.failure();
+  const auto shows = [&](const std::function<bool(const json&)>& condition) {
+    return [&client, condition] {
+      const os::Result<json> status = client->Status();
+      return !status || condition(*status);
+    };
+  };
+  if (!WaitUntil(kDeadline, shows([](const json& status) {
+                   return status.value("follows_orchestrator", true);
+                 })))
+    return os::Failure{"the router does not hear from the orchestrator; see " +
+                       folder.router().log.string()};
+  const size_t claims = router_is_new ? CountClaims(folder) : 0;
+  WaitUntil(std::chrono::seconds(2),
+            shows([&](const json& status) { return status["containers"].size() >= claims; }));
+  return std::nullopt;
+}
+
+os::Result<api::Reply> StopOrchestrator(const HostFolder& folder) {
+  api::Request request;
+  request.mutable_stop();
+  return AskOrchestrator(folder, request);
+}
+
+}  // namespace
+
+os::MaybeFailure EnsureDaemons(const HostFolder& folder, const UpOptions& options) {
+  if (os::MaybeFailure failure = Client::Connect(folder) ? std::nullopt : folder.Prepare())
+    return failure;
+  const os::Result<os::UniqueFd> lock = LockFolder(folder);
+  if (!lock) return lock.failure();
+  const os::Result<bool> has_router = Runs(Client::Connect(folder));
+  const os::Result<bool> has_orchestrator =
+      Runs(ffo::Channel::Connect(folder.orchestrator().socket));
+  if (!has_router || !has_orchestrator)
+    return has_router ? has_orchestrator.failure() : has_router.failure();
+  if (*has_router && *has_orchestrator) return std::nullopt;
+
+  json start = SavedStart(folder);
+  if (start.empty() || (!*has_router && !*has_orchestrator && !options.settings.AsFlags().empty()))
+    start = {{"version", 1}, {"flags", options.settings.AsFlags()}, {"network", OwnNetwork()}};
+  Words flags = start["flags"];
+  if (os::MaybeFailure failure =
+          *has_orchestrator ? std::nullopt : Start(folder, folder.orchestrator(), flags))
+    return failure;
+  flags.push_back("--mode=" + options.mode.value_or("adaptive"));
+  if (options.no_realtime) flags.emplace_back("--no-realtime");
+  if (os::MaybeFailure failure =
+          *has_router ? std::nullopt : Start(folder, folder.router(), flags)) {
+    if (!*has_orchestrator) static_cast<void>(StopOrchestrator(folder));
+    return failure;
+  }
+  if (!*has_router) start["network"] = OwnNetwork();
+  if (start != SavedStart(folder) && !(std::ofstream(folder.flags()) << start << '\n'
+                                                                     << std::flush))
+    return os::SystemFailure("cannot write " + folder.flags().string());
+  return AwaitReadiness(folder, !*has_router);
+}
+
+os::Result<Client> ConnectToRouter(const HostFolder& folder) {
+  os::Result<Client> client = Client::Connect(folder);
+  if (client || !Client::MeansNoRouter(client.failure())) return client;
+  return os::Failure{
+      "no router runs in " + folder.path().string() + "; start one with `freeflow up`", ENOENT};
+}
+
+os::Result<api::Reply> AskOrchestrator(const HostFolder& folder, const api::Request& request) {
+  os::Result<ffo::Channel> channel = ffo::Channel::Connect(folder.orchestrator().socket);
+  if (channel) return channel->Call(request);
+  if (!Client::MeansNoRouter(channel.failure())) return channel.failure();
+  return os::Failure{
+      "no orchestrator runs in " + folder.path().string() + "; start one with `freeflow up`",
+      ENOENT};
+}
+
+std::optional<Gid> AdvertisedHere(const HostFolder& folder) {
+  constexpr std::string_view kFlag = "--advertise=";
+  json start = SavedStart(folder);
+  if (start["network"] != OwnNetwork()) return std::nullopt;
+  for (const std::string& flag : start["flags"].get<Words>()) {
+    if (!flag.starts_with(kFlag)) continue;
+    if (const os::Result<NodeId> node = ffo::ParseNode(flag.substr(kFlag.size())))
+      return ffo::AddressOf(*node);
+  }
+  return std::nullopt;
+}
+
+os::Result<std::optional<int>> StopDaemons(const HostFolder& folder) {
+  const os::Result<os::UniqueFd> lock = LockFolder(folder);
+  if (!lock && lock.failure().error != ENOENT) return lock.failure();
+  os::Result<Client> router = ConnectToRouter(folder);
+  if (!router && router.failure().error != ENOENT) return router.failure();
+  if (router) {
+    const auto reply = router->Call({{"op", "stop"}});
+    if (!reply && reply.failure().error == ETIMEDOUT) return reply.failure();
+  }
+  if (os::MaybeFailure failure = AwaitExit(folder.router())) return *failure;
+  // One that has crashed has not left its cluster, nor cleared its store.
+  if (const json start = SavedStart(folder);
+      !start.empty() && !IsLocked(folder.orchestrator().lock))
+    Start(folder, folder.orchestrator(), start["flags"]);
+  const os::Result<api::Reply> stopped = StopOrchestrator(folder);
+  if (os::MaybeFailure failure = AwaitExit(folder.orchestrator())) return *failure;
+  const int kept = stopped ? stopped->containers_size() : 0;
+
+  // A lock shows that a daemon has used this folder, so these names are its own.
+  std::error_code ignored;
+  for (const DaemonFiles& daemon : {folder.router(), folder.orchestrator()}) {
+    if (!std::filesystem::exists(daemon.lock, ignored)) continue;
+    folder.RemoveContainerFolders();
+    if (stopped && kept == 0) folder.RemoveClaims();
+    for (const auto& path :
+         {folder.flags(), daemon.socket, daemon.log, daemon.older_log, daemon.lock})
+      std::filesystem::remove(path, ignored);
+  }
+  return router || stopped ? std::optional(kept) : std::nullopt;
+}
+
+}  // namespace freeflow::cli

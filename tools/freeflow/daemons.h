@@ -1,0 +1,34 @@
+// Starts, reaches and stops this host's orchestrator and router.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ffo/channel.h"
+#include "ffr/admin/client.h"
+#include "ffr/admin/settings.h"
+
+namespace freeflow::cli {
+
+struct UpOptions {
+  admin::Settings settings;
+  std::optional<std::string> mode;  // none: adaptive for a new router, unchanged for a running one
+  bool no_realtime = false;
+};
+
+// Starts whichever of the two does not run, as it was started before unless both are new and
+// `options` has settings. Of several callers at once, one starts them.
+os::MaybeFailure EnsureDaemons(const admin::HostFolder& folder, const UpOptions& options = {});
+
+// With a failure that says what to do if it does not run.
+os::Result<admin::Client> ConnectToRouter(const admin::HostFolder& folder);
+os::Result<api::Reply> AskOrchestrator(const admin::HostFolder& folder,
+                                       const api::Request& request);
+
+// The address that the host advertises, if the caller is in the router's network namespace.
+std::optional<Gid> AdvertisedHere(const admin::HostFolder& folder);
+
+// Returns how many containers keep their addresses in a cluster; none if no daemon ran.
+os::Result<std::optional<int>> StopDaemons(const admin::HostFolder& folder);
+
+}  // namespace freeflow::cli

@@ -1,0 +1,57 @@
+// A container's standing on its host: its claim with the orchestrator, and its place in the router.
+#pragma once
+
+#include "ffo/records.h"
+#include "ffr/admin/client.h"
+#include "tools/freeflow/address.h"
+#include "tools/freeflow/tenant_network.h"
+
+namespace freeflow::cli {
+
+class Enrolment {
+ public:
+  // `wish` is as `claim` takes it (ffo/api.proto), without an id. It has no addresses unless it
+  // has its own network.
+  Enrolment(admin::HostFolder folder, records::Container wish);
+  // Frees the name and the addresses.
+  ~Enrolment();
+  Enrolment(const Enrolment&) = delete;
+  Enrolment& operator=(const Enrolment&) = delete;
+
+  // With its own network, this process moves there.
+  os::MaybeFailure Begin();
+
+  // Call it when one of the descriptors is readable, or the interval has passed.
+  // It joins the next router if this one has gone, and follows a change of address.
+  void Tend();
+  std::array<int, 2> descriptors() const {
+    return {router_ ? router_->descriptor() : -1, address_watch_.get()};
+  }
+  // As poll() takes it.
+  int RetryIntervalMs() const;
+
+  std::filesystem::path folder() const { return host_.containers() / secret_; }
+
+ private:
+  os::MaybeFailure Claim(const records::Container& wish);
+  os::MaybeFailure Join();
+  os::MaybeFailure FollowAddresses();
+  nlohmann::json Request(const char* op) const;
+
+  admin::HostFolder host_;
+  std::string secret_;
+  records::Container record_;
+  std::string interface_ = kContainerLink;
+  os::UniqueFd claim_file_;
+  std::optional<admin::Client> router_;
+  TenantNetwork network_;
+  uint32_t mtu_ = 0;
+  std::optional<BridgePort> port_;
+  os::UniqueFd address_watch_;
+  bool address_news_ = false;
+  std::string last_complaint_;
+};
+
+std::string RandomHex(size_t digits);
+
+}  // namespace freeflow::cli

@@ -1,0 +1,129 @@
+#include "tools/freeflow/explain.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+#include <set>
+
+#include "ffo/names.h"
+#include "ffo/policy/writer.h"
+#include "tools/freeflow/cluster_query.h"
+#include "tools/freeflow/policy_commands.h"
+
+namespace freeflow::cli {
+namespace {
+
+using nlohmann::json;
+
+// A tenant with such a container goes before one with such a subnet, and that before any other.
+os::Result<std::string> GuessTenant(const api::Reply& state, const std::string& end) {
+  const std::optional<Gid> address = ffo::ParseAddress(end);
+  std::set<std::string> running;
+  std::set<std::string> housing;
+  std::set<std::string> all;
+  for (const records::Container& container : state.containers()) {
+    if (address ? ffo::AddressesOf(container).Has(*address) : container.name() == end)
+      running.insert(container.tenant());
+  }
+  for (const records::TenantPolicy& tenant : state.policy().tenants()) {
+    all.insert(tenant.name());
+    for (const records::Subnet& subnet : tenant.subnets()) {
+      if (address && ffo::PrefixOf(subnet).subnet().Contains(*address))
+        housing.insert(tenant.name());
+    }
+  }
+  for (const std::set<std::string>& tenants : {running, housing, all}) {
+    if (tenants.size() == 1) return *tenants.begin();
+    if (!tenants.empty())
+      return os::Failure{fmt::format("{} could be in tenant {} or {}; name one with --tenant",
+                                     ffo::Quoted(end), *tenants.begin(), *tenants.rbegin())};
+  }
+  return std::string("default");
+}
+
+os::Result<Addresses> Resolve(const api::Reply& state, const std::string& tenant,
+                              const std::string& end) {
+  if (const std::optional<Gid> address = ffo::ParseAddress(end))
+    return Addresses::Of(address->Address());
+  std::string elsewhere;
+  for (const records::Container& container : state.containers()) {
+    if (container.name() != end) continue;
+    if (container.tenant() == tenant) return ffo::AddressesOf(container);
+    elsewhere = container.tenant();
+  }
+  if (!elsewhere.empty())
+    return os::Failure{fmt::format("{} is in tenant {}, not {}, and nothing crosses tenants", end,
+                                   elsewhere, tenant),
+                       EACCES};
+  return os::Failure{ffo::Quoted(end) +
+                     " is no address, and no running container; `freeflow status` lists them"};
+}
+
+json Decide(const records::Policy& policy, const std::string& name, const Gid& from,
+            const Gid& to) {
+  const records::TenantPolicy* tenant = ffo::FindNamed(policy.tenants(), name);
+  const Decision decision = ffo::RulesOf(policy, tenant).Decide(from, to);
+  json step = {{"from", ffo::FormatAddress(from)},
+               {"to", ffo::FormatAddress(to)},
+               {"allowed", decision.allowed},
+               {"rule", nullptr}};
+  if (tenant != nullptr && decision.rule) {
+    const records::Rule& rule = tenant->rules(static_cast<int>(*decision.rule));
+    step["rule"] = *decision.rule + 1;
+    step["reason"] =
+        fmt::format("rule {}{}: {}", *decision.rule + 1,
+                    rule.name().empty() ? "" : " (" + rule.name() + ")", ffo::Describe(rule));
+  } else if (decision.allowed) {
+    step["reason"] = "the tenant has no rules";
+  } else {
+    step["reason"] = tenant == nullptr ? "the policy has no such tenant"
+                                       : "no rule matches, and the default is to deny";
+  }
+  return step;
+}
+
+const char* Verdict(const json& judged) { return judged["allowed"] == true ? "allowed" : "denied"; }
+
+}  // namespace
+
+os::Result<int> Explain(const ExplainOptions& options, bool as_json) {
+  const os::Result<api::Reply> state = FetchState(admin::HostFolder::FromEnvironment());
+  if (!state) return state.failure();
+  const os::Result<std::string> tenant =
+      options.tenant ? *options.tenant : GuessTenant(*state, options.from);
+  if (!tenant) return tenant.failure();
+  if (os::MaybeFailure failure = ffo::CheckName("tenant", *tenant)) return *failure;
+  const os::Result<Addresses> from = Resolve(*state, *tenant, options.from);
+  const os::Result<Addresses> to = from ? Resolve(*state, *tenant, options.to) : from;
+  if (!to && to.failure().error != EACCES) return to.failure();
+
+  json answer = {{"tenant", *tenant}, {"allowed", false}, {"directions", json::array()}};
+  if (to) {
+    const bool by_ipv6 = from->ipv6 && to->ipv6 && !(from->ipv4 && to->ipv4);
+    const Gid source = by_ipv6 ? *from->ipv6 : from->Primary();
+    const Gid destination = by_ipv6 ? *to->ipv6 : to->Primary();
+    answer["directions"].push_back(Decide(state->policy(), *tenant, source, destination));
+    if (!options.datagram)
+      answer["directions"].push_back(Decide(state->policy(), *tenant, destination, source));
+    answer["allowed"] = std::ranges::any_of(
+        answer["directions"], [](const json& step) { return step["allowed"] == true; });
+  }
+  answer["reason"] = !to                ? to.failure().message
+                     : options.datagram ? "a datagram needs its own direction allowed"
+                                        : "a connection needs one direction allowed";
+  if (!state->store_problem().empty())
+    std::cerr << "warning: this is by the last policy that this host saw: "
+              << state->store_problem() << '\n';
+  if (as_json) {
+    PrintJson(answer);
+    return 0;
+  }
+  std::cout << fmt::format("{} in tenant {}: {}\n", Verdict(answer), *tenant,
+                           Cell(answer["reason"]));
+  for (const json& step : answer["directions"])
+    std::cout << fmt::format("  {} -> {}  {:7}  {}\n", Cell(step["from"]), Cell(step["to"]),
+                             Verdict(step), Cell(step["reason"]));
+  return 0;
+}
+
+}  // namespace freeflow::cli

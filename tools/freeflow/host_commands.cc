@@ -1,0 +1,119 @@
+#include "tools/freeflow/host_commands.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "ffr/nics/nic_name.h"
+#include "tools/freeflow/wait.h"
+
+namespace freeflow::cli {
+namespace {
+
+using nlohmann::json;
+
+// So that a program that is started next finds the other hosts.
+void ReportLinks(admin::Client& router) {
+  json peers;
+  WaitUntil(std::chrono::seconds(2), [&] {
+    const os::Result<json> status = router.Status();
+    peers = status ? status->at("peers") : json();
+    return std::ranges::all_of(peers, [](const json& peer) { return peer["linked"] == true; });
+  });
+  for (const json& peer : peers) {
+    if (peer["linked"] == false)
+      std::cerr << fmt::format("warning: no link to the host {}: {}\n", peer.value("name", ""),
+                               peer.value("problem", ""));
+  }
+}
+
+os::MaybeFailure WriteFile(const std::filesystem::path& path, const std::string& text,
+                           mode_t mode) {
+  unlink(path.c_str());
+  const os::UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (file.get() >= 0 && write(file.get(), text.data(), text.size()) == std::ssize(text))
+    return std::nullopt;
+  return os::SystemFailure("cannot write " + path.string());
+}
+
+}  // namespace
+
+os::Result<int> Up(UpOptions options) {
+  if (const auto name = router::NicName::Parse(options.settings.nic.value_or("soft")); !name)
+    return name.failure();
+  if (os::MaybeFailure failure = admin::CompleteSettings(options.settings)) return *failure;
+  const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
+  if (os::MaybeFailure failure = EnsureDaemons(folder, options)) return *failure;
+  os::Result<admin::Client> client = ConnectToRouter(folder);
+  if (!client) return client.failure();
+  const os::Result<json> status = client->Status();
+  if (!status) return status.failure();
+
+  std::vector<std::string> flags = status->at("flags");
+  flags.push_back("--nic=" + status->value("nic", ""));
+  for (const std::string& flag : options.settings.AsFlags()) {
+    if (std::ranges::count(flags, flag) == 0)
+      return os::Failure{"the router is running without " + flag + "; run `freeflow down` first"};
+  }
+  const std::string mode = options.mode.value_or(status->at("mode"));
+  if (options.mode || options.no_realtime) {
+    const auto reply =
+        client->Call({{"op", "configure"}, {"mode", mode}, {"realtime", !options.no_realtime}});
+    if (!reply) return reply.failure();
+  }
+  ReportLinks(*client);
+  std::cout << "The router is up: pid " << status->at("pid") << ", " << status->value("nic", "")
+            << " NIC, " << mode << " mode, in " << folder.path().string() << '\n';
+  if (!status->at("address").is_null())
+    std::cout << fmt::format("It is the host {}, in a cluster of {}.\n", status->value("name", ""),
+                             status->at("peers").size() + 1);
+  return 0;
+}
+
+os::Result<int> Down() {
+  const os::Result<std::optional<int>> kept = StopDaemons(admin::HostFolder::FromEnvironment());
+  if (!kept) return kept.failure();
+  std::cout << (*kept ? "The router is down.\n" : "No router was running.\n");
+  if (*kept > 0) {
+    std::cerr << fmt::format(
+        "warning: {} containers still run, so the host stays in the cluster with their addresses; "
+        "when they have ended, bring it up again or use `freeflow forget`\n",
+        **kept);
+  }
+  return 0;
+}
+
+os::Result<int> Forget(const std::string& host) {
+  api::Request request;
+  request.set_forget(host);
+  const os::Result<api::Reply> reply =
+      AskOrchestrator(admin::HostFolder::FromEnvironment(), request);
+  if (!reply) return reply.failure();
+  std::cout << "The host is forgotten, and its addresses are free.\n";
+  return 0;
+}
+
+os::Result<int> WriteEtcdCertificates(const CertificateOptions& options) {
+  const os::Result<ffo::Token> token = ffo::Token::FromFile(options.token_file);
+  if (!token) return token.failure();
+  const os::Result<ffo::Token::Credentials> made = token->Issue(options.hosts);
+  if (!made) return made.failure();
+  std::error_code ignored;  // writing reports it
+  std::filesystem::create_directories(options.folder, ignored);
+  os::MaybeFailure failure = WriteFile(options.folder / "ca.pem", made->authority, 0644);
+  if (!failure) failure = WriteFile(options.folder / "etcd.pem", made->certificate, 0644);
+  if (!failure) failure = WriteFile(options.folder / "etcd-key.pem", made->key, 0600);
+  if (failure) return *failure;
+  std::cerr << "Start each member of etcd with https URLs and these flags:\n";
+  for (const char* side : {"", "peer-"}) {
+    std::cout << fmt::format(
+        "--{0}client-cert-auth --{0}trusted-ca-file={1}ca.pem --{0}cert-file={1}etcd.pem "
+        "--{0}key-file={1}etcd-key.pem\n",
+        side, (options.folder / "").string());
+  }
+  return 0;
+}
+
+}  // namespace freeflow::cli
