@@ -65,7 +65,6 @@ abi::Limits LimitsFor(const ShardState& shard, const Container& container) {
     limits.qps = std::min<uint64_t>(limits.qps, most.qps);
     limits.cqs = std::min<uint64_t>(limits.cqs, most.cqs);
     limits.regions = std::min<uint64_t>(limits.regions, most.regions);
-    limits.registered_bytes = std::min(limits.registered_bytes, most.registered_bytes);
   }
   return limits;
 }

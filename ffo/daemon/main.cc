@@ -62,6 +62,23 @@ std::string DefaultName(NodeId self) {
   return CheckName("host", system.nodename) ? "localhost" : system.nodename;
 }
 
+// Returns what a request to stop is answered with.
+api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
+                Membership& membership) {
+  api::Reply reply;
+  const std::vector<records::Container> running = claims.Close();
+  if (view.self() != kLoneNode) {
+    reply.mutable_containers()->Add(running.begin(), running.end());
+    if (const os::MaybeFailure failure = membership.Leave(running.empty()))
+      reply.set_store_problem(failure->message);
+  } else if (!View::Lock(view).cluster.applied_policy) {
+    RemoveSqlite(folder.PrepareState());
+  }
+  unlink(folder.orchestrator().socket.c_str());
+  spdlog::info("orchestrator stopped");
+  return reply;
+}
+
 // Its threads use what is on this stack, so once they run it ends the process and does not return.
 [[noreturn]] void Run(const admin::Daemon& daemon, Store& store, NodeId self, int listener,
                       const sigset_t& stops) {
@@ -83,18 +100,7 @@ std::string DefaultName(NodeId self) {
   Claims claims(view, daemon.folder.claims());
   require(claims.Sweep());
 
-  const auto stop = [&] {
-    std::vector<records::Container> running = claims.Close();
-    if (self == kLoneNode) {
-      running.clear();
-      if (!View::Lock(view).cluster.applied_policy) RemoveSqlite(daemon.folder.PrepareState());
-    } else {
-      membership.Leave(running.empty());
-    }
-    unlink(daemon.folder.orchestrator().socket.c_str());
-    spdlog::info("orchestrator stopped");
-    return running;
-  };
+  const auto stop = [&] { return Stop(daemon.folder, view, claims, membership); };
   Server server(view, claims, membership, stop);
   std::thread(&Server::Run, &server, listener).detach();
   spdlog::info("orchestrator started as the host {}", host.name());

@@ -113,14 +113,16 @@ void Membership::Keep() {
   }
 }
 
-void Membership::Leave(bool for_good) {
+os::MaybeFailure Membership::Leave(bool for_good) {
+  if (std::string problem = View::Lock(view_).cluster.problem; !problem.empty())
+    return os::Failure{std::move(problem)};
   mutex_.lock();
   Transaction transaction;
   for (const char* prefix : {keys::kReports, keys::kUsage})
     transaction.writes.push_back({keys::OfNode(prefix, view_.self())});
   if (for_good) transaction.writes.push_back({keys::OfNode(keys::kHosts, view_.self())});
-  if (const auto left = view_.store().Commit(transaction); !left)
-    spdlog::warn("cannot leave the cluster: {}", left.failure().message);
+  const auto left = view_.store().Commit(transaction);
+  return left ? os::MaybeFailure() : left.failure();
 }
 
 void Membership::DescribeHosts(api::Reply& reply) {

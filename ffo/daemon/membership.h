@@ -15,7 +15,7 @@ class Membership {
   // After Join(), on a thread of its own.
   [[noreturn]] void Keep();
   // The last call. A host whose containers still run stays in the cluster.
-  void Leave(bool for_good);
+  os::MaybeFailure Leave(bool for_good);
 
   // If the store cannot be reached, no host is in touch and the reply says why.
   void DescribeHosts(api::Reply& reply);

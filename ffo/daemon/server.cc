@@ -56,7 +56,7 @@ os::MaybeFailure Server::Serve(const api::Request& request, api::Reply& reply) {
         "the orchestrator is of another version; run `freeflow down`, then try again"};
   switch (request.body_case()) {
     case api::Request::kStop:
-      for (const records::Container& container : stop_()) *reply.add_containers() = container;
+      reply.MergeFrom(stop_());
       return std::nullopt;
     case api::Request::kClaim: {
       const os::Result<records::Container> container = claims_.Claim(request.claim());

@@ -11,10 +11,8 @@ namespace freeflow::ffo {
 
 class Server {
  public:
-  // `stop` leaves the cluster, and returns the containers that keep their claims. The process then
-  // exits.
-  Server(View& view, Claims& claims, Membership& membership,
-         std::function<std::vector<records::Container>()> stop)
+  // `stop` leaves the cluster. The process then exits.
+  Server(View& view, Claims& claims, Membership& membership, std::function<api::Reply()> stop)
       : view_(view), claims_(claims), membership_(membership), stop_(std::move(stop)) {}
 
   [[noreturn]] void Run(int listener);
@@ -32,7 +30,7 @@ class Server {
   View& view_;
   Claims& claims_;
   Membership& membership_;
-  std::function<std::vector<records::Container>()> stop_;
+  std::function<api::Reply()> stop_;
   std::counting_semaphore<kMaxConnections> room_{kMaxConnections};
 };
 

@@ -5,8 +5,9 @@
 
 namespace freeflow::test {
 
-Peer::Peer(size_t size) : buffer(device, size + 2 * kGuard) {
+Peer::Peer(size_t size, uint8_t timeout) : buffer(device, size + 2 * kGuard) {
   endpoint.cq = device.CreateCq(2 * kDepth, channel.get());
+  endpoint.attributes.timeout = timeout;
   endpoint.Create();
   datagrams.init.qp_type = IBV_QPT_UD;
   datagrams.Create();
@@ -39,6 +40,8 @@ int main(int argc, char** argv) {
       {"serve-every-size", [=] { test::CheckEverySize(false, count); }},
       {"ping", [=] { test::CheckAtomicsAndDatagrams(true, count); }},
       {"pong", [=] { test::CheckAtomicsAndDatagrams(false, count); }},
+      {"count-out", [=] { test::CountOut(count); }},
+      {"count-in", [=] { test::CountIn(count); }},
       {"stream", test::Stream},
       {"sleep", test::Sleep},
       {"scribble", test::Scribble},

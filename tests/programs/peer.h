@@ -15,7 +15,7 @@ inline constexpr size_t kGuard = 67;  // odd, so that nothing is aligned
 inline constexpr uint32_t kDepth = 32;
 
 struct Peer {
-  explicit Peer(size_t size);
+  explicit Peer(size_t size, uint8_t timeout = 14);
 
   // Returns once the other end has called it too.
   void Meet() const;
@@ -38,6 +38,10 @@ inline void SayReady() { std::cout << "ready\n"; }
 // transfer_roles.cc
 void CheckEverySize(bool requester, size_t largest);
 void CheckAtomicsAndDatagrams(bool first, size_t rounds);
+
+// counting_roles.cc
+void CountOut(uint64_t seed);
+void CountIn(uint64_t seed);
 
 // fault_roles.cc
 void Stream();

@@ -44,9 +44,23 @@ def link():
     )
 
 
+@pytest.fixture(scope="module")
+def etcd(tmp_path_factory):
+    """On the guest's loopback."""
+    urls = [f"--{use}-client-urls=http://127.0.0.1:2379" for use in ["listen", "advertise"]]
+    command = ["etcd", f"--data-dir={tmp_path_factory.mktemp('etcd')}", *urls]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as member:
+        wait_for_listener(member, 2379)
+        yield
+        member.kill()
+
+
 def up(host, number, token):
-    peers = [f"--peer={address}" for address in ADDRESSES]
-    flags = [f"--advertise={ADDRESSES[number - 1]}", *peers, f"--token-file={token}"]
+    flags = [
+        "--store=etcd://127.0.0.1",
+        f"--advertise={ADDRESSES[number - 1]}",
+        f"--token-file={token}",
+    ]
     finish(
         host.freeflow("up", f"--nic=rxe:rxe{number}", f"--traffic-class={TRAFFIC_CLASS}", *flags)
     )
@@ -57,7 +71,7 @@ def linked(host):
 
 
 @pytest.fixture
-def hosts():
+def hosts(etcd):
     with Host(TREE) as first, Host(TREE) as second:
         (first.scratch / "token").write_text(secrets.token_hex(32))
         for number, host in enumerate([first, second], 1):

@@ -1,3 +1,5 @@
+exports_files(["pytest.sh"])
+
 filegroup(
     name = "support",
     testonly = True,

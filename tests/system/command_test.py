@@ -7,15 +7,10 @@ import subprocess
 
 import pytest
 
-from tests.system.idle import idle
+from tests.system.idle import idle, outcome
 from tools.harness.host import STOCK_PORT, finish, wait_for_listener, wait_until
 
 RUN_FAILED = 125
-
-
-def outcome(process):
-    output, _ = process.communicate(timeout=60)
-    return process.returncode, output
 
 
 @pytest.mark.parametrize(
@@ -99,6 +94,7 @@ def test_an_address_can_be_used_again_at_once(host):
         (["--ip", "10.77.0.256"], "not an IPv4 address"),
         (["--ip", "10.77.0.2/33"], "not an IPv4"),
         (["--ip", "127.0.0.2"], "loopback"),
+        (["--ip", "10.77.0.2", "--ip", "10.77.0.3"], "one IPv4 and one IPv6"),
         (["--name", "../up"], "bad container name"),
         (["--tenant", "a b"], "bad tenant name"),
         (["--colour"], "unknown option --colour"),
@@ -149,6 +145,7 @@ def test_up_twice_keeps_the_router_and_down_removes_what_it_made(host):
 
 def test_down_cleans_up_after_a_crash(host):
     idle(host)
+    os.kill(host.orchestrator_pid(), signal.SIGKILL)
     os.kill(host.router_pid(), signal.SIGKILL)
     wait_until(lambda: outcome(host.freeflow("status"))[0] != 0, "the router to die")
     finish(host.freeflow("down"))
@@ -170,10 +167,12 @@ def test_up_refuses_what_it_does_not_have(host):
         ("--nic mlx5:mlx5_0:x", "no NIC is named"),
         ("--traffic-class 1,2", "one value, or three"),
         ("--service-level 16", "not in range"),
-        ("--peer 127.0.0.1", "requires --advertise"),
-        ("--advertise 127.0.0.1", "requires --token-file"),
-        ("--advertise 127.0.0.1 --token-file t", "within one host"),
-        ("--advertise here --token-file t", "not a host's IPv4 address"),
+        ("--advertise 127.0.0.1", "requires --store"),
+        ("--store redis://127.0.0.1", "names no store"),
+        ("--store etcd://127.0.0.1 --advertise 192.0.2.1", "needs --token-file"),
+        ("--store etcd://127.0.0.1 --token-file absent", "cannot read the token"),
+        ("--store etcd://127.0.0.1 --advertise here", "not a host's IPv4 address"),
+        ("--name a/b", "bad host name"),
     ],
 )
 def test_up_names_the_cause_of_a_refusal(host, flags, cause):

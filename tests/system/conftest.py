@@ -5,7 +5,9 @@ import pytest
 
 from tools.harness.host import Host
 
-pytest.register_assert_rewrite("tests.system.idle", "tests.system.peers")
+pytest.register_assert_rewrite(
+    "tests.system.idle", "tests.system.peers", "tests.system.store_crashes"
+)
 
 TREE = Path("tools/installed")
 NIC = os.environ.get("TEST_NIC", "soft")

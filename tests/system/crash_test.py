@@ -25,8 +25,9 @@ def router_holdings(pid):
 def test_the_peer_of_a_killed_program_gets_retry_exceeded_and_the_router_keeps_nothing(host):
     finish(host.freeflow("up"))
     router = host.router_pid()
+    at_rest = (3, 0)  # its listener, and the orchestrator's socket twice
     stream, sleeper = connect(host, "stream", "sleep")
-    assert min(router_holdings(router)) > 1
+    assert min(router_holdings(router)) > 3
     os.kill(program_pid(sleeper), signal.SIGKILL)
     assert findings(stream) == {
         "first": RETRY_EXCEEDED,
@@ -35,7 +36,7 @@ def test_the_peer_of_a_killed_program_gets_retry_exceeded_and_the_router_keeps_n
         "fatal": 0,
     }
     assert sleeper.wait() == 128 + signal.SIGKILL
-    wait_until(lambda: router_holdings(router) == (1, 0), "all but its listener to go")
+    wait_until(lambda: router_holdings(router) == at_rest, "all that it took to go")
 
 
 def test_a_killed_sender_frees_all_it_held_though_its_container_lives_on(host):

@@ -11,6 +11,7 @@ cc_binary(
         deps = ["//tests/verbs:endpoint"],
     )
     for name in [
+        "connections",
         "many_qps",
         "registration",
     ]

@@ -17,6 +17,10 @@ def cpu_nanoseconds(pid: int) -> int:
     )
 
 
+def resident_mebibytes(pid: int) -> float:
+    return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
 def idle_router() -> Iterator[Figure]:
     """Each container has a device open, with a region, a CQ, a QP and 500 receives posted."""
     with Host(TREE) as host:
@@ -33,8 +37,7 @@ def idle_router() -> Iterator[Figure]:
             used, start = cpu_nanoseconds(router), time.monotonic_ns()
             time.sleep(1)
             percent = 100 * (cpu_nanoseconds(router) - used) / (time.monotonic_ns() - start)
-            kibibytes = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{router}/status").read_text())
-            return [percent, int(kibibytes[0]) / 1024]
+            return [percent, resident_mebibytes(router)]
 
         percent, mebibytes = medians(one_round)
     yield Figure(f"router, {CONTAINERS} idle containers, CPU", percent, "% of a core", at_most=1)

@@ -1,4 +1,4 @@
-"""The programs that FreeFlow is measured against. All their traffic is on loopback."""
+"""The programs that FreeFlow is measured against."""
 
 import re
 
@@ -20,11 +20,15 @@ def ucx_million_messages(host: Host, size: int) -> float:
     return float(output.split()[-1]) / 1e6
 
 
-def tcp_one_way_microseconds(host: Host) -> float:
+def tcp_one_way_microseconds(
+    host: Host, client: Host | None = None, address: str = "127.0.0.1"
+) -> float:
     port = free_port()
     server = host.spawn(["qperf", "-lp", port])
     wait_for_listener(server, port)
-    output = finish(host.spawn(["qperf", "127.0.0.1", "-lp", port, "-uu", "-t", 1, "tcp_lat"]))
+    output = finish(
+        (client or host).spawn(["qperf", address, "-lp", port, "-uu", "-t", 1, "tcp_lat"])
+    )
     server.kill()
     found = re.search(r"latency\s*=\s*([\d.]+) ns", output)
     if not found:

@@ -204,7 +204,7 @@ std::optional<Gid> AdvertisedHere(const HostFolder& folder) {
   return std::nullopt;
 }
 
-os::Result<std::optional<int>> StopDaemons(const HostFolder& folder) {
+os::Result<std::optional<api::Reply>> StopDaemons(const HostFolder& folder) {
   const os::Result<os::UniqueFd> lock = LockFolder(folder);
   if (!lock && lock.failure().error != ENOENT) return lock.failure();
   os::Result<Client> router = ConnectToRouter(folder);
@@ -220,19 +220,19 @@ os::Result<std::optional<int>> StopDaemons(const HostFolder& folder) {
     Start(folder, folder.orchestrator(), start["flags"]);
   const os::Result<api::Reply> stopped = StopOrchestrator(folder);
   if (os::MaybeFailure failure = AwaitExit(folder.orchestrator())) return *failure;
-  const int kept = stopped ? stopped->containers_size() : 0;
 
   // A lock shows that a daemon has used this folder, so these names are its own.
   std::error_code ignored;
   for (const DaemonFiles& daemon : {folder.router(), folder.orchestrator()}) {
     if (!std::filesystem::exists(daemon.lock, ignored)) continue;
     folder.RemoveContainerFolders();
-    if (stopped && kept == 0) folder.RemoveClaims();
+    if (stopped && stopped->containers().empty()) folder.RemoveClaims();
     for (const auto& path :
          {folder.flags(), daemon.socket, daemon.log, daemon.older_log, daemon.lock})
       std::filesystem::remove(path, ignored);
   }
-  return router || stopped ? std::optional(kept) : std::nullopt;
+  if (stopped) return std::optional(*stopped);
+  return router ? std::optional(api::Reply()) : std::nullopt;
 }
 
 }  // namespace freeflow::cli

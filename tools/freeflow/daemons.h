@@ -28,7 +28,7 @@ os::Result<api::Reply> AskOrchestrator(const admin::HostFolder& folder,
 // The address that the host advertises, if the caller is in the router's network namespace.
 std::optional<Gid> AdvertisedHere(const admin::HostFolder& folder);
 
-// Returns how many containers keep their addresses in a cluster; none if no daemon ran.
-os::Result<std::optional<int>> StopDaemons(const admin::HostFolder& folder);
+// Returns what the orchestrator said last; none if no daemon ran.
+os::Result<std::optional<api::Reply>> StopDaemons(const admin::HostFolder& folder);
 
 }  // namespace freeflow::cli

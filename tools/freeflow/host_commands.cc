@@ -73,15 +73,18 @@ os::Result<int> Up(UpOptions options) {
 }
 
 os::Result<int> Down() {
-  const os::Result<std::optional<int>> kept = StopDaemons(admin::HostFolder::FromEnvironment());
-  if (!kept) return kept.failure();
-  std::cout << (*kept ? "The router is down.\n" : "No router was running.\n");
-  if (*kept > 0) {
-    std::cerr << fmt::format(
-        "warning: {} containers still run, so the host stays in the cluster with their addresses; "
-        "when they have ended, bring it up again or use `freeflow forget`\n",
-        **kept);
-  }
+  const os::Result<std::optional<api::Reply>> stopped =
+      StopDaemons(admin::HostFolder::FromEnvironment());
+  if (!stopped) return stopped.failure();
+  std::cout << (*stopped ? "The router is down.\n" : "No router was running.\n");
+  const api::Reply last = stopped->value_or(api::Reply());
+  const std::string cause = last.containers().empty()
+                                ? last.store_problem()
+                                : fmt::format("{} containers still run", last.containers_size());
+  if (!cause.empty())
+    std::cerr << "warning: the host keeps its addresses until it is up again, or until `freeflow "
+                 "forget`: "
+              << cause << '\n';
   return 0;
 }
 

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +40,10 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def finish(process: subprocess.Popen[str], seconds: float = 300) -> str:
-    """Waits for a process, and returns its output if it succeeded."""
+def finish(process: subprocess.Popen[str], seconds: float = 300, text: str | None = None) -> str:
+    """Gives a process `text`, waits for it, and returns its output if it succeeded."""
     try:
-        output, _ = process.communicate(timeout=seconds)
+        output, _ = process.communicate(text, timeout=seconds)
     except subprocess.TimeoutExpired:
         process.kill()
         output, _ = process.communicate()
@@ -90,8 +91,17 @@ def wait_for_listener(process: subprocess.Popen[str], port: int) -> None:
 class Host:
     """Use it in a `with` block, which ends every process that it started."""
 
-    def __init__(self, tree: Path, *, unprivileged: bool = False, nic: str = "soft") -> None:
-        """`unprivileged` runs everything as `nobody`, if the caller is root."""
+    def __init__(
+        self,
+        tree: Path,
+        *,
+        unprivileged: bool = False,
+        nic: str = "soft",
+        prefix: Sequence[str] = (),
+    ) -> None:
+        """`unprivileged` runs everything as `nobody`, if the caller is root. `prefix` goes before
+        every command."""
+        self.prefix = prefix
         self.user = NOBODY if unprivileged and os.geteuid() == 0 else None
         self.scratch = Path(tempfile.mkdtemp(prefix="freeflow-", dir="/tmp"))
         self.nic = nic
@@ -109,17 +119,19 @@ class Host:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in self._processes:
-            with process:
-                process.kill()
-        self._processes.clear()
+        self.end_processes()
         finish(self.freeflow("down"))
         shutil.rmtree(self.scratch)
+
+    def end_processes(self) -> None:
+        while self._processes:
+            with suppress(BrokenPipeError), self._processes.pop() as process:
+                process.kill()
 
     def spawn(self, command: Sequence[object]) -> subprocess.Popen[str]:
         """Starts a command outside any container. Its stderr joins its stdout."""
         process = subprocess.Popen(
-            [str(word) for word in command],
+            [*self.prefix, *map(str, command)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -136,10 +148,16 @@ class Host:
     def freeflow(self, *arguments: object) -> subprocess.Popen[str]:
         return self.spawn([self.tree / "bin/freeflow", *arguments])
 
-    def start(self, command: Sequence[object], **options: str | None) -> subprocess.Popen[str]:
-        """Starts a container. `options` are those of `freeflow run`."""
-        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    def start(
+        self, command: Sequence[object], **options: str | list[str] | None
+    ) -> subprocess.Popen[str]:
+        """Starts a container. `options` are those of `freeflow run`; a list repeats one."""
+        lists = {name: [v] if isinstance(v, str) else v or [] for name, v in options.items()}
+        flags = [f"--{name}={value}" for name, values in lists.items() for value in values]
         return self.freeflow("run", *flags, "--", *command)
+
+    def apply(self, policy: str) -> Any:
+        return json.loads(finish(self.freeflow("apply", "--json", "-f", "-"), text=policy))
 
     def status(self) -> Any:
         return json.loads(finish(self.freeflow("status", "--json")))
@@ -151,17 +169,30 @@ class Host:
     def router_pid(self) -> int:
         return int(self.status()["hosts"][0]["pid"])
 
+    def orchestrator_pid(self) -> int | None:
+        """From its socket, so that it needs no store."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            if connection.connect_ex(str(self.folder / "orchestrator.sock")) != 0:
+                return None
+            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return int.from_bytes(credentials[:4], "little")
+
     def run_pair(
-        self, command: Sequence[object], *, own_ip: bool = True, wrapper: Sequence[object] = ()
+        self,
+        command: Sequence[object],
+        *,
+        own_ip: bool = True,
+        wrapper: Sequence[object] = (),
+        client_host: Host | None = None,
     ) -> tuple[str, str]:
         """Runs a stock program as server and as client, and returns what each printed.
 
         `wrapper` goes before the client's command.
         """
-        return calibrated(lambda: self._run_pair(command, own_ip, wrapper))
+        return calibrated(lambda: self._run_pair(command, own_ip, wrapper, client_host or self))
 
     def _run_pair(
-        self, command: Sequence[object], own_ip: bool, wrapper: Sequence[object]
+        self, command: Sequence[object], own_ip: bool, wrapper: Sequence[object], client_host: Host
     ) -> tuple[str, str]:
         port = STOCK_PORT if own_ip else free_port()
         command = [*command] if own_ip else [*command, "-p", port]
@@ -173,7 +204,7 @@ class Host:
                 lambda: server.poll() is not None or os.readlink(namespace) != own, "a namespace"
             )
         wait_for_listener(server, port)
-        client = self.start(
+        client = client_host.start(
             [*wrapper, *command, SERVER_IP if own_ip else "127.0.0.1"],
             ip=CLIENT_IP if own_ip else None,
             name="client",

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import pytest
+
+from tools.harness.cluster import Cluster
+
+pytest.register_assert_rewrite("tests.cluster.transfer", "tests.system.idle", "tests.system.peers")
+
+TREE = Path("tools/installed")
+
+
+@pytest.fixture
+def cluster():
+    """For a test that does damage."""
+    with Cluster(TREE) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def lasting_cluster():
+    with Cluster(TREE) as made:
+        yield made
+
+
+@pytest.fixture
+def hosts(lasting_cluster):
+    """Two, with no containers and no policy."""
+    yield lasting_cluster.hosts
+    for host in lasting_cluster.hosts:
+        host.end_processes()
+        host.namespace.drop()
+    lasting_cluster.hosts[0].apply("{unknown_tenants: allow, tenants: []}")
