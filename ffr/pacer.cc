@@ -55,7 +55,7 @@ void Pacer::OnPoll(Time now, const Shard::PollResult& result) {
   }
 }
 
-bool Pacer::Spin(Time now) {
+bool Pacer::Spin(Time now, bool between_hosts) {
   if (mode_ == Mode::kLowCpu) return false;
   if (mode_ == Mode::kAdaptive) {
     if (shares_core_) return policy_.LingeringPays(now);
@@ -66,7 +66,8 @@ bool Pacer::Spin(Time now) {
     next_rest_ = now + kRestInterval;
     shard_.RestIdleContexts(kRestWhenSpinning);
   }
-  if (shares_core_) {
+  // Beside a trip through the kernel, a yield costs little, and it shows whether the core is free.
+  if (shares_core_ || between_hosts) {
     sched_yield();
   } else {
     __builtin_ia32_pause();
@@ -80,7 +81,8 @@ void Pacer::BeforeSleep(Time now) {
     shard_.RestIdleContexts(kRestWhenSleeping);
   }
   // A sleeper that shares a core must get it the moment it is woken.
-  if (may_use_realtime_ && shares_core_ && policy_.MayRunRealtime(now)) SetRealtime(true);
+  if (may_use_realtime_ && (shares_core_ || policy_.HasRival(now)) && policy_.MayRunRealtime(now))
+    SetRealtime(true);
 }
 
 void Pacer::OnWake(Time now) {

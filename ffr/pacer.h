@@ -26,7 +26,8 @@ class Pacer {
 
   void OnPoll(Time now, const Shard::PollResult& result);
   // After a poll with no work: waits a moment and returns true, or returns false to sleep.
-  bool Spin(Time now);
+  // With `between_hosts`, the work that it waits for comes over a stream.
+  bool Spin(Time now, bool between_hosts);
   void BeforeSleep(Time now);
   void OnWake(Time now);
 

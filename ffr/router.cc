@@ -103,7 +103,7 @@ bool Router::Run() {
     pacer_.OnPoll(now, result);
     if (links_.TakeDataActivity()) streams_busy_until_ = now + kStreamsBusyFor;
     const bool io_is_due = now >= next_io_check_;
-    if (!io_is_due && !result.worked && !pacer_.Spin(now)) {
+    if (!io_is_due && !result.worked && !pacer_.Spin(now, now < streams_busy_until_)) {
       Sleep(now, result.next);
     } else if (io_is_due || now < streams_busy_until_) {
       CheckDescriptors();

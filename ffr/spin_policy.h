@@ -41,6 +41,8 @@ class SpinPolicy {
   bool LingeringPays(Time now) const {
     return awaiting_answer_ && was_answered_ && now - asked_at_ < kLingerTime;
   }
+  // Something that is not one of the programs has taken the core from a spin lately.
+  bool HasRival(Time now) const { return now < rest_until_; }
   bool MayRunRealtime(Time now) const { return now >= no_realtime_until_; }
 
  private:
