@@ -284,6 +284,7 @@ struct Context {
   TakenDoorbells doorbells;
   bool active = false;  // the shard polls its page
   Time last_active{};
+  Time last_bulk_send = Time::min();  // see Shard::ActivePage
 
   std::map<PdHandle, Pd> pds;
   std::map<RegionHandle, Region> regions;

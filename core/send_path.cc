@@ -134,6 +134,8 @@ Work Send(ShardState& shard, QueuePair& qp, const Work& allowance) {
   Traffic& traffic = qp.context->container->traffic;
   traffic.requests += work.requests;
   traffic.bytes += work.bytes;
+  if (qp.send.bytes_in_flight >= kMaxBytesInFlight / 2 && qp.link.peer_node != shard.node)
+    qp.context->last_bulk_send = shard.now;
   return work;
 }
 

@@ -243,14 +243,13 @@ bool Shard::PrepareToSleep() { return state_->nic.PrepareToSleep() && AnnounceSl
 
 void Shard::Wake() { AnnounceWake(*state_); }
 
-std::optional<bool> Shard::ListActivePages(Time since,
-                                           std::vector<abi::DoorbellPage*>& pages) const {
+std::optional<bool> Shard::ListActivePages(Time since, std::vector<ActivePage>& pages) const {
   pages.clear();
   bool any_on = false;
   bool all_off = true;
   for (const Context* context : state_->active_contexts) {
     if (context->last_active < since) continue;
-    pages.push_back(context->page);
+    pages.push_back({context->page, context->last_bulk_send});
     const std::optional<bool> fastpath = context->container->grant.fastpath;
     any_on = any_on || fastpath == true;
     all_off = all_off && fastpath == false;

@@ -39,6 +39,11 @@ class Shard final : private nic::Listener {
     const abi::DoorbellPage* last_sender;
   };
 
+  struct ActivePage {
+    abi::DoorbellPage* page;
+    Time last_bulk_send;  // to another node, on a QP that had a mebibyte or more under way
+  };
+
   // `host`, `nic` and `policy` outlive the shard.
   Shard(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
         SchedulingPolicy& policy);
@@ -101,7 +106,7 @@ class Shard final : private nic::Listener {
 
   // The doorbell pages of the contexts that were active since then, for the hints in them. Returns
   // true if one of those has the Fastpath switched on, and false if all have it off.
-  std::optional<bool> ListActivePages(Time since, std::vector<abi::DoorbellPage*>& pages) const;
+  std::optional<bool> ListActivePages(Time since, std::vector<ActivePage>& pages) const;
 
  private:
   void OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) override;

@@ -10,6 +10,7 @@ namespace {
 constexpr uint32_t kPrefetchAhead = 4;
 // While the router sleeps and nothing is known of the cores, in case this one is short.
 constexpr uint32_t kEmptyPollsPerYield = 256;
+constexpr uint32_t kEmptyPollsPerNap = 32;
 
 [[gnu::always_inline]] inline int WriteData(const Qp& qp, abi::SendEntry& entry, std::byte* data,
                                             const ibv_send_wr& request) {
@@ -201,8 +202,15 @@ void OnEmptyPoll(Cq& cq) {
   const abi::RouterState router = page.router_state.load(std::memory_order_relaxed);
   const uint32_t polls = cq.empty_polls.load(std::memory_order_relaxed) + 1;
   cq.empty_polls.store(polls, std::memory_order_relaxed);
-  if (page.crowded.load(std::memory_order_relaxed) != 0 || router == abi::RouterState::kWaking ||
-      (router == abi::RouterState::kAsleep && polls % kEmptyPollsPerYield == 0)) {
+  if (const uint32_t naps = page.naps.load(std::memory_order_relaxed);
+      naps != 0 && polls % kEmptyPollsPerNap == 0) {
+    // A yield is not enough: the kernel leaves a core to whatever always wants one.
+    page.naps.store(naps - 1, std::memory_order_relaxed);
+    const timespec nap{.tv_nsec = abi::DoorbellPage::kNapNanoseconds};
+    Syscall(SYS_nanosleep, &nap, nullptr);
+  } else if (page.crowded.load(std::memory_order_relaxed) != 0 ||
+             router == abi::RouterState::kWaking ||
+             (router == abi::RouterState::kAsleep && polls % kEmptyPollsPerYield == 0)) {
     Syscall(SYS_sched_yield);
   }
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 
 #include <algorithm>
 #include <span>
@@ -34,7 +35,12 @@ void EventLoop::Watch::SetHandler(std::function<void()> handler) {
 os::Result<std::unique_ptr<EventLoop>> EventLoop::Create() {
   os::UniqueFd epoll(epoll_create1(EPOLL_CLOEXEC));
   if (!epoll) return os::SystemFailure("cannot create an epoll instance");
-  return std::unique_ptr<EventLoop>(new EventLoop(std::move(epoll), OpenSpare()));
+  std::unique_ptr<EventLoop> loop(new EventLoop(std::move(epoll), OpenSpare()));
+  loop->alarm_ =
+      loop->AddEdges(os::UniqueFd(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)),
+                     [made = loop.get()] { made->alarm_at_ = kNever; });
+  if (!loop->alarm_) return os::SystemFailure("cannot create a timer");
+  return loop;
 }
 
 std::unique_ptr<EventLoop::Watch> EventLoop::Add(os::UniqueFd fd, std::function<void()> handler) {
@@ -64,25 +70,21 @@ os::UniqueFd EventLoop::Accept(int listener) {
   return connection;
 }
 
-bool EventLoop::Wait(Duration timeout) {
-  using std::chrono::ceil;
-  using std::chrono::milliseconds;
+// Setting or cancelling a short timer reprograms the hardware, which takes a virtual machine longer
+// than a message takes to another host. So an alarm that is set for earlier stays.
+void EventLoop::WaitUntil(Time deadline) {
   constexpr int64_t kBillion = 1'000'000'000;
-  const int capacity = static_cast<int>(ready_.size());
-  const bool endless = timeout == Duration::max();
-  timeout = std::clamp<Duration>(timeout, {}, std::chrono::hours(1));
+  if (deadline < alarm_at_) {
+    alarm_at_ = deadline;
+    const itimerspec once{.it_value = {deadline.count() / kBillion, deadline.count() % kBillion}};
+    timerfd_settime(alarm_->fd(), TFD_TIMER_ABSTIME, &once, nullptr);
+  }
+  Collect(-1);
+}
 
-  if (has_precise_wait_) {
-    const timespec precise{timeout.count() / kBillion, timeout.count() % kBillion};
-    ready_count_ =
-        epoll_pwait2(epoll_.get(), ready_.data(), capacity, endless ? nullptr : &precise, nullptr);
-    has_precise_wait_ = ready_count_ >= 0 || errno == EINTR;  // it came with Linux 5.11
-  }
-  if (!has_precise_wait_) {
-    ready_count_ = epoll_wait(epoll_.get(), ready_.data(), capacity,
-                              endless ? -1 : static_cast<int>(ceil<milliseconds>(timeout).count()));
-  }
-  ready_count_ = std::max(ready_count_, 0);
+bool EventLoop::Collect(int timeout_ms) {
+  ready_count_ = std::max(
+      epoll_wait(epoll_.get(), ready_.data(), static_cast<int>(ready_.size()), timeout_ms), 0);
   return ready_count_ != 0;
 }
 

@@ -15,6 +15,8 @@
 
 namespace freeflow::router {
 
+inline Time Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
 class EventLoop {
  public:
   // Owns a descriptor and its place in the loop. A handler may destroy any Watch, its own too.
@@ -48,8 +50,10 @@ class EventLoop {
   // so that the caller neither hangs nor keeps the listener readable.
   os::UniqueFd Accept(int listener);
 
-  // Collects the ready descriptors, waiting at most `timeout`. True if there are any.
-  bool Wait(Duration timeout);
+  // Both collect the ready descriptors. The first does not wait, and is true if there are any. The
+  // second may return early with none.
+  bool Check() { return Collect(0); }
+  void WaitUntil(Time deadline);
   void Dispatch();
 
  private:
@@ -58,13 +62,16 @@ class EventLoop {
 
   std::unique_ptr<Watch> Add(os::UniqueFd fd, uint32_t events, std::function<void()> handler);
 
+  bool Collect(int timeout_ms);
+
   os::UniqueFd epoll_;
   os::UniqueFd spare_;
-  bool has_precise_wait_ = true;
+  Time alarm_at_ = kNever;
   uint64_t last_id_ = 0;
   std::unordered_map<uint64_t, std::shared_ptr<std::function<void()>>> handlers_;
   std::array<epoll_event, 64> ready_{};
   int ready_count_ = 0;
+  std::unique_ptr<Watch> alarm_;
 };
 
 }  // namespace freeflow::router

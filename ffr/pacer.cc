@@ -1,5 +1,7 @@
 #include "ffr/pacer.h"
 
+#include "ffr/event_loop.h"
+
 namespace freeflow::router {
 namespace {
 
@@ -8,6 +10,9 @@ using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
 constexpr Duration kSurveyInterval = microseconds(20);
+constexpr Duration kStreamsBusyFor = milliseconds(1);
+constexpr Duration kBulkCountsFor = milliseconds(3);
+constexpr uint32_t kNaps = 16;  // which last about as long
 constexpr Duration kMoveInterval = milliseconds(5);
 // Longer than a time slice, so that a program that is waiting for a core still counts.
 constexpr Duration kProgramsCountFor = milliseconds(10);
@@ -22,6 +27,23 @@ uint32_t CpuOf(const abi::DoorbellPage& page) {
   return page.program_cpu.load(std::memory_order_relaxed) - 1;
 }
 
+// To one of `cores`, or to any other. False if it may use none such.
+bool Move(const cpu_set_t& cores, bool onto) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return false;
+  cpu_set_t wanted;
+  CPU_AND(&wanted, &allowed, &cores);
+  if (!onto) CPU_XOR(&wanted, &allowed, &wanted);
+  if (CPU_COUNT(&wanted) == 0 || sched_setaffinity(0, sizeof wanted, &wanted) != 0) return false;
+  sched_setaffinity(0, sizeof allowed, &allowed);
+  return true;
+}
+
+// A store would take the cache line from the program.
+void Hint(std::atomic<uint32_t>& word, uint32_t value) {
+  if (word.load(std::memory_order_relaxed) != value) word.store(value, std::memory_order_relaxed);
+}
+
 bool SetPolicy(int policy) {
   const sched_param parameters{.sched_priority = sched_get_priority_min(policy)};
   return sched_setscheduler(0, policy, &parameters) == 0;
@@ -30,6 +52,8 @@ bool SetPolicy(int policy) {
 }  // namespace
 
 Pacer::Pacer(Shard& shard, Mode mode, bool allow_realtime) : shard_(shard) {
+  cpu_set_t allowed;
+  cores_ = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
   Configure(mode, allow_realtime);
 }
 
@@ -46,8 +70,10 @@ Mode Pacer::ModeFor(std::optional<bool> fastpath) const {
   return *fastpath ? Mode::kFastpath : Mode::kLowCpu;
 }
 
-void Pacer::OnPoll(Time now, const Shard::PollResult& result) {
-  policy_.OnPoll(now, result.worked);
+void Pacer::OnPoll(Time now, const Shard::PollResult& result, bool crossed) {
+  policy_.OnPoll(now, result.worked || crossed);
+  if (crossed) streams_busy_until_ = now + kStreamsBusyFor;
+  if (crossed && result.last_sender == nullptr) policy_.OnStreamInput(now);
   if (realtime_ && !policy_.MayRunRealtime(now)) SetRealtime(false);
   if (now >= next_survey_) Survey(now);
   if (shares_core_ && result.last_sender != nullptr) {
@@ -55,20 +81,25 @@ void Pacer::OnPoll(Time now, const Shard::PollResult& result) {
   }
 }
 
-bool Pacer::Spin(Time now, bool between_hosts) {
+bool Pacer::Spin(Time now) {
   if (mode_ == Mode::kLowCpu) return false;
   if (mode_ == Mode::kAdaptive) {
     if (shares_core_) return policy_.LingeringPays(now);
-    if (pages_.empty() || !policy_.SpinningPays(now)) return false;
+    if ((pages_.empty() && !streams_are_busy(now)) || !policy_.SpinningPays(now)) return false;
   }
   SetRealtime(false);
   if (now >= next_rest_) {
     next_rest_ = now + kRestInterval;
     shard_.RestIdleContexts(kRestWhenSpinning);
   }
-  // Beside a trip through the kernel, a yield costs little, and it shows whether the core is free.
-  if (shares_core_ || between_hosts) {
+  if (shares_core_) {
     sched_yield();
+  } else if (streams_are_busy(now)) {
+    // Beside a trip through the kernel, a yield costs little, and it shows whether the core is
+    // free.
+    const Time before = Now();
+    sched_yield();
+    policy_.OnYield(now, Now() - before);
   } else {
     __builtin_ia32_pause();
   }
@@ -99,20 +130,28 @@ void Pacer::Survey(Time now) {
   cpu_set_t taken;
   CPU_ZERO(&taken);
   bool programs_share = false;
-  for (const abi::DoorbellPage* page : pages_) {
-    const uint32_t cpu = CpuOf(*page);
+  for (const Shard::ActivePage& active : pages_) {
+    const uint32_t cpu = CpuOf(*active.page);
     if (cpu >= CPU_SETSIZE) continue;
     programs_share = programs_share || CPU_ISSET(cpu, &taken);
     CPU_SET(cpu, &taken);
   }
 
   shares_core_ = CPU_ISSET(sched_getcpu(), &taken) && !MoveAwayFrom(taken, now);
+  // A program yields to its own router, and wakes it cheaply. A rival does neither.
+  if (!shares_core_ && streams_are_busy(now) && policy_.HasRival(now) && now >= next_move_ &&
+      !pages_.empty()) {
+    next_move_ = now + kMoveInterval;
+    shares_core_ = Move(taken, /*onto=*/true);
+  }
 
   const uint32_t crowded = shares_core_ || programs_share;
-  for (abi::DoorbellPage* page : pages_) {
-    if (page->crowded.load(std::memory_order_relaxed) != crowded) {
-      page->crowded.store(crowded, std::memory_order_relaxed);
-    }
+  // A bulk transfer keeps two cores busy: the router's, and the one that receives from TCP.
+  const bool streams_lack_cores =
+      now < streams_busy_until_ + kBulkCountsFor && cores_ < CPU_COUNT(&taken) + 2;
+  for (const auto& [page, last_bulk_send] : pages_) {
+    Hint(page->naps, streams_lack_cores && now < last_bulk_send + kBulkCountsFor ? kNaps : 0);
+    Hint(page->crowded, crowded);
   }
 }
 
@@ -121,14 +160,7 @@ bool Pacer::MoveAwayFrom(const cpu_set_t& taken, Time now) {
   if (mode_ == Mode::kLowCpu || now < next_move_) return false;
   if (mode_ == Mode::kAdaptive && !policy_.SpinningPays(now)) return false;
   next_move_ = now + kMoveInterval;
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return false;
-  cpu_set_t free;
-  CPU_AND(&free, &allowed, &taken);
-  CPU_XOR(&free, &allowed, &free);
-  if (CPU_COUNT(&free) == 0 || sched_setaffinity(0, sizeof free, &free) != 0) return false;
-  sched_setaffinity(0, sizeof allowed, &allowed);
-  return true;
+  return Move(taken, /*onto=*/false);
 }
 
 void Pacer::SetRealtime(bool realtime) {

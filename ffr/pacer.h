@@ -24,10 +24,12 @@ class Pacer {
   // Whether the router was told that it may use SCHED_FIFO, and the kernel lets it.
   bool may_use_realtime() const { return may_use_realtime_; }
 
-  void OnPoll(Time now, const Shard::PollResult& result);
+  bool streams_are_busy(Time now) const { return now < streams_busy_until_; }
+
+  // `crossed`: data went to another host, or came from one.
+  void OnPoll(Time now, const Shard::PollResult& result, bool crossed);
   // After a poll with no work: waits a moment and returns true, or returns false to sleep.
-  // With `between_hosts`, the work that it waits for comes over a stream.
-  bool Spin(Time now, bool between_hosts);
+  bool Spin(Time now);
   void BeforeSleep(Time now);
   void OnWake(Time now);
 
@@ -46,8 +48,10 @@ class Pacer {
   bool realtime_ = false;
 
   // Of the programs that have posted or been given a completion lately.
-  std::vector<abi::DoorbellPage*> pages_;
+  std::vector<Shard::ActivePage> pages_;
   bool shares_core_ = false;  // with one of them
+  int cores_ = 0;             // that the router may use
+  Time streams_busy_until_{};
   Time next_survey_{};
   Time next_move_{};
   Time next_rest_{};

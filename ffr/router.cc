@@ -10,12 +10,10 @@
 namespace freeflow::router {
 namespace {
 
-// A router that does not sleep looks at its descriptors this often: sooner while they are in use.
+// A router that does not sleep looks at its descriptors this often: sooner while they are in use,
+// and after every poll while streams to other hosts are.
 constexpr Duration kShortestIoInterval = std::chrono::microseconds(20);
 constexpr Duration kLongestIoInterval = std::chrono::microseconds(500);
-
-// For this long after data has crossed to or from another host, it looks after every poll.
-constexpr Duration kStreamsBusyFor = std::chrono::milliseconds(1);
 
 }  // namespace
 
@@ -100,12 +98,11 @@ bool Router::Run() {
     links_.Flush();
     const Time now = Now();
     const Shard::PollResult result = shard_.Poll(now);
-    pacer_.OnPoll(now, result);
-    if (links_.TakeDataActivity()) streams_busy_until_ = now + kStreamsBusyFor;
+    pacer_.OnPoll(now, result, links_.TakeDataActivity());
     const bool io_is_due = now >= next_io_check_;
-    if (!io_is_due && !result.worked && !pacer_.Spin(now, now < streams_busy_until_)) {
+    if (!io_is_due && !result.worked && !pacer_.Spin(now)) {
       Sleep(now, result.next);
-    } else if (io_is_due || now < streams_busy_until_) {
+    } else if (io_is_due || pacer_.streams_are_busy(now)) {
       CheckDescriptors();
     }
   }
@@ -113,7 +110,7 @@ bool Router::Run() {
 }
 
 void Router::CheckDescriptors() {
-  const bool any = loop_->Wait({});
+  const bool any = loop_->Check();
   loop_->Dispatch();
   const Time now = Now();
   if (any) last_io_ = now;
@@ -123,7 +120,7 @@ void Router::CheckDescriptors() {
 void Router::Sleep(Time now, Time until) {
   pacer_.BeforeSleep(now);
   if (links_.has_output() || !shard_.PrepareToSleep()) return;
-  loop_->Wait(until == kNever ? Duration::max() : until - now);
+  loop_->WaitUntil(until);
   shard_.Wake();
   last_io_ = Now();
   next_io_check_ = last_io_ + kShortestIoInterval;

@@ -60,7 +60,6 @@ class Router final : private Host {
 
   Time last_io_{};
   Time next_io_check_{};
-  Time streams_busy_until_{};
   std::array<uint64_t, 32> random_{};
   size_t random_left_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "ffr/spin_policy.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace freeflow::router {
 
@@ -30,8 +31,22 @@ void SpinPolicy::OnPoll(Time now, bool worked) {
 void SpinPolicy::OnSend(Time now, bool from_this_core) {
   // An answer that had to wake the router is late by that much.
   if (awaiting_answer_) was_answered_ = !from_this_core && now - asked_at_ < 2 * kLingerTime;
+  if (awaiting_answer_) linger_time_ = kLingerTime;
   awaiting_answer_ = from_this_core;
   asked_at_ = now;
+}
+
+void SpinPolicy::OnStreamInput(Time now) {
+  if (!std::exchange(awaiting_answer_, false)) return;
+  linger_time_ = kLingerTimeBetweenHosts;
+  was_answered_ = now - asked_at_ < 2 * linger_time_;
+}
+
+void SpinPolicy::OnYield(Time now, Duration took) {
+  lost_yields_ = std::max(lost_yields_ + (took > kLostYield ? kYieldsPerLoss : -1), 0);
+  if (lost_yields_ < kLostYieldsToRest * kYieldsPerLoss) return;
+  lost_yields_ = 0;
+  rest_until_ = now + kRestAfterPreemptions;
 }
 
 void SpinPolicy::OnWake(Time now) {

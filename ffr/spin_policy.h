@@ -24,10 +24,15 @@ class SpinPolicy {
 
   // How long a router that shares a core waits for an answer from a program on another core.
   static constexpr Duration kLingerTime = std::chrono::microseconds(40);
+  static constexpr Duration kLingerTimeBetweenHosts = std::chrono::microseconds(100);
 
   void OnPoll(Time now, bool worked);
   // The poll took a send from a program that is on the router's core, or on another.
   void OnSend(Time now, bool from_this_core);
+  // The poll took bytes from another host, which may be the answer to a send.
+  void OnStreamInput(Time now);
+  // A yield on a core that seemed free took that long.
+  void OnYield(Time now, Duration took);
   // The router has slept since its last poll.
   void OnWake(Time now);
 
@@ -37,9 +42,11 @@ class SpinPolicy {
   }
   // Waking a thread on another core takes an interrupt, which costs several times a wake-up on the
   // waker's own. So if the last send from this core was soon answered from another, the router
-  // waits for the answer to this one before it gives the core back.
+  // waits for the answer to this one before it gives the core back. It never spends the last of
+  // its real-time credit on that.
   bool LingeringPays(Time now) const {
-    return awaiting_answer_ && was_answered_ && now - asked_at_ < kLingerTime;
+    return awaiting_answer_ && was_answered_ && now - asked_at_ < linger_time_ &&
+           realtime_credit_ > kRealtimeBurst / 4;
   }
   // Something that is not one of the programs has taken the core from a spin lately.
   bool HasRival(Time now) const { return now < rest_until_; }
@@ -47,15 +54,21 @@ class SpinPolicy {
 
  private:
   static constexpr int kLongGapsToStop = 3;
+  // A yield that finds nobody waiting takes under a microsecond.
+  static constexpr Duration kLostYield = std::chrono::microseconds(4);
+  static constexpr int kLostYieldsToRest = 4;
+  static constexpr int kYieldsPerLoss = 16;
 
   Time last_poll_{};
   Time last_work_{};
   bool idle_ = true;
   int long_gaps_ = 0;  // in a row, each of which outlasted a spin
   Time asked_at_{};
+  Duration linger_time_ = kLingerTime;
   bool awaiting_answer_ = false;
   bool was_answered_ = false;
   Time last_preemption_ = -kRestAfterPreemptions;
+  int lost_yields_ = 0;  // each counts kYieldsPerLoss, and any other yield takes 1 away
   Time rest_until_{};
   Duration realtime_credit_ = kRealtimeBurst;
   Time no_realtime_until_{};

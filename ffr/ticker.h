@@ -7,8 +7,6 @@
 
 namespace freeflow::router {
 
-inline Time Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
-
 class Ticker {
  public:
   Ticker(EventLoop& loop, std::function<void()> handler)

@@ -2,8 +2,8 @@
 //
 // Writing to a stream costs as much as the rest of a small message's trip, so in an exchange of
 // questions and answers a separate acknowledgement doubles the latency. But a program may be
-// waiting for it. So one is held only after a run of requests that were each answered, and a hold
-// in vain doubles the run that it takes.
+// waiting for it. So one is held only after a run of requests that were answered promptly, and a
+// hold in vain doubles the run that it takes.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,9 @@ namespace freeflow::soft {
 
 class AckDelay {
  public:
-  static constexpr Duration kLongest = std::chrono::microseconds(200);
+  static constexpr Duration kPrompt = std::chrono::microseconds(200);
+  // Several exchanges long, so that one timer serves many.
+  static constexpr Duration kLongest = std::chrono::milliseconds(1);
 
   // Returns when the acknowledgement has to leave.
   Time OnRequestIn(Time now) {
@@ -27,7 +29,7 @@ class AckDelay {
   void OnRequestOut(Time now) {
     const Time asked_at = std::exchange(asked_at_, kNever);
     if (asked_at == kNever) return;
-    answered_ = now - asked_at < kLongest ? answered_ + 1 : 0;
+    answered_ = now - asked_at < kLongest ? answered_ + (now - asked_at < kPrompt) : 0;
     if (answered_ == 2 * kLongestRun) run_ = kShortestRun;
   }
 

@@ -157,9 +157,14 @@ constexpr uint32_t DoorbellOf(SrqHandle srq) { return kMaxQpHandles + Raw(srq); 
 
 // One per context.
 struct DoorbellPage {
+  static constexpr long kNapNanoseconds = 150'000;
+
   alignas(kApart) std::atomic<RouterState> router_state;
   // Set while there are too few cores for all who spin: a program that waits should yield.
   std::atomic<uint32_t> crowded;
+  // Above 0 while cores are that short and its sends will take long. A program that waits may take
+  // one away and sleep for kNapNanoseconds.
+  std::atomic<uint32_t> naps;
   std::atomic<uint32_t> port_down;
   std::atomic<uint32_t> has_ipv6;  // the last GID is not empty
   // One more than the CPU that the program last posted or polled on. Only a hint.

@@ -4,7 +4,6 @@
 
 #include "ffo/node_address.h"
 #include "ffr/peers/tcp.h"
-#include "ffr/ticker.h"
 
 namespace freeflow::router {
 namespace {

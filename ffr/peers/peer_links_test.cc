@@ -59,7 +59,7 @@ class PeerLinksTest : public testing::Test {
     while (!condition() && std::chrono::steady_clock::now() < deadline) {
       a_.links.Flush();
       if (b_) b_->links.Flush();
-      loop_->Wait(std::chrono::milliseconds(10));
+      loop_->WaitUntil(Now() + std::chrono::milliseconds(10));
       loop_->Dispatch();
     }
     return condition();
