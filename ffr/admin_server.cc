@@ -139,8 +139,8 @@ os::MaybeFailure AdminServer::Join(Exchange& exchange) {
   const os::Result<ContainerSpec> spec = ReadSpec(exchange.request);
   if (!spec) return spec.failure();
   if (!parts_.reports.follower.in_step()) {
-    exchange.reply = json{
-        {"not_yet", "the router has not heard from the orchestrator; run `freeflow up`"}};
+    exchange.reply =
+        json{{"not_yet", "the router has not heard from the orchestrator; run `freeflow up`"}};
     return std::nullopt;
   }
   if (spec->own_network && parts_.containers.NetworkOf(spec->tenant).empty() &&

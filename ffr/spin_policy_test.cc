@@ -56,6 +56,25 @@ TEST_F(SpinPolicyTest, LingersOnlyWhereAnotherCoreAnswers) {
   EXPECT_FALSE(policy_.LingeringPays(now_ + SpinPolicy::kLingerTime));
 }
 
+TEST_F(SpinPolicyTest, LingersLongerForAnotherHostButNotOnTheLastOfItsCredit) {
+  SleepThenWork(milliseconds(1), {});
+  policy_.OnSend(now_, true);
+  policy_.OnStreamInput(now_ + microseconds(150));
+  policy_.OnSend(now_, true);
+  EXPECT_TRUE(policy_.LingeringPays(now_ + SpinPolicy::kLingerTime));
+  Poll(microseconds(900), true);
+  policy_.OnStreamInput(now_ - microseconds(890));
+  policy_.OnSend(now_, true);
+  EXPECT_FALSE(policy_.LingeringPays(now_));
+}
+
+TEST_F(SpinPolicyTest, FindsARivalInYieldsThatKeepLosingTheCore) {
+  for (int i = 1; i < 1000; ++i) policy_.OnYield(now_, microseconds(i % 100 == 0 ? 20 : 1));
+  EXPECT_FALSE(policy_.HasRival(now_));
+  for (int i = 0; i < 4; ++i) policy_.OnYield(now_, microseconds(20));
+  EXPECT_TRUE(policy_.HasRival(now_));
+}
+
 TEST_F(SpinPolicyTest, KeepsRealtimePriorityOnlyWhileItLeavesTheCoreTime) {
   for (int i = 0; i < 1000; ++i) SleepThenWork(microseconds(40), microseconds(60));
   EXPECT_TRUE(policy_.MayRunRealtime(now_));

@@ -15,6 +15,8 @@ FLAGS = [
     *["-std=c++20", "-I.", "-Iffl/include", "-isystem/usr/include/libnl3", "-ferror-limit=0"],
     *["-DSPDLOG_COMPILED_LIB", "-DSPDLOG_FMT_EXTERNAL", "-U_FORTIFY_SOURCE"],
 ]
+# Their subfolders are small, and use the same large headers.
+WHOLE = {"backends", "ffo", "ffr"}
 # A tenth of the default, which spends minutes on paths through the standard library.
 ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500"]
 
@@ -66,7 +68,8 @@ def main(*folders: str) -> int:
     for file in sources("*.cc"):
         if not folders or file.parent in map(Path, folders):
             unit_test = file.stem.endswith("_test") and file.parts[0] != "tests"
-            groups.setdefault("unit tests" if unit_test else file.parent, []).append(file)
+            folder = file.parts[0] if file.parts[0] in WHOLE else file.parent
+            groups.setdefault("unit tests" if unit_test else folder, []).append(file)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         subprocess.run(["protoc", f"--cpp_out={scratch}", *sources("*.proto")], check=True)
         largest_first = sorted(groups.values(), key=len, reverse=True)

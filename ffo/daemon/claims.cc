@@ -142,7 +142,7 @@ void Claims::ReadFolder() {
       unlink((folder_ / id).c_str());
       if (held_.erase(id) != 0) in_step_at_.reset();
     } else if (!held_.contains(id) &&
-               read(file.get(), &contents, sizeof contents) == sizeof contents &&
+               pread(file.get(), &contents, sizeof contents, 0) == sizeof contents &&
                contents.length <= contents.record.size()) {
       auto container = Decoded<records::Container>({contents.record.data(), contents.length});
       // It claims again when it joins the router of a host that has moved to another store.

@@ -21,6 +21,19 @@ int LineOf(const YAML::Node& node, int otherwise) {
   return node.IsNull() || node.Mark().is_null() ? otherwise : node.Mark().line + 1;
 }
 
+// The parser takes these for part of a value: a carriage return alone, and the space that does not
+// break, which comes with text from a web page.
+void MakePlain(std::string& text) {
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  size_t kept = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const bool is_space = text.compare(at, 2, "\u00a0") == 0;
+    text[kept++] = is_space ? ' ' : text[at];
+    at += is_space;
+  }
+  text.resize(kept);
+}
+
 // Finds where the first document after the first has something in it.
 struct LaterContent final : YAML::EventHandler {
   void OnDocumentStart(const YAML::Mark&) override { ++documents; }
@@ -45,8 +58,7 @@ struct LaterContent final : YAML::EventHandler {
 }  // namespace
 
 std::optional<Document::Value> Document::Load(std::string text) {
-  // The parser takes a carriage return alone for part of a value.
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  MakePlain(text);
   try {
     // Not LoadAll(), which never ends on some stray commas.
     std::istringstream stream(text);
@@ -65,7 +77,7 @@ std::optional<Document::Value> Document::Load(std::string text) {
   } catch (const YAML::Exception& error) {
     Complain({.line = error.mark.line + 1},
              fmt::format(
-                 "this is not YAML or JSON ({}); check brackets and quotes, and indent with spaces",
+                 "this is not YAML or JSON ({}); check brackets and quotes, start comments with #, and indent with spaces",
                  Quoted(error.msg)));
     return std::nullopt;
   }
@@ -99,12 +111,13 @@ void Document::ReadMap(const Value& value, std::string_view what, const Fields& 
 }
 
 void Document::ReadList(const Value& value, size_t most, const Handler& read_item) {
+  items_ += value.node.size();
   if (!value.node.IsSequence() && !value.node.IsNull()) {
     Complain(value, fmt::format("`{}` is a list; start each item with `- `", value.key));
   } else if (value.node.size() > most) {
     Complain(value,
              fmt::format("`{}` has {} items, and may have {}", value.key, value.node.size(), most));
-  } else if ((items_ += value.node.size()) > kMaxItems) {
+  } else if (items_ > kMaxItems) {
     Complain(value, fmt::format("the lists have more than {} items in all", kMaxItems));
   } else {
     for (const YAML::Node& item : value.node) {

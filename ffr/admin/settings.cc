@@ -59,7 +59,7 @@ os::MaybeFailure CompleteSettings(Settings& settings) {
   if (!settings.store) return std::nullopt;
   const os::Result<ffo::StoreUrl> store = ffo::StoreUrl::Parse(*settings.store);
   if (!store) return store.failure();
-  const os::Failure needs_token{
+  os::Failure needs_token{
       "a cluster that reaches beyond loopback needs --token-file; make one for all hosts with "
       "`openssl rand -hex 32`"};
   if (!store->on_loopback && !settings.token_file) return needs_token;

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from subprocess import Popen
 
 from tools.benchmarks import peers
@@ -35,10 +36,21 @@ def tcp_one_way_microseconds(cluster: Cluster) -> float:
 
 
 def bandwidth() -> Iterator[Figure]:
-    command = ["ib_write_bw", "-s", 64 << 10, "-n", 100_000, "--noPeak", "--report_gbits"]
-    with Cluster(TREE) as cluster:
-        ours, peer = medians(lambda: [measure(cluster, *command)[GBITS], tcp_gbits(cluster)])
-    yield Figure("ib_write_bw, 64 KiB, between hosts", ours, "Gbit/s", "iperf3", peer, at_least=0.8)
+    """TCP's congestion control changes both figures by a factor of two, so each gets a turn."""
+
+    def one_round(cluster: Cluster) -> list[float]:
+        command = ["ib_write_bw", "-s", 64 << 10, "-n", 80_000, "--noPeak", "--report_gbits"]
+        return [measure(cluster, *command)[GBITS], tcp_gbits(cluster)]
+
+    available = Path("/proc/sys/net/ipv4/tcp_available_congestion_control").read_text().split()
+    for control in sorted({"bbr", "cubic"} & set(available)) or available[:1]:
+        with Cluster(TREE, hosts=0) as cluster:
+            for host in [cluster.add_host(), cluster.add_host()]:
+                host.namespace.shell(f"ip route replace 192.0.2.0/24 dev eth0 congctl {control}")
+                cluster.join(host)
+            ours, peer = medians(partial(one_round, cluster))
+        work = f"ib_write_bw, 64 KiB, between hosts ({control})"
+        yield Figure(work, ours, "Gbit/s", "iperf3", peer, at_least=0.8)
 
 
 def latency() -> Iterator[Figure]:

@@ -17,6 +17,8 @@
 namespace freeflow::cli {
 namespace {
 
+constexpr std::chrono::milliseconds kLeastTimeAtAnAddress{100};
+
 // An address that stays keeps its prefix length. A new one gets the tenant's.
 records::Container WithAddresses(const records::Container& before, const Addresses& addresses) {
   records::Container after = before;
@@ -152,6 +154,8 @@ os::MaybeFailure Enrolment::FollowAddresses() {
   interface_ = now.interface;
   os::MaybeFailure failure = port_ ? port_->MoveTo(now.addresses.Primary()) : std::nullopt;
   if (!router_->Call(Request("readdress"))) router_.reset();
+  // Each change is a write to the store that every host hears of.
+  std::this_thread::sleep_for(kLeastTimeAtAnAddress);
   return failure;
 }
 

@@ -32,7 +32,7 @@ class Etcd:
                 "listen-peer-urls": f"https://{at}:2380",
                 "initial-advertise-peer-urls": f"https://{at}:2380",
                 "initial-cluster": members,
-                            }
+            }
             command = ["etcd", *(f"--{name}={value}" for name, value in flags.items()), *tls_flags]
             with (self.folder / f"{at}.log").open("a") as log:
                 self._members[at] = subprocess.Popen(
