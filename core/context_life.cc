@@ -127,7 +127,7 @@ void Execute(Command command, const abi::Request& request) {
   Verdict refusal = CheckQuotas(command, request);
   if (!refusal) refusal = std::visit([&](const auto& body) { return Run(command, body); }, request);
   if (refusal) command.reply(refusal->ToReply());
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track inside std::function
 
 void CloseContext(ShardState& shard, Context& context) {
   if (std::exchange(context.closing, true)) return;

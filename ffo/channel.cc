@@ -37,8 +37,7 @@ os::MaybeFailure Channel::Send(const google::protobuf::MessageLite& message) {
 }
 
 os::MaybeFailure Channel::Receive(google::protobuf::MessageLite& message, bool wait) {
-  os::Failure ended{"the orchestrator closed the connection; its log may say why",
-                          ECONNRESET};
+  os::Failure ended{"the orchestrator closed the connection; its log may say why", ECONNRESET};
   uint32_t length = 0;
   for (;;) {
     if (filled_ >= sizeof length) std::memcpy(&length, received_.data(), sizeof length);

@@ -76,9 +76,9 @@ std::optional<Document::Value> Document::Load(std::string text) {
     if (!root.IsNull()) return Value{root, "", LineOf(root, 1)};
   } catch (const YAML::Exception& error) {
     Complain({.line = error.mark.line + 1},
-             fmt::format(
-                 "this is not YAML or JSON ({}); check brackets and quotes, start comments with #, and indent with spaces",
-                 Quoted(error.msg)));
+             fmt::format("this is not YAML or JSON ({}); check brackets and quotes, start comments "
+                         "with #, and indent with spaces",
+                         Quoted(error.msg)));
     return std::nullopt;
   }
   Complain({.line = 1}, "the file is empty; for a policy with no tenants, write `tenants: []`");

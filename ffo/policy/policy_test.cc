@@ -54,8 +54,8 @@ TEST(PolicyFile, MeansTheSameHoweverItWasTypedOrSaved) {
         std::regex_replace(kClean, std::regex("\n"), "\r"), utf16,
         "---\n" + std::string(kClean) + "---\n", json,
         std::regex_replace(json, std::regex("  "), "\t"),
-        std::regex_replace(json, std::regex("\\s"), ""), With("allow", "Allow"), With("weight: ", "weight:\u00a0"),
-        With("1024", "\"1024\""), With("1024", "1024.0")})
+        std::regex_replace(json, std::regex("\\s"), ""), With("allow", "Allow"),
+        With("weight: ", "weight:\u00a0"), With("1024", "\"1024\""), With("1024", "1024.0")})
     EXPECT_EQ(Meaning(text), Meaning(kClean)) << text;
 }
 
