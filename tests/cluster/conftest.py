@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tools.harness.cluster import Cluster
+from tools.harness.host import wait_until
 
 pytest.register_assert_rewrite("tests.cluster.transfer", "tests.system.idle", "tests.system.peers")
 
@@ -30,3 +31,6 @@ def hosts(lasting_cluster):
         host.end_processes()
         host.namespace.drop()
     lasting_cluster.hosts[0].apply("{unknown_tenants: allow, tenants: []}")
+    wait_until(
+        lambda: "/addresses/" not in lasting_cluster.etcd.listing(), "the addresses to be free"
+    )

@@ -54,7 +54,7 @@ def test_hosts_give_a_store_that_has_lost_its_data_their_policy_and_addresses(cl
     cluster.start_etcd()
 
     def is_restored():
-        keys = cluster.etcd.control("get", "--prefix", "--keys-only", "freeflow/state/")
+        keys = cluster.etcd.listing()
         return (keys.count("/addresses/"), keys.count("/hosts/"), keys.count("/policy")) == (
             2,
             2,
@@ -123,7 +123,7 @@ def test_a_lost_hosts_addresses_stay_its_own_until_it_is_forgotten(cluster):
     finish(first.start(["true"], ip="10.77.0.1"))
     wait_until(lambda: len(first.status()["hosts"]) == 1, "the host to go")
     wait_until(
-        lambda: "/networks/" not in cluster.etcd.control("get", "--prefix", "--keys-only", ""),
+        lambda: "/networks/" not in cluster.etcd.listing(),
         "the tenant's network to be freed",
     )
 

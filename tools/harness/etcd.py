@@ -62,6 +62,9 @@ class Etcd:
             ["etcdctl", *flags, f"--endpoints={endpoints}", *arguments], text
         )
 
+    def listing(self) -> str:
+        return self.control("get", "--prefix", "--keys-only", "")
+
     def leader(self) -> str | None:
         try:
             members = json.loads(self.control("endpoint", "status", "--write-out=json"))

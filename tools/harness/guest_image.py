@@ -18,7 +18,7 @@ from tools.harness.host import RunError
 KERNEL_PACKAGE = "linux-image-6.12-amd64"
 MODULES = [
     *["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"],
-    *["crc32_generic", "rdma_rxe", "ib_uverbs", "rdma_ucm", "dummy", "veth", "bridge"],
+    *["crc32_generic", "rdma_rxe", "ib_uverbs", "rdma_ucm", "dummy", "veth", "bridge", "vxlan"],
 ]
 INIT = Path(__file__).with_name("guest_init.sh")
 
