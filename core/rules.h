@@ -1,6 +1,7 @@
 // A tenant's security group: which of its addresses may reach which.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -18,7 +19,7 @@ class Subnet {
 
   Subnet() = default;
   Subnet(const Gid& base, int prefix_bits)
-      : mask_(prefix_bits == 0 ? 0 : ~Number{0} << (128 - prefix_bits)),
+      : mask_(prefix_bits >= 128 ? ~Number{0} : ~(~Number{0} >> std::max(prefix_bits, 0))),
         base_(NumberOf(base) & mask_),
         ipv6_(!base.IsIpv4()) {}
 

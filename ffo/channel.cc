@@ -44,8 +44,11 @@ os::MaybeFailure Channel::Receive(google::protobuf::MessageLite& message, bool w
     if (length > kMaxMessageBytes) return ended;
     received_.resize(sizeof length + length);
     if (filled_ == received_.size()) break;
+    // The analyzer misses that a View::Lock has ended.
+    // NOLINTBEGIN(clang-analyzer-unix.BlockInCriticalSection)
     const ssize_t count = TEMP_FAILURE_RETRY(recv(
         socket_.get(), &received_[filled_], received_.size() - filled_, wait ? 0 : MSG_DONTWAIT));
+    // NOLINTEND(clang-analyzer-unix.BlockInCriticalSection)
     if (count < 0 && errno == EAGAIN)
       return os::Failure{"the orchestrator does not answer; see whether its process is stopped",
                          EAGAIN};

@@ -69,6 +69,11 @@ def scaled(host, command):
 
 @pytest.mark.parametrize("command", PERFTEST)
 def test_perftest_on_both_kinds_of_network(host, other_host, command):
+    if command == "ib_send_lat -e" and host.nic != "soft":
+        pytest.skip(
+            "it takes any event for its send's, so it fails when SoftRoCE completes the reply "
+            "first; on bare SoftRoCE too"
+        )
     runs = [partial(host.run_pair, own_ip=True), partial(other_host.run_pair, own_ip=False)]
     # With many QPs, perftest computes for minutes after the transfer.
     with ThreadPoolExecutor(2 if "-q" in command else 1) as pool:
