@@ -161,7 +161,9 @@ os::MaybeFailure AdminServer::Join(Exchange& exchange) {
         json reply = {{"mtu", parts_.containers.mtu()}};
         if (failure)
           reply["warning"] = "ordinary IP will not reach other hosts: " + failure->message +
-                             "; that needs root, and `modprobe vxlan`";
+                             (failure->error == EEXIST
+                                  ? "; give hosts that share a machine different --advertise ports"
+                                  : "; that needs root, and `modprobe vxlan`");
         Reply(id, std::move(reply), parts_.containers.NetworkOf(tenant));
       });
   return std::nullopt;

@@ -58,7 +58,7 @@ def etcd(tmp_path_factory):
 def up(host, number, token):
     flags = [
         "--store=etcd://127.0.0.1",
-        f"--advertise={ADDRESSES[number - 1]}",
+        f"--advertise={ADDRESSES[number - 1]}:{7459 + number}",  # both are in one namespace
         f"--token-file={token}",
     ]
     finish(
