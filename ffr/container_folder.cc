@@ -1,6 +1,5 @@
 #include "ffr/container_folder.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <span>
@@ -8,6 +7,7 @@
 #include <vector>
 
 #include "core/abi/control.h"
+#include "ffr/os/new_file.h"
 #include "ffr/os/packet_socket.h"
 
 namespace freeflow::router {
@@ -60,12 +60,7 @@ os::MaybeFailure Write(const std::filesystem::path& folder, const Files& files) 
       continue;
     }
     std::filesystem::create_directories(path.parent_path(), ignored);
-    // Always a new file: the router must not block on, or write through, whatever has that name.
-    unlink(draft.c_str());
-    const os::UniqueFd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-    const std::string line = text + '\n';
-    if (file.get() < 0 || write(file.get(), line.data(), line.size()) != std::ssize(line) ||
-        rename(draft.c_str(), path.c_str()) != 0)
+    if (!os::WriteNewFile(draft, text + '\n', 0644) || rename(draft.c_str(), path.c_str()) != 0)
       return os::SystemFailure("cannot write " + path.string());
   }
   return std::nullopt;

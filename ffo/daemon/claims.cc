@@ -106,7 +106,7 @@ os::Result<records::Container> Claims::Place(const records::Container& wish) {
       if (os::MaybeFailure failure = Reconcile()) return *failure;
       continue;
     }
-    const os::Result<bool> committed = plan->writes.empty() ? true : view_.Commit(*plan);
+    const os::Result<bool> committed = view_.Commit(*plan);
     if (!committed) return committed.failure();
     if (*committed) return container;
   }

@@ -60,8 +60,7 @@ os::MaybeFailure Membership::WriteRecords() {
       if (cluster.At(keys::kPolicy).revision == 0 && cluster.applied_policy)
         keep(keys::kPolicy, cluster.applied_policy->SerializeAsString());
     }
-    const os::Result<bool> committed =
-        transaction.writes.empty() ? true : view_.Commit(transaction);
+    const os::Result<bool> committed = view_.Commit(transaction);
     if (!committed) return committed.failure();
     if (*committed) return std::nullopt;
   }

@@ -96,6 +96,7 @@ os::MaybeFailure View::CatchUp() {
 }
 
 os::Result<bool> View::Commit(const Transaction& transaction) {
+  if (transaction.writes.empty()) return true;
   const os::Result<std::optional<Revision>> revision = store_.Commit(transaction);
   if (!revision) return revision.failure();
   if (os::MaybeFailure failure = *revision ? AwaitRevision(**revision) : CatchUp()) return *failure;

@@ -80,7 +80,8 @@ class View {
 
   // Afterwards, the view has every change that was acknowledged before the call.
   os::MaybeFailure CatchUp();
-  // False if a condition did not hold. Either way, the view has caught up.
+  // False if a condition did not hold. Either way, the view has caught up. One with no writes is
+  // true at once.
   os::Result<bool> Commit(const Transaction& transaction);
 
   Store& store() { return store_; }

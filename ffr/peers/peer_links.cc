@@ -147,9 +147,13 @@ void PeerLinks::Settle(NodeId node, Link& link, const os::MaybeFailure& failure)
   if (purpose == Purpose::kControl) handlers_.on_contact(node, false);
 }
 
-bool PeerLinks::Send(NodeId node, const Frame& frame) {
+PeerLinks::Link* PeerLinks::ControlLinkTo(NodeId node) {
   const auto found = peers_.find(node);
-  Link* link = found == peers_.end() ? nullptr : found->second.slot(Purpose::kControl).link.get();
+  return found == peers_.end() ? nullptr : found->second.slot(Purpose::kControl).link.get();
+}
+
+bool PeerLinks::Send(NodeId node, const Frame& frame) {
+  Link* link = ControlLinkTo(node);
   if (link == nullptr) return false;
   link->connection.stream->Write(Encode(frame));
   link->stalls.OnWrite();
@@ -159,8 +163,7 @@ bool PeerLinks::Send(NodeId node, const Frame& frame) {
 
 void PeerLinks::FlushAll() {
   for (const NodeId node : std::exchange(unflushed_, {})) {
-    const auto found = peers_.find(node);
-    Link* link = found == peers_.end() ? nullptr : found->second.slot(Purpose::kControl).link.get();
+    Link* link = ControlLinkTo(node);
     if (link != nullptr) Settle(node, *link, link->connection.stream->Flush());
   }
 }

@@ -65,6 +65,8 @@ class PeerLinks {
   };
 
   bool IsLinked(const Peer& peer) const;
+  // Null if there is none.
+  Link* ControlLinkTo(NodeId node);
   void Tick();
   void Tend(NodeId node, Purpose purpose, Slot& slot, Time now);
   void OnGreeted(PeerConnection connection);

@@ -1,10 +1,9 @@
 // What connections between two containers cost. Each end prints a line that the other reads.
 //
 //   connections wait COUNT      connects its QPs, prints "ready", and waits for its input to end
-//   connections connect COUNT   prints the median µs from ibv_modify_qp to a first WRITE's
-//   completion connections lose COUNT      connects, writes, prints "ready", and goes on writing.
-//   Once every QP
-//                               has failed, it prints the monotonic clock in ns.
+//   connections connect COUNT   prints the median µs from ibv_modify_qp to a WRITE's completion
+//   connections lose COUNT      connects, writes, prints "ready", and goes on writing. Once every
+//                               QP has failed, it prints the monotonic clock in ns.
 //   connections hold COUNT      writes on QPs of its own, prints "ready", and waits
 #include <algorithm>
 #include <deque>

@@ -18,10 +18,10 @@ struct Found {
   bool up = false;
 };
 
-// None if the kernel does not say.
-std::optional<std::vector<Found>> ListAddresses() {
+// Empty if the kernel does not say.
+std::vector<Found> ListAddresses() {
   ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return std::nullopt;
+  if (getifaddrs(&list) != 0) return {};
   std::vector<Found> all;
   for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
     const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
@@ -70,7 +70,7 @@ NetworkIdentity SurveyAddresses(const NetworkIdentity& current) {
   // No list has the other addresses of loopback, by which hosts on one machine are told apart.
   if (before && ffo::IsLoopback(*before) && before != ffo::kLoopback)
     return {current.addresses, "lo"};
-  const std::vector<Found> all = ListAddresses().value_or(std::vector<Found>());
+  const std::vector<Found> all = ListAddresses();
   const Found* ipv4 = Choose(all, true, before, nullptr);
   const Found* ipv6 = Choose(all, false, current.addresses.ipv6, ipv4);
   if (ipv4 == nullptr && ipv6 == nullptr)

@@ -1,12 +1,12 @@
 #include "tools/freeflow/host_commands.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <iostream>
 
 #include "ffr/nics/nic_name.h"
+#include "ffr/os/new_file.h"
 #include "tools/freeflow/wait.h"
 
 namespace freeflow::cli {
@@ -31,10 +31,7 @@ void ReportLinks(admin::Client& router) {
 
 os::MaybeFailure WriteFile(const std::filesystem::path& path, const std::string& text,
                            mode_t mode) {
-  unlink(path.c_str());
-  const os::UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-  if (file.get() >= 0 && write(file.get(), text.data(), text.size()) == std::ssize(text))
-    return std::nullopt;
+  if (os::WriteNewFile(path, text, mode)) return std::nullopt;
   return os::SystemFailure("cannot write " + path.string());
 }
 
