@@ -1,6 +1,7 @@
 // Completion queues and their channels. Neither has a counterpart at the NIC: its completions name
 // their QP, and the QP names its CQs.
 #include "core/commands.h"
+#include "core/doorbells.h"
 #include "core/events.h"
 
 namespace freeflow {
@@ -12,6 +13,17 @@ Verdict CheckSize(const Command& command, uint32_t entries) {
   }
   if (!HoldsRing(command.memory, abi::CqLayout(entries).size_bytes())) return kBadRingMemory;
   return std::nullopt;
+}
+
+abi::Reply Resize(const Command& command, const abi::ResizeCq& request) {
+  CompletionQueue& cq = command.context.cqs.at(request.cq);
+  const abi::CqLayout layout(request.entries);
+  if (cq.ring.CountUntaken() > request.entries) {
+    return Refusal{EINVAL, "the CQ holds more completions than that; poll them first"}.ToReply();
+  }
+  cq.ring.UseSlots(layout.EntrySlots(command.memory.data));
+  cq.resize = {abi::ResizeCq{request.cq, layout.capacity()}, command.memory};
+  return {};
 }
 
 }  // namespace
@@ -67,16 +79,15 @@ Verdict Run(const Command& command, const abi::CreateCq& request) {
 }
 
 Verdict Run(const Command& command, const abi::ResizeCq& request) {
-  CompletionQueue* cq = Find(command.context.cqs, request.cq);
-  if (cq == nullptr) return kNoSuchObject;
+  if (!command.context.cqs.contains(request.cq)) return kNoSuchObject;
   if (Verdict refusal = CheckSize(command, request.entries)) return refusal;
-  const abi::CqLayout layout(request.entries);
-  if (cq->ring.CountUntaken() > request.entries) {
-    return Refusal{EINVAL, "the CQ holds more completions than that; poll them first"};
-  }
-  cq->ring.UseSlots(layout.EntrySlots(command.memory.data));
-  cq->resize = {abi::ResizeCq{request.cq, layout.capacity()}, command.memory};
-  command.reply({});
+  // A request can overtake the doorbell of sends that were posted before it. On a NIC those would
+  // have completed by now, so they get one whole poll first.
+  NoteActivity(command.shard, command.context);
+  command.shard.deferred.emplace_back([command, request] {
+    command.shard.deferred.emplace_back(
+        [command, request] { command.reply(Resize(command, request)); });
+  });
   return std::nullopt;
 }
 

@@ -118,6 +118,14 @@ TEST_F(Lifetime, EventsWaitForRoomInTheirChannel) {
   EXPECT_EQ(a_.Call(abi::DestroyCq{a_.cq.handle}).completion_events, 3);
 }
 
+TEST_F(Lifetime, ACqDoesNotShrinkBelowTheCompletionsOfSendsPostedJustBefore) {
+  std::array qps = {a_.CreateUdQp(), a_.CreateUdQp()};
+  cluster_.RunFor(milliseconds(50));
+  // Each fails for its key, and so completes.
+  for (Program::Qp& qp : qps) a_.SendDatagram(qp, b_.address, {}, 0, {0, 1, VirtualKey{}});
+  EXPECT_EQ(a_.Call(abi::ResizeCq{a_.cq.handle, 1}, NewMemory(65536)).error, EINVAL);
+}
+
 TEST(Limits, AContainerAtItsLimitIsRefusedAndItsNeighbourIsNot) {
   Cluster cluster(
       1, 1, FakeNics(1),
