@@ -2,6 +2,7 @@ cc_library(
     name = "vocabulary",
     hdrs = [
         "addresses.h",
+        "cm_terms.h",
         "ids.h",
         "verbs.h",
     ],
@@ -61,6 +62,7 @@ cc_library(
             "*_test.cc",
             "addresses.h",
             "clock.h",
+            "cm_terms.h",
             "ids.h",
             "looped_datagrams.h",
             "memory_loss.h",

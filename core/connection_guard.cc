@@ -1,21 +1,12 @@
 #include "core/connection_guard.h"
 
+#include "core/cm_calls.h"
 #include "core/link.h"
 
 namespace freeflow {
+namespace {
 
-Verdict CheckConnection(Container& container, const abi::Path& path) {
-  const std::optional<Gid> source = container.addresses.At(path.source_index);
-  if (!source) return Refusal{EINVAL, "that GID is empty; use sgid_index 0 or 1"};
-  if (container.tenant->grant.rules.AllowsConnection(*source, path.destination.Address())) {
-    return std::nullopt;
-  }
-  ++container.traffic.denials;
-  return Refusal{
-      EACCES, "the tenant's rules deny this connection; `freeflow explain FROM TO` names the rule"};
-}
-
-void ReviewConnections(ShardState& shard, const Tenant& tenant) {
+void ReviewQps(ShardState& shard, const Tenant& tenant) {
   // Neighbouring QPs mostly join the same two addresses, and the rules may be many.
   std::optional<std::pair<Gid, Gid>> decided;
   bool allowed = false;
@@ -25,8 +16,10 @@ void ReviewConnections(ShardState& shard, const Tenant& tenant) {
     if (container.tenant != &tenant) continue;
     const peer::Connection connection = ConnectionOf(*qp);
     const std::pair ends(connection.from.address, connection.to.address);
-    if (decided != ends) allowed = tenant.grant.rules.AllowsConnection(ends.first, ends.second);
-    decided = ends;
+    const std::optional<Admission>& admission = qp->link.admission;
+    if (decided != ends || admission)
+      allowed = Admits(container, ends.first, ends.second, admission);
+    decided = admission ? std::nullopt : std::optional(ends);
     if (allowed && container.addresses.Has(ends.first)) continue;
     container.traffic.denials += !allowed;
     // The peer's host may be cut off from the orchestrator, and so not know.
@@ -35,6 +28,63 @@ void ReviewConnections(ShardState& shard, const Tenant& tenant) {
     }
     FailQp(shard, *qp, AsyncEvent::kQpFatal);
   }
+}
+
+void ReviewCalls(ShardState& shard, const Tenant& tenant) {
+  for (auto next = shard.cm.calls.begin(); next != shard.cm.calls.end();) {
+    CmId& id = *(next++)->second;
+    const Container& container = *id.context->container;
+    // Each datagram is judged as it goes.
+    if (container.tenant != &tenant || (id.IsDatagram() && id.stage == CmId::Stage::kConnected))
+      continue;
+    Admission admission = id.admission;
+    if (id.node == kOutside) admission.outside.emplace();  // it may not have answered yet
+    const bool allowed = Admits(container, id.view.own_gid, id.view.peer_gid, admission);
+    if (allowed && container.addresses.Has(id.view.own_gid)) continue;
+    BreakOff(shard, id,
+             {.status = cm::reject_reason::kByProgram,
+              .cause = allowed ? cm::Cause::kNone : cm::Cause::kRules});
+  }
+}
+
+}  // namespace
+
+bool Admits(const Container& container, const Gid& own, const Gid& peer,
+            const std::optional<Admission>& admission) {
+  const Rules& rules = container.tenant->grant.rules;
+  if (!admission) return rules.AllowsConnection(own, peer);
+  const auto& [port, started_here, outside] = *admission;
+  if (!outside) return started_here ? rules.Allows(own, peer, port) : rules.Allows(peer, own, port);
+  const OutsideAccess& access = container.grant.outside;
+  return started_here ? access.AllowsCall(peer, port) : access.AllowsCaller(peer, port);
+}
+
+Verdict AdmitConnection(QueuePair& qp, const abi::QpAttributes& wanted) {
+  Container& container = *qp.context->container;
+  const std::optional<Gid> source = container.addresses.At(wanted.path.source_index);
+  if (!source) return Refusal{EINVAL, "that GID is empty; use sgid_index 0 or 1"};
+  const Gid peer = wanted.path.destination.Address();
+  CmId* id = FindIntroducer(container, peer, wanted.peer_qpn);
+  const std::optional<Admission> admission =
+      id == nullptr ? std::nullopt : std::optional(id->admission);
+  if (!Admits(container, *source, peer, admission)) {
+    ++container.traffic.denials;
+    return Refusal{
+        EACCES,
+        "the tenant's rules deny this connection; `freeflow explain FROM TO` names the rule"};
+  }
+  if (admission && admission->outside) {
+    if (qp.creation.type != QpType::kRc || id->outside_user.value_or(qp.qpn) != qp.qpn)
+      return Refusal{EACCES, "a host outside FreeFlow talks to one RC QP; connect again for more"};
+    id->outside_user = qp.qpn;
+  }
+  qp.link.admission = admission;
+  return std::nullopt;
+}
+
+void ReviewConnections(ShardState& shard, const Tenant& tenant) {
+  ReviewQps(shard, tenant);
+  ReviewCalls(shard, tenant);
 }
 
 }  // namespace freeflow

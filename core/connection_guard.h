@@ -1,5 +1,5 @@
-// Lets a connection start, and go on, only while the tenant's rules allow it and its container
-// has the address that it was made from.
+// Lets a connection start, and go on, only while the policy allows it and its container has the
+// address that it was made from.
 #pragma once
 
 #include "core/commands.h"
@@ -12,9 +12,15 @@ inline bool NamesPeer(const QueuePair& qp, const abi::QpAttributes& attributes) 
          attributes.state != QpState::kError;
 }
 
-Verdict CheckConnection(Container& container, const abi::Path& path);
+// `admission` is none for QPs that RDMA-CM did not introduce.
+bool Admits(const Container& container, const Gid& own, const Gid& peer,
+            const std::optional<Admission>& admission);
 
-// Moves both ends of each of the tenant's connections that may not go on to Error.
+// If the QP may connect to the peer that `wanted` names, this notes in its link on what grounds.
+Verdict AdmitConnection(QueuePair& qp, const abi::QpAttributes& wanted);
+
+// Moves both ends of each of the tenant's connections that may not go on to Error, and ends their
+// RDMA-CM calls.
 void ReviewConnections(ShardState& shard, const Tenant& tenant);
 
 }  // namespace freeflow

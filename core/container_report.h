@@ -18,6 +18,7 @@ struct Usage {
   uint32_t srqs = 0;
   uint32_t windows = 0;
   uint32_t memberships = 0;
+  uint32_t cm_ids = 0;
   uint64_t registered_bytes = 0;
   bool operator==(const Usage&) const = default;
 };
@@ -43,6 +44,8 @@ struct ConnectionReport {
   PhysicalQpn physical{};
   std::optional<NodeId> peer_node;
   std::optional<PhysicalQpn> peer_physical;  // once both ends have agreed
+  std::optional<uint16_t> port;              // the listener's, if RDMA-CM made it
+  bool outside = false;                      // the peer runs no FreeFlow
 };
 
 }  // namespace freeflow

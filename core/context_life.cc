@@ -4,6 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include "core/cm_commands.h"
+#include "core/cm_ids.h"
 #include "core/doorbells.h"
 #include "core/quotas.h"
 
@@ -35,10 +37,19 @@ bool DestroySome(ShardState& shard, Context& context, const Map& objects) {
   return !requests.empty();
 }
 
+bool DestroySomeCmIds(ShardState& shard, Context& context) {
+  if (context.cm_ids.empty()) return false;
+  for (size_t i = 0; i < kDestroysAtOnce && !context.cm_ids.empty(); ++i)
+    DestroyCmId(shard, context.cm_ids.begin()->second);
+  ContinueClosingLater(shard, context);
+  return true;
+}
+
 void ContinueClosing(ShardState& shard, ContextId id) {
   Context* context = Find(shard.contexts, id);
   if (context == nullptr || context->open_commands != 0) return;
   if (DestroySome<abi::DestroyQp>(shard, *context, context->qps) ||
+      DestroySomeCmIds(shard, *context) ||
       DestroySome<abi::DestroySrq>(shard, *context, context->srqs) ||
       DestroySome<abi::DestroyCq>(shard, *context, context->cqs) ||
       DestroySome<abi::DestroyChannel>(shard, *context, context->channels) ||

@@ -1,5 +1,6 @@
 // Completion queues and their channels. Neither has a counterpart at the NIC: its completions name
 // their QP, and the QP names its CQs.
+#include "core/cm_ids.h"
 #include "core/commands.h"
 #include "core/doorbells.h"
 #include "core/events.h"
@@ -32,7 +33,8 @@ Verdict Run(const Command& command, const abi::CreateChannel& request) {
   Usage& usage = command.context.container->usage;
   if (command.context.channels.contains(request.channel)) return kHandleTaken;
   if (usage.channels >= command.shard.limits.channels) {
-    return Refusal{ENOMEM, "the container has too many completion channels; let CQs share one"};
+    return Refusal{ENOMEM,
+                   "the container has too many event channels; let CQs and RDMA-CM IDs share some"};
   }
   ++usage.channels;
   command.context.channels[request.channel].handle = request.channel;
@@ -41,9 +43,11 @@ Verdict Run(const Command& command, const abi::CreateChannel& request) {
 }
 
 Verdict Run(const Command& command, const abi::DestroyChannel& request) {
-  const Channel* channel = Find(command.context.channels, request.channel);
+  Channel* channel = Find(command.context.channels, request.channel);
   if (channel == nullptr || request.channel == abi::kAsyncChannel) return kNoSuchObject;
   if (channel->users != 0) return Refusal{EBUSY, "the channel still has CQs; destroy them first"};
+  while (!channel->cm_ids.empty())
+    DestroyCmId(command.shard, command.context.cm_ids.at(*channel->cm_ids.begin()));
   KeepImage(command.context, {abi::CreateChannel{request.channel}});
   command.context.channels.erase(request.channel);
   --command.context.container->usage.channels;

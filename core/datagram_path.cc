@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "core/cm_calls.h"
 #include "core/completion_path.h"
 #include "core/keys.h"
 #include "core/receive_path.h"
@@ -22,7 +23,9 @@ struct Label {
   uint8_t version;
   uint8_t with_immediate;
   uint8_t solicited;
-  std::array<uint8_t, 5> reserved;
+  uint8_t has_port;
+  uint16_t port;  // on which the sender learnt of the destination from RDMA-CM
+  uint16_t reserved;
   TenantId tenant;
   Route route;
   VirtualQpn from;
@@ -66,8 +69,9 @@ std::optional<Gid> SourceFor(const Addresses& own, const Gid& destination) {
   return destination.Address() == destination && own.ipv6 ? own.ipv6 : own.GidAt(0);
 }
 
-bool Allows(Container& container, const Gid& from, const Gid& to) {
-  if (container.tenant->grant.rules.AllowsDatagram(from, to)) return true;
+bool Allows(Container& container, const Gid& from, const Gid& to, const Label& label) {
+  const Port port = label.has_port != 0 ? Port(label.port) : std::nullopt;
+  if (container.tenant->grant.rules.Allows(from, to, port)) return true;
   ++container.traffic.denials;
   return false;
 }
@@ -75,10 +79,17 @@ bool Allows(Container& container, const Gid& from, const Gid& to) {
 Label MakeLabel(const QueuePair& qp, const abi::SendEntry& entry, const Gid& source,
                 const abi::DatagramOperands& to) {
   const abi::Path& path = to.path;
+  const Container& container = *qp.context->container;
+  const CmId* id = container.tenant->grant.rules.names_ports()
+                       ? FindIntroducer(container, path.destination.Address(), to.qpn)
+                       : nullptr;
+  const bool has_port = id != nullptr && id->admission.started_here && id->node != kOutside;
   return {.version = kLabelVersion,
           .with_immediate = HasImmediate(entry.opcode),
           .solicited = (entry.flags & send_flag::kSolicited) != 0,
-          .tenant = qp.context->container->tenant->id,
+          .has_port = has_port,
+          .port = has_port ? id->admission.port : uint16_t{0},
+          .tenant = container.tenant->id,
           .route = {source, path.destination, path.flow_label, path.hop_limit, path.traffic_class},
           .from = qp.qpn,
           .to = VirtualQpn{Raw(to.qpn) & Raw(kMulticastQpn)},
@@ -115,10 +126,12 @@ Status SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
   Container& container = *qp.context->container;
   const Gid& destination = to.path.destination;
   const std::optional<Gid> source = SourceFor(container.addresses, destination);
+  if (!source) return status;
+  const Label label = MakeLabel(qp, entry, *source, to);
   // The rules judge a multicast for each member, where it arrives.
-  if (source &&
-      (destination.IsMulticast() || Allows(container, source->Address(), destination.Address()))) {
-    Transmit(shard, MakeLabel(qp, entry, *source, to), length);
+  if (destination.IsMulticast() ||
+      Allows(container, source->Address(), destination.Address(), label)) {
+    Transmit(shard, label, length);
   }
   return status;
 }
@@ -177,7 +190,7 @@ void Receive(ShardState& shard, QueuePair& qp, const Label& label,
       label.route.destination.IsMulticast()
           ? SourceFor(container.addresses, source).value_or(container.addresses.Primary()).Address()
           : label.route.destination.Address();
-  if (!Allows(container, source, destination)) return;
+  if (!Allows(container, source, destination, label)) return;
   const auto payload_bytes = static_cast<uint32_t>(payload.size());
   const bool with_immediate = label.with_immediate != 0;
   const RouteHeader header = MakeRouteHeader(label.route, payload_bytes, with_immediate);

@@ -11,12 +11,14 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
 #include "core/abi/control.h"
 #include "core/addresses.h"
 #include "core/clock.h"
+#include "core/cm_state.h"
 #include "core/container_report.h"
 #include "core/context_image.h"
 #include "core/grants.h"
@@ -55,7 +57,9 @@ struct Container {
   Time control_paid_until{};
   std::unordered_map<VirtualKey, Region*> regions;
   std::unordered_map<VirtualKey, Window*> windows;  // by stem
-  bool removed = false;                             // it goes with its last context
+  uint32_t virtual_regions = 0;                     // whose keys a host outside could not use
+  std::multimap<std::pair<Gid, VirtualQpn>, CmId*> introducers;  // by the peer's QP
+  bool removed = false;                                          // it goes with its last context
 };
 
 struct Pd {
@@ -111,6 +115,8 @@ struct Channel {
   ChannelHandle handle{};
   uint32_t users = 0;
   std::deque<PendingEvent> backlog;
+  std::set<CmHandle> cm_ids;
+  CmEventQueue cm_events;
 };
 
 struct CompletionQueue {
@@ -231,9 +237,13 @@ struct Link {
   bool peer_retries_for_ever = false;
   bool peer_is_hasty = false;  // it is counted in `hasty_senders`
   nic::Priority priority{};
+  std::optional<Admission> admission;
 
   std::function<void(int error)> on_settled;
   std::function<void()> on_destroyed;
+
+  // The peer runs no FreeFlow. It has no node, and its keys are physical.
+  bool IsOutside() const { return nonce != 0 && admission && admission->outside; }
 };
 
 struct QueuePair {
@@ -295,6 +305,8 @@ struct Context {
   std::map<SrqHandle, SharedReceiveQueue> srqs;
   std::map<QpHandle, QueuePair> qps;
   std::vector<QueuePair*> qp_by_handle;
+  std::map<CmHandle, CmId> cm_ids;
+  std::vector<CmHandle> free_cm_handles;
   uint64_t region_epoch = 1;  // advances when a region goes
 
   std::optional<HeldRequest> held;

@@ -45,6 +45,7 @@ struct ContainerGrant {
   nic::Service service;
   // Whether the router spins for it. None leaves that to the router's mode.
   std::optional<bool> fastpath;
+  OutsideAccess outside;
 };
 
 }  // namespace freeflow

@@ -31,6 +31,7 @@ enum class WindowHandle : uint32_t {};
 // Names that the router picks.
 enum class TenantId : uint64_t {};  // the same on every node
 
+enum class CmHandle : uint32_t {};  // an RDMA-CM ID, within its context
 enum class ContainerId : uint64_t {};
 enum class ContextId : uint64_t {};
 // One shard of one router, anywhere in the cluster.

@@ -15,6 +15,10 @@ Object* FindInPd(const std::unordered_map<VirtualKey, Object*>& objects, const P
   return found != objects.end() && found->second->pd == pd ? found->second : nullptr;
 }
 
+bool HasVirtualKey(const Region& region) {
+  return region.local_key != nic::kNoKey && Raw(region.key) != Raw(region.remote_key);
+}
+
 VirtualKey CachedAs(VirtualKey key) { return IsWindowKey(key) ? StemOf(key) : key; }
 
 void RememberRemote(const ShardState& shard, QueuePair& qp, VirtualKey key, PhysicalKey physical) {
@@ -60,7 +64,22 @@ Window* FindWindow(const Context& context, const Pd* pd, VirtualKey key) {
   return FindInPd(context.container->windows, pd, StemOf(key));
 }
 
+void SettleKey(Container& container, Region& region, bool may_change) {
+  const VirtualKey physical{Raw(region.remote_key)};
+  if (may_change && !container.grant.outside.empty() && !IsWindowKey(physical) &&
+      !container.regions.contains(physical)) {
+    container.regions.erase(region.key);
+    region.key = physical;
+    container.regions[region.key] = &region;
+  }
+  container.virtual_regions += HasVirtualKey(region);
+}
+
 bool FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key) {
+  if (qp.link.IsOutside()) {
+    RememberRemote(shard, qp, key, PhysicalKey{Raw(key)});
+    return true;
+  }
   const NodeId node = *qp.link.peer_node;
   const auto found = shard.remote_keys.find({node, qp.link.peer->domain, CachedAs(key)});
   if (found != shard.remote_keys.end()) {
@@ -77,6 +96,7 @@ bool FindRemoteKey(ShardState& shard, QueuePair& qp, VirtualKey key) {
 
 void RevokeKey(ShardState& shard, Context& context, Region& region) {
   context.container->regions.erase(region.key);
+  context.container->virtual_regions -= HasVirtualKey(region);
   ++context.region_epoch;
   TellRevoked(shard, region.told, *region.pd, region.key);
 }

@@ -28,13 +28,15 @@ nic::QpSettings SettingsFor(const QueuePair& qp, QpState state,
   if (state == kInit || !peer) return settings;
   settings.peer_address = peer->address;
   settings.peer_qpn = peer->qpn;
-  settings.receive_psn = FirstPsn(peer->nonce, qp.link.nonce);
+  const cm::OutsideEnd* outside = qp.link.IsOutside() ? &*qp.link.admission->outside : nullptr;
+  settings.receive_psn =
+      outside != nullptr ? outside->receive_psn : FirstPsn(peer->nonce, qp.link.nonce);
   settings.path_mtu = wanted.path_mtu;
   settings.min_rnr_timer = wanted.min_rnr_timer;
   settings.max_incoming_reads = wanted.max_incoming_reads;
   settings.priority = qp.link.priority;
   if (state == kReadyToReceive) return settings;
-  settings.send_psn = FirstPsn(qp.link.nonce, peer->nonce);
+  settings.send_psn = outside != nullptr ? outside->send_psn : FirstPsn(qp.link.nonce, peer->nonce);
   settings.timeout = wanted.timeout;
   settings.retry_count = wanted.retry_count;
   settings.rnr_retry = wanted.rnr_retry;
@@ -181,10 +183,15 @@ void StartLink(ShardState& shard, QueuePair& qp) {
   qp.link.nonce = shard.host.Random() | 1;
   qp.link.source = *qp.context->container->addresses.At(qp.attributes.path.source_index);
   qp.link.priority = qp.context->container->grant.service.priority;
-  OfferLink(shard, qp);
+  if (!qp.link.IsOutside()) return OfferLink(shard, qp);
+  // RDMA-CM has done the agreeing.
+  const cm::OutsideEnd& end = *qp.link.admission->outside;
+  qp.link.peer = {{end.gid, end.lid, end.mtu}, end.qpn, {}, qp.link.nonce};
+  qp.link.peer_ready = true;
 }
 
 void OfferLink(ShardState& shard, QueuePair& qp) {
+  if (qp.link.IsOutside()) return;
   const peer::Connection connection = ConnectionOf(qp);
   qp.link.peer_node = shard.host.Locate(connection.tenant, connection.to.address);
   TellEnd(shard, qp, /*wants_answer=*/true);
@@ -237,8 +244,8 @@ peer::Connection ConnectionOf(const QueuePair& qp) {
 
 QueuePair* FindConnected(ShardState& shard, NodeId from, const peer::Connection& connection) {
   QueuePair* qp = shard.FindQp(connection.tenant, connection.to);
-  if (qp == nullptr || qp->link.nonce == 0 || qp->link.source != connection.to.address ||
-      ConnectionOf(*qp).to != connection.from)
+  if (qp == nullptr || qp->link.nonce == 0 || qp->link.IsOutside() ||
+      qp->link.source != connection.to.address || ConnectionOf(*qp).to != connection.from)
     return nullptr;
   // A node speaks only for the addresses that it hosts now, or hosted when it was last heard from.
   if (qp->link.peer_node != from &&

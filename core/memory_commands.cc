@@ -108,6 +108,7 @@ Verdict Run(const Command& command, const abi::RegisterMemory& request) {
     }
     region.local_key = result.local_key;
     region.remote_key = result.remote_key;
+    SettleKey(*command.context.container, region, /*may_change=*/!command.inheritance.key);
     command.reply({.key = region.key});
   });
   return std::nullopt;

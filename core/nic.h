@@ -34,6 +34,10 @@
 // Datagrams. A UD QP has no counterpart here. The core passes whole datagrams, with a header of its
 // own, from port to port. The NIC may drop or reorder them, but tells truly which port sent each.
 //
+// Outside. A NIC that `reaches_outside` speaks RDMA-CM to hosts that run no FreeFlow, and takes the
+// part of a peer node in their calls (core/cm_calls.h). Offers then hold physical QP numbers, and a
+// request's `to` is a port of the host. It loses no message, and forgets a call at its end.
+//
 // Protection. A key works only within its region's bounds and rights, on QPs of its own PD.
 // kNoKey never works. A QP takes traffic only from the QP it is connected to, even if the number of
 // that QP, or its own, was once another's.
@@ -47,6 +51,7 @@
 #include <variant>
 
 #include "core/clock.h"
+#include "core/cm_terms.h"
 #include "core/ids.h"
 #include "core/memory_loss.h"
 #include "core/verbs.h"
@@ -90,6 +95,7 @@ struct Capabilities {
   bool asks_for_receives = false;
   // A QP takes binds and local invalidations from Init on, before it has a peer.
   bool binds_unconnected = false;
+  bool reaches_outside = false;
 };
 
 // The core's name for a QP, repeated in everything that the NIC reports about it.
@@ -251,6 +257,7 @@ class Listener {
   virtual void OnDatagram(const Address& from, std::span<const std::byte> datagram) = 0;
   // The port has stopped working, or works again. It works at the start.
   virtual void OnPortChanged(bool /*up*/) {}
+  virtual void OnOutsideMessage(const cm::Message& /*message*/) {}
 
  protected:
   ~Listener() = default;
@@ -275,6 +282,11 @@ class Nic {
   virtual void PostDatagram(const Address& to, std::span<const std::byte> datagram) = 0;
   // False while more datagrams would be dropped for lack of room. Only Poll() makes it true again.
   virtual bool HasRoomForDatagrams() const { return true; }
+
+  // For a NIC that reaches outside. The first is false if that port of the host is not to be had.
+  virtual bool Listen(uint16_t /*port*/) { return false; }
+  virtual void StopListening(uint16_t /*port*/) {}
+  virtual void TellOutside(const cm::Message& /*message*/) {}
 
   // Does a bounded amount of work. Returns when it next has to be called if nothing new is posted
   // or submitted: `now` if work is left, kNever if none is in sight. A backend with work that comes

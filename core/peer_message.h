@@ -7,6 +7,7 @@
 #include <optional>
 #include <variant>
 
+#include "core/cm_terms.h"
 #include "core/ids.h"
 #include "core/nic.h"
 
@@ -70,6 +71,6 @@ struct KeyRevoked {
   VirtualKey key{};
 };
 
-using Message = std::variant<Link, Unlink, KeyQuery, KeyAnswer, KeyRevoked>;
+using Message = std::variant<Link, Unlink, KeyQuery, KeyAnswer, KeyRevoked, cm::Message>;
 
 }  // namespace freeflow::peer

@@ -167,9 +167,8 @@ Verdict Run(const Command& command, const abi::CreateQp& request) {
     qp.link.qpn = result.qpn;
     qp.attributes = command.inheritance.attributes;
     if (NamesPeer(qp, qp.attributes)) {
-      CheckConnection(*qp.context->container, qp.attributes.path)
-          ? FailQp(command.shard, qp, AsyncEvent::kQpFatal)
-          : StartLink(command.shard, qp);
+      AdmitConnection(qp, qp.attributes) ? FailQp(command.shard, qp, AsyncEvent::kQpFatal)
+                                         : StartLink(command.shard, qp);
     }
     qp.link.on_settled = [reply = command.reply, qpn = qp.qpn](int error) {
       reply(error == 0 ? abi::Reply{.qpn = qpn} : NicRefusal(error));
@@ -188,15 +187,13 @@ Verdict Run(const Command& command, const abi::ModifyQp& request) {
                                          request.attributes, shard.limits)) {
     return refusal;
   }
-  Container& container = *command.context.container;
   const peer::Connection before = ConnectionOf(*qp);
   const bool new_peer =
       NamesPeer(*qp, wanted) &&
       (!NamesPeer(*qp, qp->attributes) ||
        before.to != peer::QpName{wanted.path.destination.Address(), wanted.peer_qpn} ||
        wanted.path.source_index != qp->attributes.path.source_index);
-  if (Verdict refusal = new_peer ? CheckConnection(container, wanted.path) : std::nullopt)
-    return refusal;
+  if (Verdict refusal = new_peer ? AdmitConnection(*qp, wanted) : std::nullopt) return refusal;
 
   qp->attributes = wanted;
   if (wanted.state == QpState::kReset || new_peer) DropLink(shard, *qp, before);

@@ -16,14 +16,28 @@ Gid Subnet::AddressAt(Number number) {
   return address;
 }
 
-Decision Rules::Decide(const Gid& from, const Gid& to) const {
+Decision Rules::Decide(const Gid& from, const Gid& to, Port port) const {
   const Subnet::Number source = Subnet::NumberOf(from);
   const Subnet::Number destination = Subnet::NumberOf(to);
   for (size_t i = 0; i < rules_.size(); ++i) {
     const Rule& rule = rules_[i];
+    if (rule.ports && !(port && rule.ports->Contains(*port))) continue;
     if (rule.from.Contains(source) && rule.to.Contains(destination)) return {rule.allow, i};
   }
   return {.allowed = rules_.empty()};
+}
+
+bool OutsideAccess::AllowsCall(const Gid& to, Port port) const {
+  return std::ranges::any_of(outbound, [&](const Outbound& entry) {
+    return entry.to.Contains(to) && (!port || entry.ports.Contains(*port));
+  });
+}
+
+bool OutsideAccess::AllowsCaller(const Gid& from, uint16_t port, Port host_port) const {
+  return std::ranges::any_of(published, [&](const Published& entry) {
+    return entry.port == port && entry.from.Contains(from) &&
+           host_port.value_or(entry.host_port) == entry.host_port;
+  });
 }
 
 }  // namespace freeflow

@@ -33,6 +33,7 @@ class Subnet {
   bool Contains(const Gid& address) const { return Contains(NumberOf(address)); }
   Number first() const { return base_; }
   Number last() const { return base_ | ~mask_; }
+  bool operator==(const Subnet&) const = default;
 
  private:
   Number mask_ = 0;
@@ -40,10 +41,22 @@ class Subnet {
   bool ipv6_ = false;
 };
 
+struct PortRange {
+  uint16_t first = 0;
+  uint16_t last = UINT16_MAX;
+
+  bool Contains(uint16_t port) const { return first <= port && port <= last; }
+  bool operator==(const PortRange&) const = default;
+};
+
+// The RDMA-CM port that traffic was started on. None if RDMA-CM had no part in it.
+using Port = std::optional<uint16_t>;
+
 struct Rule {
   bool allow = false;
   Subnet from;
   Subnet to;
+  std::optional<PortRange> ports;  // with these, it matches only traffic that has a port
 };
 
 struct Decision {
@@ -55,19 +68,49 @@ struct Decision {
 class Rules {
  public:
   Rules() = default;
-  explicit Rules(std::vector<Rule> rules) : rules_(std::move(rules)) {}
+  explicit Rules(std::vector<Rule> rules)
+      : rules_(std::move(rules)),
+        names_ports_(
+            std::ranges::any_of(rules_, [](const Rule& rule) { return rule.ports.has_value(); })) {}
 
-  Decision Decide(const Gid& from, const Gid& to) const;
-  bool AllowsDatagram(const Gid& from, const Gid& to) const {
-    return rules_.empty() || Decide(from, to).allowed;
+  bool names_ports() const { return names_ports_; }
+  Decision Decide(const Gid& from, const Gid& to, Port port = {}) const;
+  bool Allows(const Gid& from, const Gid& to, Port port = {}) const {
+    return rules_.empty() || Decide(from, to, port).allowed;
   }
   // Neither of two QPs is the one that starts, so either direction is enough.
   bool AllowsConnection(const Gid& one, const Gid& other) const {
-    return AllowsDatagram(one, other) || Decide(other, one).allowed;
+    return Allows(one, other) || Decide(other, one).allowed;
   }
 
  private:
   std::vector<Rule> rules_;
+  bool names_ports_ = false;
+};
+
+// What a container may do with hosts that run no FreeFlow. By default, nothing.
+struct OutsideAccess {
+  struct Outbound {
+    Subnet to;
+    PortRange ports;
+    bool operator==(const Outbound&) const = default;
+  };
+  // Entries with one `host_port` have one `port`.
+  struct Published {
+    uint16_t port = 0;
+    uint16_t host_port = 0;
+    Subnet from;
+    bool operator==(const Published&) const = default;
+  };
+
+  std::vector<Outbound> outbound;
+  std::vector<Published> published;
+
+  bool empty() const { return outbound.empty() && published.empty(); }
+  // A port that is left out stands for any.
+  bool AllowsCall(const Gid& to, Port port) const;
+  bool AllowsCaller(const Gid& from, uint16_t port, Port host_port = {}) const;
+  bool operator==(const OutsideAccess&) const = default;
 };
 
 }  // namespace freeflow

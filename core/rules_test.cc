@@ -18,7 +18,7 @@ TEST(Rules, TheFirstMatchDecidesAndTheRestIsDenied) {
   EXPECT_FALSE(rules.AllowsConnection(kOne, kTwo));
   EXPECT_EQ(rules.Decide(neighbour, kTwo).rule, 1);
   EXPECT_EQ(rules.Decide(kTwo, neighbour).rule, std::nullopt);
-  EXPECT_FALSE(rules.AllowsDatagram(kTwo, neighbour));
+  EXPECT_FALSE(rules.Allows(kTwo, neighbour));
   EXPECT_TRUE(rules.AllowsConnection(kTwo, neighbour));
   EXPECT_TRUE(Rules().Decide(kOne, kSix).allowed);
 }

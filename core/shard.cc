@@ -5,6 +5,9 @@
 #include <cassert>
 #include <utility>
 
+#include "core/cm_calls.h"
+#include "core/cm_ports.h"
+#include "core/cm_resolution.h"
 #include "core/completion_path.h"
 #include "core/connection_guard.h"
 #include "core/context_life.h"
@@ -68,11 +71,15 @@ bool IsInOrder(const SharedReceiveQueue& srq) {
 
 bool IsIdle(const Context& context) {
   return !context.closing && !context.held && context.open_commands == 0 &&
+         context.cm_ids.empty() &&
          std::ranges::all_of(context.srqs, [](const auto& srq) { return IsInOrder(srq.second); }) &&
          std::ranges::all_of(context.windows,
                              [](const auto& window) { return window.second.region == nullptr; }) &&
          std::ranges::all_of(context.qps,
-                             [](const auto& qp) { return qp.second.send.ring.in_flight() == 0; }) &&
+                             [](const auto& qp) {
+                               return qp.second.send.ring.in_flight() == 0 &&
+                                      !qp.second.link.IsOutside();
+                             }) &&
          std::ranges::all_of(context.channels,
                              [](const auto& channel) { return channel.second.backlog.empty(); });
 }
@@ -125,9 +132,10 @@ std::vector<ConnectionReport> Shard::ListConnections(uint32_t& cursor, size_t mo
     if (qp == nullptr || qp->link.nonce == 0) continue;
     if (reports.size() == most) return reports;
     const Link& link = qp->link;
-    reports.push_back({qp->context->container->id, ConnectionOf(*qp), qp->creation.type,
-                       qp->attributes.state, link.qpn, link.peer_node,
-                       link.peer ? std::optional(link.peer->qpn) : std::nullopt});
+    reports.push_back(
+        {qp->context->container->id, ConnectionOf(*qp), qp->creation.type, qp->attributes.state,
+         link.qpn, link.peer_node, link.peer ? std::optional(link.peer->qpn) : std::nullopt,
+         link.admission ? Port(link.admission->port) : std::nullopt, link.IsOutside()});
   }
   cursor = 0;
   return reports;
@@ -137,6 +145,11 @@ void Shard::Grant(ContainerId id, const ContainerGrant& grant) {
   Container& container = state_->containers.at(id);
   const ContainerGrant before = std::exchange(container.grant, grant);
   if (before.quota.control_rate != grant.quota.control_rate) container.control_paid_until = {};
+  if (before.outside != grant.outside) {
+    ReviewPublishedPorts(*state_, container);
+    ReviewConnections(*state_, *container.tenant);
+    ReviewResolutions(*state_);
+  }
   if (before.service == grant.service) return;
   for (QueuePair* qp : state_->flows) {
     if (qp != nullptr && qp->context->container == &container) Reconcile(*state_, *qp);
@@ -208,9 +221,14 @@ void Shard::SetReachable(NodeId node, bool reachable) {
   // After the messages that came before.
   while (!state_->inbox.empty()) ReadMessage(*state_);
   OnContactChanged(*state_, node, reachable);
+  // In a poll, which knows the time.
+  state_->deferred.emplace_back([=, this] { OnCmContactChanged(*state_, node, reachable); });
 }
 
-void Shard::OnDirectoryChanged() { freeflow::OnDirectoryChanged(*state_); }
+void Shard::OnDirectoryChanged() {
+  freeflow::OnDirectoryChanged(*state_);
+  ReviewResolutions(*state_);
+}
 
 Shard::PollResult Shard::Poll(Time now) {
   ShardState& shard = *state_;
@@ -218,6 +236,7 @@ Shard::PollResult Shard::Poll(Time now) {
   shard.worked = false;
   if (HasChores(shard)) DoChores(shard);
   if (!shard.send_timers.empty()) RunSendTimers(shard);
+  if (!shard.cm.timers.empty()) RunCmTimers(shard);
   if (!shard.held_requests.empty()) RunHeldRequests(shard);
   if (now >= shard.next_backlog_retry) RetryEventBacklogs(shard);
   FindWork(shard);
@@ -229,6 +248,7 @@ Shard::PollResult Shard::Poll(Time now) {
   Time next = std::min({nic_next, shard.policy.NextTurnAt(now), shard.next_backlog_retry});
   if (!shard.send_timers.empty()) next = std::min(next, shard.send_timers.begin()->first);
   if (!shard.held_requests.empty()) next = std::min(next, shard.held_requests.begin()->first);
+  if (!shard.cm.timers.empty()) next = std::min(next, std::get<Time>(*shard.cm.timers.begin()));
   if (HasChores(shard)) next = now;
   return {shard.worked || next <= now, next, last_sender};
 }
@@ -270,6 +290,8 @@ void Shard::OnCompletions(std::span<const nic::Completion> completions) {
 }
 
 void Shard::OnPortChanged(bool up) { RaisePortEvent(*state_, up); }
+
+void Shard::OnOutsideMessage(const cm::Message& message) { Deliver(kOutside, message); }
 
 void Shard::OnQpFailed(nic::QpTag tag, AsyncEvent cause) {
   FailQp(*state_, *state_->flows[Raw(tag)], cause);

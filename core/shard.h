@@ -80,8 +80,8 @@ class Shard final : private nic::Listener {
   void CloseContext(ContextId id, std::function<void()> done);
 
   // Closes an idle context without disturbing its program, and hands over its image. False, with
-  // nothing changed, if it has a request, a message or an event under way, or a window that is
-  // bound. Its peers must be idle too.
+  // nothing changed, if it has a request, a message or an event under way, a window that is
+  // bound, an RDMA-CM ID, or a peer outside FreeFlow. Its peers must be idle too.
   bool Detach(ContextId id, std::function<void(ContextImage)> done);
   // Opens a context from an image. After a reply with an error, close it.
   void Attach(ContainerId container, ContextId id, ContextImage image, ReplyTo done);
@@ -115,6 +115,7 @@ class Shard final : private nic::Listener {
   void OnReceiveNeeded(nic::QpTag tag) override;
   void OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) override;
   void OnPortChanged(bool up) override;
+  void OnOutsideMessage(const cm::Message& message) override;
 
   std::unique_ptr<ShardState> state_;
 };

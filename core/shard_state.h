@@ -51,6 +51,8 @@ struct ShardState {
   std::vector<FlowId> awaiting_datagram_room;
   std::set<std::pair<Time, FlowId>> send_timers;
 
+  CmTables cm;
+
   std::set<std::pair<Time, ContextId>> held_requests;
   std::set<ContextId> backlogged_contexts;
   Time next_backlog_retry = kNever;

@@ -1,6 +1,7 @@
-// Values and layouts that cross the library unchanged must equal those of libibverbs.
+// Values and layouts that cross the library unchanged must equal those of libibverbs and librdmacm.
 #include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_cma.h>
 
 #include <cstddef>
 
@@ -110,6 +111,22 @@ static_assert(sizeof(abi::CompletionEventRecord) == sizeof(ib_uverbs_comp_event_
               sizeof(abi::AsyncEventRecord) == sizeof(ib_uverbs_async_event_desc) &&
               offsetof(abi::AsyncEventRecord, event) ==
                   offsetof(ib_uverbs_async_event_desc, event_type));
+
+static_assert(Same(cm::PortSpace::kTcp, RDMA_PS_TCP) && Same(cm::PortSpace::kUdp, RDMA_PS_UDP) &&
+              Same(cm::PortSpace::kIb, RDMA_PS_IB) && Same(cm::PortSpace::kIpoib, RDMA_PS_IPOIB));
+
+static_assert(Same(cm::Event::kAddressResolved, RDMA_CM_EVENT_ADDR_RESOLVED) &&
+              Same(cm::Event::kAddressError, RDMA_CM_EVENT_ADDR_ERROR) &&
+              Same(cm::Event::kRouteResolved, RDMA_CM_EVENT_ROUTE_RESOLVED) &&
+              Same(cm::Event::kConnectRequest, RDMA_CM_EVENT_CONNECT_REQUEST) &&
+              Same(cm::Event::kConnectResponse, RDMA_CM_EVENT_CONNECT_RESPONSE) &&
+              Same(cm::Event::kUnreachable, RDMA_CM_EVENT_UNREACHABLE) &&
+              Same(cm::Event::kRejected, RDMA_CM_EVENT_REJECTED) &&
+              Same(cm::Event::kEstablished, RDMA_CM_EVENT_ESTABLISHED) &&
+              Same(cm::Event::kDisconnected, RDMA_CM_EVENT_DISCONNECTED) &&
+              Same(cm::Event::kDeviceRemoval, RDMA_CM_EVENT_DEVICE_REMOVAL) &&
+              Same(cm::Event::kMulticastJoin, RDMA_CM_EVENT_MULTICAST_JOIN) &&
+              Same(cm::Event::kTimewaitExit, RDMA_CM_EVENT_TIMEWAIT_EXIT));
 
 }  // namespace
 }  // namespace freeflow

@@ -63,12 +63,7 @@ Context::~Context() {
 }
 
 int Context::Open(const std::string& container_folder) {
-  if (const int error = link.Connect(container_folder)) {
-    if (error == EMFILE || error == ENFILE) return error;
-    Warn("cannot reach the router; see `freeflow status`. The container's folder is ",
-         container_folder);
-    return ENODEV;
-  }
+  if (const int error = link.Connect(container_folder)) return error;
   if (const int error = ring_memory.Open()) return error;
   const std::optional<RingMemory::Block> block = ring_memory.Allocate(sizeof(abi::DoorbellPage));
   if (!block) return ENOMEM;

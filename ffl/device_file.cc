@@ -1,10 +1,11 @@
 #include "ffl/device_file.h"
 
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <memory>
 
+#include "ffl/cm/channel_file.h"
+#include "ffl/container.h"
 #include "ffl/context.h"
 #include "ffl/fork_handlers.h"
 #include "ffl/provider_stub.h"
@@ -29,11 +30,7 @@ Devices CopyOfOpenDevices() {
   return OpenDevices();
 }
 
-const char* ContainerFolder() { return std::getenv(abi::kContainerFolderVariable); }
-
 }  // namespace
-
-bool InContainer() { return ContainerFolder() != nullptr; }
 
 bool IsDevicePath(const char* path) {
   return path != nullptr && path[0] == '/' && std::strcmp(path, "/dev/infiniband/uverbs0") == 0 &&
@@ -67,9 +64,10 @@ int WriteToDevice(int fd, std::span<const std::byte> command) {
 }
 
 void ReleaseDescriptor(int fd) {
-  const bool channel = KindOf(fd) == DescriptorKind::kChannel;
+  const DescriptorKind kind = KindOf(fd);
   SetKind(fd, DescriptorKind::kOther);
-  if (channel) {
+  if (kind == DescriptorKind::kCmChannel) return ReleaseCmChannel(fd);
+  if (kind == DescriptorKind::kChannel) {
     for (const auto& [device, context] : CopyOfOpenDevices()) {
       if (CloseChannel(*context, fd)) return;
     }

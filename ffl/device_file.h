@@ -6,8 +6,6 @@
 
 namespace freeflow::ffl {
 
-// Outside a container, the library changes nothing.
-bool InContainer();
 bool IsDevicePath(const char* path);
 
 // Returns the descriptor, or minus the error.

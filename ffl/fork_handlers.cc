@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "ffl/cm/channel_file.h"
 #include "ffl/device_file.h"
 #include "ffl/memory/fork_copy.h"
 #include "ffl/memory/kept_files.h"
@@ -18,6 +19,7 @@ void InChild() {
   SeparateMemoryInChild();
   DisownDescriptorsInChild();
   DisownDevicesInChild();
+  DisownCmChannelsInChild();
   ResetKeptFilesInChild();
   queue_pairs.ResetLockInChild();
   completion_queues.ResetLockInChild();

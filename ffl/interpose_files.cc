@@ -1,9 +1,10 @@
-// The libc calls by which libibverbs finds, opens and commands a device. Any other use of them goes
-// straight on to libc. ioctl() needs no help: on the file that stands for the device it fails with
-// ENOTTY, which makes libibverbs use write().
+// The libc calls by which libibverbs and librdmacm find, open and command a device. Any other use
+// of them goes straight on to libc. ioctl() needs no help: on the file that stands for the device
+// it fails with ENOTTY, which makes libibverbs use write().
 #undef _FORTIFY_SOURCE  // its inline open() would clash with the one below
 
 #include <fcntl.h>
+#include <linux/major.h>
 #include <linux/netlink.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -12,20 +13,27 @@
 
 #include <cerrno>
 #include <cstdarg>
+#include <functional>
 
 #include "core/abi/control.h"
+#include "ffl/cm/channel_file.h"
 #include "ffl/device_file.h"
 #include "ffl/provider_stub.h"
 #include "ffl/runtime/descriptors.h"
 #include "ffl/runtime/next_symbol.h"
+#include "ffl/sysfs_path.h"
 
 namespace freeflow::ffl {
 namespace {
+
+constexpr unsigned kCmMinor = 58;  // any; the kernel picks one at boot
 
 constinit NextSymbol<int(const char*, int, ...)> next_open("open");
 constinit NextSymbol<int(const char*, int, ...)> next_open64("open64");
 constinit NextSymbol<int(const char*, int)> next_open_2("__open_2");
 constinit NextSymbol<int(const char*, int)> next_open64_2("__open64_2");
+constinit NextSymbol<int(int, const char*, int, ...)> next_openat("openat");
+constinit NextSymbol<int(int, const char*, int, ...)> next_openat64("openat64");
 constinit NextSymbol<int(const char*, struct stat*)> next_stat("stat");
 constinit NextSymbol<int(const char*, struct stat64*)> next_stat64("stat64");
 constinit NextSymbol<int(int, struct stat*)> next_fstat("fstat");
@@ -37,6 +45,8 @@ constinit NextSymbol<int(int, int, int)> next_socket("socket");
 [[gnu::constructor]] void ResolveEarly() {
   next_open.Resolve();
   next_open64.Resolve();
+  next_openat.Resolve();
+  next_openat64.Resolve();
   next_write.Resolve();
 }
 
@@ -45,12 +55,11 @@ int Fail(int error) {
   return -1;
 }
 
-bool IsDevice(int fd) { return KindOf(fd) == DescriptorKind::kDevice; }
-
 template <typename Next, typename... Mode>
-int Open(Next& next, const char* path, int flags, Mode... mode) {
-  if (!IsDevicePath(path)) return next(path, flags, mode...);
-  const int fd = OpenDevice(flags);
+int Open(Next&& next, const char* path, int flags, Mode... mode) {
+  if (!IsDevicePath(path) && !IsCmPath(path))
+    return WithSysfsPath(path, [&](const char* moved) { return next(moved, flags, mode...); });
+  const int fd = IsDevicePath(path) ? OpenDevice(flags) : OpenCmChannel(flags);
   return fd >= 0 ? fd : Fail(-fd);
 }
 
@@ -59,19 +68,27 @@ mode_t ModeOf(int flags, va_list rest) {
 }
 
 template <typename Stat>
-int DescribeDevice(Stat* status) {
+int DescribeDevice(Stat* status, bool is_cm) {
   *status = {};
   status->st_mode = S_IFCHR | 0666;
   status->st_nlink = 1;
-  status->st_rdev = makedev(abi::kDeviceMajor, abi::kDeviceMinor);
+  status->st_rdev =
+      is_cm ? makedev(MISC_MAJOR, kCmMinor) : makedev(abi::kDeviceMajor, abi::kDeviceMinor);
   return 0;
 }
 
 template <typename Next, typename Stat>
+int StatPath(Next& next, const char* path, Stat* status) {
+  if (IsDevicePath(path) || IsCmPath(path)) return DescribeDevice(status, IsCmPath(path));
+  return WithSysfsPath(path, [&](const char* moved) { return next(moved, status); });
+}
+
+template <typename Next, typename Stat>
 int StatDescriptor(Next& next, int fd, Stat* status) {
-  const int result = next(fd, status);
-  const bool is_device = result == 0 && status->st_size == kStubFileBytes && status->st_nlink == 0;
-  return is_device ? DescribeDevice(status) : result;
+  if (const int result = next(fd, status)) return result;
+  const bool is_cm = KindOf(fd) == DescriptorKind::kCmChannel && S_ISSOCK(status->st_mode);
+  const bool is_device = status->st_size == kStubFileBytes && status->st_nlink == 0;
+  return is_cm || is_device ? DescribeDevice(status, is_cm) : 0;
 }
 
 }  // namespace
@@ -97,17 +114,33 @@ int open64(const char* path, int flags, ...) {
   return ffl::Open(ffl::next_open64, path, flags, mode);
 }
 
+int openat(int folder, const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = ffl::ModeOf(flags, rest);
+  va_end(rest);
+  return ffl::Open(std::bind_front(std::ref(ffl::next_openat), folder), path, flags, mode);
+}
+
+int openat64(int folder, const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = ffl::ModeOf(flags, rest);
+  va_end(rest);
+  return ffl::Open(std::bind_front(std::ref(ffl::next_openat64), folder), path, flags, mode);
+}
+
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 int __open_2(const char* path, int flags) { return ffl::Open(ffl::next_open_2, path, flags); }
 int __open64_2(const char* path, int flags) { return ffl::Open(ffl::next_open64_2, path, flags); }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 int stat(const char* path, struct stat* status) noexcept {
-  return ffl::IsDevicePath(path) ? ffl::DescribeDevice(status) : ffl::next_stat(path, status);
+  return ffl::StatPath(ffl::next_stat, path, status);
 }
 
 int stat64(const char* path, struct stat64* status) noexcept {
-  return ffl::IsDevicePath(path) ? ffl::DescribeDevice(status) : ffl::next_stat64(path, status);
+  return ffl::StatPath(ffl::next_stat64, path, status);
 }
 
 int fstat(int fd, struct stat* status) noexcept {
@@ -119,9 +152,14 @@ int fstat64(int fd, struct stat64* status) noexcept {
 }
 
 ssize_t write(int fd, const void* bytes, size_t size) {
+  using enum ffl::DescriptorKind;
+  const ffl::DescriptorKind kind = ffl::KindOf(fd);
   // A vfork() child may have put something else at that number.
-  if (!ffl::IsDevice(fd) || !ffl::OwnsDescriptorTable()) return ffl::next_write(fd, bytes, size);
-  const int error = ffl::WriteToDevice(fd, {static_cast<const std::byte*>(bytes), size});
+  if ((kind != kDevice && kind != kCmChannel) || !ffl::OwnsDescriptorTable())
+    return ffl::next_write(fd, bytes, size);
+  const std::span command(static_cast<const std::byte*>(bytes), size);
+  const int error =
+      kind == kDevice ? ffl::WriteToDevice(fd, command) : ffl::WriteToCmChannel(fd, command);
   return error == 0 ? static_cast<ssize_t>(size) : ffl::Fail(error);
 }
 

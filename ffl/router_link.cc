@@ -25,9 +25,7 @@ int64_t Uninterrupted(Arguments... arguments) {
   }
 }
 
-}  // namespace
-
-int RouterLink::Connect(const std::string& container_folder) {
+int ConnectIn(const std::string& container_folder, PrivateFd& socket) {
   // Through a descriptor of the folder, since its path may not fit in sun_path.
   const int64_t folder =
       Syscall(SYS_open, container_folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -37,11 +35,28 @@ int RouterLink::Connect(const std::string& container_folder) {
                 static_cast<int>(folder), abi::kSocketName);
   int64_t result = Syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   if (result >= 0) {
-    socket_.Adopt(static_cast<int>(result));
-    result = Uninterrupted(SYS_connect, socket_.get(), &address, sizeof address);
+    socket.Adopt(static_cast<int>(result));
+    result = Uninterrupted(SYS_connect, socket.get(), &address, sizeof address);
   }
   Syscall(SYS_close, folder);
   return ErrorOf(result);
+}
+
+// Programs try such things on purpose, and the error says as much as it would anywhere.
+bool AnyDeviceRefuses(const abi::Request& request, int error) {
+  return error == EINVAL || error == EBUSY || error == EAGAIN || error == EADDRNOTAVAIL ||
+         (error == EADDRINUSE && !std::holds_alternative<abi::CmListen>(request)) ||
+         (error == EOPNOTSUPP && !std::holds_alternative<abi::RegisterMemory>(request));
+}
+
+}  // namespace
+
+int RouterLink::Connect(const std::string& container_folder) {
+  const int error = ConnectIn(container_folder, socket_);
+  if (error == 0 || error == EMFILE || error == ENFILE) return error;
+  Warn("cannot reach the router; see `freeflow status`. The container's folder is ",
+       container_folder);
+  return ENODEV;
 }
 
 abi::Reply RouterLink::Call(const abi::Request& request, std::span<const FileRange> memory,
@@ -53,10 +68,7 @@ abi::Reply RouterLink::Call(const abi::Request& request, std::span<const FileRan
   if (error != 0) return {.error = error};
 
   reply.reason.back() = '\0';
-  const bool any_device_refuses =
-      reply.error == EINVAL || reply.error == EBUSY ||
-      (reply.error == EOPNOTSUPP && !std::holds_alternative<abi::RegisterMemory>(request));
-  if (any_device_refuses) {
+  if (AnyDeviceRefuses(request, reply.error)) {
     Explain(reply.reason.data());
   } else if (reply.error != 0) {
     Warn(reply.reason.data());

@@ -1,6 +1,17 @@
 #include "ffo/records.h"
 
 namespace freeflow::ffo {
+namespace {
+
+Subnet SubnetOf(bool given, const records::Subnet& record) {
+  return given ? PrefixOf(record).subnet() : Subnet();
+}
+
+PortRange RangeOf(const records::Ports& record) {
+  return {static_cast<uint16_t>(record.first()), static_cast<uint16_t>(record.last())};
+}
+
+}  // namespace
 
 Prefix PrefixOf(const records::Subnet& record) {
   Prefix prefix{GidOf(record.address())};
@@ -40,10 +51,25 @@ Rules RulesOf(const records::Policy& policy, const records::TenantPolicy* tenant
   std::vector<Rule> rules;
   rules.reserve(tenant->rules_size());
   for (const records::Rule& rule : tenant->rules()) {
-    rules.push_back({rule.allow(), rule.has_from() ? PrefixOf(rule.from()).subnet() : Subnet(),
-                     rule.has_to() ? PrefixOf(rule.to()).subnet() : Subnet()});
+    rules.push_back({rule.allow(), SubnetOf(rule.has_from(), rule.from()),
+                     SubnetOf(rule.has_to(), rule.to()),
+                     rule.has_ports() ? std::optional(RangeOf(rule.ports())) : std::nullopt});
   }
   return Rules(std::move(rules));
+}
+
+OutsideAccess OutsideAccessOf(const records::ContainerPolicy& container) {
+  OutsideAccess access;
+  for (const records::Outbound& entry : container.outbound()) {
+    access.outbound.push_back({SubnetOf(entry.has_to(), entry.to()),
+                               entry.has_ports() ? RangeOf(entry.ports()) : PortRange()});
+  }
+  for (const records::Published& entry : container.published()) {
+    access.published.push_back({static_cast<uint16_t>(entry.port()),
+                                static_cast<uint16_t>(entry.host_port()),
+                                SubnetOf(entry.has_from(), entry.from())});
+  }
+  return access;
 }
 
 }  // namespace freeflow::ffo

@@ -32,6 +32,7 @@ const List::value_type* FindNamed(const List& list, std::string_view name) {
 
 // `tenant` is null for one that the policy does not name.
 Rules RulesOf(const records::Policy& policy, const records::TenantPolicy* tenant);
+OutsideAccess OutsideAccessOf(const records::ContainerPolicy& container);
 
 // The record in `bytes`, or as much of it as is sound.
 template <typename Record>

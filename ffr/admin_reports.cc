@@ -24,6 +24,7 @@ json Describe(const Containers::Container& container, const ContainerReport& rep
           {"pds", report.usage.pds},
           {"cqs", report.usage.cqs},
           {"qps", report.usage.qps},
+          {"cm_ids", report.usage.cm_ids},
           {"regions", report.usage.regions},
           {"registered_bytes", report.usage.registered_bytes},
           {"requests", report.traffic.requests},
@@ -81,6 +82,8 @@ json Connections(const AdminReports& of, uint32_t cursor) {
          {"physical_qpn", Raw(report.physical)},
          {"peer_address", ffo::FormatAddress(report.names.to.address)},
          {"peer_qpn", Raw(report.names.to.qpn)},
+         {"port", report.port ? json(*report.port) : json()},
+         {"peer_is_outside", report.outside},
          {"peer_host", report.peer_node ? json(of.directory.NameOf(*report.peer_node)) : json()},
          {"peer_physical_qpn", report.peer_physical ? json(Raw(*report.peer_physical)) : json()}});
   }

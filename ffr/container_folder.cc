@@ -36,6 +36,8 @@ Files DeviceFiles(const Gid& address) {
       {verbs + "uverbs0/abi_version", "2"},
       {verbs + "uverbs0/dev", fmt::format("{}:{}", abi::kDeviceMajor, abi::kDeviceMinor)},
       {verbs + "uverbs0/ibdev", abi::kDeviceName},
+      {"class/misc/rdma_cm/abi_version", "4"},
+      {device + "device/numa_node", "-1"},
       {device + "node_type", "1: CA"},
       {device + "node_desc", "FreeFlow virtual NIC"},
       {device + "node_guid", guid},
@@ -79,6 +81,11 @@ os::MaybeFailure WriteGidTable(const std::filesystem::path& folder, const Addres
     files.emplace_back(fmt::format("{}gid_attrs/ndevs/{}", port, index), gid ? interface : "");
     files.emplace_back(fmt::format("{}gids/{}", port, index), ColonHex(gid.value_or(Gid{}).bytes));
   }
+  const std::filesystem::path interfaces = DeviceFolder() + "device/net";
+  std::error_code ignored;  // there are none at first
+  if (!std::filesystem::exists(folder / abi::kSysfsName / interfaces / interface, ignored))
+    std::filesystem::remove_all(folder / abi::kSysfsName / interfaces, ignored);
+  files.emplace_back(interfaces / interface / "dev_port", "0");
   return Write(folder, files);
 }
 

@@ -19,5 +19,6 @@ cc_library(
     deps = [
         "//core:nic",
         "//third_party:ibverbs",
+        "//third_party:rdmacm",
     ],
 )

@@ -8,6 +8,7 @@
 
 #include "backends/verbs/completions.h"
 #include "backends/verbs/control.h"
+#include "backends/verbs/gateway.h"
 #include "backends/verbs/posting.h"
 #include "backends/verbs/stopping.h"
 
@@ -43,6 +44,8 @@ class Nic final : public VerbsNic {
   // Returns an errno value, or 0.
   int Prepare() {
     if (device_.workers.descriptor() < 0) return EMFILE;
+    gateway_ = Gateway::Open(device_.plan, device_.workers);
+    device_.plan.capabilities.reaches_outside = gateway_ != nullptr;
     for (const int descriptor : descriptors()) fcntl(descriptor, F_SETFL, O_NONBLOCK);
     device_.datagrams = std::make_unique<DatagramPort>(device_.plan, device_.workers);
     const int error = device_.datagrams->Open(device_.context.get(), device_.cqs,
@@ -68,7 +71,12 @@ class Nic final : public VerbsNic {
     device_.datagrams->Post(to, datagram, device_.now);
   }
   bool HasRoomForDatagrams() const override { return device_.datagrams->HasRoom(); }
-  bool PrepareToSleep() override { return device_.cqs.Arm(); }
+  bool Listen(uint16_t port) override { return gateway_->Listen(port); }
+  void StopListening(uint16_t port) override { gateway_->StopListening(port); }
+  void TellOutside(const cm::Message& message) override { gateway_->Tell(message); }
+  bool PrepareToSleep() override {
+    return !(gateway_ && gateway_->has_news()) && device_.cqs.Arm();
+  }
 
   Time Poll(Time now) override {
     device_.now = now;
@@ -82,18 +90,24 @@ class Nic final : public VerbsNic {
       TellEvents();
     device_.workers.RunSequels();
     device_.datagrams->Poll(*device_.listener);
+    if (gateway_) gateway_->Deliver(*device_.listener);
     const Time next = device_.draining.empty() ? kNever : CheckDraining(device_);
     return more ? now : next;
   }
 
   std::vector<int> descriptors() const override {
-    return {device_.channel->fd, device_.context->async_fd, device_.workers.descriptor()};
+    std::vector all = {device_.channel->fd, device_.context->async_fd,
+                       device_.workers.descriptor()};
+    if (gateway_) all.push_back(gateway_->descriptor());
+    return all;
   }
 
   const char* OnReadable(int descriptor) override {
     if (descriptor == device_.context->async_fd) return TakeAsyncEvent(device_);
     if (descriptor == device_.channel->fd) {
       device_.cqs.TakeEvents();
+    } else if (gateway_ && descriptor == gateway_->descriptor()) {
+      gateway_->TakeEvents();
     } else {
       eventfd_t count = 0;
       eventfd_read(descriptor, &count);
@@ -112,6 +126,7 @@ class Nic final : public VerbsNic {
   }
 
   DeviceState device_;
+  std::unique_ptr<Gateway> gateway_;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "core/abi/cm_control.h"
 #include "core/abi/limits.h"
 #include "core/abi/ring.h"
 #include "core/ids.h"
@@ -224,11 +225,18 @@ struct LeaveGroup {
   Gid group;
 };
 
+using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
+                               CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish, CmReject,
+                               CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
+
 // The order is part of the protocol: add new kinds at the end.
-using Request = std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory,
-                             CreateChannel, DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp,
-                             QueryQp, DestroyQp, ResizeCq, CreateSrq, ResizeSrq, ArmSrq, QuerySrq,
-                             DestroySrq, CreateWindow, DestroyWindow, JoinGroup, LeaveGroup>;
+using Request =
+    std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel,
+                 DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp,
+                 ResizeCq, CreateSrq, ResizeSrq, ArmSrq, QuerySrq, DestroySrq, CreateWindow,
+                 DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
+                 CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
+                 CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);
@@ -245,6 +253,7 @@ struct Reply {
   uint32_t async_events;         // DestroyCq, DestroyQp, DestroySrq: the same
   uint32_t srq_limit;            // QuerySrq
   QpAttributes attributes;       // QueryQp
+  CmReply cm;
 };
 
 }  // namespace freeflow::abi

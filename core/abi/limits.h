@@ -31,7 +31,7 @@ struct Limits {
   uint32_t message_bytes = 1U << 31;
   uint32_t reads_in_flight = 128;
   uint32_t atomics = 1;  // 0 if the NIC has none
-  uint32_t reserved = 0;
+  uint32_t cm_ids = 16384;
 };
 
 inline constexpr uint8_t kPort = 1;

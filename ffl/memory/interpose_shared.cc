@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "ffl/device_file.h"
+#include "ffl/container.h"
 #include "ffl/fork_handlers.h"
 #include "ffl/memory/kept_files.h"
 #include "ffl/memory/open_file.h"

@@ -11,9 +11,10 @@ namespace freeflow::ffl {
 
 enum class DescriptorKind : uint8_t {
   kOther,
-  kDevice,   // the program's descriptor of /dev/infiniband/uverbs0
-  kChannel,  // the program's end of a completion channel
-  kPrivate,  // the library's own
+  kDevice,     // the program's descriptor of /dev/infiniband/uverbs0
+  kChannel,    // the program's end of a completion channel
+  kCmChannel,  // the program's descriptor of /dev/infiniband/rdma_cm
+  kPrivate,    // the library's own
 };
 
 inline constexpr int kMaxDescriptor = 1 << 20;

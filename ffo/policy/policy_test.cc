@@ -68,6 +68,14 @@ TEST(Units, EverySpellingGivesTheSameNumber) {
   EXPECT_EQ(*ParseSize("1.5 GB"), 1'500'000'000);
 }
 
+TEST(Units, APortIsOneNumberOrARange) {
+  EXPECT_EQ(*ParsePorts("7471"), (PortRange{7471, 7471}));
+  for (const char* range : {"7000-7100", "7000 - 7100", "7000\u20137100", "7000:7100"})
+    EXPECT_EQ(*ParsePorts(range), (PortRange{7000, 7100})) << range;
+  for (const char* bad : {"0", "65536", "-1", "1-", "2-1", "1-2-3", "1,2", "1 2", "http", ""})
+    EXPECT_FALSE(ParsePorts(bad)) << bad;
+}
+
 TEST(Units, WhatCouldMeanTwoThingsIsRefused) {
   for (const char* rate : {"10", "10G", "10Gb", "10GB", "10GBps", "10GBPS", "10gb/s", "1,5Gbit",
                            "-1Gbit", "1.2.3Gbit", "99999999Pbit", ""})
@@ -86,6 +94,12 @@ TEST(PolicyFile, EachFaultIsNamedWithItsLine) {
            {With("1.0/24", "1.5/24"), "p:8: from \"10.1.1.5/24\" is not the start"},
            {With("10.1.0.0/16", "224.0.0.0/8"), "p:3: subnet 224.0.0.0/8 has no addresses"},
            {With("10.1.2.0/24", "\"fd00::/64\""), "p:8: this rule joins"},
+           {With("allow,", "allow, port: 9-1,"), "p:8: port \"9-1\" is not"},
+           {With("priority: high", "publish: [{port: 1}, {port: 2, host_port: 1}]"),
+            "p:10: host_port 1 leads to port 1 already"},
+           {With("priority: high", "publish: [{port: 65536}]"),
+            "p:10: port \"65536\" is too large"},
+           {With("priority: high", "outbound: [{port: 1}]"), "p:10: an outbound entry needs `to`"},
            {With("10Gbit", "10G"), "p:4: rate \"10G\" is ambiguous"},
            {With("10Gbit", ""), "p:4: `rate` needs one value"},
            {With("weight: 2", "rate: 1Gbit"), "p:5: `rate` is given twice"},
@@ -116,8 +130,12 @@ TEST(PolicyFile, WhatIsWrittenReadsBackTheSame) {
     subnet: [10.2.0.0/24, "fd00:2::/64"]
     rate: 1001bit
     quota: {cqs: 0, regions: 3, memory: 5B, control_rate: 100/s}
-    rules: [{action: deny, from: "::/0", name: "007"}, {action: allow, to: "fd00:2::1"}]
-    containers: [{name: a, fastpath: off, quota: {qps: 1}, priority: low}]
+    rules: [{action: deny, from: "::/0", name: "007"}, {action: allow, to: "fd00:2::1", port: 1-9}]
+    containers:
+      - {name: a, fastpath: off, quota: {qps: 1}, priority: low}
+      - name: b
+        outbound: [{to: any}, {to: 192.0.2.0/24, port: 7471}]
+        publish: [{port: 1}, {port: 1, host_port: 2, from: 192.0.2.9}]
 hosts: [{name: 192.0.2.1, fastpath: on}]
 unknown_tenants: allow)"));
   ASSERT_TRUE(file) << file.failure().message;

@@ -15,6 +15,7 @@ namespace {
 constexpr size_t kMaxTenants = 4096;
 constexpr size_t kMaxRules = 1024;
 constexpr size_t kMaxContainers = 4096;
+constexpr size_t kMaxOutsideEntries = 64;
 constexpr uint64_t kLeastRate = 1000;
 constexpr uint64_t kMaxWeight = 10'000;
 constexpr uint64_t kMaxControlRate = 1'000'000'000;
@@ -153,24 +154,64 @@ class Reader : public Document {
     return ParseCount(text.substr(0, text.size() - (text.ends_with("/s") ? 2 : 0)));
   }
 
-  void Read(const Value& value, records::Rule& rule, Names& taken) {
-    std::optional<Prefix> from;
-    std::optional<Prefix> to;
-    const auto end = [&](std::optional<Prefix>& prefix) {
-      return [&](const Value& given) {
-        if (strcasecmp(given.node.Scalar().c_str(), "any") != 0) prefix = ReadSubnet(given);
-      };
+  // `any` leaves the field out.
+  Handler End(const std::function<records::Subnet*()>& field) {
+    return [=, this](const Value& given) {
+      if (IsAny(given)) return;
+      if (const std::optional<Prefix> prefix = ReadSubnet(given)) *field() = RecordOf(*prefix);
     };
+  }
+
+  Handler Ports(const std::function<records::Ports*()>& field) {
+    return [=, this](const Value& given) {
+      const std::optional<std::string> text = ReadText(given);
+      if (!text || IsAny(given)) return;
+      const os::Result<PortRange> range = ParsePorts(*text);
+      if (!range) return Complain(given, "port " + Quoted(*text) + " " + range.failure().message);
+      field()->set_first(range->first);
+      field()->set_last(range->last);
+    };
+  }
+
+  static bool IsAny(const Value& value) {
+    return strcasecmp(value.node.Scalar().c_str(), "any") == 0;
+  }
+
+  void Read(const Value& value, records::Rule& rule, Names& taken) {
     ReadMap(value, "a rule",
             {{"action", [&](const Value& action) { rule.set_allow(Allows(action)); }},
-             {"from", end(from)},
-             {"to", end(to)},
+             {"from", End([&] { return rule.mutable_from(); })},
+             {"to", End([&] { return rule.mutable_to(); })},
+             {"port", Ports([&] { return rule.mutable_ports(); })},
              {"name", Name("rule", rule.mutable_name(), taken)}},
             "action");
-    if (from) *rule.mutable_from() = RecordOf(*from);
-    if (to) *rule.mutable_to() = RecordOf(*to);
-    if (from && to && from->longest() != to->longest())
+    if (rule.has_from() && rule.has_to() &&
+        PrefixOf(rule.from()).longest() != PrefixOf(rule.to()).longest())
       Complain(value, "this rule joins IPv4 to IPv6; write one for each");
+  }
+
+  void Read(const Value& value, records::Outbound& entry) {
+    ReadMap(value, "an outbound entry",
+            {{"to", End([&] { return entry.mutable_to(); })},
+             {"port", Ports([&] { return entry.mutable_ports(); })}},
+            "to");
+  }
+
+  void AddPublished(const Value& value, records::ContainerPolicy& container) {
+    records::Published entry;
+    ReadMap(value, "a published port",
+            {{"port", Number(ParseCount, 1, UINT16_MAX, [&](uint64_t n) { entry.set_port(n); })},
+             {"host_port",
+              Number(ParseCount, 1, UINT16_MAX, [&](uint64_t n) { entry.set_host_port(n); })},
+             {"from", End([&] { return entry.mutable_from(); })}},
+            "port");
+    if (entry.host_port() == 0) entry.set_host_port(entry.port());
+    for (const records::Published& other : container.published()) {
+      if (other.host_port() == entry.host_port() && other.port() != entry.port())
+        Complain(value, fmt::format("host_port {} leads to port {} already; pick another",
+                                    other.host_port(), other.port()));
+    }
+    *container.add_published() = entry;
   }
 
   void Read(const Value& value, records::ContainerPolicy& container, Names& taken) {
@@ -184,6 +225,10 @@ class Reader : public Document {
                     ReadChoice(given, {kPriorityNames.begin(), kPriorityNames.end()}).value_or(0));
               }},
              {"quota", Quota(container)},
+             {"outbound", List(kMaxOutsideEntries,
+                               [&](const Value& item) { Read(item, *container.add_outbound()); })},
+             {"publish",
+              List(kMaxOutsideEntries, [&](const Value& item) { AddPublished(item, container); })},
              {"fastpath", Fastpath(container)}},
             "name");
   }

@@ -121,6 +121,23 @@ os::Result<uint64_t> ParseCount(std::string_view text) {
   return quantity->Times(1);
 }
 
+os::Result<PortRange> ParsePorts(std::string_view text) {
+  std::string_view first = text;
+  std::string_view last = text;
+  // iptables writes a colon, and a word processor an en dash.
+  for (const std::string_view dash : {"-", ":", "\u2013"}) {
+    if (const size_t at = text.find(dash); at != std::string_view::npos) {
+      first = text.substr(0, at);
+      last = text.substr(std::min(text.find_first_not_of(' ', at + dash.size()), text.size()));
+    }
+  }
+  const os::Result<uint64_t> from = ParseCount(first);
+  const os::Result<uint64_t> to = ParseCount(last);
+  if (!from || !to || *from == 0 || *from > *to || *to > UINT16_MAX)
+    return os::Failure{"is not a port from 1 to 65535, or a range; write it as 7471 or 7000-7100"};
+  return PortRange{static_cast<uint16_t>(*from), static_cast<uint16_t>(*to)};
+}
+
 std::string FormatRate(uint64_t bits_per_second) {
   return Format(bits_per_second, 1000, {"bit", "kbit", "Mbit", "Gbit", "Tbit"});
 }

@@ -1,10 +1,12 @@
-// Rates, sizes and counts, as people write them. A failure's message goes after the quoted text.
+// Rates, sizes, counts and ports, as people write them. A failure's message goes after the quoted
+// text.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "core/rules.h"
 #include "ffr/os/result.h"
 
 namespace freeflow::ffo {
@@ -14,6 +16,8 @@ os::Result<uint64_t> ParseRate(std::string_view text);
 // In bytes.
 os::Result<uint64_t> ParseSize(std::string_view text);
 os::Result<uint64_t> ParseCount(std::string_view text);
+// One port, or a range such as 7000-7100.
+os::Result<PortRange> ParsePorts(std::string_view text);
 
 // Exact, so that parsing gives the same number.
 std::string FormatRate(uint64_t bits_per_second);

@@ -17,6 +17,23 @@ std::string End(bool given, const records::Subnet& subnet) {
   return given ? PrefixOf(subnet).Format() : "any";
 }
 
+std::string Text(const records::Ports& ports) {
+  return std::to_string(ports.first()) +
+         (ports.first() == ports.last() ? "" : "-" + std::to_string(ports.last()));
+}
+
+void AddOutside(Tree& owner, const records::ContainerPolicy& container) {
+  for (const records::Outbound& entry : container.outbound()) {
+    owner["outbound"].push_back({{"to", End(entry.has_to(), entry.to())},
+                                 {"port", entry.has_ports() ? Text(entry.ports()) : "any"}});
+  }
+  for (const records::Published& entry : container.published()) {
+    owner["publish"].push_back({{"port", entry.port()},
+                                {"host_port", entry.host_port()},
+                                {"from", End(entry.has_from(), entry.from())}});
+  }
+}
+
 void AddQuota(Tree& owner, const records::Quota& quota) {
   if (quota.has_qps()) owner["quota"]["qps"] = quota.qps();
   if (quota.has_cqs()) owner["quota"]["cqs"] = quota.cqs();
@@ -29,6 +46,7 @@ Tree TreeOf(const records::Rule& rule) {
   Tree tree = {{"action", Action(rule.allow())},
                {"from", End(rule.has_from(), rule.from())},
                {"to", End(rule.has_to(), rule.to())}};
+  if (rule.has_ports()) tree["port"] = Text(rule.ports());
   if (!rule.name().empty()) tree["name"] = rule.name();
   return tree;
 }
@@ -40,6 +58,7 @@ Tree TreeOf(const records::ContainerPolicy& container) {
   if (container.has_priority()) tree["priority"] = kPriorityNames.at(container.priority());
   if (container.has_fastpath()) tree["fastpath"] = container.fastpath();
   AddQuota(tree, container.quota());
+  AddOutside(tree, container);
   return tree;
 }
 
@@ -97,7 +116,7 @@ std::string PolicyAsJson(const records::Policy& policy) { return TreeOf(policy).
 
 std::string Describe(const records::Rule& rule) {
   return Action(rule.allow()) + (" from " + End(rule.has_from(), rule.from())) + " to " +
-         End(rule.has_to(), rule.to());
+         End(rule.has_to(), rule.to()) + (rule.has_ports() ? " port " + Text(rule.ports()) : "");
 }
 
 }  // namespace freeflow::ffo

@@ -52,6 +52,7 @@ ContainerGrant Entitlements::OfContainer(const std::string& tenant, const std::s
     grant.service.priority = static_cast<nic::Priority>(
         std::min<uint32_t>(record.priority(), Raw(nic::Priority::kHigh)));
   if (record.has_fastpath()) grant.fastpath = record.fastpath();
+  grant.outside = ffo::OutsideAccessOf(record);
   return grant;
 }
 

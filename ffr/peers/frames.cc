@@ -48,6 +48,64 @@ peer::KeyAnswer Get(const wire::Key& from) {
           PhysicalKey{from.physical()}};
 }
 
+void Put(const cm::Offer& from, wire::Offer& to) {
+  to.set_qpn(from.qpn);
+  to.set_qkey(from.qkey);
+  to.set_responder_resources(from.responder_resources);
+  to.set_initiator_depth(from.initiator_depth);
+  to.set_flow_control(from.flow_control);
+  to.set_retry_count(from.retry_count);
+  to.set_rnr_retry(from.rnr_retry);
+  to.set_srq(from.srq);
+  to.set_data(from.data.data(), from.data_bytes);
+}
+
+cm::Offer Get(const wire::Offer& from) {
+  cm::Offer to;
+  to.qpn = from.qpn();
+  to.qkey = from.qkey();
+  to.responder_resources = from.responder_resources();
+  to.initiator_depth = from.initiator_depth();
+  to.flow_control = from.flow_control();
+  to.retry_count = from.retry_count();
+  to.rnr_retry = from.rnr_retry();
+  to.srq = from.srq();
+  to.data_bytes = std::min(from.data().size(), to.data.size());
+  std::copy_n(from.data().begin(), to.data_bytes, to.data.begin());
+  return to;
+}
+
+// Calls by loopback and to hosts outside never pass between routers.
+void Put(const cm::Message& from, wire::Call& to) {
+  to.set_kind(Raw(from.kind));
+  to.set_to_caller(from.to_caller);
+  to.set_call(from.call);
+  Put(from.offer, *to.mutable_offer());
+  to.set_tenant(Raw(from.tenant));
+  to.set_space(Raw(from.space));
+  to.set_type(Raw(from.type));
+  to.set_from_address(BytesOf(from.from.address));
+  to.set_from_port(from.from.port);
+  to.set_to_address(BytesOf(from.to.address));
+  to.set_to_port(from.to.port);
+  to.set_status(from.status);
+  to.set_cause(Raw(from.cause));
+}
+
+cm::Message Get(const wire::Call& from) {
+  return {.kind = static_cast<cm::Message::Kind>(from.kind()),
+          .to_caller = from.to_caller(),
+          .call = from.call(),
+          .offer = Get(from.offer()),
+          .tenant = TenantId{from.tenant()},
+          .space = static_cast<cm::PortSpace>(from.space()),
+          .type = static_cast<QpType>(from.type()),
+          .from = {GidOf(from.from_address()), static_cast<uint16_t>(from.from_port())},
+          .to = {GidOf(from.to_address()), static_cast<uint16_t>(from.to_port())},
+          .status = from.status(),
+          .cause = static_cast<cm::Cause>(from.cause())};
+}
+
 struct Writer {
   void operator()(const Hello& from) const {
     wire::Hello& to = *frame.mutable_hello();
@@ -88,6 +146,7 @@ struct Writer {
   void operator()(const peer::KeyRevoked& from) const {
     Put({{}, from.domain, from.key}, *frame.mutable_key_revoked());
   }
+  void operator()(const cm::Message& from) const { Put(from, *frame.mutable_call()); }
   void operator()(const peer::Message& from) const { std::visit(*this, from); }
 
   wire::Frame& frame;
@@ -137,6 +196,8 @@ std::optional<Frame> Decode(std::string_view bytes) {
     case wire::Frame::kKeyRevoked:
       return peer::KeyRevoked{peer::DomainId{frame.key_revoked().domain()},
                               VirtualKey{frame.key_revoked().key()}};
+    case wire::Frame::kCall:
+      return Get(frame.call());
     default:
       return std::nullopt;
   }

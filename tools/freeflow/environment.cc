@@ -34,8 +34,17 @@ os::MaybeFailure CheckLibrary(const std::filesystem::path& library) {
   return std::nullopt;
 }
 
+os::MaybeFailure CheckPreload(const std::filesystem::path& library) {
+  if (absolute(library).string().find_first_of(" :$") == std::string::npos) return std::nullopt;
+  return os::Failure{"the dynamic loader cannot preload " + library.string() +
+                     "; move it to a path without spaces, ':' or '$'"};
+}
+
 void SetContainerEnvironment(const std::filesystem::path& library,
-                             const std::filesystem::path& container_folder) {
+                             const std::filesystem::path& container_folder,
+                             const std::vector<std::string>& preloads) {
+  for (const std::string& other : preloads)
+    AddToList("LD_PRELOAD", std::filesystem::absolute(other), Place::kLast);
   setenv(abi::kContainerFolderVariable, container_folder.c_str(), 1);
   setenv("SYSFS_PATH", (container_folder / abi::kSysfsName).c_str(), 1);
   // LD_PRELOAD splits at spaces, but the search path does not.

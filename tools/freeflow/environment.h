@@ -10,10 +10,12 @@
 namespace freeflow::cli {
 
 os::MaybeFailure CheckLibrary(const std::filesystem::path& library);
+os::MaybeFailure CheckPreload(const std::filesystem::path& library);
 
 // Sets this process's environment so that programs load the library and find their container.
 void SetContainerEnvironment(const std::filesystem::path& library,
-                             const std::filesystem::path& container_folder);
+                             const std::filesystem::path& container_folder,
+                             const std::vector<std::string>& preloads);
 
 // Searches PATH. Returns only on failure, with errno set.
 void Exec(std::vector<std::string>& command);

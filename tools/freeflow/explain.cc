@@ -59,10 +59,10 @@ os::Result<Addresses> Resolve(const api::Reply& state, const std::string& tenant
                      " is no address, and no running container; `freeflow status` lists them"};
 }
 
-json Decide(const records::Policy& policy, const std::string& name, const Gid& from,
-            const Gid& to) {
+json Decide(const records::Policy& policy, const std::string& name, const Gid& from, const Gid& to,
+            Port port) {
   const records::TenantPolicy* tenant = ffo::FindNamed(policy.tenants(), name);
-  const Decision decision = ffo::RulesOf(policy, tenant).Decide(from, to);
+  const Decision decision = ffo::RulesOf(policy, tenant).Decide(from, to, port);
   json step = {{"from", ffo::FormatAddress(from)},
                {"to", ffo::FormatAddress(to)},
                {"allowed", decision.allowed},
@@ -80,6 +80,40 @@ json Decide(const records::Policy& policy, const std::string& name, const Gid& f
                                        : "no rule matches, and the default is to deny";
   }
   return step;
+}
+
+// The policy's entry for the running container that has the address. None if none has it, and null
+// if the policy does not name it.
+std::optional<const records::ContainerPolicy*> EntryAt(const api::Reply& state,
+                                                       const std::string& name, const Gid& address,
+                                                       const std::string& said) {
+  const records::TenantPolicy* tenant = ffo::FindNamed(state.policy().tenants(), name);
+  for (const records::Container& container : state.containers()) {
+    if (container.tenant() == name && ffo::AddressesOf(container).Has(address) &&
+        (container.name() == said || ffo::ParseAddress(said)))
+      return tenant == nullptr ? nullptr : ffo::FindNamed(tenant->containers(), container.name());
+  }
+  return std::nullopt;
+}
+
+// None unless one end is a container that may reach outside, and the other is no container.
+std::optional<json> DecideOutside(const api::Reply& state, const std::string& tenant,
+                                  const ExplainOptions& options, const Gid& from, const Gid& to) {
+  const auto caller = EntryAt(state, tenant, from, options.from);
+  const auto callee = EntryAt(state, tenant, to, options.to);
+  const records::ContainerPolicy* entry = caller.value_or(callee.value_or(nullptr));
+  if (!options.port || (caller && callee) || entry == nullptr) return std::nullopt;
+  const OutsideAccess access = ffo::OutsideAccessOf(*entry);
+  if (access.empty()) return std::nullopt;
+  const bool allowed =
+      caller ? access.AllowsCall(to, options.port) : access.AllowsCaller(from, *options.port);
+  return json{
+      {"from", ffo::FormatAddress(from)},
+      {"to", ffo::FormatAddress(to)},
+      {"allowed", allowed},
+      {"rule", nullptr},
+      {"reason", fmt::format("a host outside, {} the `{}` list of {}", allowed ? "in" : "not in",
+                             caller ? "outbound" : "publish", entry->name())}};
 }
 
 const char* Verdict(const json& judged) { return judged["allowed"] == true ? "allowed" : "denied"; }
@@ -102,15 +136,19 @@ os::Result<int> Explain(const ExplainOptions& options, bool as_json) {
     const bool by_ipv6 = from->ipv6 && to->ipv6 && !(from->ipv4 && to->ipv4);
     const Gid source = by_ipv6 ? *from->ipv6 : from->Primary();
     const Gid destination = by_ipv6 ? *to->ipv6 : to->Primary();
-    answer["directions"].push_back(Decide(state->policy(), *tenant, source, destination));
-    if (!options.datagram)
-      answer["directions"].push_back(Decide(state->policy(), *tenant, destination, source));
+    answer["directions"].push_back(
+        DecideOutside(*state, *tenant, options, source, destination)
+            .value_or(Decide(state->policy(), *tenant, source, destination, options.port)));
+    if (!options.datagram && !options.port)
+      answer["directions"].push_back(Decide(state->policy(), *tenant, destination, source, {}));
     answer["allowed"] = std::ranges::any_of(
         answer["directions"], [](const json& step) { return step["allowed"] == true; });
   }
   answer["reason"] = !to                ? to.failure().message
                      : options.datagram ? "a datagram needs its own direction allowed"
-                                        : "a connection needs one direction allowed";
+                     : options.port
+                         ? "an RDMA-CM connection needs the direction of the side that starts it"
+                         : "a connection needs one direction allowed";
   if (!state->store_problem().empty())
     std::cerr << "warning: this is by the last policy that this host saw: "
               << state->store_problem() << '\n';

@@ -1,6 +1,7 @@
 // `freeflow explain`: which rule decides a connection or a datagram.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -14,6 +15,7 @@ struct ExplainOptions {
   std::string from;
   std::string to;
   bool datagram = false;
+  std::optional<uint16_t> port;  // of an RDMA-CM connection that `from` starts
 };
 
 os::Result<int> Explain(const ExplainOptions& options, bool as_json);

@@ -55,6 +55,11 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
          "Give the command its own network namespace, with this address; twice for IPv4 and IPv6")
       ->type_name("ADDR[/LEN]|auto")
       ->allow_extra_args(false);
+  run->add_option("--preload", options.preloads,
+                  "Preload this library too, such as librspreload.so")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->check(CLI::ExistingFile);
   run->prefix_command();
   run->footer(
       "The command comes last, after `--`. A router is started if none runs.\n\nExamples:\n"
@@ -147,9 +152,12 @@ void AddPolicyCommands(CLI::App& app, Options& options, Commands& commands) {
       ->type_name("NAME");
   explain->add_flag("--datagram", options.explain.datagram,
                     "Judge a datagram in place of a connection");
+  explain->add_option("--port", options.explain.port, "Judge an RDMA-CM connection to that port")
+      ->type_name("PORT")
+      ->check(CLI::Range(1, UINT16_MAX));
   explain->footer(
       "Examples:\n  freeflow explain --tenant blue 10.1.1.5 10.1.2.7\n  freeflow explain trainer "
-      "server");
+      "server --port 7471");
   commands[explain] = [&] { return Explain(options.explain, options.as_json); };
 }
 

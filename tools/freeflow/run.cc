@@ -81,6 +81,9 @@ os::Result<int> Run(RunOptions options) {
   if (auto failure = ffo::CheckName("container", wish.name())) return *failure;
   if (auto failure = ffo::CheckName("tenant", wish.tenant())) return *failure;
   if (auto failure = CheckLibrary(installation.library)) return *failure;
+  for (const std::string& library : options.preloads) {
+    if (auto failure = CheckPreload(library)) return *failure;
+  }
   for (const std::string& text : options.ips) {
     const os::Result<ffo::Prefix> address = ParseContainerAddress(text);
     if (!address) return address.failure();
@@ -92,7 +95,7 @@ os::Result<int> Run(RunOptions options) {
   if (auto failure = EnsureDaemons(folder)) return *failure;
   Enrolment enrolment(folder, std::move(wish));
   if (auto failure = enrolment.Begin()) return *failure;
-  SetContainerEnvironment(installation.library, enrolment.folder());
+  SetContainerEnvironment(installation.library, enrolment.folder(), options.preloads);
   return RunCommand(options.command, enrolment);
 }
 

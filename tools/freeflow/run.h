@@ -17,6 +17,7 @@ struct RunOptions {
   std::string tenant = "default";
   std::optional<std::string> name;
   std::vector<std::string> ips;
+  std::vector<std::string> preloads;
   std::vector<std::string> command;
 };
 

@@ -107,14 +107,15 @@ os::Result<int> Connections(bool as_json) {
   const auto end = [](const json& place, const json& qpn) {
     return Cell(place) + " QP " + Cell(qpn);
   };
-  std::vector<Row> rows = {
-      {"CONTAINER", "TENANT", "TYPE", "STATE", "FROM", "TO", "PHYSICAL FROM", "PHYSICAL TO"}};
+  std::vector<Row> rows = {{"CONTAINER", "TENANT", "TYPE", "STATE", "FROM", "TO", "PORT",
+                            "PHYSICAL FROM", "PHYSICAL TO"}};
   for (const json& item : all->items) {
-    rows.push_back({Cell(item["container"]), Cell(item["tenant"]), Cell(item["type"]),
-                    Cell(item["state"]), end(item["address"], item["qpn"]),
-                    end(item["peer_address"], item["peer_qpn"]),
-                    end(item["host"], item["physical_qpn"]),
-                    end(item["peer_host"], item["peer_physical_qpn"])});
+    rows.push_back(
+        {Cell(item["container"]), Cell(item["tenant"]), Cell(item["type"]), Cell(item["state"]),
+         end(item["address"], item["qpn"]), end(item["peer_address"], item["peer_qpn"]),
+         item["port"].is_null() ? "-" : Cell(item["port"]), end(item["host"], item["physical_qpn"]),
+         end(item["peer_is_outside"] == true ? json("outside") : item["peer_host"],
+             item["peer_physical_qpn"])});
   }
   std::cout << (all->items.empty() ? "No connections.\n" : FormatTable(rows));
   for (const json& host : all->hosts) {

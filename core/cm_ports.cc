@@ -1,0 +1,149 @@
+#include "core/cm_ports.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace freeflow {
+namespace {
+
+using Stage = CmId::Stage;
+
+// Linux's default ip_local_port_range. One container can fill at most 58% of it.
+constexpr uint16_t kFirstFreePort = 32768;
+constexpr uint16_t kFreePorts = 28232;
+constexpr int kTriesForAFreePort = 64;
+constexpr size_t kMaxIdsOnOnePort = 256;
+
+constexpr Refusal kPortTaken{EADDRINUSE, "that port is in use at this address; pick another"};
+
+auto Holders(const ShardState& shard, TenantId tenant, cm::PortSpace space, uint16_t port) {
+  const auto [first, last] = shard.cm.ports.equal_range({tenant, space, port});
+  return std::ranges::subrange(first, last) | std::views::values;
+}
+
+auto Holders(const ShardState& shard, const CmId& beside, uint16_t port) {
+  return Holders(shard, beside.context->container->tenant->id, beside.space, port);
+}
+
+bool ShareAnAddress(const Container& one, const Container& other) {
+  const Addresses& own = one.addresses;
+  return (own.ipv4 && other.addresses.Has(*own.ipv4)) ||
+         (own.ipv6 && other.addresses.Has(*own.ipv6));
+}
+
+// Whether an ID that is bound to `bound` takes calls for `address`.
+bool Covers(const CmId& id, const Gid& bound, const Gid& address) {
+  if (!cm::IsWildcard(bound)) return bound == address;
+  return bound.IsIpv4() == address.IsIpv4() || (!bound.IsIpv4() && !id.one_family);
+}
+
+bool Overlap(const CmId& id, const Gid& address, const CmId& other) {
+  const Gid& others = other.view.source.address;
+  return &id != &other && ShareAnAddress(*id.context->container, *other.context->container) &&
+         (Covers(id, address, others) || Covers(other, others, address));
+}
+
+bool IsFree(const ShardState& shard, const CmId& id, const cm::Endpoint& source, bool may_share) {
+  size_t sharers = 0;
+  for (const CmId* other : Holders(shard, id, source.port)) {
+    if (!Overlap(id, source.address, *other)) continue;
+    if (!may_share || !other->reuses_address || other->stage == Stage::kListening) return false;
+    ++sharers;
+  }
+  return sharers < kMaxIdsOnOnePort;
+}
+
+std::optional<uint16_t> FindFreePort(ShardState& shard, const CmId& id, const Gid& address) {
+  for (int i = 0; i < kTriesForAFreePort; ++i) {
+    const auto port = static_cast<uint16_t>(kFirstFreePort + shard.host.Random() % kFreePorts);
+    if (IsFree(shard, id, {address, port}, /*may_share=*/false)) return port;
+  }
+  return std::nullopt;
+}
+
+bool ListensOn(const ShardState& shard, const Container& container, uint16_t port) {
+  return std::ranges::any_of(
+      Holders(shard, container.tenant->id, cm::PortSpace::kTcp, port), [&](const CmId* id) {
+        return id->stage == Stage::kListening && id->context->container == &container;
+      });
+}
+
+}  // namespace
+
+Gid OwnAddressLike(const Container& container, const Gid& like) {
+  const Addresses& own = container.addresses;
+  return (like.IsIpv4() ? own.ipv4 : own.ipv6).value_or(own.Primary());
+}
+
+Verdict BindPort(ShardState& shard, CmId& id, const cm::Endpoint& source) {
+  const Container& container = *id.context->container;
+  const Gid& address = source.address;
+  if (!cm::IsWildcard(address) && !cm::IsLoopback(address) && !container.addresses.Has(address)) {
+    return Refusal{EADDRNOTAVAIL,
+                   "the virtual NIC does not have that address; `freeflow status` shows its own"};
+  }
+  if (source.port != 0 && !IsFree(shard, id, source, id.reuses_address)) return kPortTaken;
+  const std::optional<uint16_t> port =
+      source.port != 0 ? source.port : FindFreePort(shard, id, address);
+  if (!port) return Refusal{EADDRNOTAVAIL, "hardly any port is free; destroy some RDMA-CM IDs"};
+
+  id.stage = Stage::kBound;
+  id.holds_port = true;
+  id.view.source = {address, *port};
+  id.view.on_device = !cm::IsWildcard(address);
+  id.view.own_gid = OwnAddressLike(container, address);
+  shard.cm.ports.emplace(std::tuple(container.tenant->id, id.space, *port), &id);
+  return std::nullopt;
+}
+
+Verdict CheckAloneOnPort(const ShardState& shard, const CmId& id) {
+  return IsFree(shard, id, id.view.source, /*may_share=*/false) ? Verdict() : kPortTaken;
+}
+
+void ReleasePort(ShardState& shard, CmId& id) {
+  if (!std::exchange(id.holds_port, false)) return;
+  const auto [first, last] = shard.cm.ports.equal_range(
+      {id.context->container->tenant->id, id.space, id.view.source.port});
+  shard.cm.ports.erase(
+      std::find_if(first, last, [&](const auto& holder) { return holder.second == &id; }));
+}
+
+CmId* FindListener(const ShardState& shard, const cm::Message& request,
+                   const Container* container) {
+  for (CmId* id : Holders(shard, request.tenant, request.space, request.to.port)) {
+    const Container& own = *id->context->container;
+    const Gid& to = request.to.address;
+    // A call by loopback names the address that the caller's container has, in `from`.
+    if (id->stage == Stage::kListening && id->type == request.type && !id->context->closing &&
+        (container == nullptr || container == &own) &&
+        own.addresses.Has(request.by_loopback ? request.from.address : to) &&
+        Covers(*id, id->view.source.address, to)) {
+      return id;
+    }
+  }
+  return nullptr;
+}
+
+bool ReviewPublishedPorts(ShardState& shard, Container& container, uint16_t port) {
+  if (!shard.nic.capabilities().reaches_outside) return true;
+  std::map<uint16_t, uint16_t> wanted;
+  for (const OutsideAccess::Published& entry : container.grant.outside.published) {
+    if (ListensOn(shard, container, entry.port)) wanted[entry.host_port] = entry.port;
+  }
+  std::erase_if(shard.cm.published, [&](const auto& entry) {
+    if (entry.second != &container || wanted.erase(entry.first) != 0) return false;
+    shard.nic.StopListening(entry.first);
+    return true;
+  });
+  bool all = true;
+  for (const auto& [host_port, own_port] : wanted) {
+    if (!shard.cm.published.contains(host_port) && shard.nic.Listen(host_port)) {
+      shard.cm.published[host_port] = &container;
+    } else if (own_port == port) {
+      all = false;
+    }
+  }
+  return all;
+}
+
+}  // namespace freeflow

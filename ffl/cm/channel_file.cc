@@ -1,0 +1,153 @@
+#include "ffl/cm/channel_file.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <memory>
+
+#include "ffl/cm/commands.h"
+#include "ffl/container.h"
+#include "ffl/fork_handlers.h"
+#include "ffl/ring_memory.h"
+
+namespace freeflow::ffl {
+namespace {
+
+struct Channel {
+  std::shared_ptr<CmLink> link;
+  ChannelHandle handle;
+  uint64_t serial;  // a descriptor's number can come back
+};
+
+struct Channels {
+  std::shared_ptr<CmLink> newest_link;
+  std::map<int, Channel> by_descriptor;
+  uint64_t last_serial = 0;
+};
+
+Mutex mutex;                   // over all of RDMA-CM, and held across calls to the router
+Channels* channels = nullptr;  // never destroyed: other threads may run on during exit
+
+// The caller holds `mutex` for these.
+Channel* FindChannel(int fd) {
+  if (channels == nullptr) return nullptr;
+  const auto found = channels->by_descriptor.find(fd);
+  return found == channels->by_descriptor.end() ? nullptr : &found->second;
+}
+
+// A context with no queues needs none of what comes with the greeting.
+int Greet(CmLink& link) {
+  if (const int error = link.router.Connect(ContainerFolder())) return error;
+  RingMemory memory;
+  if (const int error = memory.Open()) return error;
+  const std::optional<RingMemory::Block> page = memory.Allocate(sizeof(abi::DoorbellPage));
+  if (!page) return ENOMEM;
+  std::array<int, 4> ends{};
+  const abi::Reply reply = link.router.Call(abi::Hello{}, std::array{memory.RangeOf(*page)}, ends);
+  if (reply.error != 0) return reply.error;
+  for (const int end : ends) Syscall(SYS_close, end);
+  link.address = reply.address;
+  return 0;
+}
+
+// Returns the descriptor, or minus the error.
+int AddChannel(const std::shared_ptr<CmLink>& link) {
+  const ChannelHandle handle{++link->last_handle};
+  std::array<int, 2> ends{};
+  if (const int error = link->router.Call(abi::CreateChannel{handle}, {}, ends).error) {
+    if (error == EMFILE) link->router.Call(abi::DestroyChannel{handle});
+    return -error;
+  }
+  // With the writing end the router's alone, its death wakes readers.
+  const auto [fd, writing_end] = ends;
+  Syscall(SYS_close, writing_end);
+  if (!SetKind(fd, DescriptorKind::kCmChannel)) {
+    Syscall(SYS_close, fd);
+    link->router.Call(abi::DestroyChannel{handle});
+    return -EMFILE;
+  }
+  link->descriptors[handle] = fd;
+  channels->by_descriptor[fd] = {link, handle, ++channels->last_serial};
+  return fd;
+}
+
+// Runs a command that does not wait. EACCES in a forked child, as from the kernel.
+int Run(int fd, std::span<const std::byte> command, uint64_t serial = 0) {
+  const std::scoped_lock lock(mutex);
+  const Channel* channel = FindChannel(fd);
+  if (serial != 0 && (channel == nullptr || channel->serial != serial)) return EBADF;
+  return channel == nullptr ? EACCES : RunCmCommand(*channel->link, channel->handle, command);
+}
+
+uint64_t SerialOf(int fd) {
+  const std::scoped_lock lock(mutex);
+  const Channel* channel = FindChannel(fd);
+  return channel == nullptr ? 0 : channel->serial;
+}
+
+// libc's recv() gives this what write() has: O_NONBLOCK, restarts, and thread cancellation. So
+// nothing may be held across it.
+int AwaitEvent(int fd, std::span<const std::byte> command) {
+  const uint64_t serial = SerialOf(fd);
+  if (serial == 0) return EACCES;
+  for (;;) {
+    char byte = 0;
+    if (recv(fd, &byte, 1, MSG_PEEK) < 0 && (errno == EAGAIN || errno == EINTR)) return errno;
+    const int error = Run(fd, command, serial);
+    if (error == EBADF) {
+      // Another thread has closed the channel. The kernel would leave this one waiting, and
+      // programs close it on their way out, with a thread that treats any error as fatal.
+      pause();
+      return EINTR;
+    }
+    if (error != EAGAIN) return error;
+  }
+}
+
+}  // namespace
+
+bool IsCmPath(const char* path) {
+  return path != nullptr && path[0] == '/' && std::strcmp(path, "/dev/infiniband/rdma_cm") == 0 &&
+         InContainer();
+}
+
+int OpenCmChannel(int flags) {
+  InstallForkHandlers();
+  const std::scoped_lock lock(mutex);
+  if (channels == nullptr) channels = new Channels;
+  int fd = channels->newest_link ? AddChannel(channels->newest_link) : -EIO;
+  if (fd == -EIO) {
+    const auto link = std::make_shared<CmLink>();
+    if (const int error = Greet(*link)) return -error;
+    channels->newest_link = link;
+    fd = AddChannel(link);
+  }
+  if (fd >= 0 && (flags & O_CLOEXEC) == 0) Syscall(SYS_fcntl, fd, F_SETFD, 0);
+  if (fd >= 0 && (flags & O_NONBLOCK) != 0) Syscall(SYS_fcntl, fd, F_SETFL, O_NONBLOCK);
+  return fd;
+}
+
+int WriteToCmChannel(int fd, std::span<const std::byte> command) {
+  return AsksForCmEvent(command) ? AwaitEvent(fd, command) : Run(fd, command);
+}
+
+void ReleaseCmChannel(int fd) {
+  const std::scoped_lock lock(mutex);
+  const Channel* channel = FindChannel(fd);
+  if (channel == nullptr) return;
+  CmLink& link = *channel->link;
+  link.router.Call(abi::DestroyChannel{channel->handle});
+  link.descriptors.erase(channel->handle);
+  std::erase_if(link.ids, [&](const auto& id) { return id.second.channel == channel->handle; });
+  std::erase_if(link.memberships,
+                [&](const auto& membership) { return !link.ids.contains(membership.second.id); });
+  channels->by_descriptor.erase(fd);
+}
+
+void DisownCmChannelsInChild() {
+  mutex.Reset();
+  channels = nullptr;
+}
+
+}  // namespace freeflow::ffl

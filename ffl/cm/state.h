@@ -1,0 +1,52 @@
+// What the library keeps for RDMA-CM: a process's link to the router, and its own side of each ID.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "core/abi/control.h"
+#include "ffl/router_link.h"
+
+namespace freeflow::ffl {
+
+// What a call has settled for the ID's QP.
+struct CmTerms {
+  std::optional<uint32_t> peer_qpn;
+  uint8_t responder_resources = 0;
+  uint8_t initiator_depth = 0;
+  uint8_t retry_count = 0;
+  uint8_t rnr_retry = 0;
+};
+
+struct CmId {
+  uint64_t cookie = 0;  // librdmacm's name for it; 0 for a callee that has not accepted
+  ChannelHandle channel{};
+  QpType type{};
+  bool removed = false;  // it has been told that the router has gone
+  uint32_t events_reported = 0;
+  abi::CmView view{};
+  std::optional<CmTerms> terms;
+  uint8_t traffic_class = 0;
+  std::optional<uint8_t> ack_timeout;
+
+  bool IsDatagram() const { return type == QpType::kUd; }
+};
+
+struct CmMembership {
+  uint64_t cookie;
+  CmHandle id;
+  uint32_t events_reported = 0;
+};
+
+// All of a process's event channels share one, so that IDs can move between them.
+struct CmLink {
+  RouterLink router;
+  Gid address;               // gives the GUID
+  uint32_t last_handle = 0;  // of a channel or membership
+  std::map<ChannelHandle, int> descriptors;
+  std::map<CmHandle, CmId> ids;
+  std::map<uint32_t, CmMembership> memberships;
+};
+
+}  // namespace freeflow::ffl
