@@ -88,7 +88,10 @@ Verdict Apply(ShardState& shard, CmId& id, const abi::CmListen& request) {
   id.stage = Stage::kListening;
   id.backlog = request.backlog == 0 ? kMaxBacklog : std::min(request.backlog, kMaxBacklog);
   Container& container = *id.context->container;
-  if (ReviewPublishedPorts(shard, container, id.view.source.port)) return std::nullopt;
+  if (ReviewPublishedPorts(shard, container, id.view.source.port)) {
+    ++container.usage.cm_listeners;
+    return std::nullopt;
+  }
   id.stage = Stage::kBound;
   ReviewPublishedPorts(shard, container);
   return Refusal{EADDRINUSE,

@@ -32,7 +32,10 @@ void DestroyCmId(ShardState& shard, CmId& id) {
   while (!id.unread.empty()) TakeCmEvent(id, id.unread.size() - 1);
   SetCmTimer(shard, id, kNever);
   ReleasePort(shard, id);
-  if (id.stage == CmId::Stage::kListening) ReviewPublishedPorts(shard, *context.container);
+  if (id.stage == CmId::Stage::kListening) {
+    --context.container->usage.cm_listeners;
+    ReviewPublishedPorts(shard, *context.container);
+  }
   shard.cm.resolving.erase({context.id, id.handle});
   id.channel->cm_ids.erase(id.handle);
   --context.container->usage.cm_ids;

@@ -90,7 +90,8 @@ Verdict BindPort(ShardState& shard, CmId& id, const cm::Endpoint& source) {
   id.stage = Stage::kBound;
   id.holds_port = true;
   id.view.source = {address, *port};
-  id.view.on_device = !cm::IsWildcard(address);
+  // As in the kernel, loopback names no device. libfabric takes that to mean "any address".
+  id.view.on_device = container.addresses.Has(address);
   id.view.own_gid = OwnAddressLike(container, address);
   shard.cm.ports.emplace(std::tuple(container.tenant->id, id.space, *port), &id);
   return std::nullopt;

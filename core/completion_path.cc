@@ -25,7 +25,7 @@ void Notify(ShardState& shard, QueuePair& qp, CompletionQueue& cq, bool solicite
 // `ring` has just retired the request.
 template <typename Entry>
 void Complete(ShardState& shard, QueuePair& qp, CompletionQueue& cq, WorkRingReader<Entry>& ring,
-              uint64_t request_id, const nic::Completion& outcome, VirtualQpn source) {
+              uint64_t request_id, const nic::Completion& outcome, Sender source) {
   const bool failed = outcome.status != Status::kSuccess;
   if (failed && outcome.status != Status::kFlushed) ++qp.context->container->traffic.errors;
   if (!cq.ring.HasRoom()) {
@@ -39,8 +39,10 @@ void Complete(ShardState& shard, QueuePair& qp, CompletionQueue& cq, WorkRingRea
                  .length = outcome.length,
                  .immediate = outcome.immediate,
                  .qpn = qp.qpn,
-                 .source_qpn = source,
-                 .flags = outcome.flags},
+                 .source_qpn = source.qpn,
+                 .flags = outcome.flags,
+                 .source_lid = source.lid,
+                 .packet_type = source.packet_type},
                 qp.creation.qp, ring.retired_word(), ring.retired());
   Notify(shard, qp, cq, outcome.solicited || failed);
 }
@@ -90,11 +92,11 @@ void CompleteSend(ShardState& shard, QueuePair& qp, nic::Completion outcome) {
     return;
   }
   outcome.opcode = CompletionOpcodeOf(entry.opcode);
-  Complete(shard, qp, *qp.send_cq, ring, entry.request_id, outcome, qp.attributes.peer_qpn);
+  Complete(shard, qp, *qp.send_cq, ring, entry.request_id, outcome, {qp.attributes.peer_qpn});
 }
 
 void CompleteOwnReceive(ShardState& shard, QueuePair& qp, const nic::Completion& outcome,
-                        VirtualQpn source) {
+                        Sender source) {
   WorkRingReader<abi::ReceiveEntry>& ring = qp.receive.ring;
   const uint64_t request_id = ring.Copy(outcome.id).value.request_id;
   ring.RetireUpTo(outcome.id + 1);
@@ -118,7 +120,7 @@ void DeliverCompletions(ShardState& shard, std::span<const nic::Completion> comp
         completion.immediate =
             Raw(OnRemoteInvalidation(*qp.context, PhysicalKey{completion.immediate}));
       }
-      CompleteReceive(shard, qp, completion, qp.attributes.peer_qpn);
+      CompleteReceive(shard, qp, completion, {qp.attributes.peer_qpn});
       continue;
     }
     if (static_cast<int32_t>(qp.send.unreported_end - qp.send.ring.retired()) > 0)
@@ -139,7 +141,7 @@ void CompleteNextSend(ShardState& shard, QueuePair& qp, Status status, uint32_t 
 }
 
 void CompleteReceive(ShardState& shard, QueuePair& qp, const nic::Completion& outcome,
-                     VirtualQpn source) {
+                     Sender source) {
   if (qp.srq == nullptr) {
     CompleteOwnReceive(shard, qp, outcome, source);
   } else {
@@ -160,7 +162,7 @@ void FlushReceives(ShardState& shard, QueuePair& qp) {
   Flush(qp.receive.ring, [&](uint32_t index) {
     CompleteOwnReceive(
         shard, qp, {.id = index, .status = Status::kFlushed, .opcode = CompletionOpcode::kReceive},
-        qp.attributes.peer_qpn);
+        {qp.attributes.peer_qpn});
   });
 }
 

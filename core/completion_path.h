@@ -7,13 +7,20 @@
 
 namespace freeflow {
 
+// Whom a completion names as the other end. abi::WorkCompletion explains the fields.
+struct Sender {
+  VirtualQpn qpn;
+  uint16_t lid = 0;
+  uint8_t packet_type = 0;
+};
+
 void DeliverCompletions(ShardState& shard, std::span<const nic::Completion> completions);
 
 // Completes the oldest send, and fails the QP unless that succeeded. The NIC has none of its sends.
 void CompleteNextSend(ShardState& shard, QueuePair& qp, Status status, uint32_t length = 0);
 // The same for a receive that TakeReceive() has given.
 void CompleteReceive(ShardState& shard, QueuePair& qp, const nic::Completion& outcome,
-                     VirtualQpn source);
+                     Sender source);
 
 // Complete all that is in the ring as flushed. The NIC has none of it.
 void FlushSends(ShardState& shard, QueuePair& qp);

@@ -19,6 +19,7 @@ struct Usage {
   uint32_t windows = 0;
   uint32_t memberships = 0;
   uint32_t cm_ids = 0;
+  uint32_t cm_listeners = 0;
   uint64_t registered_bytes = 0;
   bool operator==(const Usage&) const = default;
 };
@@ -28,6 +29,14 @@ struct Traffic {
   uint64_t bytes = 0;     // of those requests; a READ counts for the reader
   uint64_t errors = 0;    // failed completions, not counting flushed ones
   uint64_t denials = 0;   // connections and datagrams that the rules stopped
+
+  Traffic& operator+=(const Traffic& other) {
+    requests += other.requests;
+    bytes += other.bytes;
+    errors += other.errors;
+    denials += other.denials;
+    return *this;
+  }
 };
 
 struct ContainerReport {

@@ -7,6 +7,7 @@
 #include "core/cm_commands.h"
 #include "core/cm_ids.h"
 #include "core/doorbells.h"
+#include "core/events.h"
 #include "core/quotas.h"
 
 namespace freeflow {
@@ -118,7 +119,7 @@ Verdict OpenContext(ShardState& shard, ContainerId container_id, ContextId id, S
   context.page_memory = std::move(page);
   context.page->router_state.store(abi::RouterState::kAsleep);
   context.page->port_down = shard.port_down;
-  context.page->has_ipv6 = container->addresses.ipv6.has_value();
+  ShowAddresses(context);
   context.channels[abi::kAsyncChannel].handle = abi::kAsyncChannel;
   return std::nullopt;
 }

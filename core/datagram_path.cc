@@ -17,6 +17,8 @@ constexpr uint8_t kLabelVersion = 1;
 constexpr VirtualQpn kMulticastQpn{0xffffff};
 // A send whose Q_Key has this bit uses its QP's own.
 constexpr uint32_t kUseOwnQkey = 1U << 31;
+constexpr uint8_t kIpv6Packet = 1;
+constexpr uint8_t kIpv4Packet = 2;
 
 // What comes before the payload, between two shards.
 struct Label {
@@ -115,7 +117,8 @@ Status SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
   const uint32_t index = qp.send.ring.taken();
   const abi::SendEntry entry = qp.send.ring.Copy(index).value;
   const std::byte* payload = qp.send.ring.Payload(index);
-  const auto to = CopyOut<abi::DatagramOperands>(payload).value;
+  auto to = CopyOut<abi::DatagramOperands>(payload).value;
+  to.path.Complete(qp.context->container->addresses.Primary());
   if (!IsAmong(entry.opcode, qp.send.opcodes) || !to.path.IsValid()) {
     return Status::kLocalQpOperation;
   }
@@ -205,15 +208,16 @@ void Receive(ShardState& shard, QueuePair& qp, const Label& label,
   }
   const int flags =
       completion_flag::kWithRouteHeader | (with_immediate ? completion_flag::kWithImmediate : 0);
-  CompleteReceive(shard, qp,
-                  {.id = TakeReceive(qp),
-                   .length = static_cast<uint32_t>(sizeof header + payload_bytes),
-                   .immediate = label.immediate,
-                   .status = status,
-                   .opcode = CompletionOpcode::kReceive,
-                   .flags = static_cast<uint8_t>(flags),
-                   .solicited = label.solicited != 0},
-                  label.from);
+  CompleteReceive(
+      shard, qp,
+      {.id = TakeReceive(qp),
+       .length = static_cast<uint32_t>(sizeof header + payload_bytes),
+       .immediate = label.immediate,
+       .status = status,
+       .opcode = CompletionOpcode::kReceive,
+       .flags = static_cast<uint8_t>(flags),
+       .solicited = label.solicited != 0},
+      {label.from, source.Lid(), label.route.source.IsIpv4() ? kIpv4Packet : kIpv6Packet});
 }
 
 }  // namespace

@@ -78,10 +78,16 @@ void RaisePortEvent(ShardState& shard, bool up) {
   }
 }
 
+void ShowAddresses(Context& context) {
+  const Addresses& addresses = context.container->addresses;
+  context.page->has_ipv6 = addresses.ipv6.has_value();
+  context.page->lid = addresses.Primary().Lid();
+}
+
 void RaiseGidEvent(ShardState& shard, const Container& container) {
   for (auto& [id, context] : shard.contexts) {
     if (context.container != &container) continue;
-    context.page->has_ipv6 = container.addresses.ipv6.has_value();
+    ShowAddresses(context);
     Raise(shard, context, context.channels.at(abi::kAsyncChannel),
           {abi::kPort, AsyncEvent::kGidChanged, &context.port_events});
   }

@@ -18,6 +18,8 @@ void RaiseAsyncEvent(ShardState& shard, SharedReceiveQueue& srq, AsyncEvent even
 
 // Tells every context.
 void RaisePortEvent(ShardState& shard, bool up);
+// Writes to the doorbell page what the library must know of them.
+void ShowAddresses(Context& context);
 // Tells each of its contexts.
 void RaiseGidEvent(ShardState& shard, const Container& container);
 

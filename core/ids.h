@@ -76,6 +76,16 @@ struct Gid {
   }
   constexpr bool IsMulticast() const { return IsIpv4() ? bytes[12] >> 4 == 0xe : bytes[0] == 0xff; }
 
+  // For programs that know only InfiniBand's addresses, the last 16 bits are a LID. So a LID names
+  // a neighbour whose address has the same other bits.
+  constexpr uint16_t Lid() const { return static_cast<uint16_t>(bytes[14] << 8 | bytes[15]); }
+  constexpr Gid NeighbourWith(uint16_t lid) const {
+    Gid neighbour = *this;
+    neighbour.bytes[14] = static_cast<uint8_t>(lid >> 8);
+    neighbour.bytes[15] = static_cast<uint8_t>(lid);
+    return neighbour;
+  }
+
   // A locally administered EUI-64 for the device that has this address.
   constexpr std::array<uint8_t, 8> NodeGuid() const {
     return {0x02, 0x46, 0x46, 0x00, bytes[12], bytes[13], bytes[14], bytes[15]};

@@ -183,8 +183,10 @@ Verdict Run(const Command& command, const abi::ModifyQp& request) {
   QueuePair* qp = Find(command.context.qps, request.qp);
   if (qp == nullptr) return kNoSuchObject;
   abi::QpAttributes wanted = qp->attributes;
-  if (Verdict refusal = ModifyAttributes(qp->creation.type, wanted, request.mask,
-                                         request.attributes, shard.limits)) {
+  abi::QpAttributes change = request.attributes;
+  change.path.Complete(command.context.container->addresses.Primary());
+  if (Verdict refusal =
+          ModifyAttributes(qp->creation.type, wanted, request.mask, change, shard.limits)) {
     return refusal;
   }
   const peer::Connection before = ConnectionOf(*qp);

@@ -80,7 +80,8 @@ std::optional<Refusal> CheckValues(uint32_t mask, const abi::QpAttributes& chang
     return Refusal{EINVAL, "qp_access_flags has a flag that the device lacks; clear it"};
   }
   if (bad(bit::kPath, change.path.is_global == 0)) {
-    return Refusal{EINVAL, "RoCE addresses a peer by GID; set ah_attr.is_global (often `-g 1`)"};
+    return Refusal{EINVAL,
+                   "the path has neither a GID nor a LID; set ah_attr.is_global (often `-g 1`)"};
   }
   if (bad(bit::kPath, change.path.source_index >= abi::kGids)) {
     return Refusal{EINVAL, "no such GID; use sgid_index 0 or 1, or 2 with IPv6"};

@@ -105,7 +105,9 @@ static_assert(Same(bit::kState, IBV_QP_STATE) && Same(bit::kCurrentState, IBV_QP
 static_assert(sizeof(abi::WorkCompletion) == sizeof(ibv_wc) &&
               offsetof(abi::WorkCompletion, length) == offsetof(ibv_wc, byte_len) &&
               offsetof(abi::WorkCompletion, qpn) == offsetof(ibv_wc, qp_num) &&
-              offsetof(abi::WorkCompletion, flags) == offsetof(ibv_wc, wc_flags));
+              offsetof(abi::WorkCompletion, flags) == offsetof(ibv_wc, wc_flags) &&
+              offsetof(abi::WorkCompletion, source_lid) == offsetof(ibv_wc, slid) &&
+              offsetof(abi::WorkCompletion, packet_type) == offsetof(ibv_wc, sl));
 
 static_assert(sizeof(abi::CompletionEventRecord) == sizeof(ib_uverbs_comp_event_desc) &&
               sizeof(abi::AsyncEventRecord) == sizeof(ib_uverbs_async_event_desc) &&

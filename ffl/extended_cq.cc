@@ -50,9 +50,8 @@ void InstallExtendedCq(ibv_cq_ex& cq) {
   cq.read_qp_num = [](ibv_cq_ex* self) { return Raw(Current(self).qpn); };
   cq.read_src_qp = [](ibv_cq_ex* self) { return Raw(Current(self).source_qpn); };
   cq.read_wc_flags = [](ibv_cq_ex* self) { return Current(self).flags; };
-  // RoCE has none of these.
-  cq.read_slid = [](ibv_cq_ex*) { return uint32_t{0}; };
-  cq.read_sl = [](ibv_cq_ex*) { return uint8_t{0}; };
+  cq.read_slid = [](ibv_cq_ex* self) { return uint32_t{Current(self).source_lid}; };
+  cq.read_sl = [](ibv_cq_ex* self) { return Current(self).packet_type; };
   cq.read_dlid_path_bits = [](ibv_cq_ex*) { return uint8_t{0}; };
 }
 

@@ -18,6 +18,7 @@ void ForEachField(Ours& ours, Kernels& kernels, Copy copy) {
   copy(ours.path.service_level, kernels.dest.sl);
   copy(ours.path.is_global, kernels.dest.is_global);
   copy(ours.path.port, kernels.dest.port_num);
+  copy(ours.path.lid, kernels.dest.dlid);
   copy(ours.peer_qpn, kernels.dest_qp_num);
   copy(ours.access, kernels.qp_access_flags);
   copy(ours.qkey, kernels.qkey);

@@ -26,12 +26,13 @@ int CreateAddressHandle(const Command& command) {
                                                            .traffic_class = route.traffic_class,
                                                            .service_level = request.attr.sl,
                                                            .is_global = request.attr.is_global,
-                                                           .port = request.attr.port_num},
+                                                           .port = request.attr.port_num,
+                                                           .lid = request.attr.dlid},
                                                           PdHandle{request.pd_handle}});
   std::ranges::copy(route.dgid, ah->path.destination.bytes.begin());
   if (!ah->path.IsValid() ||
       (route.sgid_index == Addresses::kIpv6Index && context.page->has_ipv6 == 0)) {
-    Explain("an address needs is_global, port_num 1, and sgid_index 0 or 1, or 2 with IPv6");
+    Explain("an address needs a GID or a LID, port_num 1, and sgid_index 0 or 1, or 2 with IPv6");
     return EINVAL;
   }
   const std::scoped_lock lock(context.mutex);

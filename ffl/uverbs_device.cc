@@ -81,6 +81,7 @@ int QueryPort(const Command& command) {
       .max_msg_sz = command.context.limits.message_bytes,
       .gid_tbl_len = abi::kGidTableSize,
       .pkey_tbl_len = 1,
+      .lid = static_cast<uint16_t>(command.context.page->lid),
       .state = static_cast<uint8_t>(down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE),
       .max_mtu = abi::kMaxMtu,
       .active_mtu = abi::kMaxMtu,

@@ -25,6 +25,7 @@ json Describe(const Containers::Container& container, const ContainerReport& rep
           {"cqs", report.usage.cqs},
           {"qps", report.usage.qps},
           {"cm_ids", report.usage.cm_ids},
+          {"cm_listeners", report.usage.cm_listeners},
           {"regions", report.usage.regions},
           {"registered_bytes", report.usage.registered_bytes},
           {"requests", report.traffic.requests},
@@ -43,6 +44,7 @@ json DescribeHost(const AdminReports& of) {
                      {"problem", problem}});
   }
   const NodeId self = of.directory.self();
+  const Traffic traffic = of.containers.TotalTraffic();
   return {{"name", of.directory.NameOf(self)},
           {"address", self == ffo::kLoneNode ? json() : json(ffo::FormatNode(self))},
           {"pid", getpid()},
@@ -53,6 +55,10 @@ json DescribeHost(const AdminReports& of) {
           {"realtime", of.pacer.may_use_realtime()},
           {"follows_orchestrator", of.follower.in_step()},
           {"policy_learned_at_ns", of.policy_learned_at.count()},
+          {"requests", traffic.requests},
+          {"bytes", traffic.bytes},
+          {"errors", traffic.errors},
+          {"denials", traffic.denials},
           {"remote_addresses", of.directory.remote_addresses()}};
 }
 

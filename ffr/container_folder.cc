@@ -46,7 +46,6 @@ Files DeviceFiles(const Gid& address) {
       {port + "state", "4: ACTIVE"},
       {port + "phys_state", "5: LinkUp"},
       {port + "rate", "100 Gb/sec (4X EDR)"},
-      {port + "lid", "0x0"},
       {port + "pkeys/0", "0xffff"},
   };
 }
@@ -73,7 +72,7 @@ os::MaybeFailure Write(const std::filesystem::path& folder, const Files& files) 
 os::MaybeFailure WriteGidTable(const std::filesystem::path& folder, const Addresses& addresses,
                                const std::string& interface) {
   const std::string port = DeviceFolder() + "ports/1/";
-  Files files;
+  Files files = {{port + "lid", fmt::format("{:#x}", addresses.Primary().Lid())}};
   for (uint8_t index = 0; index < abi::kGidTableSize; ++index) {
     const std::optional<Gid> gid = addresses.GidAt(index);
     // libibverbs fails to list the table if even an empty entry has no type.

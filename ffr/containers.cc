@@ -95,6 +95,7 @@ os::MaybeFailure Containers::Readdress(ContainerId id, const Addresses& addresse
 void Containers::Remove(ContainerId id) {
   Container& container = containers_.at(id);
   while (!container.sessions.empty()) EndSession(container, container.sessions.begin()->first, {});
+  ended_traffic_ += shard_.Report(id).traffic;
   shard_.RemoveContainer(id);
   SetHeld(container.spec, false);
   RemoveFolder(container.folder);
@@ -163,6 +164,12 @@ records::Usage Containers::Usage() const {
       *usage.add_tenants() = RecordOf(tenant.id, shard_.HoldingsOf(tenant.id));
   }
   return usage;
+}
+
+Traffic Containers::TotalTraffic() const {
+  Traffic total = ended_traffic_;
+  for (const auto& [id, container] : containers_) total += shard_.Report(id).traffic;
+  return total;
 }
 
 Session* Containers::FindSession(ContextId context) {

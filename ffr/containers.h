@@ -72,6 +72,9 @@ class Containers {
   // Of the tenants that have a quota.
   records::Usage Usage() const;
 
+  // Of all that have run here, since the router started.
+  Traffic TotalTraffic() const;
+
   Session* FindSession(ContextId context);
   const std::map<ContainerId, Container>& all() const { return containers_; }
 
@@ -100,6 +103,7 @@ class Containers {
   std::map<ContainerId, Container> containers_;
   std::unordered_map<ContextId, Session*> sessions_;
   uint64_t last_id_ = 0;
+  Traffic ended_traffic_;
 };
 
 }  // namespace freeflow::router

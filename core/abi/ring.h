@@ -39,9 +39,22 @@ struct Path {
   uint8_t service_level;
   uint8_t is_global;
   uint8_t port;
-  uint16_t reserved;
+  uint16_t lid;  // counts only without `is_global`
 
-  constexpr bool IsValid() const { return port == kPort && is_global != 0 && source_index < kGids; }
+  constexpr bool IsValid() const {
+    return port == kPort && (is_global != 0 || lid != 0) && source_index < kGids;
+  }
+  // Fills in the GID of a path that has only a LID.
+  constexpr void Complete(const Gid& own_address) {
+    if (is_global != 0 || lid == 0) return;
+    *this = {.destination = own_address.NeighbourWith(lid),
+             .source_index = 1,
+             .hop_limit = 1,
+             .service_level = service_level,
+             .is_global = 1,
+             .port = port,
+             .lid = lid};
+  }
 };
 
 // Followed by its operands, if it has any of the three kinds below. Then come `count` scatter
@@ -91,7 +104,12 @@ struct WorkCompletion {
   VirtualQpn qpn;
   VirtualQpn source_qpn;
   uint32_t flags;
-  uint64_t unused_infiniband_fields;
+  uint16_t pkey_index;
+  // These two are of a datagram.
+  uint16_t source_lid;
+  uint8_t
+      packet_type;  // in the place of the service level, as on a ConnectX: 2 for IPv4, 1 for IPv6
+  std::array<uint8_t, 3> reserved;
 };
 
 // Completing a request takes two visible steps: freeing its slot, then publishing this entry. The
@@ -167,6 +185,7 @@ struct DoorbellPage {
   std::atomic<uint32_t> naps;
   std::atomic<uint32_t> port_down;
   std::atomic<uint32_t> has_ipv6;  // the last GID is not empty
+  std::atomic<uint32_t> lid;
   // One more than the CPU that the program last posted or polled on. Only a hint.
   alignas(kApart) std::atomic<uint32_t> program_cpu;
   // A bit per queue, under two levels that say which words have bits.

@@ -77,8 +77,13 @@ std::optional<int64_t> RemapShared(Range old, size_t new_length, int flags, void
   if (new_length == 0 || !(grows || fixed) || (fixed && to.start < old.end && old.start < to.end)) {
     return std::nullopt;
   }
-  const std::scoped_lock lock(sharing.pages_mutex);
+  std::unique_lock lock(sharing.pages_mutex);
   if (SharedPartsOf(old).empty()) return std::nullopt;
+  // UCX, Open MPI and libfabric hook libc's mremap() to keep their caches of regions true. This
+  // call changes nothing, but they hear of it. They may deregister in there.
+  lock.unlock();
+  next_mremap(PointerTo<void>(old.start), old.end - old.start, old.end - old.start, 0);
+  lock.lock();
   return RemapInParts(old, new_length, flags, target);
 }
 
