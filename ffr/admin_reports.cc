@@ -26,6 +26,7 @@ json Describe(const Containers::Container& container, const ContainerReport& rep
           {"qps", report.usage.qps},
           {"cm_ids", report.usage.cm_ids},
           {"cm_listeners", report.usage.cm_listeners},
+          {"memberships", report.usage.memberships},
           {"regions", report.usage.regions},
           {"registered_bytes", report.usage.registered_bytes},
           {"requests", report.traffic.requests},

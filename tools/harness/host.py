@@ -75,15 +75,20 @@ def calibrated(run: Callable[[], tuple[str, str]]) -> tuple[str, str]:
     return run()
 
 
+def listening_ports(pid: int) -> set[int]:
+    """Of TCP, in the network namespace of that process."""
+    tables = Path(f"/proc/{pid}/net").glob("tcp*")
+    rows = (line.split() for table in tables for line in table.read_text().splitlines())
+    return {int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A"}
+
+
 def wait_for_listener(process: subprocess.Popen[str], port: int) -> None:
     """Waits until the port is open in the network namespace of that process."""
 
     def listens() -> bool:
         if process.poll() is not None:
             raise RunError(f"{process.args!r} ended before it listened:\n{finish(process)}")
-        tables = Path(f"/proc/{process.pid}/net").glob("tcp*")
-        rows = (line.split() for table in tables for line in table.read_text().splitlines())
-        return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+        return port in listening_ports(process.pid)
 
     wait_until(listens, f"port {port}")
 

@@ -1,0 +1,23 @@
+filegroup(
+    name = "files",
+    testonly = True,
+    srcs = glob(["*.py"]) + ["//docs:recipes"],
+    visibility = ["//tests:__subpackages__"],
+)
+
+# Stock programs above verbs, on one host and on two. They spin, so they have the machine to
+# themselves.
+[
+    sh_test(
+        name = file[:-len(".py")],
+        size = "large",
+        srcs = ["//tests/system:pytest.sh"],
+        args = ["tests/middleware/" + file],
+        data = [
+            ":files",
+            "//tests/system:support",
+        ],
+        tags = ["exclusive"],
+    )
+    for file in glob(["*_test.py"])
+]

@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tools.harness.cluster import Cluster
+from tools.harness.host import Host
+from tools.harness.recipes import Shell
+
+TREE = Path("tools/installed")
+NIC = os.environ.get("TEST_NIC", "soft")
+
+
+@pytest.fixture(scope="session", params=["one host", "two hosts"] if NIC == "soft" else [NIC])
+def shell(request):
+    if request.param == "two hosts":
+        with Cluster(TREE) as cluster:
+            yield Shell(cluster.hosts)
+    else:
+        with Host(TREE, nic=NIC) as host:
+            yield Shell([host])
+
+
+@pytest.fixture
+def carry(shell):
+    """Runs the lines, checks that the routers carried that much, and returns the output."""
+
+    def run(lines, least_bytes):
+        before = shell.counters("bytes")
+        output = shell.run(lines)
+        carried = [now - then for now, then in zip(shell.counters("bytes"), before, strict=True)]
+        assert sum(carried) >= least_bytes, output
+        assert carried[-1] > 0 or least_bytes == 0, "the client's host sent nothing"
+        return output
+
+    return run
