@@ -18,9 +18,9 @@ struct Usage {
   uint32_t srqs = 0;
   uint32_t windows = 0;
   uint32_t memberships = 0;
+  uint64_t registered_bytes = 0;
   uint32_t cm_ids = 0;
   uint32_t cm_listeners = 0;
-  uint64_t registered_bytes = 0;
   bool operator==(const Usage&) const = default;
 };
 

@@ -91,7 +91,16 @@ int Run(int (*step)(int, const PageMove&), int file, std::span<const PageMove> m
 
 int MoveIntoFile(int file, std::span<const PageMove> moves) { return Run(StepIn, file, moves); }
 
-int MoveOutOfFile(int file, std::span<const PageMove> moves) { return Run(StepOut, file, moves); }
+// A cache of regions may watch these pages with userfaultfd, and replacing a watched mapping waits
+// for the watching thread. So the watch is ended before that thread is held, by mapping the same
+// pages over themselves.
+int MoveOutOfFile(int file, std::span<const PageMove> moves) {
+  for (const PageMove& move : moves) {
+    Syscall(SYS_mmap, move.address, move.length, move.protection, MAP_SHARED | MAP_FIXED, file,
+            move.offset);
+  }
+  return Run(StepOut, file, moves);
+}
 
 // A fresh mapping in place, unlike one that is filled elsewhere and moved here, merges with its
 // neighbours again. So registering and deregistering leaves no trail of mappings.

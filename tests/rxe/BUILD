@@ -4,6 +4,8 @@ PYTEST = "tests/system/pytest.sh "
 COMMANDS = {
     "bare_verbs": "--guest tests/verbs/verbs_tests --gtest_filter=-LateReceive.*",
     "contract": "tools/installed/libexec/freeflow/nic-check rxe",
+    "middleware": PYTEST + "tests/middleware",
+    "outside": "--guest " + PYTEST + "tests/rxe/outside_test.py",
     "system": PYTEST + " ".join([
         "tests/rxe/allocators_test.py",
         "tests/rxe/pyverbs_test.py",
@@ -22,6 +24,7 @@ COMMANDS = {
         srcs = ["on_softroce.py"],
         args = command.split(" "),
         data = glob(["*.py"]) + [
+            "//tests/middleware:files",
             "//tests/system:support",
             "//tests/verbs:in_container.sh",
             "//tests/verbs:sanitized_tests",

@@ -21,7 +21,7 @@ cc_library(
     ],
 )
 
-# These use stock libibverbs alone.
+# These use stock libibverbs and librdmacm alone.
 cc_binary(
     name = "verbs_tests",
     srcs = glob(
@@ -32,7 +32,10 @@ cc_binary(
         ],
     ),
     visibility = ["//tests:__subpackages__"],
-    deps = [":fixtures"],
+    deps = [
+        ":fixtures",
+        "//third_party:rdmacm",
+    ],
 )
 
 # The memory tests in a program that is built with AddressSanitizer.

@@ -1,7 +1,9 @@
 // Other threads use the pages that are being registered.
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/userfaultfd.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -26,6 +28,27 @@ class Neighbour : public MemoryFixture {
 
   Mapped page_{kPage};
 };
+
+// As libfabric's cache of regions can. Unmapping then waits until that thread has read the event.
+TEST_F(Neighbour, AThreadThatWatchesForUnmappingDoesNotStopDeregistration) {
+  const auto watch = static_cast<int>(syscall(SYS_userfaultfd, O_NONBLOCK | UFFD_USER_MODE_ONLY));
+  uffdio_api api{UFFD_API, UFFD_FEATURE_EVENT_UNMAP};
+  if (watch < 0 || ioctl(watch, UFFDIO_API, &api) != 0) GTEST_SKIP() << "no userfaultfd here";
+  FillPattern(page_.bytes, 1);
+  Owned<ibv_mr> region = device_b_.Register(page_.bytes);
+  uffdio_register range{{reinterpret_cast<uintptr_t>(page_.bytes.data()), kPage},
+                        UFFDIO_REGISTER_MODE_MISSING};
+  ASSERT_EQ(ioctl(watch, UFFDIO_REGISTER, &range), 0);
+  std::jthread watcher([&](const std::stop_token& stop) {
+    for (uffd_msg event{}; !stop.stop_requested();) {
+      if (read(watch, &event, sizeof event) < 0) std::this_thread::yield();
+    }
+  });
+  region.reset();
+  EXPECT_TRUE(HasPattern(page_.bytes, 1));
+  watcher = {};
+  close(watch);
+}
 
 TEST_F(Neighbour, NoStoreToThePageIsLost) {
   auto& counter = OnThePage<std::atomic<uint64_t>>();
