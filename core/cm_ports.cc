@@ -14,8 +14,6 @@ constexpr uint16_t kFreePorts = 28232;
 constexpr int kTriesForAFreePort = 64;
 constexpr size_t kMaxIdsOnOnePort = 256;
 
-constexpr Refusal kPortTaken{EADDRINUSE, "that port is in use at this address; pick another"};
-
 auto Holders(const ShardState& shard, TenantId tenant, cm::PortSpace space, uint16_t port) {
   const auto [first, last] = shard.cm.ports.equal_range({tenant, space, port});
   return std::ranges::subrange(first, last) | std::views::values;
@@ -43,20 +41,27 @@ bool Overlap(const CmId& id, const Gid& address, const CmId& other) {
          (Covers(id, address, others) || Covers(other, others, address));
 }
 
-bool IsFree(const ShardState& shard, const CmId& id, const cm::Endpoint& source, bool may_share) {
+// The errors are those of the kernel's cma_check_port().
+Verdict CheckFree(const ShardState& shard, const CmId& id, const cm::Endpoint& source,
+                  bool may_share) {
   size_t sharers = 0;
   for (const CmId* other : Holders(shard, id, source.port)) {
     if (!Overlap(id, source.address, *other)) continue;
-    if (!may_share || !other->reuses_address || other->stage == Stage::kListening) return false;
-    ++sharers;
+    if (may_share && other->reuses_address && other->stage != Stage::kListening &&
+        ++sharers < kMaxIdsOnOnePort)
+      continue;
+    const bool wildcard =
+        cm::IsWildcard(source.address) || cm::IsWildcard(other->view.source.address);
+    return Refusal{wildcard ? EADDRNOTAVAIL : EADDRINUSE,
+                   "that port is in use at this address; pick another"};
   }
-  return sharers < kMaxIdsOnOnePort;
+  return std::nullopt;
 }
 
 std::optional<uint16_t> FindFreePort(ShardState& shard, const CmId& id, const Gid& address) {
   for (int i = 0; i < kTriesForAFreePort; ++i) {
     const auto port = static_cast<uint16_t>(kFirstFreePort + shard.host.Random() % kFreePorts);
-    if (IsFree(shard, id, {address, port}, /*may_share=*/false)) return port;
+    if (!CheckFree(shard, id, {address, port}, /*may_share=*/false)) return port;
   }
   return std::nullopt;
 }
@@ -82,7 +87,8 @@ Verdict BindPort(ShardState& shard, CmId& id, const cm::Endpoint& source) {
     return Refusal{EADDRNOTAVAIL,
                    "the virtual NIC does not have that address; `freeflow status` shows its own"};
   }
-  if (source.port != 0 && !IsFree(shard, id, source, id.reuses_address)) return kPortTaken;
+  if (Verdict refusal = CheckFree(shard, id, source, id.reuses_address))
+    return refusal;  // nobody holds port 0
   const std::optional<uint16_t> port =
       source.port != 0 ? source.port : FindFreePort(shard, id, address);
   if (!port) return Refusal{EADDRNOTAVAIL, "hardly any port is free; destroy some RDMA-CM IDs"};
@@ -98,7 +104,7 @@ Verdict BindPort(ShardState& shard, CmId& id, const cm::Endpoint& source) {
 }
 
 Verdict CheckAloneOnPort(const ShardState& shard, const CmId& id) {
-  return IsFree(shard, id, id.view.source, /*may_share=*/false) ? Verdict() : kPortTaken;
+  return CheckFree(shard, id, id.view.source, /*may_share=*/false);
 }
 
 void ReleasePort(ShardState& shard, CmId& id) {

@@ -14,6 +14,7 @@ from pathlib import Path
 FLAGS = [
     *["-std=c++20", "-I.", "-Iffl/include", "-isystem/usr/include/libnl3", "-ferror-limit=0"],
     *["-DSPDLOG_COMPILED_LIB", "-DSPDLOG_FMT_EXTERNAL", "-U_FORTIFY_SOURCE"],
+    "-isystem/usr/include/x86_64-linux-gnu/mpi",
 ]
 # Their subfolders are small, and use the same large headers.
 WHOLE = {"backends", "ffo", "ffr"}

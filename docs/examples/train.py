@@ -23,11 +23,11 @@ def layers(flat: Array) -> tuple[Array, Array]:
 
 def loss_and_gradient(weights: Array, inputs: Array, targets: Array) -> tuple[float, Array]:
     first, second = layers(weights)
-    hidden = np.tanh(inputs @ first)
+    hidden = np.maximum(inputs @ first, 0)
     odds = np.exp(hidden @ second)
     chances = odds / odds.sum(axis=1, keepdims=True)
     error = (chances - targets) / len(inputs)
-    back = (error @ second.T) * (1 - hidden**2)
+    back = (error @ second.T) * (hidden > 0)
     loss = -np.log((chances * targets).sum(axis=1)).mean()
     return float(loss), np.concatenate([(inputs.T @ back).ravel(), (hidden.T @ error).ravel()])
 

@@ -27,7 +27,8 @@ void TellCause(cm::Cause cause) {
           "`outbound` list");
     case cm::Cause::kNoRealNic:
       return Warn(
-          "a host outside FreeFlow needs a real NIC; start this host with `freeflow up --nic`");
+          "a host outside FreeFlow needs a real NIC here, and the module rdma_ucm; see `freeflow "
+          "up --nic`");
     case cm::Cause::kVirtualKeys:
       return Warn(
           "this container registered memory before the policy let it reach outside; restart it");

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <sys/socket.h>
 
+#include <bit>
 #include <csignal>
 #include <fstream>
 
@@ -112,6 +113,29 @@ TEST_F(PeerLinksTest, ARouterWithAnotherTokenGetsNoLinkAndTheReasonIsGiven) {
   EXPECT_FALSE(a_.reachable || b_->reachable);
 }
 
-}  // namespace
+TEST(Frames, ACallKeepsEveryField) {
+  const cm::Message sent{cm::Message::Kind::kEnd,
+                         true,
+                         3,
+                         {4, 5, 6, 7, 8, 9, 10, 11, 2, 0, {12, 13}},
+                         kBlue,
+                         cm::PortSpace::kUdp,
+                         QpType::kUd,
+                         {kAddress, 14},
+                         {Gid{{15}}, 16},
+                         false,
+                         -17,
+                         cm::Cause::kRules};
+  const auto got =
+      std::get<cm::Message>(std::get<peer::Message>(*Decode(Encode(peer::Message(sent)))));
+  const auto fields = [](const cm::Message& of) {
+    return std::tuple(of.kind, of.to_caller, of.call,
+                      std::bit_cast<std::array<char, sizeof of.offer>>(of.offer), of.tenant,
+                      of.space, of.type, of.from.address, of.from.port, of.to.address, of.to.port,
+                      of.status, of.cause);
+  };
+  EXPECT_TRUE(fields(got) == fields(sent));
+}
 
+}  // namespace
 }  // namespace freeflow::router

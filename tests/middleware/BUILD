@@ -1,7 +1,7 @@
 filegroup(
     name = "files",
     testonly = True,
-    srcs = glob(["*.py"]) + ["//docs:recipes"],
+    srcs = glob(["*.py"]),
     visibility = ["//tests:__subpackages__"],
 )
 

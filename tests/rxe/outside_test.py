@@ -123,7 +123,10 @@ def test_a_new_policy_ends_the_connection_and_closes_the_port(host):
     def listed():
         return json.loads(finish(host.freeflow("connections", "--json")))["connections"]
 
-    wait_until(lambda: [(c["port"], c["peer_is_outside"]) for c in listed()] == [(7174, True)], "a connection")
+    wait_until(
+        lambda: [(c["port"], c["peer_is_outside"]) for c in listed()] == [(7174, True)],
+        "a connection",
+    )
     before = counter(host, "requests")
     wait_until(lambda: counter(host, "requests") > before, "traffic")
     host.apply(CLOSED)

@@ -5,6 +5,7 @@ filegroup(
     testonly = True,
     srcs = glob(["*.py"]) + [
         "pytest.sh",
+        "//docs:recipes",
         "//tests/programs:peer",
         "//tests/verbs:verbs_tests",
         "//tools:tree",

@@ -1,6 +1,5 @@
 """Debian's own RDMA programs, unmodified."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -10,6 +9,7 @@ from tools.harness.host import finish
 
 NETWORKS = pytest.mark.parametrize("own_ip", [True, False], ids=["own-ip", "host-network"])
 
+# Without -N, perftest spends minutes on finding the peak of many QPs.
 PERFTEST = [
     *(
         f"ib_{verb}_{kind}{flag}"
@@ -17,7 +17,7 @@ PERFTEST = [
         for kind in ["lat", "bw"]
         for flag in ["", " -a"]
     ),
-    *(f"ib_{verb}_bw {flag}" for verb in ["send", "write", "read"] for flag in ["-b", "-q 64"]),
+    *(f"ib_{verb}_bw {flag}" for verb in ["send", "write", "read"] for flag in ["-b", "-q 64 -N"]),
     *(f"ib_atomic_{kind}{flag}" for kind in ["lat", "bw"] for flag in ["", " -A CMP_AND_SWAP"]),
     *(f"ib_send_bw {flag}" for flag in ["-c UD", "-c UC", "--use-srq"]),
     *(f"ib_{verb}_{kind} -e" for verb in ["send", "read"] for kind in ["lat", "bw"]),
@@ -37,7 +37,7 @@ def test_ibv_devinfo_shows_an_active_port_with_the_containers_address(host):
 
 
 @NETWORKS
-@pytest.mark.parametrize("flags", ["-g 0", "-g 1", "-g 0 -e", "-g 1 -e", "-g 1 -c", "-g 1 -N"])
+@pytest.mark.parametrize("flags", ["", "-g 0", "-g 1", "-g 0 -e", "-g 1 -e", "-g 1 -c", "-g 1 -N"])
 def test_ibv_rc_pingpong(host, own_ip, flags):
     for output in host.run_pair(["ibv_rc_pingpong", *flags.split()], own_ip=own_ip):
         assert "1000 iters in" in output
@@ -45,7 +45,7 @@ def test_ibv_rc_pingpong(host, own_ip, flags):
 
 
 @pytest.mark.parametrize("kind", ["uc", "ud", "srq"])
-@pytest.mark.parametrize("flags", ["-g 0", "-g 1 -c", "-g 1 -e"])
+@pytest.mark.parametrize("flags", ["-c", "-g 0", "-g 1 -c", "-g 1 -e"])
 def test_the_other_pingpongs(host, kind, flags):
     for output in host.run_pair([f"ibv_{kind}_pingpong", *flags.split()]):
         assert "1000 iters in" in output
@@ -75,11 +75,9 @@ def test_perftest_on_both_kinds_of_network(host, other_host, command):
             "first; on bare SoftRoCE too"
         )
     runs = [partial(host.run_pair, own_ip=True), partial(other_host.run_pair, own_ip=False)]
-    # With many QPs, perftest computes for minutes after the transfer.
-    with ThreadPoolExecutor(2 if "-q" in command else 1) as pool:
-        words = scaled(host, command)
-        for _, output in pool.map(lambda run: run(words), runs if host.nic == "soft" else runs[:1]):
-            assert len(perftest.rows(output)) == (23 if "-a" in words else 1)
+    words = scaled(host, command)
+    for run in runs if host.nic == "soft" else runs[:1]:
+        assert len(perftest.rows(run(words)[1])) == (23 if "-a" in words else 1)
 
 
 @pytest.mark.parametrize("mode", ["fastpath", "lowcpu"])

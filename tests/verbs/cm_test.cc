@@ -153,7 +153,7 @@ TEST_F(Cm, PortZeroGivesAFreeOneAndOnlyAnAddressGivesADevice) {
 TEST_F(Cm, APortIsTakenInItsOwnSpaceUntilItsIdGoes) {
   Listen();
   const sockaddr_in address = At(rdma_get_src_port(listener_.get()));
-  EXPECT_EQ(Bind(NewId(client_), address), EADDRINUSE);
+  EXPECT_EQ(Bind(NewId(client_), address), EADDRNOTAVAIL) << "its holder has a wildcard";
   EXPECT_EQ(Bind(NewId(client_, RDMA_PS_UDP), address), 0);
   listener_.reset();
   EXPECT_EQ(Bind(NewId(client_), address), 0);
@@ -176,7 +176,7 @@ TEST_F(Cm, AnIpv6WildcardCoversIpv4UnlessItKeepsToItsFamily) {
     ASSERT_EQ(rdma_bind_addr(id.get(), reinterpret_cast<sockaddr*>(&any)), 0);
     const Id other = NewId(server_);
     ASSERT_EQ(Set(other, RDMA_OPTION_ID_AFONLY, 1), 0);
-    EXPECT_EQ(Bind(other, At(rdma_get_src_port(id.get()))), one_family != 0 ? 0 : EADDRINUSE);
+    EXPECT_EQ(Bind(other, At(rdma_get_src_port(id.get()))), one_family != 0 ? 0 : EADDRNOTAVAIL);
   }
 }
 

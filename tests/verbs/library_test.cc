@@ -1,4 +1,5 @@
 // What is particular to libffl.so: ibv_malloc(), and staying out of the program's way.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <freeflow/ibv_malloc.h>
 #include <unistd.h>
@@ -33,6 +34,32 @@ TEST_F(Library, IbvMallocGivesZeroedPagesThatWorkAsARegion) {
   ibv_free(nullptr);
   EXPECT_EQ(ibv_malloc(SIZE_MAX), nullptr);
   EXPECT_EQ(errno, ENOMEM);
+}
+
+// UCX patches libc for good, so this runs in a child.
+TEST_F(Library, UcxHearsWhenRegisteredPagesAreRemapped) {
+  EXPECT_TRUE(InChild([] {
+    constexpr int kUnmapped = 1 << 17;  // UCM_EVENT_VM_UNMAPPED
+    using Handler = void (*)(int event, void* const* address, void* argument);
+    void* ucx = dlopen("libucs.so.0", RTLD_NOW);
+    Require(ucx != nullptr, "dlopen of UCX");
+    const auto subscribe =
+        reinterpret_cast<int (*)(int, int, Handler, void*)>(dlsym(ucx, "ucm_set_event_handler"));
+    const Device device;
+    const Mapped from(kPage);
+    const Mapped to(2 * kPage);
+    const Owned<ibv_mr> region = device.Register(from.bytes);
+    void* awaited = from.bytes.data();
+    const Handler note = [](int /*event*/, void* const* address, void* wanted) {
+      if (*address == *static_cast<void**>(wanted)) *static_cast<void**>(wanted) = nullptr;
+    };
+    if (subscribe(kUnmapped, 0, note, static_cast<void*>(&awaited)) != 0) return false;
+    _exit(mremap(awaited, kPage, 2 * kPage, MREMAP_MAYMOVE | MREMAP_FIXED, to.bytes.data()) !=
+                      MAP_FAILED &&
+                  awaited == nullptr
+              ? 0
+              : 1);
+  }));
 }
 
 TEST_F(Library, RegisteringIbvMallocMemoryTouchesNoPage) {

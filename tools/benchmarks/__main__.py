@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from tools.benchmarks import between_hosts, data_path, idle, population, scale, softroce
+from tools.benchmarks import between_hosts, data_path, idle, middleware, population, scale, softroce
 from tools.benchmarks.figure import REPEATS, Figure
 from tools.harness.host import RunError
 
@@ -18,6 +18,8 @@ BENCHMARKS = {
     "many-qps": scale.many_qps,
     "registration": scale.registration,
     "registration-memory": scale.registration_memory,
+    "rsocket": middleware.rsocket,
+    "mpi": middleware.mpi,
     "hosts-bandwidth": between_hosts.bandwidth,
     "hosts-latency": between_hosts.latency,
     "connection": between_hosts.connection_set_up,

@@ -4,6 +4,7 @@ trap 'sync; echo o >/proc/sysrq-trigger; sleep 60' EXIT
 set -e
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
+echo guest >/proc/sys/kernel/hostname
 ip link set lo up
 ip link add wire0 type dummy
 ip link set wire0 mtu 9000 multicast on up

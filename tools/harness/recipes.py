@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -42,11 +43,13 @@ class Shell:
         self.folder = hosts[0].scratch
         spreader = self.folder / "bin/freeflow"
         if not spreader.exists():
-            (self.folder / "docs").symlink_to(DOCS)
+            shutil.copytree(DOCS, self.folder / "docs")
             spreader.parent.mkdir()
             places = {"first": hosts[0].folder, "last": hosts[-1].folder}
             places["freeflow"] = hosts[0].tree / "bin/freeflow"
-            spreader.write_text(SPREADER.format_map({k: shlex.quote(str(v)) for k, v in places.items()}))
+            spreader.write_text(
+                SPREADER.format_map({k: shlex.quote(str(v)) for k, v in places.items()})
+            )
             spreader.chmod(0o755)
             finish(hosts[0].freeflow("up"))
 
@@ -76,7 +79,9 @@ class Shell:
                 raise RunError(f"{error}\nIts servers: {said}") from error
             finally:
                 pool.shutdown()
-                wait_until(lambda: not self.hosts[0].status()["containers"], "the containers to end")
+                wait_until(
+                    lambda: not self.hosts[0].status()["containers"], "the containers to end"
+                )
 
     def counters(self, name: str) -> list[int]:
         """Such as each host's "bytes", since its router started."""
