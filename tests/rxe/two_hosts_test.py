@@ -15,6 +15,7 @@ from tests.system.idle import idle
 from tests.system.peers import check_isolation, connect_across, findings, program_pid
 from tools.harness import perftest
 from tools.harness.host import Host, calibrated, finish, finish_pair, wait_for_listener, wait_until
+from tools.harness.recipes import Shell, recipe
 
 TREE = Path("tools/installed")
 ADDRESSES = ["10.98.0.1", "10.98.0.2"]
@@ -99,6 +100,12 @@ def test_every_operation_crosses_the_link_under_the_hosts_own_addresses_and_ids(
     assert {packet.traffic_class for packet in packets} == {TRAFFIC_CLASS}
     virtual = {int(word) for line in lines + more_lines for word in line.split()[2:]}
     assert not virtual & {number for packet in packets for number in (packet.qpn, packet.key)}
+
+
+def test_rdma_cm_connects_containers_across_the_link(hosts):
+    shell = Shell(hosts)
+    assert "rdma-ping-99: " in shell.run(recipe("RDMA-CM"))
+    assert shell.counters("requests") == [4 * 100, 2 * 100]
 
 
 def test_no_datagram_is_lost_to_a_receive_that_was_posted_just_in_time(hosts):
