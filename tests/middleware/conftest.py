@@ -9,6 +9,25 @@ from tools.harness.recipes import Shell
 
 TREE = Path("tools/installed")
 NIC = os.environ.get("TEST_NIC", "soft")
+# All of them take ten minutes in an emulated guest.
+ALWAYS_ON_SOFTROCE = {
+    "test_rping",
+    "test_mckey",
+    "test_rdma_server_and_client",
+    "test_rcopy",
+    "test_iperf_under_the_preload",
+    "test_fi_pingpong",
+    "test_the_ucx_recipe",
+}
+
+
+def pytest_runtest_setup(item):
+    if (
+        NIC != "soft"
+        and "LONG_TESTS" not in os.environ
+        and item.originalname not in ALWAYS_ON_SOFTROCE
+    ):
+        pytest.skip("it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1")
 
 
 @pytest.fixture(scope="session", params=["one host", "two hosts"] if NIC == "soft" else [NIC])

@@ -1,6 +1,5 @@
 """libfabric, UCX, and Open MPI over each."""
 
-import os
 import re
 
 import pytest
@@ -9,10 +8,6 @@ from tools.harness.recipes import pair, recipe
 
 KIB, MIB = 1 << 10, 1 << 20
 TRANSPORTS = pytest.mark.parametrize("transport", ["Over UCX", "Over libfabric"])
-LONG = pytest.mark.skipif(
-    "TEST_NIC" in os.environ and "LONG_TESTS" not in os.environ,
-    reason="it takes minutes in an emulated guest; run it with --test_env=LONG_TESTS=1",
-)
 
 
 def test_fi_info_and_the_rma_example(carry):
@@ -56,14 +51,12 @@ def test_every_kind_of_mpi_communication(carry, transport):
     assert output.count("on 4 ranks: right") == 6
 
 
-@LONG
 @TRANSPORTS
 def test_hpc_challenge(shell, carry, transport):
     (shell.folder / "hpccoutf.txt").unlink(missing_ok=True)
     assert "Success=1" in carry(recipe("Open MPI", transport, "HPC Challenge"), 100 * MIB)
 
 
-@LONG
 def test_training_gives_the_same_weights_as_over_tcp(shell, carry):
     before = shell.counters("bytes")
     over_tcp = shell.run(recipe("Open MPI", "Over TCP", "Training"))

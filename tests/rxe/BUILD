@@ -6,12 +6,12 @@ COMMANDS = {
     "contract": "tools/installed/libexec/freeflow/nic-check rxe",
     "middleware": PYTEST + "tests/middleware",
     "outside": "--guest " + PYTEST + "tests/rxe/outside_test.py",
+    "stock_programs": PYTEST + "tests/system/stock_programs_test.py",
     "system": PYTEST + " ".join([
         "tests/rxe/allocators_test.py",
         "tests/rxe/pyverbs_test.py",
         "tests/system/doctor_test.py",
         "tests/system/every_byte_test.py",
-        "tests/system/stock_programs_test.py",
     ]),
     "two_hosts": "--guest " + PYTEST + "tests/rxe/two_hosts_test.py",
     "verbs": "tests/verbs/in_container.sh tests/verbs/verbs_tests",

@@ -3,6 +3,7 @@
 The report gives each test's outcome (passed, skipped or failed) and the reason.
 """
 
+import functools
 import gzip
 import importlib
 import json
@@ -42,6 +43,12 @@ def unpack(folder):
         (folder / file.name.removesuffix(".gz")).write_bytes(code)
 
 
+def remember_interfaces(case):
+    """Every test starts `ls` and `ip` for each GID, which adds minutes in an emulated guest."""
+    for name in ["get_net_name", "get_ip_mac_address"]:
+        setattr(case, name, staticmethod(functools.cache(getattr(case, name))))
+
+
 def main(report, *names):
     with tempfile.TemporaryDirectory() as scratch:
         unpack(Path(scratch, "tests"))
@@ -49,6 +56,7 @@ def main(report, *names):
         sys.argv[1:] = []
         tests = importlib.import_module("tests")
         tests.parser.parse_args()
+        remember_interfaces(importlib.import_module("tests.base").RDMATestCase)
         loader = unittest.defaultTestLoader
         suite = (
             loader.loadTestsFromNames(names, tests) if names else loader.loadTestsFromModule(tests)
