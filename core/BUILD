@@ -36,17 +36,40 @@ cc_library(
     deps = [":vocabulary"],
 )
 
+SCHEDULING_HEADERS = [
+    "fair_share.h",
+    "limiter.h",
+    "policies.h",
+    "scheduling_policy.h",
+    "terms.h",
+    "token_bucket.h",
+]
+
+SCHEDULING_SOURCES = [
+    "fair_share.cc",
+    "indexed_heap.h",
+    "policies.cc",
+    "round_robin.h",
+    "share.h",
+]
+
+cc_library(
+    name = "scheduling",
+    srcs = SCHEDULING_SOURCES,
+    hdrs = SCHEDULING_HEADERS,
+    visibility = ["//:core_users"],
+    deps = [":nic"],
+)
+
 PUBLIC_HEADERS = [
     "container_report.h",
     "context_image.h",
-    "fair_share.h",
     "grants.h",
     "host.h",
     "peer_message.h",
     "qp_state.h",
     "refusal.h",
     "request_parser.h",
-    "scheduling_policy.h",
     "shard.h",
     "shared_memory.h",
 ]
@@ -58,7 +81,7 @@ cc_library(
             "*.cc",
             "*.h",
         ],
-        exclude = PUBLIC_HEADERS + [
+        exclude = PUBLIC_HEADERS + SCHEDULING_HEADERS + SCHEDULING_SOURCES + [
             "*_test.cc",
             "addresses.h",
             "clock.h",
@@ -76,6 +99,7 @@ cc_library(
     deps = [
         ":nic",
         ":rules",
+        ":scheduling",
         "//core/abi",
     ],
 )

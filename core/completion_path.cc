@@ -5,6 +5,7 @@
 #include "core/link.h"
 #include "core/receive_path.h"
 #include "core/send_path.h"
+#include "core/tally.h"
 #include "core/window_path.h"
 
 namespace freeflow {
@@ -22,12 +23,17 @@ void Notify(ShardState& shard, QueuePair& qp, CompletionQueue& cq, bool solicite
   FailQp(shard, qp, AsyncEvent::kQpFatal);
 }
 
+void CountFailure(Container& container, Status status) {
+  ++container.failures[std::min<size_t>(Raw(status), container.failures.size() - 1)];
+  container.traffic.errors += status != Status::kFlushed;
+}
+
 // `ring` has just retired the request.
 template <typename Entry>
 void Complete(ShardState& shard, QueuePair& qp, CompletionQueue& cq, WorkRingReader<Entry>& ring,
               uint64_t request_id, const nic::Completion& outcome, Sender source) {
   const bool failed = outcome.status != Status::kSuccess;
-  if (failed && outcome.status != Status::kFlushed) ++qp.context->container->traffic.errors;
+  if (failed) CountFailure(*qp.context->container, outcome.status);
   if (!cq.ring.HasRoom()) {
     ring.PublishRetired();
     Overrun(shard, qp, cq);
@@ -105,9 +111,26 @@ void CompleteOwnReceive(ShardState& shard, QueuePair& qp, const nic::Completion&
 
 // At most one ring's worth, since the program can refill it meanwhile.
 template <typename Entry, typename CompleteOne>
-void Flush(WorkRingReader<Entry>& ring, CompleteOne complete) {
+uint32_t Flush(WorkRingReader<Entry>& ring, uint32_t most, CompleteOne complete) {
   ring.Rewind();
-  for (uint32_t i = 0; i < ring.capacity() && ring.HasNext(); ++i) complete(ring.retired());
+  uint32_t count = 0;
+  for (; count < std::min(most, ring.capacity()) && ring.HasNext(); ++count)
+    complete(ring.retired());
+  return count;
+}
+
+// Makes the completions of a message's pieces look like one. False if this one is not it.
+[[gnu::noinline]] bool JoinPieces(ShardState& shard, QueuePair& qp, nic::Completion& completion) {
+  SendQueue& send = qp.send;
+  if (send.phase == SendPhase::kStopped) return false;  // its batches are forgotten
+  if (completion.status != Status::kSuccess)
+    return static_cast<int32_t>(completion.id - send.ring.retired()) >= 0;
+  const SendQueue::Batch& batch = send.batches[send.first_batch];
+  if (send.batch_count == 0 || !batch.is_piece) return true;
+  completion.length = batch.message_bytes;
+  if (batch.message_bytes != 0) return true;
+  OnSendsDone(shard, qp, completion.id + 1);
+  return false;
 }
 
 }  // namespace
@@ -120,9 +143,12 @@ void DeliverCompletions(ShardState& shard, std::span<const nic::Completion> comp
         completion.immediate =
             Raw(OnRemoteInvalidation(*qp.context, PhysicalKey{completion.immediate}));
       }
+      if (qp.link.IsOutside() && completion.status == Status::kSuccess)
+        CountReceive(shard, *qp.context->container, completion.length);
       CompleteReceive(shard, qp, completion, {qp.attributes.peer_qpn});
       continue;
     }
+    if (qp.send.cut && !JoinPieces(shard, qp, completion)) continue;
     if (static_cast<int32_t>(qp.send.unreported_end - qp.send.ring.retired()) > 0)
       CompleteUnreported(shard, qp, completion.id);
     CompleteSend(shard, qp, completion);
@@ -152,14 +178,14 @@ void CompleteReceive(ShardState& shard, QueuePair& qp, const nic::Completion& ou
   if (outcome.status != Status::kSuccess) FailQp(shard, qp, std::nullopt);
 }
 
-void FlushSends(ShardState& shard, QueuePair& qp) {
-  Flush(qp.send.ring, [&](uint32_t index) {
+uint32_t FlushSends(ShardState& shard, QueuePair& qp, uint32_t most) {
+  return Flush(qp.send.ring, most, [&](uint32_t index) {
     CompleteSend(shard, qp, {.id = index, .status = Status::kFlushed});
   });
 }
 
-void FlushReceives(ShardState& shard, QueuePair& qp) {
-  Flush(qp.receive.ring, [&](uint32_t index) {
+uint32_t FlushReceives(ShardState& shard, QueuePair& qp, uint32_t most) {
+  return Flush(qp.receive.ring, most, [&](uint32_t index) {
     CompleteOwnReceive(
         shard, qp, {.id = index, .status = Status::kFlushed, .opcode = CompletionOpcode::kReceive},
         {qp.attributes.peer_qpn});

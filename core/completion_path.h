@@ -22,8 +22,9 @@ void CompleteNextSend(ShardState& shard, QueuePair& qp, Status status, uint32_t 
 void CompleteReceive(ShardState& shard, QueuePair& qp, const nic::Completion& outcome,
                      Sender source);
 
-// Complete all that is in the ring as flushed. The NIC has none of it.
-void FlushSends(ShardState& shard, QueuePair& qp);
-void FlushReceives(ShardState& shard, QueuePair& qp);
+// Complete what is in the ring as flushed, up to `most`, and return how many. The NIC has none of
+// it.
+uint32_t FlushSends(ShardState& shard, QueuePair& qp, uint32_t most = UINT32_MAX);
+uint32_t FlushReceives(ShardState& shard, QueuePair& qp, uint32_t most = UINT32_MAX);
 
 }  // namespace freeflow

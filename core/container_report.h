@@ -1,9 +1,11 @@
 // What a shard can tell about a container.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
+#include "core/clock.h"
 #include "core/peer_message.h"
 
 namespace freeflow {
@@ -25,23 +27,65 @@ struct Usage {
 };
 
 struct Traffic {
-  uint64_t requests = 0;  // handed to the NIC
-  uint64_t bytes = 0;     // of those requests; a READ counts for the reader
-  uint64_t errors = 0;    // failed completions, not counting flushed ones
-  uint64_t denials = 0;   // connections and datagrams that the rules stopped
+  uint64_t requests = 0;       // handed to the NIC
+  uint64_t bytes = 0;          // of those requests; a READ counts for the reader
+  uint64_t errors = 0;         // failed completions, not counting flushed ones
+  uint64_t denials = 0;        // connections and datagrams that the rules stopped
+  uint64_t fetched_bytes = 0;  // the part of `bytes` that READs have brought
+
+  // What others have asked of it (tally.h).
+  uint64_t peer_requests = 0;
+  uint64_t received_bytes = 0;
+  uint64_t served_bytes = 0;  // to their READs
 
   Traffic& operator+=(const Traffic& other) {
     requests += other.requests;
     bytes += other.bytes;
     errors += other.errors;
     denials += other.denials;
+    fetched_bytes += other.fetched_bytes;
+    peer_requests += other.peer_requests;
+    received_bytes += other.received_bytes;
+    served_bytes += other.served_bytes;
     return *this;
+  }
+
+  uint64_t bytes_out() const { return bytes - fetched_bytes + served_bytes; }
+  uint64_t bytes_in() const { return received_bytes + fetched_bytes; }
+};
+
+// Failed completions, flushed ones too, by `enum ibv_wc_status`. The last counts any later status.
+using Failures = std::array<uint64_t, 23>;
+
+// How long QPs with work have waited for their turns.
+struct Waits {
+  static constexpr std::array<Duration, 7> kBounds = {
+      Duration(1'000),      Duration(10'000),      Duration(100'000),      Duration(1'000'000),
+      Duration(10'000'000), Duration(100'000'000), Duration(1'000'000'000)};
+
+  // Each has those up to its bound that are in none before it.
+  std::array<uint64_t, kBounds.size() + 1> counts{};
+  Duration sum{};
+
+  void Add(Duration wait) {
+    size_t bucket = 0;
+    while (bucket < kBounds.size() && wait > kBounds[bucket]) ++bucket;
+    ++counts[bucket];
+    sum += wait;
   }
 };
 
 struct ContainerReport {
   Usage usage;
   Traffic traffic;
+  Failures failures{};
+  Waits waits;
+  Duration throttled{};  // by its own limits and those of its QPs
+};
+
+struct TenantReport {
+  Limit limit;  // this node's part
+  Duration throttled{};
 };
 
 // A QP that has been given a peer.
@@ -55,6 +99,7 @@ struct ConnectionReport {
   std::optional<PhysicalQpn> peer_physical;  // once both ends have agreed
   std::optional<uint16_t> port;              // the listener's, if RDMA-CM made it
   bool outside = false;                      // the peer runs no FreeFlow
+  uint64_t bytes = 0;                        // of this QP's requests
 };
 
 }  // namespace freeflow

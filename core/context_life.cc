@@ -161,7 +161,12 @@ void ReapContainer(ShardState& shard, Container& container) {
   if (!container.removed || container.usage.contexts != 0) return;
   Tenant& tenant = *container.tenant;
   std::erase(tenant.containers, &container);
-  if (tenant.containers.empty()) shard.tenants.erase(TenantId{tenant.id});
+  shard.policy.RemoveContainer(container.id, shard.now);
+  if (tenant.containers.empty()) {
+    shard.policy.RemoveTenant(tenant.id);
+    shard.limit_reviews.erase({tenant.shared.next_review, tenant.id});
+    shard.tenants.erase(TenantId{tenant.id});
+  }
   shard.containers.erase(ContainerId{container.id});
 }
 

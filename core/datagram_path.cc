@@ -9,6 +9,7 @@
 #include "core/keys.h"
 #include "core/receive_path.h"
 #include "core/route_header.h"
+#include "core/tally.h"
 
 namespace freeflow {
 namespace {
@@ -206,6 +207,7 @@ void Receive(ShardState& shard, QueuePair& qp, const Label& label,
       !(Scatter(target, std::as_bytes(std::span(header))) && Scatter(target, payload))) {
     status = Status::kLocalProtection;
   }
+  if (status == Status::kSuccess) CountReceive(shard, container, payload_bytes);
   const int flags =
       completion_flag::kWithRouteHeader | (with_immediate ? completion_flag::kWithImmediate : 0);
   CompleteReceive(
@@ -233,6 +235,7 @@ Work SendDatagrams(ShardState& shard, QueuePair& qp, const Work& allowance) {
     ++work.requests;
     work.bytes += length <= abi::kMaxDatagramBytes ? length : 0;
   }
+  CountSends(shard, qp, work, 0);
   return work;
 }
 

@@ -10,6 +10,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -36,6 +37,23 @@ struct Window;
 
 struct Container;
 
+// See shared_limit.h.
+struct SharedLimit {
+  struct Report {
+    Limit wanted;
+    Time heard_at;
+  };
+
+  Limit part;  // this node's
+  Limit sent;  // in all, since the last review
+  Time next_review = kNever;
+  Time reviewed_at{};
+  Duration throttled{};  // as it was then
+  bool was_active = false;
+  std::array<double, 2> excess_seconds{};  // in bits and in requests, over the limit
+  std::map<NodeId, Report> reports;
+};
+
 // It lasts while it has containers on this shard.
 struct Tenant {
   TenantId id{};
@@ -43,6 +61,7 @@ struct Tenant {
   Holdings elsewhere;  // what other nodes last said that it holds
   Time control_paid_until{};
   std::vector<Container*> containers;
+  SharedLimit shared;
 };
 
 // Containers that share a network namespace have the same addresses.
@@ -53,7 +72,10 @@ struct Container {
   Gid first_address;
   Usage usage;
   Traffic traffic;
+  Waits waits;
   ContainerGrant grant;
+  bool traffic_is_news = false;  // it is in ShardState::traffic_news
+  Failures failures{};
   Time control_paid_until{};
   std::unordered_map<VirtualKey, Region*> regions;
   std::unordered_map<VirtualKey, Window*> windows;  // by stem
@@ -146,11 +168,21 @@ struct PlainSend {
   abi::ScatterEntry data;
 };
 
+// A message that goes to the NIC in pieces (cutting.h).
+struct Cut {
+  nic::SendRequest request;
+  std::array<nic::Segment, abi::kMaxSegments> segments;
+  uint32_t posted_bytes;
+};
+
 struct SendQueue {
   static constexpr uint32_t kMaxBatches = 8;
   struct Batch {
     uint32_t end;
-    uint64_t bytes;
+    uint32_t bytes;
+    // A piece is a batch of its own. The last has the length of its message.
+    bool is_piece;
+    uint32_t message_bytes;
   };
 
   WorkRingReader<abi::SendEntry> ring;
@@ -162,9 +194,11 @@ struct SendQueue {
   uint32_t depth = 0;    // at the NIC
   uint32_t opcodes = 0;  // that its QP's type allows
   bool awaits_datagram_room = false;
+  bool cutting = false;  // `cut` has more to post
   // Before this index, the program may want completions that the NIC was not asked for.
   uint32_t unreported_end = 0;
-  Time watched_since{};
+  Time phase_since{};        // while it is watched or ready
+  std::unique_ptr<Cut> cut;  // from its first on
   // Nothing follows it until it is done, so the shard always knows the state of each window.
   std::optional<WindowChange> window_change;
 
@@ -246,10 +280,20 @@ struct Link {
   bool IsOutside() const { return nonce != 0 && admission && admission->outside; }
 };
 
+// What the peer's node has yet to hear of (tally.h).
+struct Untold {
+  uint64_t requests = 0;
+  uint64_t bytes = 0;
+  uint64_t fetched_bytes = 0;
+  bool listed = false;
+};
+
 struct QueuePair {
   SendQueue send;
   ReceiveQueue receive;
   RecentKeys keys;
+  Untold untold;
+  uint64_t told_bytes = 0;
   Context* context = nullptr;
   Pd* pd = nullptr;
   CompletionQueue* send_cq = nullptr;

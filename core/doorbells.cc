@@ -20,7 +20,8 @@ uint32_t TakeLowestBit(uint64_t& bits) {
 
 void MakeReady(ShardState& shard, QueuePair& qp) {
   qp.send.phase = SendPhase::kReady;
-  shard.policy.MarkReady(qp.flow);
+  qp.send.phase_since = shard.now;
+  shard.policy.MarkReady(qp.flow, shard.now);
 }
 
 void GoQuiet(ShardState& shard, QueuePair& qp) {
@@ -81,7 +82,7 @@ void ScanWatched(ShardState& shard) {
     QueuePair& qp = *watched[i];
     if (qp.send.ring.HasNext()) {
       MakeReady(shard, qp);
-    } else if (shard.now - qp.send.watched_since > kWatchTime) {
+    } else if (shard.now - qp.send.phase_since > kWatchTime) {
       GoQuiet(shard, qp);
     } else {
       ++i;
@@ -107,7 +108,7 @@ void AwaitSends(ShardState& shard, QueuePair& qp) {
     return;
   }
   qp.send.phase = SendPhase::kWatched;
-  qp.send.watched_since = shard.now;
+  qp.send.phase_since = shard.now;
   shard.watched_qps.push_back(&qp);
 }
 
@@ -115,10 +116,17 @@ void Unblock(ShardState& shard, QueuePair& qp) {
   if (qp.send.phase == SendPhase::kBlocked) MakeReady(shard, qp);
 }
 
+void AskForTurn(ShardState& shard, QueuePair& qp) {
+  if (qp.send.phase == SendPhase::kReady || qp.send.phase == SendPhase::kStopped) return;
+  if (qp.send.phase == SendPhase::kWatched) std::erase(shard.watched_qps, &qp);
+  qp.header->sends_watched.store(1, std::memory_order_relaxed);
+  MakeReady(shard, qp);
+}
+
 void StopSends(ShardState& shard, QueuePair& qp) {
   if (qp.send.phase == SendPhase::kWatched) std::erase(shard.watched_qps, &qp);
   qp.send.phase = SendPhase::kStopped;
-  shard.policy.RemoveFlow(qp.flow);
+  shard.policy.RemoveFlow(qp.flow, shard.now);
 }
 
 void FindWork(ShardState& shard) {

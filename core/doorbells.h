@@ -22,6 +22,8 @@ inline void NoteActivity(ShardState& shard, Context& context) {
 void AwaitSends(ShardState& shard, QueuePair& qp);
 // What blocked the QP may be over.
 void Unblock(ShardState& shard, QueuePair& qp);
+// The QP needs a turn, whatever its send ring holds.
+void AskForTurn(ShardState& shard, QueuePair& qp);
 // The QP is being destroyed.
 void StopSends(ShardState& shard, QueuePair& qp);
 

@@ -9,10 +9,16 @@ namespace {
 
 class FairShareTest : public testing::Test {
  protected:
+  void AddFlow(uint32_t flow, uint32_t tenant, uint64_t container) {
+    policy_.SetTenant(TenantId{tenant}, {}, {});
+    policy_.SetContainer(ContainerId{container}, TenantId{tenant}, {}, {}, {});
+    policy_.AddFlow(FlowId{flow}, ContainerId{container});
+  }
+
   void AddBusyFlow(uint32_t flow, uint32_t tenant, uint64_t container,
                    uint64_t bytes_per_turn = 4096) {
-    policy_.AddFlow(FlowId{flow}, TenantId{tenant}, ContainerId{container});
-    policy_.MarkReady(FlowId{flow});
+    AddFlow(flow, tenant, container);
+    policy_.MarkReady(FlowId{flow}, {});
     bytes_per_turn_[flow] = bytes_per_turn;
   }
 
@@ -23,14 +29,15 @@ class FairShareTest : public testing::Test {
     for (int i = 0; i < turns; ++i) {
       const FlowId next = policy_.BeginTurn({}).value().flow;
       const uint64_t bytes = bytes_per_turn_.at(Raw(next));
-      policy_.EndTurn(next, {bytes, 1}, true);
+      policy_.EndTurn(next, {bytes, 1}, true, {});
       all += static_cast<double>(bytes);
       if (Raw(next) == flow) own += static_cast<double>(bytes);
     }
     return own / all;
   }
 
-  FairShare policy_;
+  std::unique_ptr<SchedulingPolicy> owner_ = MakeFairShare();
+  SchedulingPolicy& policy_ = *owner_;
   std::map<uint32_t, uint64_t> bytes_per_turn_;
 };
 
@@ -47,27 +54,38 @@ TEST_F(FairShareTest, MoreQpsWinAContainerNothing) {
 }
 
 TEST_F(FairShareTest, LargerMessagesWinNoMoreBytes) {
+  policy_.SetLink({.line_bits = 100'000'000'000}, {});
   AddBusyFlow(0, 1, 1, 65536);
   AddBusyFlow(1, 2, 2, uint64_t{1} << 22);
   EXPECT_NEAR(ShareOf(0, 100'000), 0.5, 0.01);
 }
 
-TEST_F(FairShareTest, TimeSpentIdleEarnsNoCredit) {
-  policy_.AddFlow(FlowId{1}, TenantId{2}, ContainerId{2});
-  AddBusyFlow(0, 1, 1);
+// The soft NIC copies 160 MB in 5 ms.
+TEST_F(FairShareTest, TimeSpentIdleEarnsFiveMillisecondsAtMost) {
+  AddFlow(1, 2, 2);
+  AddBusyFlow(0, 1, 1, 16'000'000);
   EXPECT_EQ(ShareOf(0, 1000), 1.0);
-  policy_.MarkReady(FlowId{1});
-  bytes_per_turn_[1] = 4096;
+  policy_.MarkReady(FlowId{1}, {});
+  bytes_per_turn_[1] = 16'000'000;
+  EXPECT_EQ(ShareOf(0, 10), 0);
   EXPECT_NEAR(ShareOf(0, 100), 0.5, 0.02);
+}
+
+TEST_F(FairShareTest, TinyMessagesPayForTheRoutersTime) {
+  AddBusyFlow(0, 1, 1, 256'000);
+  AddBusyFlow(1, 2, 2, 8);
+  int bulk_turns = 0;
+  for (int i = 0; i < 2860; ++i) bulk_turns += ShareOf(0, 1) == 1;
+  EXPECT_NEAR(bulk_turns, 100, 2) << "one takes 8.3 us, and the other 0.3";
 }
 
 TEST_F(FairShareTest, ARemovedFlowGetsNoMoreTurns) {
   AddBusyFlow(0, 1, 1);
   AddBusyFlow(1, 1, 1);
-  policy_.AddFlow(FlowId{2}, TenantId{1}, ContainerId{1});
-  policy_.RemoveFlow(FlowId{1});
+  AddFlow(2, 1, 1);
+  policy_.RemoveFlow(FlowId{1}, {});
   EXPECT_EQ(ShareOf(0, 10), 1.0);
-  policy_.RemoveFlow(FlowId{0});
+  policy_.RemoveFlow(FlowId{0}, {});
   EXPECT_FALSE(policy_.BeginTurn({}));
   EXPECT_EQ(policy_.NextTurnAt({}), kNever);
 }

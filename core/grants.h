@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/nic.h"
 #include "core/rules.h"
+#include "core/terms.h"
 
 namespace freeflow {
 
@@ -38,11 +38,13 @@ struct Quota {
 struct TenantGrant {
   Rules rules;
   Quota quota;
+  Terms terms;  // its limit is for all nodes together
 };
 
 struct ContainerGrant {
   Quota quota;
-  nic::Service service;
+  Terms terms;
+  Limit flow_limit;  // of each QP
   // Whether the router spins for it. None leaves that to the router's mode.
   std::optional<bool> fastpath;
   OutsideAccess outside;

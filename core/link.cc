@@ -8,6 +8,7 @@
 #include "core/keys.h"
 #include "core/receive_path.h"
 #include "core/send_path.h"
+#include "core/tally.h"
 
 namespace freeflow {
 namespace {
@@ -19,7 +20,7 @@ uint32_t FirstPsn(uint64_t sender_nonce, uint64_t receiver_nonce) {
   return static_cast<uint32_t>(sender_nonce ^ (receiver_nonce >> 32)) & 0xffffff;
 }
 
-nic::QpSettings SettingsFor(const QueuePair& qp, QpState state,
+nic::QpSettings SettingsFor(const ShardState& shard, const QueuePair& qp, QpState state,
                             const std::optional<peer::End>& peer) {
   const abi::QpAttributes& wanted = qp.attributes;
   nic::QpSettings settings;
@@ -41,11 +42,15 @@ nic::QpSettings SettingsFor(const QueuePair& qp, QpState state,
   settings.retry_count = wanted.retry_count;
   settings.rnr_retry = wanted.rnr_retry;
   settings.max_outgoing_reads = wanted.max_outgoing_reads;
-  settings.rate_kbps = qp.context->container->grant.service.rate_kbps;
+  const Container& container = *qp.context->container;
+  settings.rate_kbps = std::min<uint64_t>(container.grant.flow_limit.bits / 1000, UINT32_MAX);
+  if (shard.nic.capabilities().line_bits != 0) return settings;
+  settings.tenant = container.tenant->id;
+  settings.weight = container.tenant->grant.terms.ScaledWeight();
   return settings;
 }
 
-std::optional<QpState> NextPhysicalState(const QueuePair& qp) {
+std::optional<QpState> NextPhysicalState(const ShardState& shard, const QueuePair& qp) {
   const Link& link = qp.link;
   const QpState wanted = qp.attributes.state;
   if (wanted == link.state && (wanted == kReset || wanted == kError)) return std::nullopt;
@@ -56,7 +61,7 @@ std::optional<QpState> NextPhysicalState(const QueuePair& qp) {
   if (link.peer && !link.connected_to) return kReadyToReceive;
   if (link.peer && link.peer != link.connected_to && qp.send.ring.in_flight() == 0) return kReset;
   if (link.state == kReadyToReceive && wanted != kReadyToReceive) return kReadyToSend;
-  if (SettingsFor(qp, link.state, link.connected_to) != link.settings) return link.state;
+  if (SettingsFor(shard, qp, link.state, link.connected_to) != link.settings) return link.state;
   return std::nullopt;
 }
 
@@ -118,7 +123,7 @@ void MovePhysical(ShardState& shard, QueuePair& qp, QpState to) {
     link.connected_to.reset();
   }
   if (to == kReset || to == kError) qp.receive.open = false;
-  const nic::ModifyQp request{link.qpn, to, SettingsFor(qp, to, peer)};
+  const nic::ModifyQp request{link.qpn, to, SettingsFor(shard, qp, to, peer)};
   link.busy = true;
   AskNicAbout(shard, qp, request, [&shard, &qp, request, peer](const nic::ControlResult& result) {
     qp.link.busy = false;
@@ -161,7 +166,7 @@ void Reconcile(ShardState& shard, QueuePair& qp) {
                 [then = link.on_destroyed](const nic::ControlResult&) { then(); });
     return;
   }
-  if (const std::optional<QpState> next = NextPhysicalState(qp)) {
+  if (const std::optional<QpState> next = NextPhysicalState(shard, qp)) {
     MovePhysical(shard, qp, *next);
     return;
   }
@@ -182,7 +187,7 @@ void AskNicAbout(ShardState& shard, const QueuePair& qp, const nic::ControlReque
 void StartLink(ShardState& shard, QueuePair& qp) {
   qp.link.nonce = shard.host.Random() | 1;
   qp.link.source = *qp.context->container->addresses.At(qp.attributes.path.source_index);
-  qp.link.priority = qp.context->container->grant.service.priority;
+  qp.link.priority = qp.context->container->grant.terms.priority;
   if (!qp.link.IsOutside()) return OfferLink(shard, qp);
   // RDMA-CM has done the agreeing.
   const cm::OutsideEnd& end = *qp.link.admission->outside;
@@ -198,6 +203,7 @@ void OfferLink(ShardState& shard, QueuePair& qp) {
 }
 
 void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connection) {
+  FinishTally(shard, qp, connection);
   if (qp.link.peer_node) shard.Tell(*qp.link.peer_node, peer::Unlink{connection, qp.link.nonce});
   qp.link.peer_node.reset();
   qp.link.nonce = 0;

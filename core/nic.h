@@ -22,6 +22,9 @@
 // A receive is in effect when its call returns. Where a device departs from the specification in
 // the status of a failure, the backend passes on the device's.
 //
+// Pieces. A NIC that `takes_pieces` may get an RC message as several requests in a row, alike but
+// for the part that each moves. Each completes by itself, and the peer sees one message.
+//
 // UC. A message that finds no peer, no receive, too short a one or a bad remote key is dropped. Its
 // send succeeds, and both QPs go on.
 //
@@ -60,6 +63,9 @@ namespace freeflow::nic {
 
 inline constexpr PhysicalKey kNoKey{0};
 inline constexpr size_t kMaxDatagramBytes = 4096 + 72;
+// A piece starts at a multiple of this, and has this among its send flags.
+inline constexpr uint32_t kPieceBytes = 64 * 1024;
+inline constexpr uint8_t kPieceFlag = 0x80;
 
 // Where a NIC's port is on the physical fabric.
 struct Address {
@@ -96,20 +102,15 @@ struct Capabilities {
   // A QP takes binds and local invalidations from Init on, before it has a peer.
   bool binds_unconnected = false;
   bool reaches_outside = false;
+  bool takes_pieces = false;
+  // The bits of payload a second that its port can send. 0 if the shard's own thread does the work.
+  uint64_t line_bits = 0;
 };
 
 // The core's name for a QP, repeated in everything that the NIC reports about it.
 enum class QpTag : uint32_t {};
 
 enum class Priority : uint8_t { kLow, kNormal, kHigh };
-
-// What the operator grants a QP. A NIC ignores what it has no means for.
-struct Service {
-  Priority priority = Priority::kNormal;  // fixed once the QP is connected
-  uint32_t rate_kbps = 0;                 // 0 for no limit
-
-  bool operator==(const Service&) const = default;
-};
 
 struct QpSettings {
   uint32_t access = 0;
@@ -127,7 +128,10 @@ struct QpSettings {
   uint8_t retry_count = 0;
   uint8_t rnr_retry = 0;
   uint8_t max_outgoing_reads = 0;
-  uint32_t rate_kbps = 0;
+  uint32_t rate_kbps = 0;  // 0 for no limit. A NIC with no means for it ignores it.
+  // For a NIC with no line. Where QPs wait for one another in it, tenants take turns by weight.
+  TenantId tenant{};
+  uint32_t weight = 1;
   bool operator==(const QpSettings&) const = default;
 };
 
@@ -219,6 +223,9 @@ struct SendRequest {
   const Segment* segments;
   const std::byte* inline_bytes;  // with send_flag::kInline, in place of segments
 
+  // Of a piece: offsets in the message.
+  uint32_t piece_begin;
+  uint32_t piece_end;
   // Of an atomic.
   uint64_t compare_or_add;
   uint64_t swap;

@@ -10,6 +10,7 @@
 #include "core/cm_terms.h"
 #include "core/ids.h"
 #include "core/nic.h"
+#include "core/terms.h"
 
 namespace freeflow::peer {
 
@@ -71,6 +72,22 @@ struct KeyRevoked {
   VirtualKey key{};
 };
 
-using Message = std::variant<Link, Unlink, KeyQuery, KeyAnswer, KeyRevoked, cm::Message>;
+// "Since I last said so, my QP has made these requests of yours."
+struct Tally {
+  Connection connection;
+  uint64_t requests = 0;
+  uint64_t sent_bytes = 0;
+  uint64_t fetched_bytes = 0;
+};
+
+// "This is how the tenant uses its limit here."
+struct Demand {
+  TenantId tenant{};
+  Limit sent;    // in all, since I last said so
+  Limit wanted;  // a second; UINT64_MAX if it is being held back
+};
+
+using Message =
+    std::variant<Link, Unlink, KeyQuery, KeyAnswer, KeyRevoked, cm::Message, Tally, Demand>;
 
 }  // namespace freeflow::peer

@@ -36,7 +36,7 @@ FlowId NewFlow(ShardState& shard, QueuePair& qp) {
   const FlowId flow = shard.free_flows.back();
   shard.free_flows.pop_back();
   shard.flows[Raw(flow)] = &qp;
-  shard.policy.AddFlow(flow, qp.context->container->tenant->id, qp.context->container->id);
+  shard.policy.AddFlow(flow, qp.context->container->id);
   return flow;
 }
 
@@ -149,7 +149,7 @@ Verdict Run(const Command& command, const abi::CreateQp& request) {
       .pd = qp.pd->physical,
       .tag = nic::QpTag{Raw(qp.flow)},
       .type = request.type,
-      .send_depth = qp.send.depth,
+      .send_depth = qp.send.depth + SendQueue::kMaxBatches,
       .receive_depth = qp.capacity.receives,
       .send_segments = qp.capacity.send_segments,
       .receive_segments = std::max(qp.capacity.receive_segments, 1U),

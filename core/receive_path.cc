@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/completion_path.h"
+#include "core/doorbells.h"
 #include "core/events.h"
 #include "core/keys.h"
 #include "core/link.h"
@@ -151,7 +151,7 @@ void OnReceiveNeeded(ShardState& shard, QueuePair& qp) {
 
 void OnReceiveDoorbell(ShardState& shard, QueuePair& qp) {
   if (IsFlushing(qp)) {
-    FlushReceives(shard, qp);
+    if (qp.receive.ring.HasNext()) AskForTurn(shard, qp);
   } else if (!shard.nic.capabilities().asks_for_receives) {
     PostAll(shard, qp);
   } else if (PostBatch(shard, qp) != 0) {

@@ -1,5 +1,6 @@
 // The interface of a scheduling policy: which QP sends next, and how much.
-// A flow is one QP's send queue. The shard's thread makes every call.
+// A flow is one QP's send queue. The shard's thread makes every call, and time never goes back.
+// docs/scheduling.md shows how to add a policy.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +8,7 @@
 
 #include "core/clock.h"
 #include "core/ids.h"
+#include "core/terms.h"
 
 namespace freeflow {
 
@@ -20,29 +22,49 @@ struct Work {
 
 struct Turn {
   FlowId flow;
-  // The turn ends when either is reached. Its last request may go past the bytes.
+  // The turn ends when either is reached, and neither is 0. Its last request may go past the bytes:
+  // by a whole message, if that cannot be cut.
   Work allowance;
+};
+
+struct LinkTerms {
+  Limit limit;
+  uint64_t line_bits = 0;  // as in nic::Capabilities
 };
 
 class SchedulingPolicy {
  public:
   virtual ~SchedulingPolicy() = default;
 
-  virtual void AddFlow(FlowId flow, TenantId tenant, ContainerId container) = 0;
+  // Each adds what is new, or changes its terms. A tenant comes before its containers and goes
+  // after them, and so does a container with its flows.
+  virtual void SetLink(const LinkTerms& /*terms*/, Time /*now*/) {}
+  virtual void SetTenant(TenantId /*tenant*/, const Terms& /*terms*/, Time /*now*/) {}
+  virtual void SetContainer(ContainerId /*container*/, TenantId /*tenant*/, const Terms& /*terms*/,
+                            const Limit& /*of_each_flow*/, Time /*now*/) {}
+  virtual void RemoveTenant(TenantId /*tenant*/) {}
+  virtual void RemoveContainer(ContainerId /*container*/, Time /*now*/) {}
+
+  virtual void AddFlow(FlowId flow, ContainerId container) = 0;
   // The flow may be ready, but is not in a turn.
-  virtual void RemoveFlow(FlowId flow) = 0;
+  virtual void RemoveFlow(FlowId flow, Time now) = 0;
 
   // The flow has work. It is not ready already, and not in a turn.
-  virtual void MarkReady(FlowId flow) = 0;
+  virtual void MarkReady(FlowId flow, Time now) = 0;
 
   // Picks a ready flow, or none. EndTurn() follows before any other change.
   virtual std::optional<Turn> BeginTurn(Time now) = 0;
-  virtual void EndTurn(FlowId flow, Work done, bool still_ready) = 0;
+  virtual void EndTurn(FlowId flow, Work done, bool still_ready, Time now) = 0;
   // During a turn: whose is likely to come next. The shard only prefetches by it.
   virtual FlowId GuessNext(FlowId current) const { return current; }
 
-  // When BeginTurn() will next pick a flow if nothing changes: `now`, later, or kNever.
+  // When BeginTurn() may next pick a flow if nothing changes: `now`, later, or kNever.
   virtual Time NextTurnAt(Time now) const = 0;
+
+  // For how long its own limit has kept work waiting. A container's includes those of its flows.
+  virtual Duration LinkThrottled(Time /*now*/) const { return {}; }
+  virtual Duration Throttled(TenantId /*tenant*/, Time /*now*/) const { return {}; }
+  virtual Duration Throttled(ContainerId /*container*/, Time /*now*/) const { return {}; }
 };
 
 }  // namespace freeflow

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/cutting.h"
 #include "core/keys.h"
 #include "core/window_path.h"
 
@@ -121,6 +122,7 @@ inline uint32_t PlainOpcodes(const ShardState& shard, const QueuePair& qp) {
   const uint32_t first = qp.send.ring.taken();
   const uint32_t end = first + (most.requests - work.requests);
   nic::SendRequest* request = &shard.send_batch[work.requests];
+  const uint64_t longest = std::min<uint64_t>(shard.limits.message_bytes, PieceBytes(most));
   uint64_t bytes = work.bytes;
   uint8_t hidden_flags = 0;
   uint32_t index = first;
@@ -132,8 +134,7 @@ inline uint32_t PlainOpcodes(const ShardState& shard, const QueuePair& qp) {
     const uint64_t offset = data.address - start;
     if (!IsAmong(entry.opcode, opcodes) || entry.count != 1 ||
         (entry.flags & (send_flag::kInline | send_flag::kFence)) != 0 || data.key != region.key ||
-        data.length - 1 >= shard.limits.message_bytes || offset > size ||
-        data.length > size - offset ||
+        data.length - 1 >= longest || offset > size || data.length > size - offset ||
         (entry.remote_key != qp.keys.remote && !IsSend(entry.opcode)))
       break;
     request->id = index;
@@ -152,6 +153,7 @@ inline uint32_t PlainOpcodes(const ShardState& shard, const QueuePair& qp) {
       request->segment_count = 1;
       request->segments = segments;
       *segments++ = {data.address, data.length, region.local_key};
+      if (entry.opcode == Opcode::kRead) shard.fetched_bytes += data.length;
     }
     bytes += data.length;
     if (index != first && !ConsumesReceive(entry.opcode)) {

@@ -4,11 +4,14 @@
 #include <utility>
 
 #include "core/completion_path.h"
+#include "core/cutting.h"
 #include "core/datagram_path.h"
 #include "core/doorbells.h"
 #include "core/keys.h"
 #include "core/link.h"
 #include "core/send_check.h"
+#include "core/shared_limit.h"
+#include "core/tally.h"
 #include "core/window_path.h"
 
 namespace freeflow {
@@ -19,6 +22,8 @@ using std::chrono::milliseconds;
 // Completions reach programs between two runs of turns, so a run is short.
 constexpr int kTurnsPerPoll = 8;
 constexpr Work kWorkPerPoll{.bytes = uint64_t{256} * 1024, .requests = 32};
+// For this long after a turn of high priority, a run is one piece at most.
+constexpr Duration kHurryTime = milliseconds(100);
 // A QP with this much at the NIC posts no more, so that others get their turn there too.
 constexpr uint64_t kMaxBytesInFlight = uint64_t{2} << 20;
 
@@ -70,7 +75,14 @@ Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
         !TranslateRemote(shard, qp, entry.value.remote_key, request.remote_key)) {
       break;
     }
+    if (request.length > PieceBytes(allowance) && CanCut(shard, qp, request)) {
+      if (work.requests != 0) break;
+      send.ring.Take();
+      BeginCut(send, request);
+      break;
+    }
     send.ring.Take();
+    if (request.opcode == Opcode::kRead) shard.fetched_bytes += request.length;
     segments += request.segment_count;
     work.bytes += request.length;
     ++work.requests;
@@ -79,21 +91,32 @@ Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
   return work;
 }
 
-void PostBatch(ShardState& shard, QueuePair& qp, const Work& work) {
+// Posts the first `count` requests of the shard's batch.
+void PostBatch(ShardState& shard, QueuePair& qp, const SendQueue::Batch& batch, uint32_t count) {
   SendQueue& send = qp.send;
   // The shard must learn when a batch is done, whether or not the program asked to.
-  shard.send_batch[work.requests - 1].flags |= send_flag::kSignalled;
-  send.batches[(send.first_batch + send.batch_count++) % SendQueue::kMaxBatches] = {
-      send.ring.taken(), work.bytes};
-  send.bytes_in_flight += work.bytes;
+  shard.send_batch[count - 1].flags |= send_flag::kSignalled;
+  send.batches[(send.first_batch + send.batch_count++) % SendQueue::kMaxBatches] = batch;
+  send.bytes_in_flight += batch.bytes;
+  shard.backlog.OnPosted(batch.bytes, shard.now, shard.hurried());
   if (send.waiting_since != kNever) StopWaiting(shard, qp);
+  if (send.bytes_in_flight >= kMaxBytesInFlight / 2 && qp.link.peer_node != shard.node)
+    qp.context->last_bulk_send = shard.now;
 
-  shard.nic.PostSends(qp.link.qpn, std::span(shard.send_batch.data(), work.requests));
+  shard.nic.PostSends(qp.link.qpn, std::span(shard.send_batch.data(), count));
+}
+
+void ForgetFirstBatch(ShardState& shard, SendQueue& send) {
+  const uint32_t bytes = send.batches[send.first_batch].bytes;
+  send.bytes_in_flight -= bytes;
+  shard.backlog.OnDone(bytes);
+  send.first_batch = (send.first_batch + 1) % SendQueue::kMaxBatches;
+  --send.batch_count;
 }
 
 bool NicHasRoom(const SendQueue& send) {
-  return send.ring.in_flight() < send.depth && send.batch_count < SendQueue::kMaxBatches &&
-         send.bytes_in_flight < kMaxBytesInFlight;
+  return (send.ring.in_flight() < send.depth || send.cutting) &&
+         send.batch_count < SendQueue::kMaxBatches && send.bytes_in_flight < kMaxBytesInFlight;
 }
 
 bool WindowChangeIsNext(const SendQueue& send) {
@@ -106,10 +129,30 @@ bool WindowChangeIsNext(const SendQueue& send) {
          shard.nic.capabilities().binds_unconnected && WindowChangeIsNext(qp.send);
 }
 
+bool CanPostPiece(const QueuePair& qp) {
+  return qp.attributes.state != QpState::kError && qp.attributes.state != QpState::kReset &&
+         !qp.context->closing && NicHasRoom(qp.send);
+}
+
 bool CanPost(const ShardState& shard, const QueuePair& qp) {
+  if (qp.send.cutting) return CanPostPiece(qp);
   return (qp.send.open || CanBindUnconnected(shard, qp)) && qp.send.failure == Status::kSuccess &&
          !qp.keys.awaited && !qp.send.window_change && NicHasRoom(qp.send) &&
          (!qp.IsDatagram() || shard.nic.HasRoomForDatagrams());
+}
+
+[[gnu::noinline]] Work SendPiece(ShardState& shard, QueuePair& qp, const Work& allowance) {
+  SendQueue& send = qp.send;
+  const nic::SendRequest& message = send.cut->request;
+  const Work work = TakePiece(shard, send, allowance);
+  CountSends(shard, qp, work, message.opcode == Opcode::kRead ? work.bytes : 0);
+  PostBatch(shard, qp,
+            {.end = send.ring.taken(),
+             .bytes = static_cast<uint32_t>(work.bytes),
+             .is_piece = true,
+             .message_bytes = send.cutting ? 0 : message.length},
+            1);
+  return work;
 }
 
 // With many busy QPs, each has left the cache by its next turn. So the next one is fetched while
@@ -121,22 +164,19 @@ Work SendConnected(ShardState& shard, QueuePair& qp, const Work& allowance) {
       __builtin_prefetch(reinterpret_cast<const std::byte*>(&next) + at);
     }
   }
-  const Work work = TakeBatch(shard, qp, allowance);
-  if (work.requests == 0) return work;
+  const Work work = qp.send.cutting ? Work{} : TakeBatch(shard, qp, allowance);
   if (&next != &qp) next.send.ring.Prefetch();
-  PostBatch(shard, qp, work);
+  if (qp.send.cutting) return SendPiece(shard, qp, allowance);
+  if (work.requests == 0) return work;
+  CountSends(shard, qp, work, std::exchange(shard.fetched_bytes, 0));
+  PostBatch(shard, qp, {qp.send.ring.taken(), static_cast<uint32_t>(work.bytes)}, work.requests);
   return work;
 }
 
-Work Send(ShardState& shard, QueuePair& qp, const Work& allowance) {
-  const Work work =
-      qp.IsDatagram() ? SendDatagrams(shard, qp, allowance) : SendConnected(shard, qp, allowance);
-  Traffic& traffic = qp.context->container->traffic;
-  traffic.requests += work.requests;
-  traffic.bytes += work.bytes;
-  if (qp.send.bytes_in_flight >= kMaxBytesInFlight / 2 && qp.link.peer_node != shard.node)
-    qp.context->last_bulk_send = shard.now;
-  return work;
+// A failed QP's requests cost the router as much as any, so they too wait for turns.
+[[gnu::noinline]] uint32_t FlushSome(ShardState& shard, QueuePair& qp, const Work& allowance) {
+  const uint32_t receives = FlushReceives(shard, qp, allowance.requests);
+  return receives + FlushSends(shard, qp, allowance.requests);
 }
 
 // A UC QP has waited for its peer in vain. On a wire these messages would be lost, unnoticed.
@@ -154,13 +194,8 @@ void DropSends(ShardState& shard, QueuePair& qp) {
 // Settles what a QP that cannot post waits for.
 void Block(ShardState& shard, QueuePair& qp) {
   SendQueue& send = qp.send;
-  if (IsFlushing(qp)) {
-    FlushSends(shard, qp);
-    AwaitSends(shard, qp);
-    return;
-  }
   send.phase = SendPhase::kBlocked;
-  if (qp.attributes.state != QpState::kReadyToSend) return;
+  if (qp.attributes.state != QpState::kReadyToSend || send.cutting) return;
   if (send.failure != Status::kSuccess) {
     if (send.ring.in_flight() != 0) return;
     if (send.failure == Status::kRetryExceeded && qp.creation.type == QpType::kUc &&
@@ -181,50 +216,80 @@ void Block(ShardState& shard, QueuePair& qp) {
   }
 }
 
+Work TakeTurn(ShardState& shard, QueuePair& qp, const Work& allowance) {
+  SendQueue& send = qp.send;
+  Container& container = *qp.context->container;
+  Tenant& tenant = *container.tenant;
+  NoteActivity(shard, *qp.context);
+  container.waits.Add(shard.now - std::exchange(send.phase_since, shard.now));
+  if (container.grant.terms.priority == nic::Priority::kHigh ||
+      tenant.grant.terms.priority == nic::Priority::kHigh)
+    shard.hurried_until = shard.now + kHurryTime;
+
+  Work work;
+  bool blocked = !CanPost(shard, qp);
+  bool more = false;
+  if (!blocked) {
+    work =
+        qp.IsDatagram() ? SendDatagrams(shard, qp, allowance) : SendConnected(shard, qp, allowance);
+    blocked = !CanPost(shard, qp);
+    more = !blocked && (send.cutting || send.ring.HasNext());
+  }
+  if (blocked && IsFlushing(qp)) {
+    work.requests += FlushSome(shard, qp, allowance);
+    blocked = false;
+    more = send.ring.HasNext() || qp.receive.ring.HasNext();
+  }
+  shard.policy.EndTurn(qp.flow, work, more, shard.now);
+  if (tenant.grant.terms.limit != Limit{}) CountAgainstLimit(shard, tenant, work);
+  if (blocked) {
+    Block(shard, qp);
+  } else if (!more) {
+    AwaitSends(shard, qp);
+  }
+  return work;
+}
+
 }  // namespace
 
 uint32_t SendDepth(const ShardState& shard, const abi::QpCapacity& capacity) {
   // The NIC keeps a copy of each scatter list, so wide queues get fewer places.
   const uint32_t most = capacity.send_segments <= 4 ? 128 : 32;
-  return std::min({capacity.sends, most, shard.nic.capabilities().max_queue_depth});
+  return std::min(
+      {capacity.sends, most, shard.nic.capabilities().max_queue_depth - SendQueue::kMaxBatches});
 }
 
 const abi::DoorbellPage* RunTurns(ShardState& shard) {
   const abi::DoorbellPage* last_sender = nullptr;
+  const bool hurried = shard.hurried();
+  const uint64_t most_bytes = hurried ? nic::kPieceBytes : kWorkPerPoll.bytes;
   Work total;
-  for (int i = 0; i < kTurnsPerPoll && total.bytes < kWorkPerPoll.bytes &&
-                  total.requests < kWorkPerPoll.requests;
+  for (int i = 0;
+       i < kTurnsPerPoll && total.bytes < most_bytes && total.requests < kWorkPerPoll.requests &&
+       shard.backlog.OpensAt(hurried) <= shard.now;
        ++i) {
     const std::optional<Turn> turn = shard.policy.BeginTurn(shard.now);
     if (!turn) break;
     shard.worked = true;
     QueuePair& qp = *shard.flows[Raw(turn->flow)];
-    NoteActivity(shard, *qp.context);
-
-    const Work work = CanPost(shard, qp) ? Send(shard, qp, turn->allowance) : Work{};
+    const Work work = TakeTurn(
+        shard, qp, {std::min(turn->allowance.bytes, most_bytes), turn->allowance.requests});
     if (work.requests != 0) last_sender = qp.context->page;
     total.bytes += work.bytes;
     total.requests += work.requests;
-
-    const bool can_post = CanPost(shard, qp);
-    const bool more = can_post && qp.send.ring.HasNext();
-    shard.policy.EndTurn(turn->flow, work, more);
-    if (!can_post) {
-      Block(shard, qp);
-    } else if (!more) {
-      AwaitSends(shard, qp);
-    }
   }
   return last_sender;
+}
+
+Time NextTurnAt(const ShardState& shard) {
+  return std::max(shard.policy.NextTurnAt(shard.now), shard.backlog.OpensAt(shard.hurried()));
 }
 
 void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end) {
   SendQueue& send = qp.send;
   if (send.window_change && send.window_change->index + 1 == end) FinishWindowChange(qp);
   if (send.batch_count == 0 || send.batches[send.first_batch].end != end) return;
-  send.bytes_in_flight -= send.batches[send.first_batch].bytes;
-  send.first_batch = (send.first_batch + 1) % SendQueue::kMaxBatches;
-  --send.batch_count;
+  ForgetFirstBatch(shard, send);
   Unblock(shard, qp);
   // Draining, and connecting to a peer's new end, both wait for an empty queue.
   if (!send.open && send.batch_count == 0) Reconcile(shard, qp);
@@ -232,8 +297,8 @@ void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end) {
 
 void AbandonSends(ShardState& shard, QueuePair& qp) {
   AbandonWindowChange(qp);
-  qp.send.batch_count = 0;
-  qp.send.bytes_in_flight = 0;
+  while (qp.send.batch_count != 0) ForgetFirstBatch(shard, qp.send);
+  qp.send.cutting = false;
   qp.send.failure = Status::kSuccess;
   StopWaiting(shard, qp);
 }

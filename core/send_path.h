@@ -5,12 +5,14 @@
 
 namespace freeflow {
 
-// How many sends a QP of that capacity may have at the NIC.
+// How many sends a QP of that capacity may have at the NIC. Pieces take up to
+// SendQueue::kMaxBatches more places there.
 uint32_t SendDepth(const ShardState& shard, const abi::QpCapacity& capacity);
 
 // Gives a bounded number of turns, in the order that the policy picks. Returns the doorbell page of
 // the last context that sent, or null.
 const abi::DoorbellPage* RunTurns(ShardState& shard);
+Time NextTurnAt(const ShardState& shard);
 
 // The NIC has finished the QP's sends before ring index `end`.
 void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end);

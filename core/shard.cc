@@ -20,6 +20,8 @@
 #include "core/receive_path.h"
 #include "core/send_path.h"
 #include "core/shard_state.h"
+#include "core/shared_limit.h"
+#include "core/tally.h"
 
 namespace freeflow {
 namespace {
@@ -61,6 +63,13 @@ void DoChores(ShardState& shard) {
   }
 }
 
+// Passes new settings on to the NIC.
+void ReconcileAll(ShardState& shard, const std::function<bool(const Container&)>& is_concerned) {
+  for (QueuePair* qp : shard.flows) {
+    if (qp != nullptr && is_concerned(*qp->context->container)) Reconcile(shard, *qp);
+  }
+}
+
 // True if the ring alone shows which receives are unfinished.
 bool IsInOrder(const SharedReceiveQueue& srq) {
   const WorkRingReader<abi::ReceiveEntry>& ring = srq.receive.ring;
@@ -90,6 +99,7 @@ Shard::Shard(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
              SchedulingPolicy& policy)
     : state_(new ShardState{node, FitToNic(limits, nic.capabilities()), host, nic, policy}) {
   state_->watched_qps.reserve(kMaxWatchedQps);
+  SetLinkLimit({});
   nic.Start(*this);
 }
 
@@ -101,6 +111,8 @@ void Shard::AddContainer(ContainerId id, TenantId tenant_id, const Addresses& ad
   tenant.id = tenant_id;
   tenant.containers.push_back(
       &(state_->containers[id] = {id, &tenant, addresses, addresses.Primary()}));
+  ApplyTerms(*state_, tenant);
+  state_->policy.SetContainer(id, tenant_id, {}, {}, state_->now);
 }
 
 void Shard::SetAddresses(ContainerId id, const Addresses& addresses) {
@@ -121,8 +133,26 @@ void Shard::RemoveContainer(ContainerId id) {
 
 ContainerReport Shard::Report(ContainerId id) const {
   const Container* container = Find(state_->containers, id);
-  return container == nullptr ? ContainerReport{}
-                              : ContainerReport{container->usage, container->traffic};
+  if (container == nullptr) return {};
+  return {container->usage, container->traffic, container->failures, container->waits,
+          state_->policy.Throttled(id, state_->now)};
+}
+
+TenantReport Shard::Report(TenantId id) const {
+  return {state_->tenants.at(id).shared.part, state_->policy.Throttled(id, state_->now)};
+}
+
+Duration Shard::LinkThrottled() const { return state_->policy.LinkThrottled(state_->now); }
+
+bool Shard::IsPortUp() const { return !state_->port_down; }
+
+bool Shard::HasTrafficNews() const { return !state_->traffic_news.empty(); }
+
+std::vector<ContainerId> Shard::TakeTrafficNews() {
+  for (const ContainerId id : state_->traffic_news) {
+    if (Container* container = Find(state_->containers, id)) container->traffic_is_news = false;
+  }
+  return std::exchange(state_->traffic_news, {});
 }
 
 std::vector<ConnectionReport> Shard::ListConnections(uint32_t& cursor, size_t most) const {
@@ -132,10 +162,11 @@ std::vector<ConnectionReport> Shard::ListConnections(uint32_t& cursor, size_t mo
     if (qp == nullptr || qp->link.nonce == 0) continue;
     if (reports.size() == most) return reports;
     const Link& link = qp->link;
-    reports.push_back(
-        {qp->context->container->id, ConnectionOf(*qp), qp->creation.type, qp->attributes.state,
-         link.qpn, link.peer_node, link.peer ? std::optional(link.peer->qpn) : std::nullopt,
-         link.admission ? Port(link.admission->port) : std::nullopt, link.IsOutside()});
+    reports.push_back({qp->context->container->id, ConnectionOf(*qp), qp->creation.type,
+                       qp->attributes.state, link.qpn, link.peer_node,
+                       link.peer ? std::optional(link.peer->qpn) : std::nullopt,
+                       link.admission ? Port(link.admission->port) : std::nullopt, link.IsOutside(),
+                       qp->told_bytes + qp->untold.bytes});
   }
   cursor = 0;
   return reports;
@@ -150,17 +181,27 @@ void Shard::Grant(ContainerId id, const ContainerGrant& grant) {
     ReviewConnections(*state_, *container.tenant);
     ReviewResolutions(*state_);
   }
-  if (before.service == grant.service) return;
-  for (QueuePair* qp : state_->flows) {
-    if (qp != nullptr && qp->context->container == &container) Reconcile(*state_, *qp);
-  }
+  state_->policy.SetContainer(id, container.tenant->id, grant.terms, grant.flow_limit, state_->now);
+  if (before.flow_limit.bits != grant.flow_limit.bits)
+    ReconcileAll(*state_, [&](const Container& owner) { return &owner == &container; });
 }
 
 void Shard::Grant(TenantId id, TenantGrant grant) {
   Tenant& tenant = state_->tenants.at(id);
-  if (tenant.grant.quota.control_rate != grant.quota.control_rate) tenant.control_paid_until = {};
-  tenant.grant = std::move(grant);
+  const TenantGrant before = std::exchange(tenant.grant, std::move(grant));
+  if (before.quota.control_rate != tenant.grant.quota.control_rate) tenant.control_paid_until = {};
   ReviewConnections(*state_, tenant);
+  if (before.terms.limit != tenant.grant.terms.limit) {
+    tenant.shared.excess_seconds = {};
+    tenant.shared.sent = {};
+  }
+  ApplyTerms(*state_, tenant);
+  if (before.terms.ScaledWeight() != tenant.grant.terms.ScaledWeight())
+    ReconcileAll(*state_, [&](const Container& owner) { return owner.tenant == &tenant; });
+}
+
+void Shard::SetLinkLimit(const Limit& limit) {
+  state_->policy.SetLink({limit, state_->nic.capabilities().line_bits}, state_->now);
 }
 
 Holdings Shard::HoldingsOf(TenantId id) const {
@@ -220,6 +261,11 @@ void Shard::Deliver(NodeId from, const peer::Message& message) {
 void Shard::SetReachable(NodeId node, bool reachable) {
   // After the messages that came before.
   while (!state_->inbox.empty()) ReadMessage(*state_);
+  if (reachable) {
+    state_->unreachable.erase(node);
+  } else {
+    state_->unreachable.insert(node);
+  }
   OnContactChanged(*state_, node, reachable);
   // In a poll, which knows the time.
   state_->deferred.emplace_back([=, this] { OnCmContactChanged(*state_, node, reachable); });
@@ -239,13 +285,16 @@ Shard::PollResult Shard::Poll(Time now) {
   if (!shard.cm.timers.empty()) RunCmTimers(shard);
   if (!shard.held_requests.empty()) RunHeldRequests(shard);
   if (now >= shard.next_backlog_retry) RetryEventBacklogs(shard);
+  if (!shard.limit_reviews.empty()) ReviewSharedLimits(shard);
+  if (now >= shard.next_tally) TellTallies(shard);
   FindWork(shard);
   const abi::DoorbellPage* last_sender = RunTurns(shard);
   const Time nic_next = shard.nic.Poll(now);
   if (!shard.awaiting_datagram_room.empty() && shard.nic.HasRoomForDatagrams())
     OnDatagramRoom(shard);
 
-  Time next = std::min({nic_next, shard.policy.NextTurnAt(now), shard.next_backlog_retry});
+  Time next = std::min({nic_next, NextTurnAt(shard), shard.next_backlog_retry, shard.next_tally});
+  if (!shard.limit_reviews.empty()) next = std::min(next, shard.limit_reviews.begin()->first);
   if (!shard.send_timers.empty()) next = std::min(next, shard.send_timers.begin()->first);
   if (!shard.held_requests.empty()) next = std::min(next, shard.held_requests.begin()->first);
   if (!shard.cm.timers.empty()) next = std::min(next, std::get<Time>(*shard.cm.timers.begin()));

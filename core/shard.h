@@ -57,16 +57,25 @@ class Shard final : private nic::Listener {
   void SetAddresses(ContainerId id, const Addresses& addresses);
   // Closes its contexts too.
   void RemoveContainer(ContainerId id);
+  // Times are as of the last poll.
   ContainerReport Report(ContainerId id) const;
+  TenantReport Report(TenantId id) const;
+  Duration LinkThrottled() const;
+  bool IsPortUp() const;
+  // The containers whose traffic has changed since the last call. Some may have gone.
+  bool HasTrafficNews() const;
+  std::vector<ContainerId> TakeTrafficNews();
   // Up to `most`, from the place that `cursor` names. It starts at 0, and is 0 again after the
   // last.
   std::vector<ConnectionReport> ListConnections(uint32_t& cursor, size_t most) const;
 
-  // All of it holds at once, but a priority only for QPs that connect from now on.
+  // All of it holds at once, but the NIC learns a priority only for QPs that connect from now on.
   void Grant(ContainerId id, const ContainerGrant& grant);
   // A tenant is known here from its first container to its last, and starts with no restriction.
   // Connections that the rules now forbid fail, at both ends.
   void Grant(TenantId id, TenantGrant grant);
+  // For all containers together.
+  void SetLinkLimit(const Limit& limit);
   // For its quota: what it holds here, and on all other nodes.
   Holdings HoldingsOf(TenantId id) const;
   void SetHoldingsElsewhere(TenantId id, const Holdings& holdings);

@@ -15,6 +15,7 @@
 #include "core/device.h"
 #include "core/host.h"
 #include "core/nic.h"
+#include "core/nic_backlog.h"
 #include "core/scheduling_policy.h"
 
 namespace freeflow {
@@ -34,6 +35,9 @@ struct ShardState {
   bool worked = false;  // in this poll
   bool port_down = false;
   const uint32_t eager_inline_bytes = nic.capabilities().eager_inline_bytes;
+  NicBacklog backlog{nic.capabilities().line_bits};
+  // Until then, turns are short, since something of high priority has sent.
+  Time hurried_until = Time::min();
 
   std::map<TenantId, Tenant> tenants;
   std::map<ContainerId, Container> containers;
@@ -53,6 +57,15 @@ struct ShardState {
 
   CmTables cm;
 
+  std::set<std::pair<Time, TenantId>> limit_reviews;
+  std::set<NodeId> unreachable;
+
+  std::vector<FlowId> untold_flows;
+  std::vector<FlowId> flows_to_tell;  // in this round
+  int64_t tallies_told = 0;           // in this round
+  Time next_tally = kNever;
+  std::vector<ContainerId> traffic_news;
+
   std::set<std::pair<Time, ContextId>> held_requests;
   std::set<ContextId> backlogged_contexts;
   Time next_backlog_retry = kNever;
@@ -68,9 +81,12 @@ struct ShardState {
   // Where a batch is built, so that the data path allocates nothing.
   std::array<nic::SendRequest, kMaxBatch> send_batch{};
   std::array<nic::Segment, size_t{kMaxBatch} * abi::kMaxSegments> send_segments{};
+  uint64_t fetched_bytes = 0;  // by the READs in the batch
   std::array<nic::ReceiveRequest, kMaxBatch> receive_batch{};
   std::array<nic::Segment, size_t{kMaxBatch} * abi::kMaxSegments> receive_segments{};
   std::array<std::byte, nic::kMaxDatagramBytes> datagram{};
+
+  bool hurried() const { return now < hurried_until; }
 
   QueuePair* FindQp(TenantId tenant, const peer::QpName& name) const {
     for (auto [it, end] = qps.equal_range(name.qpn); it != end; ++it) {

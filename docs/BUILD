@@ -4,3 +4,11 @@ filegroup(
     srcs = ["recipes.md"] + glob(["examples/*"]),
     visibility = ["//:integrators"],
 )
+
+filegroup(
+    name = "monitoring",
+    srcs = ["metrics.md"] + glob(["monitoring/*"]),
+    visibility = ["//:integrators"],
+)
+
+exports_files(glob(["monitoring/*"]))

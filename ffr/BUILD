@@ -36,6 +36,7 @@ cc_library(
         "//core",
         "//ffr/admin:daemon",
         "//ffr/cluster",
+        "//ffr/metrics",
         "//ffr/net:overlay",
         "//ffr/nics",
         "//ffr/os",

@@ -1,6 +1,7 @@
 #include "ffr/admin_reports.h"
 
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "ffo/node_address.h"
 
@@ -12,28 +13,38 @@ using nlohmann::json;
 // As libibverbs has them.
 constexpr std::array kStateNames = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
 
-json Describe(const Containers::Container& container, const ContainerReport& report) {
+json Describe(const AdminReports& of, const Containers::Container& container) {
   const ContainerSpec& spec = container.spec;
-  return {{"name", spec.name},
-          {"tenant", spec.tenant},
-          {"address", ffo::FormatAddress(spec.addresses.Primary())},
-          {"ipv6_address",
-           spec.addresses.ipv6 ? json(ffo::FormatAddress(*spec.addresses.ipv6)) : json()},
-          {"own_network", spec.own_network},
-          {"contexts", report.usage.contexts},
-          {"pds", report.usage.pds},
-          {"cqs", report.usage.cqs},
-          {"qps", report.usage.qps},
-          {"cm_ids", report.usage.cm_ids},
-          {"cm_listeners", report.usage.cm_listeners},
-          {"memberships", report.usage.memberships},
-          {"regions", report.usage.regions},
-          {"registered_bytes", report.usage.registered_bytes},
-          {"requests", report.traffic.requests},
-          {"bytes", report.traffic.bytes},
-          {"errors", report.traffic.errors},
-          {"denials", report.traffic.denials},
-          {"protocol_faults", container.faults}};
+  const ContainerReport report = of.shard.Report(container.id);
+  return {
+      {"name", spec.name},
+      {"tenant", spec.tenant},
+      {"address", ffo::FormatAddress(spec.addresses.Primary())},
+      {"ipv6_address",
+       spec.addresses.ipv6 ? json(ffo::FormatAddress(*spec.addresses.ipv6)) : json()},
+      {"own_network", spec.own_network},
+      {"contexts", report.usage.contexts},
+      {"pds", report.usage.pds},
+      {"cqs", report.usage.cqs},
+      {"qps", report.usage.qps},
+      {"cm_ids", report.usage.cm_ids},
+      {"cm_listeners", report.usage.cm_listeners},
+      {"memberships", report.usage.memberships},
+      {"regions", report.usage.regions},
+      {"registered_bytes", report.usage.registered_bytes},
+      {"requests", report.traffic.requests},
+      {"bytes", report.traffic.bytes},
+      {"errors", report.traffic.errors},
+      {"denials", report.traffic.denials},
+      {"protocol_faults", container.faults},
+      {"transmit_bytes", report.traffic.bytes_out()},
+      {"receive_bytes", report.traffic.bytes_in()},
+      {"throttled_ns", report.throttled.count()},
+      {"tenant_throttled_ns", of.shard.Report(of.containers.IdOf(spec.tenant)).throttled.count()},
+      {"turns", std::reduce(report.waits.counts.begin(), report.waits.counts.end())},
+      {"wait_ns", report.waits.sum.count()},
+      {"serial", Raw(container.id)},
+      {"sampled_at_ns", Now().count()}};
 }
 
 json DescribeHost(const AdminReports& of) {
@@ -60,6 +71,9 @@ json DescribeHost(const AdminReports& of) {
           {"bytes", traffic.bytes},
           {"errors", traffic.errors},
           {"denials", traffic.denials},
+          {"busy_ns", of.pacer.busy().count()},
+          {"throttled_ns", of.shard.LinkThrottled().count()},
+          {"sampled_at_ns", Now().count()},
           {"remote_addresses", of.directory.remote_addresses()}};
 }
 
@@ -69,7 +83,7 @@ json Status(const AdminReports& of, uint64_t from) {
   const auto& all = of.containers.all();
   auto next = all.lower_bound(ContainerId{from});
   for (; next != all.end() && containers.size() < admin::kItemsPerReply; ++next)
-    containers.push_back(Describe(next->second, of.shard.Report(next->first)));
+    containers.push_back(Describe(of, next->second));
   if (next != all.end()) reply["next"] = Raw(next->first);
   return reply;
 }
@@ -90,6 +104,7 @@ json Connections(const AdminReports& of, uint32_t cursor) {
          {"peer_address", ffo::FormatAddress(report.names.to.address)},
          {"peer_qpn", Raw(report.names.to.qpn)},
          {"port", report.port ? json(*report.port) : json()},
+         {"bytes", report.bytes},
          {"peer_is_outside", report.outside},
          {"peer_host", report.peer_node ? json(of.directory.NameOf(*report.peer_node)) : json()},
          {"peer_physical_qpn", report.peer_physical ? json(Raw(*report.peer_physical)) : json()}});

@@ -1,5 +1,6 @@
 #include "ffr/container_folder.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <span>
@@ -39,6 +40,8 @@ Files DeviceFiles(const Gid& address) {
       {"class/misc/rdma_cm/abi_version", "4"},
       {device + "device/numa_node", "-1"},
       {device + "node_type", "1: CA"},
+      {device + "board_id", "FreeFlow"},
+      {device + "fw_ver", "0.0.0"},
       {device + "node_desc", "FreeFlow virtual NIC"},
       {device + "node_guid", guid},
       {device + "sys_image_guid", guid},
@@ -48,6 +51,15 @@ Files DeviceFiles(const Gid& address) {
       {port + "rate", "100 Gb/sec (4X EDR)"},
       {port + "pkeys/0", "0xffff"},
   };
+}
+
+// The kernel counts data in words of four bytes. There are no packets here, so a message is one.
+Files CounterFiles(const Traffic& traffic) {
+  const std::string counters = DeviceFolder() + "ports/1/counters/";
+  return {{counters + "port_xmit_data", std::to_string(traffic.bytes_out() / 4)},
+          {counters + "port_rcv_data", std::to_string(traffic.bytes_in() / 4)},
+          {counters + "port_xmit_packets", std::to_string(traffic.requests)},
+          {counters + "port_rcv_packets", std::to_string(traffic.peer_requests)}};
 }
 
 // A file with no text is removed.
@@ -88,10 +100,21 @@ os::MaybeFailure WriteGidTable(const std::filesystem::path& folder, const Addres
   return Write(folder, files);
 }
 
+// A counter only grows, so its new text covers the old.
+void UpdatePortCounters(const std::filesystem::path& folder, const Traffic& traffic) {
+  for (const auto& [name, text] : CounterFiles(traffic)) {
+    const os::UniqueFd file(open((folder / abi::kSysfsName / name).c_str(),
+                                 O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    const std::string line = text + '\n';
+    if (!file || pwrite(file.get(), line.data(), line.size(), 0) < 0) return;
+  }
+}
+
 os::Result<os::UniqueFd> FillContainerFolder(const std::filesystem::path& folder,
                                              const Addresses& addresses,
                                              const std::string& interface) {
   if (os::MaybeFailure failure = Write(folder, DeviceFiles(addresses.Primary()))) return *failure;
+  if (os::MaybeFailure failure = Write(folder, CounterFiles({}))) return *failure;
   if (os::MaybeFailure failure = WriteGidTable(folder, addresses, interface)) return *failure;
   // Open to any user who can name the folder, which cannot be listed or guessed.
   return os::Listen(folder / abi::kSocketName, 0666);

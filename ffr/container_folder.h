@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/addresses.h"
+#include "core/container_report.h"
 #include "ffr/os/result.h"
 #include "ffr/os/unique_fd.h"
 
@@ -19,5 +20,8 @@ os::Result<os::UniqueFd> FillContainerFolder(const std::filesystem::path& folder
 // A program that reads an entry meanwhile gets the old one or the new.
 os::MaybeFailure WriteGidTable(const std::filesystem::path& folder, const Addresses& addresses,
                                const std::string& interface);
+
+// In place, since tools keep the files open. It does nothing if the folder has gone.
+void UpdatePortCounters(const std::filesystem::path& folder, const Traffic& traffic);
 
 }  // namespace freeflow::router

@@ -75,6 +75,8 @@ class Containers {
   // Of all that have run here, since the router started.
   Traffic TotalTraffic() const;
 
+  // Of a tenant that has a container here.
+  TenantId IdOf(const std::string& tenant) const { return tenants_.at(tenant).id; }
   Session* FindSession(ContextId context);
   const std::map<ContainerId, Container>& all() const { return containers_; }
 

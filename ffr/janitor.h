@@ -1,8 +1,9 @@
-// A thread for clean-up that can take long, such as unmapping gigabytes or closing a file of a
+// A thread for chores that can take long, such as unmapping gigabytes or closing a file of a
 // container's choosing, so that the data path never waits for it.
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -23,6 +24,10 @@ class Janitor {
   template <typename T>
   void Discard(T object) {
     Take(std::make_shared<T>(std::move(object)));
+  }
+
+  void Do(std::function<void()> chore) {
+    Take({nullptr, [chore = std::move(chore)](void* /*nothing*/) { chore(); }});
   }
 
  private:

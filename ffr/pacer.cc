@@ -71,6 +71,7 @@ Mode Pacer::ModeFor(std::optional<bool> fastpath) const {
 }
 
 void Pacer::OnPoll(Time now, const Shard::PollResult& result, bool crossed) {
+  CountBusyTime(now, result.worked);
   policy_.OnPoll(now, result.worked || crossed);
   if (crossed) streams_busy_until_ = now + kStreamsBusyFor;
   if (crossed && result.last_sender == nullptr) policy_.OnStreamInput(now);
@@ -79,6 +80,12 @@ void Pacer::OnPoll(Time now, const Shard::PollResult& result, bool crossed) {
   if (shares_core_ && result.last_sender != nullptr) {
     policy_.OnSend(now, CpuOf(*result.last_sender) == static_cast<uint32_t>(sched_getcpu()));
   }
+}
+
+// A poll with work is followed by another, with no sleep between.
+void Pacer::CountBusyTime(Time now, bool worked) {
+  if (busy_since_) busy_ += now - *busy_since_;
+  busy_since_ = worked ? std::optional(now) : std::nullopt;
 }
 
 bool Pacer::Spin(Time now) {

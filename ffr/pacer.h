@@ -25,6 +25,8 @@ class Pacer {
   bool may_use_realtime() const { return may_use_realtime_; }
 
   bool streams_are_busy(Time now) const { return now < streams_busy_until_; }
+  // The time that polls with work have taken.
+  Duration busy() const { return busy_; }
 
   // `crossed`: data went to another host, or came from one.
   void OnPoll(Time now, const Shard::PollResult& result, bool crossed);
@@ -35,6 +37,7 @@ class Pacer {
 
  private:
   admin::Mode ModeFor(std::optional<bool> fastpath) const;
+  void CountBusyTime(Time now, bool worked);
   void Survey(Time now);
   bool MoveAwayFrom(const cpu_set_t& taken, Time now);
   void SetRealtime(bool realtime);
@@ -55,6 +58,8 @@ class Pacer {
   Time next_survey_{};
   Time next_move_{};
   Time next_rest_{};
+  Duration busy_{};
+  std::optional<Time> busy_since_;
 };
 
 }  // namespace freeflow::router

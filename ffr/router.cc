@@ -1,11 +1,15 @@
 #include "ffr/router.h"
 
+#include <fmt/format.h>
 #include <sys/random.h>
 #include <sys/signalfd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+
+#include "core/policies.h"
+#include "ffo/names.h"
 
 namespace freeflow::router {
 namespace {
@@ -15,6 +19,15 @@ namespace {
 constexpr Duration kShortestIoInterval = std::chrono::microseconds(20);
 constexpr Duration kLongestIoInterval = std::chrono::microseconds(500);
 
+os::Result<std::unique_ptr<SchedulingPolicy>> PolicyOf(const admin::Settings& settings) {
+  if (!settings.scheduler) return Policies().front().make();
+  if (auto policy = MakePolicy(*settings.scheduler)) return policy;
+  std::vector<std::string_view> names;
+  for (const NamedPolicy& policy : Policies()) names.push_back(policy.name);
+  return os::Failure{fmt::format("no scheduler is named {}; use one of {}",
+                                 ffo::Quoted(*settings.scheduler), fmt::join(names, ", "))};
+}
+
 }  // namespace
 
 os::Result<std::unique_ptr<Router>> Router::Start(const admin::Daemon& daemon) {
@@ -23,37 +36,48 @@ os::Result<std::unique_ptr<Router>> Router::Start(const admin::Daemon& daemon) {
   if (!loop) return loop.failure();
   const os::Result<NodeId> self = admin::NodeOf(daemon.settings);
   if (!self) return self.failure();
+  os::Result<std::unique_ptr<SchedulingPolicy>> policy = PolicyOf(daemon.settings);
+  if (!policy) return policy.failure();
   os::Result<std::unique_ptr<HostNic>> nic = HostNic::Open(daemon.settings, *self, **loop);
   if (!nic) return nic.failure();
-  std::unique_ptr<Router> router(new Router(daemon, *self, std::move(*loop), std::move(*nic)));
+  std::unique_ptr<Router> router(
+      new Router(daemon, *self, std::move(*loop), std::move(*nic), std::move(*policy)));
   if (os::MaybeFailure failure = router->JoinPeers(daemon.settings)) return *failure;
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
-  if (!router->signals_ || !router->follower_.works())
+  if (!router->signals_ || !router->follower_.works() || !router->census_.works())
     return os::SystemFailure("cannot watch for signals and timers");
+  if (os::MaybeFailure failure = router->ServeMetrics(daemon.settings)) return *failure;
   if (os::MaybeFailure failure = router->admin_.Listen(daemon.files.socket)) return *failure;
   return router;
 }
 
 Router::Router(const admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
-               std::unique_ptr<HostNic> nic)
+               std::unique_ptr<HostNic> nic, std::unique_ptr<SchedulingPolicy> policy)
     : folder_(daemon.folder),
       loop_(std::move(loop)),
       nic_(std::move(nic)),
       directory_(self),
       links_(*loop_, {[this](NodeId node, bool reachable) { shard_.SetReachable(node, reachable); },
                       std::bind_front(&Router::OnFrame, this)}),
-      shard_(self, abi::Limits{}, *this, nic_->nic(), policy_),
+      policy_(std::move(policy)),
+      shard_(self, abi::Limits{}, *this, nic_->nic(), *policy_),
       pacer_(shard_, daemon.mode, daemon.allow_realtime),
       containers_(folder_, *loop_, shard_, janitor_, directory_, entitlements_),
       follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this)),
-      admin_({*loop_,
-              containers_,
-              pacer_,
-              links_,
-              {shard_, containers_, directory_, follower_, pacer_, links_, policy_learned_at_,
-               nic_->name(), daemon.settings},
-              [this] { stopping_ = true; }}) {}
+      port_counters_(shard_, containers_, janitor_),
+      reports_{shard_, containers_,        directory_,   follower_,      pacer_,
+               links_, policy_learned_at_, nic_->name(), daemon.settings},
+      admin_({*loop_, containers_, pacer_, links_, reports_, [this] { stopping_ = true; }}),
+      census_(*loop_, reports_) {}
+
+os::MaybeFailure Router::ServeMetrics(const admin::Settings& settings) {
+  if (!settings.metrics) return std::nullopt;
+  auto started = metrics::HttpServer::Start(admin::AddressIn(settings.metrics), RoutesOf(census_));
+  if (!started) return started.failure();
+  http_ = std::move(*started);
+  return std::nullopt;
+}
 
 os::MaybeFailure Router::JoinPeers(const admin::Settings& settings) {
   if (!settings.advertise) return std::nullopt;
@@ -82,7 +106,9 @@ records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
   if (changes.hosts) links_.SetHosts(directory_.hosts());
   if (changes.addresses) shard_.OnDirectoryChanged();
   containers_.OnNodesChanged(changes.nodes_of);
-  pacer_.SetFastpath(entitlements_.FastpathOfHost(directory_.NameOf(directory_.self())));
+  const std::string name = directory_.NameOf(directory_.self());
+  pacer_.SetFastpath(entitlements_.FastpathOfHost(name));
+  if (update.has_policy() || changes.hosts) shard_.SetLinkLimit(entitlements_.LimitOfHost(name));
   return containers_.Usage();
 }
 
@@ -101,7 +127,7 @@ bool Router::Run() {
     pacer_.OnPoll(now, result, links_.TakeDataActivity());
     const bool io_is_due = now >= next_io_check_;
     if (!io_is_due && !result.worked && !pacer_.Spin(now)) {
-      Sleep(now, result.next);
+      Sleep(now, std::min(result.next, port_counters_.Refresh(now)));
     } else if (io_is_due || pacer_.streams_are_busy(now)) {
       CheckDescriptors();
     }
@@ -113,6 +139,7 @@ void Router::CheckDescriptors() {
   const bool any = loop_->Check();
   loop_->Dispatch();
   const Time now = Now();
+  port_counters_.Refresh(now);
   if (any) last_io_ = now;
   next_io_check_ = now + std::clamp((now - last_io_) / 8, kShortestIoInterval, kLongestIoInterval);
 }

@@ -4,11 +4,12 @@
 #include <array>
 #include <memory>
 
-#include "core/fair_share.h"
 #include "core/shard.h"
 #include "ffr/admin/daemon.h"
 #include "ffr/admin_server.h"
 #include "ffr/host_nic.h"
+#include "ffr/port_counters.h"
+#include "ffr/router_metrics.h"
 
 namespace freeflow::router {
 
@@ -23,9 +24,10 @@ class Router final : private Host {
 
  private:
   Router(const admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
-         std::unique_ptr<HostNic> nic);
+         std::unique_ptr<HostNic> nic, std::unique_ptr<SchedulingPolicy> policy);
 
   os::MaybeFailure JoinPeers(const admin::Settings& settings);
+  os::MaybeFailure ServeMetrics(const admin::Settings& settings);
   void OnFrame(NodeId from, const Frame& frame);
   records::Usage OnUpdate(const api::Update& update, Time arrived_at);
 
@@ -48,12 +50,16 @@ class Router final : private Host {
   Entitlements entitlements_;
   Time policy_learned_at_{};
   PeerLinks links_;
-  FairShare policy_;
+  std::unique_ptr<SchedulingPolicy> policy_;
   Shard shard_;
   Pacer pacer_;
   Containers containers_;
   Follower follower_;
+  PortCounters port_counters_;
+  AdminReports reports_;
   AdminServer admin_;
+  Census census_;
+  std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<EventLoop::Watch> signals_;
 
   bool stopping_ = false;

@@ -7,6 +7,8 @@ TREE = {
     "lib/libffl.so": "//ffl:libffl.so",
     "libexec/freeflow/nic-check": "//tests/nic:nic_check",
     "share/doc/freeflow/LICENSE": "//:LICENSE",
+    "share/freeflow/alerts.yaml": "//docs:monitoring/alerts.yaml",
+    "share/freeflow/dashboard.json": "//docs:monitoring/dashboard.json",
 }
 
 genrule(

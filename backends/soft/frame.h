@@ -17,6 +17,7 @@
 namespace freeflow::soft {
 
 inline constexpr uint32_t kWireSliceBytes = 64 * 1024;
+static_assert(nic::kPieceBytes % kWireSliceBytes == 0);
 // The cost of all requests that may be without a reply on one stream. It bounds the replies too.
 inline constexpr uint32_t kWindowBytes = 4 << 20;
 // The responder keeps so many results of atomics, to repeat them.

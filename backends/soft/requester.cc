@@ -56,10 +56,6 @@ void Wait(PortState& port, QueuePair& qp, Answer cause, Duration delay) {
   port.timers.emplace(qp.retry_at, qp.qpn);
 }
 
-Slice NextSlice(const nic::SendRequest& request, uint32_t offset) {
-  return {offset, std::min(request.length - offset, kSliceBytes)};
-}
-
 uint32_t RunLocally(PortState& port, QueuePair& qp) {
   QueuePair* responder = FindLocalResponder(port, qp);
   uint32_t moved = 0;
@@ -78,7 +74,7 @@ uint32_t RunLocally(PortState& port, QueuePair& qp) {
       OnSetback(port, qp, Answer::kSilence, 0);
       break;
     }
-    const Slice slice = NextSlice(request, qp.sent_bytes);
+    const Slice slice = NextSlice(request, qp.sent_bytes, kSliceBytes);
     const Answer answer = Respond(port, *responder, request, slice, buffers.data());
     if (answer != Answer::kDone) {
       OnSetback(port, qp, answer, responder->settings.min_rnr_timer);
@@ -102,7 +98,8 @@ void SendParcel(PortState& port, QueuePair& qp, uint32_t to) {
     const auto first = static_cast<uint32_t>(parcel.buffers.size());
     parcel.buffers.resize(first + std::max<uint32_t>(request.segment_count, 1));
     if (!ResolveBuffers(port, qp, request, &parcel.buffers[first])) break;
-    parcel.items.push_back({request, NextSlice(request, i == 0 ? qp.sent_bytes : 0), first});
+    parcel.items.push_back(
+        {request, NextSlice(request, i == 0 ? qp.sent_bytes : 0, kSliceBytes), first});
     bytes += parcel.items.back().slice.length;
   }
   if (parcel.items.empty()) {
@@ -126,8 +123,8 @@ void FailFirst(PortState& port, QueuePair& qp, Status status) {
 
 void Advance(PortState& port, QueuePair& qp, Slice slice) {
   qp.retries = qp.rnr_retries = 0;
-  qp.sent_bytes = slice.offset + slice.length;
-  if (qp.sent_bytes == qp.sends[0].length) FinishFirst(port, qp, Status::kSuccess);
+  qp.sent_bytes += slice.length;
+  if (qp.sent_bytes == PartOf(qp.sends[0]).length) FinishFirst(port, qp, Status::kSuccess);
 }
 
 void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
@@ -176,10 +173,11 @@ void PostSends(PortState& port, QueuePair& qp, std::span<const nic::SendRequest>
   for (; responder != nullptr && done < requests.size(); ++done) {
     const nic::SendRequest& request = requests[done];
     Buffers buffers;
-    if (request.length > kSliceBytes || ChangesWindow(request.opcode) ||
+    const Slice part = PartOf(request);
+    if (part.length > kSliceBytes || ChangesWindow(request.opcode) ||
         !ResolveBuffers(port, qp, request, buffers.data()))
       break;
-    answer = Respond(port, *responder, request, {0, request.length}, buffers.data());
+    answer = Respond(port, *responder, request, part, buffers.data());
     if (answer != Answer::kDone) break;
     if (IsSignalled(request)) Report(port, qp, request, Status::kSuccess);
   }

@@ -27,7 +27,8 @@ class SoftNic final : public NetworkNic {
                .max_message_bytes = kMaxMessageBytes,
                .max_reads_in_flight = 128,
                .asks_for_receives = true,
-               .binds_unconnected = true}} {}
+               .binds_unconnected = true,
+               .takes_pieces = true}} {}
 
   const nic::Capabilities& capabilities() const override { return port_.capabilities; }
   void Start(nic::Listener& listener) override { port_.listener = &listener; }

@@ -1,6 +1,7 @@
 // What passes between a requester and a responder, within a shard or between two.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -27,6 +28,18 @@ struct Slice {
   uint32_t offset;
   uint32_t length;
 };
+
+// The part of its message that a request moves.
+inline Slice PartOf(const nic::SendRequest& request) {
+  if ((request.flags & nic::kPieceFlag) == 0) return {0, request.length};
+  return {request.piece_begin, request.piece_end - request.piece_begin};
+}
+
+// What follows the first `done` bytes of that part, up to `most`.
+inline Slice NextSlice(const nic::SendRequest& request, uint32_t done, uint32_t most) {
+  const Slice part = PartOf(request);
+  return {part.offset + done, std::min(part.length - done, most)};
+}
 
 // Stands in for the buffers of a whole message, of which only one slice is at hand.
 class LoneSlice {

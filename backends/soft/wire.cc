@@ -105,7 +105,7 @@ void LeaveWire(PortState& port, QueuePair& qp) {
   Wire* wire = qp.remote.wire;
   if (wire == nullptr) return;
   wire->members.erase(qp.qpn);
-  if (qp.remote.ready) std::erase(wire->ready, qp.qpn);
+  if (qp.remote.ready) wire->ready.Remove(qp.qpn);
   qp.remote = {.attempt = qp.remote.attempt + 1};
   Activate(port, *wire);
 }

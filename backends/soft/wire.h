@@ -1,12 +1,12 @@
 // The way to one other host's NIC. It outlives the streams that carry it. frame.h has the protocol.
 #pragma once
 
-#include <deque>
 #include <optional>
 #include <set>
 
 #include "backends/soft/ack_delay.h"
 #include "backends/soft/stream_buffers.h"
+#include "backends/soft/wire_turns.h"
 
 namespace freeflow::soft {
 
@@ -40,8 +40,8 @@ struct Wire {
   nic::Address peer;
   Channel channel;
   std::set<PhysicalQpn> members;
-  std::deque<PhysicalQpn> ready;  // those that may have something to write
-  bool active = false;            // it is in PortState::active_wires
+  WireTurns ready;      // those that may have something to write
+  bool active = false;  // it is in PortState::active_wires
   Time last_heard{};
   Time last_written{};
 };

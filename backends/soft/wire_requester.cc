@@ -10,6 +10,8 @@ namespace freeflow::soft {
 namespace {
 
 constexpr size_t kBatchBytes = 4 * size_t{kWireSliceBytes};
+// Less than the core lets one QP have under way, so that such a QP is always there for its turn.
+constexpr uint32_t kContestedWindowBytes = 1 << 20;
 // Below this, a copy costs less than one more piece for the stream.
 constexpr uint32_t kShortestLoan = 4096;
 // A QP's retry time may be microseconds, but TCP takes 200 ms to repair the loss of a last packet.
@@ -42,7 +44,7 @@ bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request,
   }
   channel.Put({.kind = Frame::Kind::kRequest,
                .code = Raw(request.opcode),
-               .detail = request.flags,
+               .detail = static_cast<uint8_t>(request.flags & send_flag::kAll),
                .type = qp.type,
                .payload_bytes = payload_bytes,
                .to = qp.settings.peer_qpn,
@@ -84,7 +86,7 @@ bool TakeTurn(PortState& port, QueuePair& qp) {
     if (channel.charged - start >= kWireSliceBytes || !channel.out.can_borrow()) return true;
     const nic::SendRequest& request = qp.sends[end.next_send];
     if (MustWait(end, request)) break;
-    const Slice slice = WireSliceAt(request.length, end.next_offset);
+    const Slice slice = NextSlice(request, end.next_offset, kWireSliceBytes);
     if (!WriteSlice(port, qp, request, slice)) {
       if (end.next_send == 0) OnSetback(port, qp, Answer::kLostBuffer, 0);
       break;
@@ -92,7 +94,7 @@ bool TakeTurn(PortState& port, QueuePair& qp) {
     end.reads_away += request.opcode == Opcode::kRead;
     end.atomics_away += IsAtomic(request.opcode);
     end.next_offset += slice.length;
-    if (end.next_offset != request.length) continue;
+    if (end.next_offset != PartOf(request).length) continue;
     end.next_offset = 0;
     ++end.next_send;
   }
@@ -101,14 +103,14 @@ bool TakeTurn(PortState& port, QueuePair& qp) {
 
 void Acknowledge(PortState& port, QueuePair& qp) {
   const uint32_t sends = qp.sends.size();
-  Advance(port, qp, WireSliceAt(qp.sends[0].length, qp.sent_bytes));
+  Advance(port, qp, NextSlice(qp.sends[0], qp.sent_bytes, kWireSliceBytes));
   qp.remote.next_send -= sends - qp.sends.size();
   ++qp.remote.unanswered;
 }
 
 bool TakeFetched(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payload) {
   const nic::SendRequest& request = qp.sends[0];
-  const Slice slice = WireSliceAt(request.length, qp.sent_bytes);
+  const Slice slice = NextSlice(request, qp.sent_bytes, kWireSliceBytes);
   if (reply.payload_bytes != slice.length) return false;
   --(IsAtomic(request.opcode) ? qp.remote.atomics_away : qp.remote.reads_away);
   std::array<Buffer, kMaxSegments> buffers;
@@ -151,12 +153,13 @@ void OfferToWire(PortState& port, QueuePair& qp) {
   if (end.waiting_since == kNever) end.waiting_since = port.now;
   port.next_silence_check = std::min(port.next_silence_check, port.now + kLeastSilence);
   if (end.next_send == qp.sends.size()) return;
-  if (!std::exchange(end.ready, true)) end.wire->ready.push_back(qp.qpn);
+  if (!std::exchange(end.ready, true)) end.wire->ready.Push(qp.qpn, qp.settings);
   Activate(port, *end.wire);
 }
 
 bool CanWriteRequests(const Wire& wire) {
-  return !wire.ready.empty() && wire.channel.charged - wire.channel.settled_by_peer < kWindowBytes;
+  return !wire.ready.empty() && wire.channel.charged - wire.channel.settled_by_peer <
+ (wire.ready.is_contested() ? kContestedWindowBytes : kWindowBytes);
 }
 
 void WriteRequests(PortState& port, Wire& wire) {
@@ -164,10 +167,10 @@ void WriteRequests(PortState& port, Wire& wire) {
   const uint32_t start = channel.charged;
   while (CanWriteRequests(wire) && channel.charged - start < kBatchBytes &&
          channel.out.can_borrow()) {
-    QueuePair& qp = *port.FindQp(wire.ready.front());
-    wire.ready.pop_front();
+    QueuePair& qp = *port.FindQp(wire.ready.Next());
+    const uint32_t before = channel.charged;
     qp.remote.ready = TakeTurn(port, qp);
-    if (qp.remote.ready) wire.ready.push_back(qp.qpn);
+    wire.ready.EndTurn(channel.charged - before, qp.remote.ready);
   }
   if (channel.charged != start) channel.ack_delay.OnRequestOut(port.now);
 }

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <system_error>
 
@@ -129,6 +130,19 @@ Finding CheckLockable(uint64_t bytes) {
               " MiB, for itself and all containers' regions; start it with `ulimit -l unlimited`"};
 }
 
+// What the port's speed leaves for payload in full packets. One that is too high only weakens the
+// bound on the NIC's queue, so an unknown speed or width counts as a great one.
+uint64_t LineBits(const ibv_port_attr& port) {
+  // By the bit that is set in `active_speed` and `active_width`.
+  constexpr std::array<uint64_t, 9> kLaneMbits = {2'500,  5'000,  10'000,  10'000, 14'000,
+                                                  25'000, 50'000, 100'000, 200'000};
+  constexpr std::array<uint64_t, 9> kLanes = {1, 4, 8, 12, 2, 4, 4, 4, 4};
+  constexpr uint64_t kRoceFramingBytes = 82;
+  const uint64_t mtu = uint64_t{128} << std::clamp(port.active_mtu, IBV_MTU_256, IBV_MTU_4096);
+  return kLaneMbits.at(std::countr_zero(port.active_speed)) * 1'000'000 *
+         kLanes.at(std::countr_zero(port.active_width)) * mtu / (mtu + kRoceFramingBytes);
+}
+
 nic::Capabilities CapabilitiesOf(const ibv_device_attr& device, const PortFacts& port,
                                  const ibv_gid& gid) {
   const auto least = [](auto... counts) {
@@ -148,7 +162,8 @@ nic::Capabilities CapabilitiesOf(const ibv_device_attr& device, const PortFacts&
       .max_srqs = least(device.max_srq),
       .max_windows = least(device.max_mw),
       .max_region_bytes = device.max_mr_size,
-      .has_atomics = device.atomic_cap != IBV_ATOMIC_NONE};
+      .has_atomics = device.atomic_cap != IBV_ATOMIC_NONE,
+      .line_bits = LineBits(port.attributes)};
 }
 
 }  // namespace

@@ -10,5 +10,6 @@ cc_binary(
         "//ffo:client",
         "//ffo/store",
         "//ffr/admin:daemon",
+        "//ffr/metrics",
     ],
 )

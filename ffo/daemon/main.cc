@@ -11,6 +11,7 @@
 #include <sstream>
 #include <thread>
 
+#include "ffo/daemon/daemon_metrics.h"
 #include "ffo/daemon/server.h"
 #include "ffo/names.h"
 #include "ffo/node_address.h"
@@ -95,13 +96,19 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
   host.set_name(daemon.settings.name.value_or(DefaultName(self)));
   host.set_folder(daemon.folder.path());
   Membership membership(view, host);
-  require(membership.Join());
-  std::thread(&Membership::Keep, &membership).detach();
   Claims claims(view, daemon.folder.claims());
-  require(claims.Sweep());
-
   const auto stop = [&] { return Stop(daemon.folder, view, claims, membership); };
   Server server(view, claims, membership, stop);
+  // Before the host joins, so that a port that is taken leaves nothing behind.
+  std::unique_ptr<metrics::HttpServer> http;
+  if (const auto& flag = daemon.settings.orchestrator_metrics) {
+    auto started = metrics::HttpServer::Start(admin::AddressIn(flag), RoutesOf(view, server));
+    if (!started) require(started.failure());
+    http = std::move(*started);
+  }
+  require(membership.Join());
+  std::thread(&Membership::Keep, &membership).detach();
+  require(claims.Sweep());
   std::thread(&Server::Run, &server, listener).detach();
   spdlog::info("orchestrator started as the host {}", host.name());
   daemon.SayReady();

@@ -1,6 +1,7 @@
 // Serves the API (ffo/api.proto), with a thread for each connection.
 #pragma once
 
+#include <atomic>
 #include <semaphore>
 
 #include "ffo/channel.h"
@@ -17,6 +18,10 @@ class Server {
 
   [[noreturn]] void Run(int listener);
 
+  // Counts of requests.
+  uint64_t served() const { return served_; }
+  uint64_t refused() const { return refused_; }
+
  private:
   // Later ones wait to be accepted.
   static constexpr int kMaxConnections = 128;
@@ -32,6 +37,8 @@ class Server {
   Membership& membership_;
   std::function<api::Reply()> stop_;
   std::counting_semaphore<kMaxConnections> room_{kMaxConnections};
+  std::atomic<uint64_t> served_ = 0;
+  std::atomic<uint64_t> refused_ = 0;
 };
 
 }  // namespace freeflow::ffo

@@ -18,7 +18,7 @@ constexpr size_t kMaxContainers = 4096;
 constexpr size_t kMaxOutsideEntries = 64;
 constexpr uint64_t kLeastRate = 1000;
 constexpr uint64_t kMaxWeight = 10'000;
-constexpr uint64_t kMaxControlRate = 1'000'000'000;
+constexpr uint64_t kMaxPerSecond = 1'000'000'000;
 
 using Value = Document::Value;
 using Handler = Document::Handler;
@@ -71,6 +71,9 @@ class Reader : public Document {
 
   Handler Rate(const std::function<void(uint64_t)>& set) {
     return Number(ParseRate, kLeastRate, UINT64_MAX, set);
+  }
+  Handler PerSecond(const std::function<void(uint64_t)>& set) {
+    return Number(ParsePerSecond, 1, kMaxPerSecond, set);
   }
   Handler Count(const std::function<void(uint64_t)>& set) {
     return Number(ParseCount, 0, UINT64_MAX, set);
@@ -138,8 +141,7 @@ class Reader : public Document {
              {"regions", Count([&](uint64_t n) { quota.set_regions(n); })},
              {"memory",
               Number(ParseSize, 0, UINT64_MAX, [&](uint64_t n) { quota.set_memory_bytes(n); })},
-             {"control_rate", Number(ParseControlRate, 1, kMaxControlRate,
-                                     [&](uint64_t n) { quota.set_control_rate(n); })}});
+             {"control_rate", PerSecond([&](uint64_t n) { quota.set_control_rate(n); })}});
   }
 
   template <typename Record>
@@ -150,7 +152,40 @@ class Reader : public Document {
     };
   }
 
-  static os::Result<uint64_t> ParseControlRate(std::string_view text) {
+  // These two add keys to those of a map.
+  template <typename Record>
+  Fields WithLimit(Record& record, Fields fields) {
+    fields.insert(fields.end(),
+                  {{"rate", Rate([&](uint64_t n) { record.set_rate_bps(n); })},
+                   {"request_rate", PerSecond([&](uint64_t n) { record.set_request_rate(n); })}});
+    return fields;
+  }
+
+  template <typename Record>
+  Fields WithTerms(Record& record, Fields fields) {
+    const Handler priority = [&](const Value& given) {
+      record.set_priority(
+          ReadChoice(given, {kPriorityNames.begin(), kPriorityNames.end()}).value_or(0));
+    };
+    fields = WithLimit(record, std::move(fields));
+    fields.insert(
+        fields.end(),
+        {{"min_rate", Rate([&](uint64_t n) { record.set_min_rate_bps(n); })},
+         {"weight", Number(ParseCount, 1, kMaxWeight, [&](uint64_t n) { record.set_weight(n); })},
+         {"priority", priority}});
+    return fields;
+  }
+
+  // `rate_bps` is 0 if there is no such rate.
+  void CheckGuarantee(const Value& value, uint64_t min_rate_bps, uint64_t rate_bps,
+                      std::string_view whose) {
+    if (rate_bps == 0 || min_rate_bps <= rate_bps) return;
+    Complain(value,
+             fmt::format("min_rate {} is above {} rate of {}; lower the one or raise the other",
+                         FormatRate(min_rate_bps), whose, FormatRate(rate_bps)));
+  }
+
+  static os::Result<uint64_t> ParsePerSecond(std::string_view text) {
     return ParseCount(text.substr(0, text.size() - (text.ends_with("/s") ? 2 : 0)));
   }
 
@@ -215,22 +250,22 @@ class Reader : public Document {
   }
 
   void Read(const Value& value, records::ContainerPolicy& container, Names& taken) {
-    ReadMap(value, "a container",
+    ReadMap(
+        value, "a container",
+        WithTerms(
+            container,
             {{"name", Name("container", container.mutable_name(), taken)},
-             {"rate", Rate([&](uint64_t n) { container.set_rate_bps(n); })},
              {"flow_rate", Rate([&](uint64_t n) { container.set_flow_rate_bps(n); })},
-             {"priority",
-              [&](const Value& given) {
-                container.set_priority(
-                    ReadChoice(given, {kPriorityNames.begin(), kPriorityNames.end()}).value_or(0));
-              }},
+             {"flow_request_rate",
+              PerSecond([&](uint64_t n) { container.set_flow_request_rate(n); })},
              {"quota", Quota(container)},
              {"outbound", List(kMaxOutsideEntries,
                                [&](const Value& item) { Read(item, *container.add_outbound()); })},
              {"publish",
               List(kMaxOutsideEntries, [&](const Value& item) { AddPublished(item, container); })},
-             {"fastpath", Fastpath(container)}},
-            "name");
+             {"fastpath", Fastpath(container)}}),
+        "name");
+    CheckGuarantee(value, container.min_rate_bps(), container.rate_bps(), "its");
   }
 
   void Read(const Value& value, records::TenantPolicy& tenant, Names& taken) {
@@ -244,26 +279,30 @@ class Reader : public Document {
              "with no rules, the tenant's containers talk freely; to stop them, write `- {action: "
              "deny}`");
     };
-    ReadMap(
-        value, "a tenant",
-        {{"name", Name("tenant", tenant.mutable_name(), taken)},
-         {"subnet",
-          [&](const Value& given) {
-            given.node.IsSequence() ? ReadList(given, 2, add_subnet) : add_subnet(given);
-          }},
-         {"rate", Rate([&](uint64_t n) { tenant.set_rate_bps(n); })},
-         {"weight", Number(ParseCount, 1, kMaxWeight, [&](uint64_t n) { tenant.set_weight(n); })},
-         {"quota", Quota(tenant)},
-         {"rules", read_rules},
-         {"containers",
-          List(kMaxContainers,
-               [&](const Value& item) { Read(item, *tenant.add_containers(), containers); })}},
-        "name");
+    ReadMap(value, "a tenant",
+            WithTerms(tenant, {{"name", Name("tenant", tenant.mutable_name(), taken)},
+                               {"subnet",
+                                [&](const Value& given) {
+                                  given.node.IsSequence() ? ReadList(given, 2, add_subnet)
+                                                          : add_subnet(given);
+                                }},
+                               {"quota", Quota(tenant)},
+                               {"rules", read_rules},
+                               {"containers", List(kMaxContainers,
+                                                   [&](const Value& item) {
+                                                     Read(item, *tenant.add_containers(),
+                                                          containers);
+                                                   })}}),
+            "name");
+    CheckGuarantee(value, tenant.min_rate_bps(), tenant.rate_bps(), "its");
+    for (const records::ContainerPolicy& container : tenant.containers())
+      CheckGuarantee(value, container.min_rate_bps(), tenant.rate_bps(), "the tenant's");
   }
 
   void Read(const Value& value, records::HostPolicy& host, Names& taken) {
     ReadMap(value, "a host",
-            {{"name", Name("host", host.mutable_name(), taken)}, {"fastpath", Fastpath(host)}},
+            WithLimit(host, {{"name", Name("host", host.mutable_name(), taken)},
+                             {"fastpath", Fastpath(host)}}),
             "name");
   }
 };

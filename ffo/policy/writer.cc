@@ -42,6 +42,18 @@ void AddQuota(Tree& owner, const records::Quota& quota) {
   if (quota.has_control_rate()) owner["quota"]["control_rate"] = quota.control_rate();
 }
 
+void AddLimit(Tree& owner, const auto& record) {
+  if (record.has_rate_bps()) owner["rate"] = FormatRate(record.rate_bps());
+  if (record.has_request_rate()) owner["request_rate"] = record.request_rate();
+}
+
+void AddTerms(Tree& owner, const auto& record) {
+  AddLimit(owner, record);
+  if (record.has_min_rate_bps()) owner["min_rate"] = FormatRate(record.min_rate_bps());
+  if (record.has_weight()) owner["weight"] = record.weight();
+  if (record.has_priority()) owner["priority"] = kPriorityNames.at(record.priority());
+}
+
 Tree TreeOf(const records::Rule& rule) {
   Tree tree = {{"action", Action(rule.allow())},
                {"from", End(rule.has_from(), rule.from())},
@@ -53,9 +65,9 @@ Tree TreeOf(const records::Rule& rule) {
 
 Tree TreeOf(const records::ContainerPolicy& container) {
   Tree tree = {{"name", container.name()}};
-  if (container.has_rate_bps()) tree["rate"] = FormatRate(container.rate_bps());
+  AddTerms(tree, container);
   if (container.has_flow_rate_bps()) tree["flow_rate"] = FormatRate(container.flow_rate_bps());
-  if (container.has_priority()) tree["priority"] = kPriorityNames.at(container.priority());
+  if (container.has_flow_request_rate()) tree["flow_request_rate"] = container.flow_request_rate();
   if (container.has_fastpath()) tree["fastpath"] = container.fastpath();
   AddQuota(tree, container.quota());
   AddOutside(tree, container);
@@ -67,8 +79,7 @@ Tree TreeOf(const records::TenantPolicy& tenant) {
   for (const records::Subnet& subnet : tenant.subnets())
     tree["subnet"].push_back(PrefixOf(subnet).Format());
   if (tenant.subnets_size() == 1) tree["subnet"] = Tree(tree["subnet"][0]);
-  if (tenant.has_rate_bps()) tree["rate"] = FormatRate(tenant.rate_bps());
-  if (tenant.has_weight()) tree["weight"] = tenant.weight();
+  AddTerms(tree, tenant);
   AddQuota(tree, tenant.quota());
   for (const records::Rule& rule : tenant.rules()) tree["rules"].push_back(TreeOf(rule));
   for (const records::ContainerPolicy& container : tenant.containers())
@@ -84,6 +95,7 @@ Tree TreeOf(const records::Policy& policy) {
     tree["tenants"].push_back(TreeOf(tenant));
   for (const records::HostPolicy& host : policy.hosts()) {
     tree["hosts"].push_back({{"name", host.name()}});
+    AddLimit(tree["hosts"].back(), host);
     if (host.has_fastpath()) tree["hosts"].back()["fastpath"] = host.fastpath();
   }
   return tree;

@@ -4,11 +4,13 @@ cc_library(
     name = "protocol",
     srcs = [
         "host_folder.cc",
+        "listen_address.cc",
         "protocol.cc",
         "settings.cc",
     ],
     hdrs = [
         "host_folder.h",
+        "listen_address.h",
         "protocol.h",
         "settings.h",
         "settings_flags.h",

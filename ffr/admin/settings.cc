@@ -33,6 +33,21 @@ std::optional<std::string> AddressFacing(const ffo::StoreUrl& store) {
   return std::nullopt;
 }
 
+os::MaybeFailure CompleteMetrics(Settings& settings) {
+  for (std::optional<std::string>* flag : {&settings.metrics, &settings.orchestrator_metrics}) {
+    if (!*flag) continue;
+    const os::Result<ListenAddress> address = ListenAddress::Parse(**flag);
+    if (!address) return address.failure();
+    *flag = address->Format();
+  }
+  if (!settings.metrics || settings.orchestrator_metrics) return std::nullopt;
+  ListenAddress next = AddressIn(settings.metrics);
+  if (++next.port == 0)
+    return os::Failure{"the orchestrator's metrics take the next port; give --metrics a lower one"};
+  settings.orchestrator_metrics = next.Format();
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<std::string> Settings::AsFlags() const {
@@ -43,6 +58,9 @@ std::vector<std::string> Settings::AsFlags() const {
   }
   for (const auto& [flag, value] : {std::pair("nic", &nic),
                                     {"name", &name},
+                                    {"scheduler", &scheduler},
+                                    {"metrics", &metrics},
+                                    {"orchestrator-metrics", &orchestrator_metrics},
                                     {"store", &store},
                                     {"advertise", &advertise},
                                     {"token-file", &token_file},
@@ -56,6 +74,7 @@ std::vector<std::string> Settings::AsFlags() const {
 
 os::MaybeFailure CompleteSettings(Settings& settings) {
   if (auto failure = ffo::CheckName("host", settings.name.value_or("unset"))) return failure;
+  if (auto failure = CompleteMetrics(settings)) return failure;
   if (!settings.store) return std::nullopt;
   const os::Result<ffo::StoreUrl> store = ffo::StoreUrl::Parse(*settings.store);
   if (!store) return store.failure();
@@ -77,6 +96,10 @@ os::MaybeFailure CompleteSettings(Settings& settings) {
     return os::Failure{"--etcd-ca needs TLS; write the store as etcds://"};
   if (const os::Result<ffo::Token> token = TokenOf(settings); !token) return token.failure();
   return std::nullopt;
+}
+
+ListenAddress AddressIn(const std::optional<std::string>& flag) {
+  return *ListenAddress::Parse(flag.value());
 }
 
 os::Result<NodeId> NodeOf(const Settings& settings) {

@@ -7,6 +7,7 @@
 
 #include "ffo/node_address.h"
 #include "ffo/token.h"
+#include "ffr/admin/listen_address.h"
 
 namespace freeflow::admin {
 
@@ -19,6 +20,9 @@ struct Settings {
   std::vector<unsigned> traffic_classes;
   std::vector<unsigned> service_levels;
   std::optional<std::string> name;
+  std::optional<std::string> scheduler;
+  std::optional<std::string> metrics;
+  std::optional<std::string> orchestrator_metrics;
   std::optional<std::string> store;
   std::optional<std::string> advertise;
   std::optional<std::string> token_file;
@@ -28,11 +32,13 @@ struct Settings {
   std::optional<std::string> etcd_key;
 };
 
-// Checks that they fit together, and gives a host in a cluster an address to advertise.
+// Checks that they fit together, and fills in the addresses that follow from others.
 os::MaybeFailure CompleteSettings(Settings& settings);
 
 // Of complete settings.
 os::Result<NodeId> NodeOf(const Settings& settings);
 os::Result<ffo::Token> TokenOf(const Settings& settings);
+// `flag` is one of the two for metrics, and is set.
+ListenAddress AddressIn(const std::optional<std::string>& flag);
 
 }  // namespace freeflow::admin

@@ -24,6 +24,15 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   add_classes("--service-level", settings.service_levels, 15, "The service level on the wire");
   app.add_option("--name", settings.name, "This host's name, in policy and output")
       ->type_name("NAME");
+  app.add_option("--scheduler", settings.scheduler, "The scheduling policy: fair-share by default")
+      ->type_name("NAME");
+  app.add_option(
+         "--metrics", settings.metrics,
+         "Serve the router's metrics and health there, and the orchestrator's on the next port")
+      ->type_name("ADDR:PORT");
+  app.add_option("--orchestrator-metrics", settings.orchestrator_metrics,
+                 "Serve the orchestrator's there instead")
+      ->type_name("ADDR:PORT");
   CLI::Option* store = app.add_option("--store", settings.store,
                                       "Join the cluster that keeps its state in this etcd")
                            ->type_name("etcd://HOST:PORT,...");

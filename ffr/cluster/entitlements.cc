@@ -12,6 +12,15 @@ Quota QuotaOf(const records::Quota& record) {
   return quota;
 }
 
+Terms TermsOf(const auto& record) {
+  Terms terms{{record.rate_bps(), record.request_rate()}, record.min_rate_bps()};
+  terms.weight = std::clamp<uint64_t>(record.weight(), 1, UINT16_MAX);
+  if (record.has_priority())
+    terms.priority = static_cast<nic::Priority>(
+        std::min<uint32_t>(record.priority(), Raw(nic::Priority::kHigh)));
+  return terms;
+}
+
 }  // namespace
 
 void Entitlements::SetPolicy(const records::Policy& policy) {
@@ -39,18 +48,17 @@ const records::TenantPolicy* Entitlements::Find(const std::string& tenant) const
 
 TenantGrant Entitlements::OfTenant(const std::string& tenant) const {
   const records::TenantPolicy* found = Find(tenant);
-  return {ffo::RulesOf(policy_, found), found == nullptr ? Quota() : QuotaOf(found->quota())};
+  if (found == nullptr) return {ffo::RulesOf(policy_, found)};
+  return {ffo::RulesOf(policy_, found), QuotaOf(found->quota()), TermsOf(*found)};
 }
 
 ContainerGrant Entitlements::OfContainer(const std::string& tenant, const std::string& name) const {
   const auto found = containers_.find({tenant, name});
   if (found == containers_.end()) return {};
   const records::ContainerPolicy& record = *found->second;
-  ContainerGrant grant{QuotaOf(record.quota())};
-  grant.service.rate_kbps = std::min<uint64_t>(record.flow_rate_bps() / 1000, UINT32_MAX);
-  if (record.has_priority())
-    grant.service.priority = static_cast<nic::Priority>(
-        std::min<uint32_t>(record.priority(), Raw(nic::Priority::kHigh)));
+  ContainerGrant grant{QuotaOf(record.quota()),
+                       TermsOf(record),
+                       {record.flow_rate_bps(), record.flow_request_rate()}};
   if (record.has_fastpath()) grant.fastpath = record.fastpath();
   grant.outside = ffo::OutsideAccessOf(record);
   return grant;
@@ -59,6 +67,11 @@ ContainerGrant Entitlements::OfContainer(const std::string& tenant, const std::s
 std::optional<bool> Entitlements::FastpathOfHost(const std::string& name) const {
   const records::HostPolicy* host = ffo::FindNamed(policy_.hosts(), name);
   return host != nullptr && host->has_fastpath() ? std::optional(host->fastpath()) : std::nullopt;
+}
+
+Limit Entitlements::LimitOfHost(const std::string& name) const {
+  const records::HostPolicy* host = ffo::FindNamed(policy_.hosts(), name);
+  return host == nullptr ? Limit() : Limit{host->rate_bps(), host->request_rate()};
 }
 
 bool Entitlements::HasQuota(const std::string& tenant) const {

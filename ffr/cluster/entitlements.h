@@ -17,6 +17,7 @@ class Entitlements {
   TenantGrant OfTenant(const std::string& tenant) const;
   ContainerGrant OfContainer(const std::string& tenant, const std::string& name) const;
   std::optional<bool> FastpathOfHost(const std::string& name) const;
+  Limit LimitOfHost(const std::string& name) const;
   bool HasQuota(const std::string& tenant) const;
   Holdings HeldElsewhere(TenantId tenant) const;
 

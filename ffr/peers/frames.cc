@@ -146,6 +146,21 @@ struct Writer {
   void operator()(const peer::KeyRevoked& from) const {
     Put({{}, from.domain, from.key}, *frame.mutable_key_revoked());
   }
+  void operator()(const peer::Tally& from) const {
+    wire::Tally& to = *frame.mutable_tally();
+    Put(from.connection, *to.mutable_connection());
+    to.set_requests(from.requests);
+    to.set_sent_bytes(from.sent_bytes);
+    to.set_fetched_bytes(from.fetched_bytes);
+  }
+  void operator()(const peer::Demand& from) const {
+    wire::Demand& to = *frame.mutable_demand();
+    to.set_tenant(Raw(from.tenant));
+    to.set_sent_bits(from.sent.bits);
+    to.set_sent_requests(from.sent.requests);
+    to.set_wanted_bits(from.wanted.bits);
+    to.set_wanted_requests(from.wanted.requests);
+  }
   void operator()(const cm::Message& from) const { Put(from, *frame.mutable_call()); }
   void operator()(const peer::Message& from) const { std::visit(*this, from); }
 
@@ -165,6 +180,16 @@ peer::Link Get(const wire::Link& from) {
           from.has_receiving_from() ? std::optional(from.receiving_from()) : std::nullopt,
           from.wants_answer(),
           from.retries_for_ever()};
+}
+
+peer::Tally Get(const wire::Tally& from) {
+  return {Get(from.connection()), from.requests(), from.sent_bytes(), from.fetched_bytes()};
+}
+
+peer::Demand Get(const wire::Demand& from) {
+  return {TenantId{from.tenant()},
+          {from.sent_bits(), from.sent_requests()},
+          {from.wanted_bits(), from.wanted_requests()}};
 }
 
 }  // namespace
@@ -198,6 +223,10 @@ std::optional<Frame> Decode(std::string_view bytes) {
                               VirtualKey{frame.key_revoked().key()}};
     case wire::Frame::kCall:
       return Get(frame.call());
+    case wire::Frame::kTally:
+      return Get(frame.tally());
+    case wire::Frame::kDemand:
+      return Get(frame.demand());
     default:
       return std::nullopt;
   }

@@ -28,6 +28,7 @@ FakeNic::FakeNic(soft::Fabric& fabric, uint32_t port, uint64_t seed)
     : inner_(soft::MakeNic(fabric, port)), capabilities_(inner_->capabilities()), random_(seed) {
   capabilities_.asks_for_receives = false;
   capabilities_.binds_unconnected = false;
+  capabilities_.takes_pieces = false;
 }
 
 void FakeNic::Start(nic::Listener& listener) {

@@ -37,6 +37,8 @@ cc_test(
         ["*_test.cc"],
         exclude = ["two_shards_test.cc"],
     ) + [
+        "line_nic.h",
+        "load.h",
         "model.cc",
         "model.h",
         "piped_nics.h",

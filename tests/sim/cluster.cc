@@ -22,12 +22,13 @@ std::vector<std::function<void()>> Wakers(Cluster& cluster, uint32_t nodes) {
 }  // namespace
 
 Node::Node(Cluster& cluster, uint32_t index, std::unique_ptr<nic::Nic> nic,
-           const abi::Limits& limits, uint64_t seed)
+           const abi::Limits& limits, uint64_t seed, const NamedPolicy& policy)
     : cluster_(cluster),
       id_(NodeId{index}),
       random_(seed),
       nic_(std::move(nic)),
-      shard_(id_, limits, *this, *nic_, policy_) {}
+      policy_(policy.make()),
+      shard_(id_, limits, *this, *nic_, *policy_) {}
 
 void Node::Receive(NodeId from, const peer::Message& message, Time at) {
   const std::scoped_lock lock(mutex_);
@@ -92,11 +93,12 @@ bool Node::WriteEvent(ContextId context, ChannelHandle channel, std::span<const 
   return true;
 }
 
-Cluster::Cluster(uint32_t nodes, uint64_t seed, const MakeNic& make_nic, const abi::Limits& limits)
+Cluster::Cluster(uint32_t nodes, uint64_t seed, const MakeNic& make_nic, const abi::Limits& limits,
+                 const NamedPolicy& policy)
     : fabric_(Wakers(*this, nodes)) {
   for (uint32_t i = 0; i < nodes; ++i) {
     nodes_.push_back(
-        std::make_unique<Node>(*this, i, make_nic(fabric_, i), limits, seed * nodes + i));
+        std::make_unique<Node>(*this, i, make_nic(fabric_, i), limits, seed * nodes + i, policy));
   }
 }
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/soft/fabric.h"
-#include "core/fair_share.h"
+#include "core/policies.h"
 #include "core/shard.h"
 
 namespace freeflow::test {
@@ -22,7 +22,7 @@ class Cluster;
 class Node final : private Host {
  public:
   Node(Cluster& cluster, uint32_t index, std::unique_ptr<nic::Nic> nic, const abi::Limits& limits,
-       uint64_t seed);
+       uint64_t seed, const NamedPolicy& policy);
 
   NodeId id() const { return id_; }
   nic::Nic& nic() { return *nic_; }
@@ -65,7 +65,7 @@ class Node final : private Host {
   NodeId id_;
   std::mt19937_64 random_;
   std::unique_ptr<nic::Nic> nic_;
-  FairShare policy_;
+  std::unique_ptr<SchedulingPolicy> policy_;
   Shard shard_;
   std::atomic<bool> woken_{false};
   bool asleep_ = false;
@@ -81,7 +81,8 @@ class Cluster {
  public:
   using MakeNic = std::function<std::unique_ptr<nic::Nic>(soft::Fabric& fabric, uint32_t port)>;
 
-  Cluster(uint32_t nodes, uint64_t seed, const MakeNic& make_nic, const abi::Limits& limits = {});
+  Cluster(uint32_t nodes, uint64_t seed, const MakeNic& make_nic, const abi::Limits& limits = {},
+          const NamedPolicy& policy = Policies().front());
 
   Node& node(uint32_t index) { return *nodes_.at(index); }
   Time now() const { return now_; }

@@ -69,12 +69,12 @@ Program::Cq Program::CreateCq(uint32_t entries, ChannelHandle channel) {
 }
 
 Program::Qp Program::CreateQp(const Cq& cq, QpType type, SrqHandle srq) {
-  const abi::QpLayout layout(type, kCapacity);
+  const abi::QpLayout layout(type, capacity);
   Qp qp{QpHandle{++last_handle_}, {}, type, NewMemory(layout.size_bytes())};
   qp.sends = {layout.SendSlots(qp.memory.data), qp.header().sends_retired};
   qp.receives = {layout.ReceiveSlots(qp.memory.data), qp.header().receives_retired};
   const abi::Reply reply = Call(abi::CreateQp{qp.handle, kPd, cq.handle, cq.handle, Raw(qp.handle),
-                                              kCapacity, type, 0, 0, srq},
+                                              capacity, type, 0, 0, srq},
                                 qp.memory);
   EXPECT_EQ(reply.error, 0) << reply.reason.data();
   qp.qpn = reply.qpn;

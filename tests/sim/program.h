@@ -89,6 +89,7 @@ class Program {
   const TenantId tenant;
   const Gid address;
   Await await;
+  abi::QpCapacity capacity = kCapacity;  // of the QPs that it creates
   // What Connect() sets.
   abi::QpAttributes attributes{.access = access_flag::kAll,
                                .port = abi::kPort,

@@ -48,11 +48,12 @@ TEST_F(VerbsBackend, OnlyARegionThatAsksGetsRelaxedOrdering) {
 }
 
 TEST_F(VerbsBackend, AContainersServiceReachesTheDevice) {
-  party_.node().shard().Grant(party_.container, {.service = {nic::Priority::kHigh, 500'000}});
+  party_.node().shard().Grant(
+      party_.container, {.terms = {.priority = nic::Priority::kHigh}, .flow_limit = {500'000'000}});
   Connect(party_);
   EXPECT_EQ(null_device.paths.at(Qpn()).grh.traffic_class, 3);
   EXPECT_EQ(null_device.rate_limits.at(Qpn()), 500'000);
-  party_.node().shard().Grant(party_.container, {.service = {nic::Priority::kHigh, 200'000'000}});
+  party_.node().shard().Grant(party_.container, {.flow_limit = {200'000'000'000}});
   EXPECT_TRUE(cluster_.RunUntil([] {
     const std::scoped_lock lock(null_device.mutex);
     return null_device.rate_limits.at(Qpn()) == 0;

@@ -4,7 +4,9 @@ filegroup(
     name = "support",
     testonly = True,
     srcs = glob(["*.py"]) + [
+        "alerts_test.yaml",
         "pytest.sh",
+        "//docs:monitoring",
         "//docs:recipes",
         "//tests/programs:peer",
         "//tests/verbs:verbs_tests",

@@ -13,6 +13,7 @@ cc_binary(
     for name in [
         "connections",
         "many_qps",
+        "neighbour",
         "registration",
     ]
 ]

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from tools.benchmarks import between_hosts, data_path, idle, middleware, population, scale, softroce
+from tools.benchmarks import between_hosts, data_path, fairness, idle, limits, middleware, population, scale, softroce
 from tools.benchmarks.figure import REPEATS, Figure
 from tools.harness.host import RunError
 
@@ -18,6 +18,15 @@ BENCHMARKS = {
     "many-qps": scale.many_qps,
     "registration": scale.registration,
     "registration-memory": scale.registration_memory,
+    "caps": limits.caps,
+    "ten-caps": limits.ten_caps,
+    "cap-change": limits.cap_change,
+    "cap-cpu": limits.cap_cpu,
+    "cluster-cap": limits.cluster_cap,
+    "policy-cost": limits.policy_cost,
+    "shares": fairness.shares,
+    "neighbours": fairness.neighbours,
+    "priority": fairness.priority,
     "rsocket": middleware.rsocket,
     "mpi": middleware.mpi,
     "hosts-bandwidth": between_hosts.bandwidth,

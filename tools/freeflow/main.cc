@@ -13,6 +13,7 @@
 #include "tools/freeflow/policy_commands.h"
 #include "tools/freeflow/run.h"
 #include "tools/freeflow/status.h"
+#include "tools/freeflow/top.h"
 
 namespace freeflow::cli {
 namespace {
@@ -25,6 +26,7 @@ constexpr const char* kExamples = R"(Examples:
   freeflow run --ip 10.0.0.2 -- ib_write_bw 10.0.0.1
   freeflow apply -f policy.yaml
   freeflow status --json
+  freeflow top
 
 FREEFLOW_DIR names the folder for this host's sockets, state and logs.)";
 
@@ -33,6 +35,7 @@ struct Options {
   UpOptions up;
   DoctorOptions doctor;
   ExplainOptions explain;
+  TopOptions top;
   CertificateOptions certificates;
   std::string file = "-";
   std::string host;
@@ -169,6 +172,21 @@ void AddReportCommands(CLI::App& app, Options& options, Commands& commands) {
                         "Show each connected QP, with its virtual and physical ends")] = [&] {
     return Connections(options.as_json);
   };
+  CLI::App* top = AddReporting(app, options, "top", "Show live rates, the busiest container first");
+  top->add_option("-i,--interval", options.top.interval_seconds, "The time between two samples")
+      ->type_name("SECONDS")
+      ->capture_default_str()
+      ->check([](const std::string& text) {
+        const double seconds = std::strtod(text.c_str(), nullptr);
+        return seconds >= 0.05 && seconds <= 3600 ? "" : "give 0.05 to 3600 seconds";
+      });
+  top->add_option("-n,--count", options.top.count,
+                  "Stop after so many; by default never on a terminal, and otherwise after 1")
+      ->type_name("N")
+      ->check(CLI::Range(1, INT32_MAX));
+  top->add_option("--tenant", options.top.tenant, "Show only its containers")->type_name("NAME");
+  top->footer("Examples:\n  freeflow top\n  freeflow top --json --interval 0.5 --count 10");
+  commands[top] = [&] { return Top(options.top, options.as_json); };
   CLI::App* doctor =
       AddReporting(app, options, "doctor", "Say what is wrong with this host, and how to fix it");
   CLI::Option* nic = doctor

@@ -1,0 +1,113 @@
+"""Who gets how much when containers compete: for a host's `rate`, and for the router itself."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from tools.benchmarks.data_path import TAIL, measure
+from tools.benchmarks.figure import BUILT, TREE, Figure, medians
+from tools.benchmarks.limits import BULK, percent_off, rate
+from tools.harness.host import Host, finish, wait_until
+from tools.harness.load import Load, gigabits
+
+LINK_GBITS = 20
+LINKS = {f"link of {LINK_GBITS} Gbit/s": LINK_GBITS, "no limit": None}
+STOCK_NEIGHBOURS: dict[str, Sequence[object]] = {
+    "256 MiB writes": ["ib_write_bw", "-s", 256 << 20, "-t", 4],
+    "8 B writes": ["ib_write_bw", "-s", 8, "-q", 16],
+    "a flood of READs": ["ib_read_bw", "-s", 64 << 10, "-q", 32],
+}
+OWN_NEIGHBOURS = {
+    "sends with no receive": "stall",
+    "endless errors": "fail",
+    "registering and creating QPs": "churn",
+}
+
+
+def start(host: Host, link: float | None, tenants: Sequence[dict[str, object]] = ()) -> None:
+    finish(host.freeflow("up", "--name", "bench"))
+    hosts = [{"name": "bench", "rate": rate(link)}] if link else []
+    host.apply(json.dumps({"unknown_tenants": "allow", "hosts": hosts, "tenants": tenants}))
+
+
+def jain_index(host: Host) -> list[float]:
+    def sample() -> dict[int, int]:
+        connections = json.loads(finish(host.freeflow("connections", "--json")))["connections"]
+        return {c["qpn"]: c["bytes"] for c in connections if c["container"] == "flows"}
+
+    before = sample()
+    time.sleep(2)
+    sent = [count - before[qpn] for qpn, count in sample().items()]
+    return [sum(sent) ** 2 / (512 * sum(count**2 for count in sent))]
+
+
+def shares() -> Iterator[Figure]:
+    weights = [1, 2, 4]
+    for where, link in LINKS.items():
+        with Host(TREE) as host:
+            start(host, link, [{"name": f"w{weight}", "weight": weight} for weight in weights])
+            flows = Load(host, "flows", [*BULK, "-q", 512, "-t", 16])
+            (index,) = medians(partial(jain_index, host))
+            yield Figure(f"512 flows, {where}", index, "Jain's index", at_least=0.99)
+            flows.stop()
+
+            deep = [*BULK, "-t", 4096]  # three programs wait for two cores
+            loads = [Load(host, f"w{weight}", deep, f"w{weight}") for weight in weights]
+            rates = medians(partial(gigabits, loads))
+            worst = max(map(percent_off, rates, [sum(rates) * w / sum(weights) for w in weights]))
+            yield Figure(f"weights of 1:2:4, {where}", worst, "% off at worst", at_most=5)
+            for load in loads:
+                load.stop()
+
+            loads = [Load(host, "many", [*BULK, "-q", 256], "many"), Load(host, "one", deep, "one")]
+            many, one = medians(partial(gigabits, loads))
+            yield Figure(f"256 QPs, {where}", many, "Gbit/s", "one QP", one, at_most=1.01)
+
+
+def beside(victim: Load, neighbour: str) -> list[float]:
+    """The victim's rate, and its fair share: half of what it gets alone."""
+    host = victim.host
+    (alone,) = gigabits([victim], 1)
+    if neighbour in STOCK_NEIGHBOURS:
+        load = Load(host, "greedy", STOCK_NEIGHBOURS[neighbour], "greedy")
+        (kept,) = gigabits([victim], 1)
+        load.stop()
+        return [kept, alone / 2]
+    command = [BUILT / "benchmarks/neighbour", OWN_NEIGHBOURS[neighbour]]
+    program = host.start(command, tenant="greedy", name="greedy")
+    wait_until(lambda: (host.container("greedy") or {}).get("qps"), "the neighbour")
+    (kept,) = gigabits([victim], 1)
+    finish(program)
+    wait_until(lambda: not host.container("greedy"), "the neighbour to end")
+    return [kept, alone / 2]
+
+
+def neighbours() -> Iterator[Figure]:
+    for where, link in LINKS.items():
+        with Host(TREE) as host:
+            start(host, link)
+            victim = Load(host, "victim", BULK, "victim")
+            for neighbour in [*STOCK_NEIGHBOURS, *OWN_NEIGHBOURS]:
+                kept, fair = medians(partial(beside, victim, neighbour))
+                work = f"beside {neighbour}, {where}"
+                yield Figure(work, kept, "Gbit/s", "fair share", fair, at_least=0.9)
+
+
+def priority() -> Iterator[Figure]:
+    def one_round(host: Host) -> list[float]:
+        small = ["ib_read_lat", "-n", 20_000]
+        alone = measure(host, *small)[TAIL]
+        bulk = Load(host, "bulk", ["ib_write_bw", "-s", 1 << 20, "-q", 4], "bulk")
+        crowded = measure(host, *small)[TAIL]
+        bulk.stop()
+        return [crowded, alone]
+
+    for where, link in LINKS.items():
+        for level in ["high", "normal"]:
+            with Host(TREE) as host:
+                client = {"name": "client", "priority": level}
+                start(host, link, [{"name": "default", "containers": [client]}])
+                crowded, alone = medians(partial(one_round, host))
+            work = f"ib_read_lat, 99%, {level} priority beside 1 MiB writes, {where}"
+            yield Figure(work, crowded, "us", "alone", alone)

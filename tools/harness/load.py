@@ -1,0 +1,50 @@
+"""Stock perftest as a steady load, and its rate by the routers' counters."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tools.harness.host import Host, RunError, finish, free_port, wait_for_listener, wait_until
+
+LONGEST_SECONDS = 300
+
+
+class Load:
+    """A client of that name and its server, on one host. They end with it, or by themselves."""
+
+    def __init__(
+        self, host: Host, name: str, command: Sequence[object], tenant: str = "default"
+    ) -> None:
+        self.host = host
+        self.name = name
+        port = free_port()
+        words = [*command, "-F", "-D", LONGEST_SECONDS, "-p", port]
+        self.server = host.start(words, tenant=tenant, name=f"{name}-server")
+        wait_for_listener(self.server, port)
+        self.client = host.start([*words, "127.0.0.1"], tenant=tenant, name=name)
+        wait_until(lambda: (self.counters() or {}).get("bytes"), f"{name} to send")
+
+    def counters(self) -> Any:
+        if self.client.poll() is not None:
+            raise RunError(f"{self.name} has ended:\n{finish(self.client)}")
+        return self.host.container(self.name)
+
+    def stop(self) -> None:
+        for process in (self.client, self.server):
+            process.kill()
+            process.wait()
+        wait_until(lambda: not self.host.container(f"{self.name}-server"), f"{self.name} to end")
+
+
+def gigabits(loads: Sequence[Load], seconds: float = 2) -> list[float]:
+    def sample() -> list[Any]:
+        containers = {c["name"]: c for c in loads[0].host.status()["containers"]}
+        return [containers[load.name] for load in loads]
+
+    time.sleep(0.3)  # for bursts to be spent
+    before = sample()
+    time.sleep(seconds)
+    return [
+        8 * (last["bytes"] - first["bytes"]) / (last["sampled_at_ns"] - first["sampled_at_ns"])
+        for first, last in zip(before, sample(), strict=True)
+    ]
