@@ -1,3 +1,5 @@
+load("//tools:one_unit.bzl", "one_unit")
+
 cc_library(
     name = "vocabulary",
     hdrs = [
@@ -74,8 +76,9 @@ PUBLIC_HEADERS = [
     "shared_memory.h",
 ]
 
-cc_library(
+one_unit(
     name = "core",
+    rule = "cc_library",
     srcs = glob(
         [
             "*.cc",

@@ -1,3 +1,5 @@
+load("//tools:one_unit.bzl", "one_unit")
+
 cc_library(
     name = "event_loop",
     srcs = ["event_loop.cc"],
@@ -12,8 +14,9 @@ cc_library(
     ],
 )
 
-cc_library(
+one_unit(
     name = "router",
+    rule = "cc_library",
     srcs = glob(
         ["*.cc"],
         exclude = [

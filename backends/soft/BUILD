@@ -1,3 +1,5 @@
+load("//tools:one_unit.bzl", "one_unit")
+
 PUBLIC_HEADERS = [
     "fabric.h",
     "frame.h",
@@ -6,8 +8,9 @@ PUBLIC_HEADERS = [
     "transfer.h",
 ]
 
-cc_library(
+one_unit(
     name = "soft",
+    rule = "cc_library",
     srcs = glob(
         [
             "*.cc",

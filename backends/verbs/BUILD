@@ -1,11 +1,14 @@
+load("//tools:one_unit.bzl", "one_unit")
+
 PUBLIC_HEADERS = [
     "facts.h",
     "plan.h",
     "verbs_nic.h",
 ]
 
-cc_library(
+one_unit(
     name = "verbs",
+    rule = "cc_library",
     srcs = glob(
         [
             "*.cc",

@@ -1,5 +1,8 @@
-cc_binary(
+load("//tools:one_unit.bzl", "one_unit")
+
+one_unit(
     name = "ffo",
+    rule = "cc_binary",
     srcs = glob([
         "*.cc",
         "*.h",

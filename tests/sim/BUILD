@@ -1,3 +1,5 @@
+load("//tools:one_unit.bzl", "one_unit")
+
 package(default_testonly = True)
 
 HARNESS = [
@@ -31,8 +33,9 @@ cc_library(
     ],
 )
 
-cc_test(
+one_unit(
     name = "simulation_test",
+    rule = "cc_test",
     srcs = glob(
         ["*_test.cc"],
         exclude = ["two_shards_test.cc"],
@@ -62,8 +65,9 @@ THREAD_SANITIZER = select({
 })
 
 # It builds its own copy of the core, so that a plain `bazel test` checks for races.
-cc_test(
+one_unit(
     name = "two_shards_test",
+    rule = "cc_test",
     srcs = HARNESS + [
         "two_shards_test.cc",
         "//backends/soft:sources",

@@ -11,7 +11,7 @@
 namespace freeflow::test {
 namespace {
 
-enum Kind : uint8_t { kPd, kChannel, kCq, kRegion, kWindow, kSrq, kQp, kKinds };
+enum Kind : uint8_t { kPd, kEventChannel, kCq, kRegion, kWindow, kSrq, kQp, kKinds };
 using Name = std::pair<Kind, uint32_t>;
 
 constexpr uint32_t kHandles = 5;
@@ -32,7 +32,7 @@ class ObjectModel {
     const Usage expected{1,
                          Count(kPd),
                          Count(kRegion),
-                         Count(kChannel),
+                         Count(kEventChannel),
                          Count(kCq),
                          Count(kQp),
                          Count(kSrq),
@@ -64,11 +64,11 @@ class ObjectModel {
     switch (name.first) {
       case kPd:
         return abi::CreatePd{PdHandle{handle}};
-      case kChannel:
+      case kEventChannel:
         return abi::CreateChannel{ChannelHandle{handle}};
       case kCq:
         return abi::CreateCq{CqHandle{handle}, 4, 0,
-                             plain ? abi::kAsyncChannel : Use<ChannelHandle>(kChannel, used)};
+                             plain ? abi::kAsyncChannel : Use<ChannelHandle>(kEventChannel, used)};
       case kRegion:
         return abi::RegisterMemory{RegionHandle{handle}, Use<PdHandle>(kPd, used)};
       case kWindow:

@@ -36,7 +36,9 @@ def transfer(host, verb, size, count):
     script = "{} >&2; echo ended; exec sh"
     server = host.start(["sh", "-c", script.format(command)], tenant="blue", name=f"{verb}-server")
     wait_for_listener(server, port)
-    client = host.start(["sh", "-c", script.format(f"{command} 127.0.0.1")], tenant="blue", name=verb)
+    client = host.start(
+        ["sh", "-c", script.format(f"{command} 127.0.0.1")], tenant="blue", name=verb
+    )
     for process in (client, server):
         assert "ended\n" in iter(process.stdout.readline, "")
     return client, server
@@ -65,7 +67,9 @@ def test_prometheus_scrapes_both_daemons_and_serves_the_dashboard(host):
     for query in [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]:
         filled = query.replace("$tenant", ".+").replace("$__rate_interval", "1m")
         wait_until(lambda q=filled: any(map(math.isfinite, prometheus.values(q))), query)
-    prometheus.wait_for('freeflow_container_throttled_seconds_total{container="capped"} > bool 0', [1])
+    prometheus.wait_for(
+        'freeflow_container_throttled_seconds_total{container="capped"} > bool 0', [1]
+    )
     for name in set(re.findall(r"freeflow_\w+", RULES.read_text())):
         assert prometheus.values(name), name
     for address in daemons:
@@ -148,7 +152,9 @@ def test_the_orchestrator_takes_the_next_port_and_a_taken_one_starts_nothing(hos
     assert host.orchestrator_pid() is None
 
 
-@pytest.mark.parametrize("address", ["9470", "127.0.0.1", "127.0.0.1:0", "::1:9470", "127.0.0.1:1,2"])
+@pytest.mark.parametrize(
+    "address", ["9470", "127.0.0.1", "127.0.0.1:0", "::1:9470", "127.0.0.1:1,2"]
+)
 def test_a_malformed_address_names_the_fix(host, address):
     status, output = outcome(host.freeflow("up", "--metrics", address))
     assert (status, "write it as 127.0.0.1:9470" in output) == (1, True), output

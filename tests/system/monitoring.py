@@ -52,7 +52,9 @@ class Prometheus:
         wait_until(lambda: get(self.address, "/-/ready")[0] == 200, "Prometheus")
 
     def values(self, query):
-        status, body = get(self.address, "/api/v1/query?" + urllib.parse.urlencode({"query": query}))
+        status, body = get(
+            self.address, "/api/v1/query?" + urllib.parse.urlencode({"query": query})
+        )
         assert status == 200, body
         return [float(item["value"][1]) for item in json.loads(body)["data"]["result"]]
 

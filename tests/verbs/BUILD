@@ -1,3 +1,5 @@
+load("//tools:one_unit.bzl", "one_unit")
+
 package(default_testonly = True)
 
 cc_library(
@@ -22,8 +24,9 @@ cc_library(
 )
 
 # These use stock libibverbs and librdmacm alone.
-cc_binary(
+one_unit(
     name = "verbs_tests",
+    rule = "cc_binary",
     srcs = glob(
         ["*_test.cc"],
         exclude = [
@@ -44,8 +47,9 @@ ADDRESS_SANITIZER = select({
     "//conditions:default": ["-fsanitize=address"],
 })
 
-cc_binary(
+one_unit(
     name = "sanitized_tests",
+    rule = "cc_binary",
     srcs = [
         "fork_test.cc",
         "neighbour_test.cc",

@@ -12,13 +12,13 @@ namespace freeflow::test {
 namespace {
 
 using std::chrono::milliseconds;
-using Channel = std::shared_ptr<rdma_event_channel>;
+using CmChannel = std::shared_ptr<rdma_event_channel>;
 using Id = Owned<rdma_cm_id>;
 
 constexpr int kNoListener = 8;
 constexpr int kByProgram = 28;
 
-Channel NewChannel() {
+CmChannel NewChannel() {
   rdma_event_channel* channel = rdma_create_event_channel();
   Require(channel != nullptr, "rdma_create_event_channel");
   return {channel, rdma_destroy_event_channel};
@@ -34,7 +34,7 @@ Id Adopt(rdma_cm_id* id) {
       "rdma_destroy_id");
 }
 
-Id NewId(const Channel& channel, rdma_port_space space = RDMA_PS_TCP) {
+Id NewId(const CmChannel& channel, rdma_port_space space = RDMA_PS_TCP) {
   rdma_cm_id* id = nullptr;
   Require(rdma_create_id(channel.get(), &id, nullptr, space) == 0, "rdma_create_id");
   return Adopt(id);
@@ -61,7 +61,7 @@ struct Event : rdma_cm_event {
   std::string data;
 };
 
-Event Next(const Channel& channel, rdma_cm_event_type expected) {
+Event Next(const CmChannel& channel, rdma_cm_event_type expected) {
   rdma_cm_event* got = nullptr;
   Require(IsReadable(channel->fd) && rdma_get_cm_event(channel.get(), &got) == 0,
           "rdma_get_cm_event");
@@ -131,8 +131,8 @@ class Cm : public testing::Test {
   }
 
   Device device_;
-  Channel server_ = NewChannel();
-  Channel client_ = NewChannel();
+  CmChannel server_ = NewChannel();
+  CmChannel client_ = NewChannel();
   Id listener_;
   Event request_{};
 };
@@ -276,7 +276,7 @@ TEST_F(Cm, BothSidesHearOfADisconnectionAndThenOfTheEndOfTimewait) {
   Next(client_, RDMA_CM_EVENT_DISCONNECTED);
   ASSERT_EQ(rdma_disconnect(caller.get()), 0);
   Next(server_, RDMA_CM_EVENT_DISCONNECTED);
-  for (const Channel& channel : {client_, server_}) Next(channel, RDMA_CM_EVENT_TIMEWAIT_EXIT);
+  for (const CmChannel& channel : {client_, server_}) Next(channel, RDMA_CM_EVENT_TIMEWAIT_EXIT);
 }
 
 TEST_F(Cm, DestroyingAnIdDisconnectsItsPeer) {

@@ -10,7 +10,7 @@
 namespace freeflow::test {
 namespace {
 
-thread_local std::array<std::byte, 256> thread_buffer;
+thread_local std::array<std::byte, 256> own_buffer_of_thread;
 
 class Fork : public MemoryFixture {
  protected:
@@ -43,7 +43,7 @@ TEST_F(Fork, AChildHasItsOwnCopyOfTheStack) {
 TEST_F(Fork, AChildHasItsOwnThreadControlBlock) {
   std::thread([this] {
     const pid_t tid = gettid();
-    CheckSeparation(thread_buffer);
+    CheckSeparation(own_buffer_of_thread);
     // An error-checking mutex records its owner's id as glibc knows it.
     pthread_mutex_t mutex = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     pthread_mutex_lock(&mutex);

@@ -4,7 +4,17 @@ import argparse
 import json
 import sys
 
-from tools.benchmarks import between_hosts, data_path, fairness, idle, limits, middleware, population, scale, softroce
+from tools.benchmarks import (
+    between_hosts,
+    data_path,
+    fairness,
+    idle,
+    limits,
+    middleware,
+    population,
+    scale,
+    softroce,
+)
 from tools.benchmarks.figure import REPEATS, Figure
 from tools.harness.host import RunError
 

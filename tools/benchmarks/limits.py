@@ -70,7 +70,9 @@ def cap_change() -> Iterator[Figure]:
         time.sleep(0.3)
         after = load.counters()
         bits = 8 * (after["bytes"] - before["bytes"])
-        at_old_rate_ns = (bits - new * (after["sampled_at_ns"] - before["sampled_at_ns"])) / (old - new)
+        at_old_rate_ns = (bits - new * (after["sampled_at_ns"] - before["sampled_at_ns"])) / (
+            old - new
+        )
         return float(before["sampled_at_ns"] + at_old_rate_ns - began_ns) / 1e6
 
     with Host(TREE) as host:
@@ -117,7 +119,9 @@ def cluster_cap() -> Iterator[Figure]:
                 for host, name in zip(hosts, "ab", strict=True):
                     Load(host, name, BULK)
             worst = max(map(percent_off, medians(partial(both, hosts)), wanted))
-            yield Figure(f"a tenant's 4 Gbit/s on two hosts, {work}", worst, "% off at worst", at_most=3)
+            yield Figure(
+                f"a tenant's 4 Gbit/s on two hosts, {work}", worst, "% off at worst", at_most=3
+            )
 
 
 POLICY_THAT_IS_NOT_REACHED = """
@@ -148,4 +152,6 @@ def policy_cost() -> Iterator[Figure]:
         ruled.spawn(["/usr/bin/python3", "-c", SCRAPER, f"http://{address}/metrics"])
         rounds = [[writes(h, 64, 5_000_000)[RATE] for h in (ruled, bare)] for _ in range(25)]
     ours, peer = map(median, zip(*rounds, strict=True))
-    yield Figure("64 B writes, all limits set, scraped", ours, "M/s", "neither", peer, at_least=0.95)
+    yield Figure(
+        "64 B writes, all limits set, scraped", ours, "M/s", "neither", peer, at_least=0.95
+    )
