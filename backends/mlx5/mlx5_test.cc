@@ -50,6 +50,15 @@ TEST_F(Mlx5, TakesItsLimitsFromTheDevice) {
   EXPECT_EQ(limits.eager_inline_bytes, 92);
 }
 
+TEST_F(Mlx5, TheLineCarriesThePortsSpeedLessItsFraming) {
+  ethernet_.attributes.active_speed = 32;  // 25 Gbit/s a lane
+  ethernet_.attributes.active_width = 2;   // four lanes
+  EXPECT_EQ(Plan().capabilities.line_bits, 98'037'338'439);
+  ethernet_.attributes.active_width = 16;  // two
+  ethernet_.attributes.active_mtu = IBV_MTU_1024;
+  EXPECT_EQ(Plan().capabilities.line_bits, 46'292'947'558);
+}
+
 TEST_F(Mlx5, APathHasThePrioritysClassAndLevel) {
   const verbs::Plan plan = Plan({.traffic_classes = {0, 104, 192}, .service_levels = {1, 3, 6}});
   const ibv_ah_attr path = PathTo(plan, {Gid::FromIpv4(9)}, nic::Priority::kHigh, 0x123456);

@@ -45,6 +45,26 @@ TEST(PolicyFile, GivesEachKeyItsValue) {
   EXPECT_EQ(blue.containers(0).priority(), 2);
 }
 
+TEST(PolicyFile, GivesEachTermOfSchedulingItsValue) {
+  const records::Policy policy = ReadPolicy("p", R"(
+hosts: [{name: h, rate: 1Mbit, request_rate: 2/s}]
+tenants:
+  - {name: t, request_rate: 3, min_rate: 4Mbit, priority: low, containers: [
+      {name: c, request_rate: 5, flow_request_rate: 6/s, min_rate: 7Mbit, weight: 8}]}
+)")
+                                     ->policy;
+  for (const records::Policy& read : {policy, ReadPolicy("p", PolicyAsYaml(policy))->policy}) {
+    const records::TenantPolicy& tenant = read.tenants(0);
+    const auto& container = tenant.containers(0);
+    EXPECT_EQ((std::vector<uint64_t>{read.hosts(0).rate_bps(), read.hosts(0).request_rate(),
+                                     tenant.request_rate(), tenant.min_rate_bps(),
+                                     container.request_rate(), container.flow_request_rate(),
+                                     container.min_rate_bps(), container.weight()}),
+              (std::vector<uint64_t>{1'000'000, 2, 3, 4'000'000, 5, 6, 7'000'000, 8}));
+    EXPECT_TRUE(tenant.has_priority() && tenant.priority() == 0);
+  }
+}
+
 TEST(PolicyFile, MeansTheSameHoweverItWasTypedOrSaved) {
   std::string utf16 = "\xff\xfe";
   for (const char c : std::string(kClean)) utf16 += {c, '\0'};
@@ -104,6 +124,10 @@ TEST(PolicyFile, EachFaultIsNamedWithItsLine) {
            {With("10Gbit", ""), "p:4: `rate` needs one value"},
            {With("weight: 2", "rate: 1Gbit"), "p:5: `rate` is given twice"},
            {With("weight: 2", "weight: 0"), "p:5: weight \"0\" is too small"},
+           {With("weight: 2", "min_rate: 11Gbit"), "p:2: min_rate 11Gbit is above its rate"},
+           {With("priority: high", "min_rate: 3Gbit"), "p:10: min_rate 3Gbit is above its rate"},
+           {With("rate: 2Gbit", "min_rate: 11Gbit"), "p:2: min_rate 11Gbit is above the tenant's"},
+           {With("weight: 2", "request_rate: 0"), "p:5: request_rate \"0\" is too small"},
            {With("action: allow, ", ""), "p:8: a rule needs `action`"},
            {With("blue", "../blue"), "p:2: bad tenant name"},
            {With("high}", "high"), "p:11: this is not YAML"},

@@ -113,6 +113,18 @@ TEST_F(PeerLinksTest, ARouterWithAnotherTokenGetsNoLinkAndTheReasonIsGiven) {
   EXPECT_FALSE(a_.reachable || b_->reachable);
 }
 
+TEST(Frames, CountsKeepEveryField) {
+  const auto carried = []<typename Kind>(const Kind& sent) {
+    return std::get<Kind>(std::get<peer::Message>(*Decode(Encode(peer::Message(sent)))));
+  };
+  const peer::Tally tally = carried(peer::Tally{{kBlue, {}, {kAddress, VirtualQpn{1}}}, 2, 3, 4});
+  EXPECT_EQ(tally.connection.to, (peer::QpName{kAddress, VirtualQpn{1}}));
+  EXPECT_EQ(std::tuple(tally.requests, tally.sent_bytes, tally.fetched_bytes), std::tuple(2, 3, 4));
+  const peer::Demand demand = carried(peer::Demand{kBlue, {5, 6}, {UINT64_MAX, 7}});
+  EXPECT_EQ(std::tuple(demand.tenant, demand.sent, demand.wanted),
+            std::tuple(kBlue, Limit{5, 6}, Limit{UINT64_MAX, 7}));
+}
+
 TEST(Frames, ACallKeepsEveryField) {
   const cm::Message sent{cm::Message::Kind::kEnd,
                          true,
