@@ -43,6 +43,7 @@ SCHEDULING_HEADERS = [
     "limiter.h",
     "policies.h",
     "scheduling_policy.h",
+    "stopwatch.h",
     "terms.h",
     "token_bucket.h",
 ]

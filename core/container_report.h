@@ -57,6 +57,13 @@ struct Traffic {
 // Failed completions, flushed ones too, by `enum ibv_wc_status`. The last counts any later status.
 using Failures = std::array<uint64_t, 23>;
 
+// As `enum ibv_wc_status` has them. Those of InfiniBand's reliable datagrams have no name here.
+inline constexpr std::array<const char*, Failures().size()> kStatusNames = {
+    nullptr,         "loc_len_err",      "loc_qp_op_err",  nullptr,
+    "loc_prot_err",  "wr_flush_err",     "mw_bind_err",    nullptr,
+    nullptr,         "rem_inv_req_err",  "rem_access_err", "rem_op_err",
+    "retry_exc_err", "rnr_retry_exc_err"};
+
 // How long QPs with work have waited for their turns.
 struct Waits {
   static constexpr std::array<Duration, 7> kBounds = {

@@ -74,7 +74,8 @@ struct Container {
   Traffic traffic;
   Waits waits;
   ContainerGrant grant;
-  bool traffic_is_news = false;  // it is in ShardState::traffic_news
+  float ns_per_byte = 1.0F / 32;  // see Work
+  bool traffic_is_news = false;   // it is in ShardState::traffic_news
   Failures failures{};
   Time control_paid_until{};
   std::unordered_map<VirtualKey, Region*> regions;
@@ -303,6 +304,7 @@ struct QueuePair {
   FlowId flow{};  // also its tag at the NIC
   VirtualQpn qpn{};
   uint8_t forced_send_flags = 0;
+  bool receiver_lags = false;  // it is in ShardState::lagging_flows
   abi::QpCapacity capacity{};
   abi::CreateQp creation{};
   abi::QpAttributes attributes{};

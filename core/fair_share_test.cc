@@ -7,6 +7,8 @@
 namespace freeflow {
 namespace {
 
+constexpr float kNsPerByte = 1.0F / 32;
+
 class FairShareTest : public testing::Test {
  protected:
   void AddFlow(uint32_t flow, uint32_t tenant, uint64_t container) {
@@ -29,7 +31,7 @@ class FairShareTest : public testing::Test {
     for (int i = 0; i < turns; ++i) {
       const FlowId next = policy_.BeginTurn({}).value().flow;
       const uint64_t bytes = bytes_per_turn_.at(Raw(next));
-      policy_.EndTurn(next, {bytes, 1}, true, {});
+      policy_.EndTurn(next, {bytes, 1, Raw(next) == 1 ? ns_per_byte_of_1_ : kNsPerByte}, true, {});
       all += static_cast<double>(bytes);
       if (Raw(next) == flow) own += static_cast<double>(bytes);
     }
@@ -39,6 +41,7 @@ class FairShareTest : public testing::Test {
   std::unique_ptr<SchedulingPolicy> owner_ = MakeFairShare();
   SchedulingPolicy& policy_ = *owner_;
   std::map<uint32_t, uint64_t> bytes_per_turn_;
+  float ns_per_byte_of_1_ = kNsPerByte;
 };
 
 TEST_F(FairShareTest, MoreQpsAndContainersWinATenantNothing) {
@@ -77,6 +80,15 @@ TEST_F(FairShareTest, TinyMessagesPayForTheRoutersTime) {
   int bulk_turns = 0;
   for (int i = 0; i < 2860; ++i) bulk_turns += ShareOf(0, 1) == 1;
   EXPECT_NEAR(bulk_turns, 100, 2) << "one takes 8.3 us, and the other 0.3";
+}
+
+TEST_F(FairShareTest, SlowCopiesPayForTheRoutersTimeUnlessBytesAreScarcer) {
+  AddBusyFlow(0, 1, 1, 256'000);
+  AddBusyFlow(1, 2, 2, 256'000);
+  ns_per_byte_of_1_ = 4 * kNsPerByte;
+  EXPECT_NEAR(ShareOf(0, 1000), 0.8, 0.01);
+  policy_.SetLink({.line_bits = 10'000'000'000}, {});
+  EXPECT_NEAR(ShareOf(0, 1000), 0.5, 0.01);
 }
 
 TEST_F(FairShareTest, ARemovedFlowGetsNoMoreTurns) {

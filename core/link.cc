@@ -44,7 +44,7 @@ nic::QpSettings SettingsFor(const ShardState& shard, const QueuePair& qp, QpStat
   settings.max_outgoing_reads = wanted.max_outgoing_reads;
   const Container& container = *qp.context->container;
   settings.rate_kbps = std::min<uint64_t>(container.grant.flow_limit.bits / 1000, UINT32_MAX);
-  if (shard.nic.capabilities().line_bits != 0) return settings;
+  if (!shard.copies) return settings;
   settings.tenant = container.tenant->id;
   settings.weight = container.tenant->grant.terms.ScaledWeight();
   return settings;

@@ -17,35 +17,40 @@ namespace freeflow {
 class NicBacklog {
  public:
   // It bounds nothing for a NIC that has no line.
-  explicit NicBacklog(uint64_t line_bits) {
+  explicit NicBacklog(uint64_t line_bits)
+      : usual_bytes_(kQueueBytes + line_bits / 8 * kRoundTripUs / 1'000'000) {
     pace_.SetRate(kPace * static_cast<double>(line_bits) / 8, Time{});
   }
 
   // A hurried shard keeps the queue shorter still, for the sake of a high priority.
   Time OpensAt(bool hurried) const {
-    return bytes_ < (hurried ? nic::kPieceBytes : kUsualBytes) ? Time::min() : pace_.paid_until();
+    return bytes_ < (hurried ? nic::kPieceBytes : usual_bytes_) ? Time::min() : pace_.paid_until();
   }
 
   void OnPosted(uint64_t bytes, Time now, bool hurried) {
     if (!pace_.limits()) return;
-    bytes_ += Counted(bytes);
+    bytes_ += std::min(bytes, kQueueBytes);
     pace_.ForgiveAfter(now);
-    pace_.Spend(Counted(bytes), now, hurried ? Duration{} : pace_.TimeFor(kCatchUpBytes));
+    pace_.Spend(std::min(bytes, kLongestHoldBytes), now,
+                hurried ? Duration{} : pace_.TimeFor(kCatchUpBytes));
   }
 
   void OnDone(uint64_t bytes) {
-    if (pace_.limits()) bytes_ -= Counted(bytes);
+    if (pace_.limits()) bytes_ -= std::min(bytes, kQueueBytes);
   }
 
  private:
   static constexpr double kPace = 0.95;
-  static constexpr uint64_t kUsualBytes = uint64_t{256} * 1024;
+  static constexpr uint64_t kQueueBytes = uint64_t{256} * 1024;
+  // What has left the NIC is under way too, until it is acknowledged.
+  static constexpr uint64_t kRoundTripUs = 40;
   static constexpr uint64_t kCatchUpBytes = uint64_t{1} << 20;  // after a sleep of the router's
-
   // A huge message that cannot be cut must not hold up all others for its whole length.
-  static uint64_t Counted(uint64_t bytes) { return std::min(bytes, uint64_t{2} << 20); }
+  static constexpr uint64_t kLongestHoldBytes = uint64_t{2} << 20;
 
+  uint64_t usual_bytes_;
   TokenBucket pace_;
+  // A batch counts as one turn at most, so that the next can wait behind a message that is whole.
   uint64_t bytes_ = 0;
 };
 

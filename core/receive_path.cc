@@ -1,5 +1,6 @@
 #include "core/receive_path.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/doorbells.h"
@@ -13,6 +14,11 @@ namespace {
 // Enough to spread the cost of asking over several messages.
 constexpr uint32_t kBatchSize = 16;
 static_assert(kBatchSize <= ShardState::kMaxBatch);
+
+// Counts of untaken completions, and less time than any program needs for each.
+constexpr uint32_t kFarBehind = 64;
+constexpr uint32_t kMostBehind = 1000;
+constexpr Duration kTimeToRepost{50};
 
 // A bad receive is an error only once a message lands on it. So it goes to the NIC in its place in
 // the queue, as a buffer that no message can use.
@@ -113,10 +119,25 @@ void Open(ShardState& shard, Owner& owner) {
   PostAll(shard, owner);
 }
 
+// The sender waits. A doorbell lets it go on as soon as there is a receive.
 template <typename Owner>
-void PostOrWait(ShardState& shard, Owner& owner) {
+void AwaitReceives(ShardState& shard, Owner& owner) {
+  WantReceives(owner.receive, true);
+  if (owner.receive.ring.HasNext()) OnReceiveDoorbell(shard, owner);
+}
+
+template <typename Owner>
+void PostOrWait(ShardState& shard, QueuePair& qp, Owner& owner) {
   if (PostBatch(shard, owner) != 0) return;
-  // The sender will wait. A doorbell lets it go on as soon as there is a receive.
+  // A program that is far behind will post a receive for each completion. If each of those woke the
+  // router on its core, the two would take turns of one message and it would never catch up.
+  const uint32_t behind = qp.receive_cq->ring.CountUntaken();
+  if (behind >= kFarBehind && !owner.receive.wanted) {
+    if (!std::exchange(qp.receiver_lags, true)) shard.lagging_flows.push_back(qp.flow);
+    shard.next_lag_review =
+        std::min(shard.next_lag_review, shard.now + std::min(behind, kMostBehind) * kTimeToRepost);
+    return;
+  }
   WantReceives(owner.receive, true);
   PostBatch(shard, owner);
 }
@@ -146,7 +167,19 @@ void ReviewReceiveWaits(ShardState& shard, QueuePair& qp) {
 }
 
 void OnReceiveNeeded(ShardState& shard, QueuePair& qp) {
-  qp.srq == nullptr ? PostOrWait(shard, qp) : PostOrWait(shard, *qp.srq);
+  qp.srq == nullptr ? PostOrWait(shard, qp, qp) : PostOrWait(shard, qp, *qp.srq);
+}
+
+void ReviewLaggingReceivers(ShardState& shard) {
+  shard.next_lag_review = kNever;
+  for (const FlowId flow : shard.lagging_flows) {
+    QueuePair* qp = shard.flows[Raw(flow)];
+    if (qp == nullptr || !std::exchange(qp->receiver_lags, false) ||
+        qp->send.phase == SendPhase::kStopped)
+      continue;
+    qp->srq == nullptr ? AwaitReceives(shard, *qp) : AwaitReceives(shard, *qp->srq);
+  }
+  shard.lagging_flows.clear();
 }
 
 void OnReceiveDoorbell(ShardState& shard, QueuePair& qp) {

@@ -20,6 +20,7 @@ void WantReceives(ReceiveQueue& receive, bool wanted);
 void ReviewReceiveWaits(ShardState& shard, QueuePair& qp);
 
 void OnReceiveNeeded(ShardState& shard, QueuePair& qp);
+void ReviewLaggingReceivers(ShardState& shard);
 void OnReceiveDoorbell(ShardState& shard, QueuePair& qp);
 void OnReceiveDoorbell(ShardState& shard, SharedReceiveQueue& srq);
 

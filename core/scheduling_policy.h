@@ -15,9 +15,14 @@ namespace freeflow {
 // Small and dense, so a policy can index an array with it. Reused after RemoveFlow().
 enum class FlowId : uint32_t {};
 
+// No core copies faster.
+inline constexpr float kLeastNsPerByte = 1.0F / 64;
+
 struct Work {
   uint64_t bytes = 0;
   uint32_t requests = 0;
+  // Of work done on a NIC with no line: how long the router takes to move this container's bytes.
+  float ns_per_byte = 0;
 };
 
 struct Turn {

@@ -24,7 +24,8 @@ constexpr int kTurnsPerPoll = 8;
 constexpr Work kWorkPerPoll{.bytes = uint64_t{256} * 1024, .requests = 32};
 // For this long after a turn of high priority, a run is one piece at most.
 constexpr Duration kHurryTime = milliseconds(100);
-// A QP with this much at the NIC posts no more, so that others get their turn there too.
+// A QP with this much at the NIC posts no more, so that others get their turn there too. It may
+// have two batches all the same, or the line would idle for a round trip after each huge message.
 constexpr uint64_t kMaxBytesInFlight = uint64_t{2} << 20;
 
 // A QP's retry time may be microseconds, but routers need longer than that to agree, and longer
@@ -116,7 +117,8 @@ void ForgetFirstBatch(ShardState& shard, SendQueue& send) {
 
 bool NicHasRoom(const SendQueue& send) {
   return (send.ring.in_flight() < send.depth || send.cutting) &&
-         send.batch_count < SendQueue::kMaxBatches && send.bytes_in_flight < kMaxBytesInFlight;
+         send.batch_count < SendQueue::kMaxBatches &&
+         (send.bytes_in_flight < kMaxBytesInFlight || send.batch_count == 1);
 }
 
 bool WindowChangeIsNext(const SendQueue& send) {
@@ -240,6 +242,7 @@ Work TakeTurn(ShardState& shard, QueuePair& qp, const Work& allowance) {
     blocked = false;
     more = send.ring.HasNext() || qp.receive.ring.HasNext();
   }
+  if (shard.copies) work.ns_per_byte = container.ns_per_byte;
   shard.policy.EndTurn(qp.flow, work, more, shard.now);
   if (tenant.grant.terms.limit != Limit{}) CountAgainstLimit(shard, tenant, work);
   if (blocked) {
@@ -248,6 +251,17 @@ Work TakeTurn(ShardState& shard, QueuePair& qp, const Work& allowance) {
     AwaitSends(shard, qp);
   }
   return work;
+}
+
+// Memory that is not in the cache takes several times as long to copy, and so does the way to
+// another host. One sample counts for little, since the router may have lost its core meanwhile.
+[[gnu::noinline]] void LearnFromTimedTurn(ShardState& shard) {
+  const ShardState::TimedTurn turn = *std::exchange(shard.timed_turn, std::nullopt);
+  if (shard.flows[Raw(turn.flow)] == nullptr) return;
+  float& estimate = shard.flows[Raw(turn.flow)]->context->container->ns_per_byte;
+  const float sample =
+      static_cast<float>((shard.now - turn.began).count()) / static_cast<float>(turn.bytes);
+  estimate += (std::clamp(sample, kLeastNsPerByte, std::min(2 * estimate, 1.0F)) - estimate) / 16;
 }
 
 }  // namespace
@@ -260,6 +274,7 @@ uint32_t SendDepth(const ShardState& shard, const abi::QpCapacity& capacity) {
 }
 
 const abi::DoorbellPage* RunTurns(ShardState& shard) {
+  if (shard.timed_turn) LearnFromTimedTurn(shard);
   const abi::DoorbellPage* last_sender = nullptr;
   const bool hurried = shard.hurried();
   const uint64_t most_bytes = hurried ? nic::kPieceBytes : kWorkPerPoll.bytes;
@@ -275,6 +290,11 @@ const abi::DoorbellPage* RunTurns(ShardState& shard) {
     const Work work = TakeTurn(
         shard, qp, {std::min(turn->allowance.bytes, most_bytes), turn->allowance.requests});
     if (work.requests != 0) last_sender = qp.context->page;
+    if (work.bytes >= nic::kPieceBytes && total.bytes == 0 && shard.copies) {
+      shard.timed_turn = {turn->flow, work.bytes, shard.now};
+    } else if (work.bytes != 0) {
+      shard.timed_turn.reset();
+    }
     total.bytes += work.bytes;
     total.requests += work.requests;
   }

@@ -287,13 +287,15 @@ Shard::PollResult Shard::Poll(Time now) {
   if (now >= shard.next_backlog_retry) RetryEventBacklogs(shard);
   if (!shard.limit_reviews.empty()) ReviewSharedLimits(shard);
   if (now >= shard.next_tally) TellTallies(shard);
+  if (now >= shard.next_lag_review) ReviewLaggingReceivers(shard);
   FindWork(shard);
   const abi::DoorbellPage* last_sender = RunTurns(shard);
   const Time nic_next = shard.nic.Poll(now);
   if (!shard.awaiting_datagram_room.empty() && shard.nic.HasRoomForDatagrams())
     OnDatagramRoom(shard);
 
-  Time next = std::min({nic_next, NextTurnAt(shard), shard.next_backlog_retry, shard.next_tally});
+  Time next = std::min({nic_next, NextTurnAt(shard), shard.next_backlog_retry, shard.next_tally,
+                        shard.next_lag_review});
   if (!shard.limit_reviews.empty()) next = std::min(next, shard.limit_reviews.begin()->first);
   if (!shard.send_timers.empty()) next = std::min(next, shard.send_timers.begin()->first);
   if (!shard.held_requests.empty()) next = std::min(next, shard.held_requests.begin()->first);

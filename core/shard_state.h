@@ -36,6 +36,7 @@ struct ShardState {
   bool port_down = false;
   const uint32_t eager_inline_bytes = nic.capabilities().eager_inline_bytes;
   NicBacklog backlog{nic.capabilities().line_bits};
+  const bool copies = nic.capabilities().line_bits == 0;  // this thread moves the bytes
   // Until then, turns are short, since something of high priority has sent.
   Time hurried_until = Time::min();
 
@@ -54,6 +55,16 @@ struct ShardState {
   std::vector<QueuePair*> watched_qps;
   std::vector<FlowId> awaiting_datagram_room;
   std::set<std::pair<Time, FlowId>> send_timers;
+  std::vector<FlowId> lagging_flows;  // a message waits while their programs catch up
+  Time next_lag_review = kNever;
+
+  // The last poll's only turn, if that was a large one on a NIC with no line.
+  struct TimedTurn {
+    FlowId flow;
+    uint64_t bytes;
+    Time began;
+  };
+  std::optional<TimedTurn> timed_turn;
 
   CmTables cm;
 

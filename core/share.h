@@ -7,24 +7,9 @@
 
 #include "core/indexed_heap.h"
 #include "core/limiter.h"
+#include "core/stopwatch.h"
 
 namespace freeflow {
-
-// The time during which at least one thing is so.
-class Stopwatch {
- public:
-  void Start(Time now) {
-    if (running_++ == 0) total_ -= now;
-  }
-  void Stop(Time now) {
-    if (--running_ == 0) total_ += now;
-  }
-  Duration Read(Time now) const { return running_ == 0 ? total_ : total_ + now; }
-
- private:
-  uint32_t running_ = 0;
-  Duration total_{};
-};
 
 // What work costs among the children of one share: the time that it takes of whatever is scarcest
 // there, counted in the bytes that bulk transfers move meanwhile. So under a limit on bytes,
@@ -34,8 +19,7 @@ class Prices {
   Prices() = default;
   // Those of the NIC alone. The router copies for one that has no line.
   explicit Prices(uint64_t line_bits)
-      : router_ns_per_byte_(line_bits == 0 ? kCopyNsPerByte : 0),
-        ns_per_byte_(line_bits == 0 ? kCopyNsPerByte : 8e9 / static_cast<double>(line_bits)) {}
+      : ns_per_byte_(line_bits == 0 ? kLeastNsPerByte : 8e9 / static_cast<double>(line_bits)) {}
 
   Prices Under(const Limiter& limiter) const {
     Prices lower = *this;
@@ -48,18 +32,16 @@ class Prices {
   double CostOf(const Work& turn) const {
     const auto bytes = static_cast<double>(turn.bytes);
     const double router_ns =
-        bytes * router_ns_per_byte_ + turn.requests * kRouterNsPerRequest + kRouterNsPerTurn;
+        bytes * turn.ns_per_byte + turn.requests * kRouterNsPerRequest + kRouterNsPerTurn;
     return std::max(bytes, std::max(router_ns, turn.requests * ns_per_request_) * bytes_per_ns_);
   }
   double BytesIn(Duration time) const { return static_cast<double>(time.count()) * bytes_per_ns_; }
 
  private:
-  // Only their ratios matter, which are those of the figures in docs/performance.md.
-  static constexpr double kCopyNsPerByte = 1.0 / 32;
+  // From the figures in docs/performance.md.
   static constexpr double kRouterNsPerRequest = 100;
   static constexpr double kRouterNsPerTurn = 200;
 
-  double router_ns_per_byte_ = 0;
   double ns_per_byte_ = 0;
   double ns_per_request_ = 0;
   double bytes_per_ns_ = 0;

@@ -12,13 +12,6 @@ using metrics::Page;
 using Container = Counts::Container;
 using ByName = std::map<Labels, const Container*>;
 
-// As `enum ibv_wc_status` has them. Those of InfiniBand's reliable datagrams have no name here.
-constexpr std::array<const char*, Failures().size()> kStatusNames = {
-    nullptr,         "loc_len_err",      "loc_qp_op_err",  nullptr,
-    "loc_prot_err",  "wr_flush_err",     "mw_bind_err",    nullptr,
-    nullptr,         "rem_inv_req_err",  "rem_access_err", "rem_op_err",
-    "retry_exc_err", "rnr_retry_exc_err"};
-
 double Seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 template <typename Read>

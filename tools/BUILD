@@ -6,10 +6,23 @@ TREE = {
     "include/freeflow/ibv_malloc.h": "//ffl:include/freeflow/ibv_malloc.h",
     "lib/libffl.so": "//ffl:libffl.so",
     "libexec/freeflow/nic-check": "//tests/nic:nic_check",
+    "libexec/freeflow/sim-report": "//sim:report.py",
+    "libexec/freeflow/simulator": "//sim:simulator",
     "share/doc/freeflow/LICENSE": "//:LICENSE",
     "share/freeflow/alerts.yaml": "//docs:monitoring/alerts.yaml",
     "share/freeflow/dashboard.json": "//docs:monitoring/dashboard.json",
 }
+
+TREE.update({
+    "share/freeflow/studies/%s.yaml" % name: "//sim:studies/%s.yaml" % name
+    for name in [
+        "bottlenecks",
+        "latency-under-incast",
+        "paper-caps",
+        "paper-flows",
+        "unequal-tenants",
+    ]
+})
 
 genrule(
     name = "tree",

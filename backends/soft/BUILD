@@ -20,7 +20,10 @@ one_unit(
     ),
     hdrs = PUBLIC_HEADERS,
     visibility = ["//:backend_users"],
-    deps = ["//core:nic"],
+    deps = [
+        "//backends/emulated",
+        "//core:nic",
+    ],
 )
 
 # For the tests that compile their own copy under a sanitizer.

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "backends/emulated/semantics.h"
 #include "backends/soft/requester.h"
 #include "backends/soft/responder.h"
 
@@ -13,16 +14,6 @@ using Outcome = std::optional<nic::ControlResult>;  // none: held
 constexpr nic::ControlResult kDone{};
 constexpr nic::ControlResult kInvalid{.error = EINVAL};
 constexpr nic::ControlResult kFull{.error = ENOMEM};
-
-bool IsAllowed(QpState from, QpState to) {
-  using enum QpState;
-  if (to == kReset) return true;
-  if (to == kError) return from != kReset;
-  // The core may not have heard yet that the QP has failed. It stays so.
-  if (from == kError) return true;
-  if (to == from) return to != kReadyToReceive;
-  return Raw(to) == Raw(from) + 1 && to <= kReadyToSend;
-}
 
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreatePd& /*request*/) {
   if (port.free_pds.empty()) port.free_pds.push_back(PhysicalPd{++port.last_pd});
@@ -37,14 +28,13 @@ Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroyPd& req
 }
 
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::RegisterMemory& request) {
-  const auto key = port.keys.AddRegion(
-      {request.pd, request.access, request.address, request.memory, request.loss});
+  const auto key = port.keys.AddRegion(request);
   if (!key) return kFull;
   return nic::ControlResult{.local_key = *key, .remote_key = *key};
 }
 
 Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DeregisterMemory& request) {
-  const Region* region = port.keys.FindRegion(request.local_key);
+  const emulated::Region* region = port.keys.FindRegion(request.local_key);
   if (region == nullptr) return kInvalid;
   std::shared_ptr<void> loan;
   for (QueuePair* lender : port.lenders) {
@@ -94,7 +84,7 @@ Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateQp& requ
 
 Outcome Apply(PortState& port, nic::Ticket ticket, const nic::ModifyQp& request) {
   QueuePair* qp = port.FindQp(request.qpn);
-  if (qp == nullptr || !IsAllowed(qp->state, request.state)) return kInvalid;
+  if (qp == nullptr || !emulated::CanMove(qp->state, request.state)) return kInvalid;
   if (qp->parcel_away) {
     qp->held_control = Control{ticket, request};
     return std::nullopt;

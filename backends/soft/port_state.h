@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "backends/emulated/keys.h"
+#include "backends/emulated/slot_table.h"
+#include "backends/emulated/work_queue.h"
 #include "backends/soft/fabric.h"
-#include "backends/soft/keys.h"
-#include "backends/soft/slot_table.h"
 #include "backends/soft/transfer.h"
 #include "backends/soft/wire.h"
-#include "backends/soft/work_queue.h"
 #include "core/nic.h"
 
 namespace freeflow::soft {
@@ -30,7 +30,7 @@ struct SharedQueue {
 
   PhysicalPd pd;
   uint32_t segments;
-  WorkQueue<nic::ReceiveRequest> receives;
+  emulated::WorkQueue<nic::ReceiveRequest> receives;
   std::set<PhysicalQpn> starved;  // the QPs whose peer is waiting for a receive
 };
 
@@ -53,7 +53,7 @@ struct QueuePair {
   bool runnable = false;
 
   // As requester. A send that finishes at once never enters `sends`.
-  WorkQueue<nic::SendRequest> sends;
+  emulated::WorkQueue<nic::SendRequest> sends;
   uint32_t sent_bytes = 0;  // of the first send
   uint8_t retries = 0;
   uint8_t rnr_retries = 0;
@@ -66,7 +66,7 @@ struct QueuePair {
 
   // As responder. A message moves a shared receive into `receives` before it begins.
   SharedQueue* srq;
-  WorkQueue<nic::ReceiveRequest> receives;
+  emulated::WorkQueue<nic::ReceiveRequest> receives;
   uint32_t received_bytes = 0;  // into the first receive
   bool starved = false;         // the peer is waiting for a receive
 
@@ -88,9 +88,9 @@ struct PortState {
 
   uint32_t last_pd = 0;
   std::vector<PhysicalPd> free_pds;
-  Keys keys;
-  SlotTable<std::unique_ptr<SharedQueue>, 20, 4> srqs;
-  SlotTable<std::unique_ptr<QueuePair>, 20, 4> qps;
+  emulated::Keys keys;
+  emulated::SlotTable<std::unique_ptr<SharedQueue>, 20, 4> srqs;
+  emulated::SlotTable<std::unique_ptr<QueuePair>, 20, 4> qps;
 
   std::vector<PhysicalQpn> runnable;
   std::set<std::pair<Time, PhysicalQpn>> timers;

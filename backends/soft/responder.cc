@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "backends/emulated/semantics.h"
 #include "backends/soft/copy.h"
 
 namespace freeflow::soft {
@@ -82,20 +83,7 @@ void CompleteReceive(PortState& port, QueuePair& qp, nic::Completion completion)
 }
 
 void CompleteMessage(PortState& port, QueuePair& qp, const nic::SendRequest& request) {
-  nic::Completion completion{.length = request.length,
-                             .opcode = IsSend(request.opcode)
-                                           ? CompletionOpcode::kReceive
-                                           : CompletionOpcode::kReceiveWriteWithImmediate,
-                             .solicited = (request.flags & send_flag::kSolicited) != 0};
-  if (HasImmediate(request.opcode)) {
-    completion.flags = completion_flag::kWithImmediate;
-    completion.immediate = request.immediate;
-  } else if (request.opcode == Opcode::kSendWithInvalidate) {
-    port.keys.Invalidate(request.remote_key);
-    completion.flags = completion_flag::kWithInvalidate;
-    completion.immediate = Raw(request.remote_key);
-  }
-  CompleteReceive(port, qp, completion);
+  CompleteReceive(port, qp, emulated::EndMessage(port.keys, request));
 }
 
 Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "backends/emulated/keys.h"
 #include "core/nic.h"
 
 namespace freeflow::soft {
@@ -16,12 +17,7 @@ inline constexpr uint32_t kSliceBytes = 256 * 1024;
 inline constexpr uint32_t kMaxSegments = 32;
 inline constexpr uint32_t kMaxMessageBytes = 1U << 31;
 
-// A segment whose key has been checked.
-struct Buffer {
-  std::byte* data;
-  uint32_t length;
-  const MemoryLoss* loss;
-};
+using emulated::Buffer;
 
 // The bytes of a message that one step moves.
 struct Slice {

@@ -5,7 +5,10 @@ cc_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
-    visibility = ["//:integrators"],
+    visibility = [
+        "//:integrators",
+        "//sim:__subpackages__",
+    ],
     deps = [
         "//ffo:client",
         "//third_party:json",

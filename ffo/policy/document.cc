@@ -8,6 +8,7 @@
 #include <set>
 
 #include "ffo/names.h"
+#include "ffo/policy/units.h"
 
 namespace freeflow::ffo {
 namespace {
@@ -34,6 +35,12 @@ void MakePlain(std::string& text) {
   text.resize(kept);
 }
 
+std::string FormatAs(Document::Parser parse, uint64_t number) {
+  if (parse == ParseRate) return FormatRate(number);
+  if (parse == ParseDuration) return FormatDuration(number);
+  return parse == ParseSize ? FormatSize(number) : std::to_string(number);
+}
+
 // Finds where the first document after the first has something in it.
 struct LaterContent final : YAML::EventHandler {
   void OnDocumentStart(const YAML::Mark&) override { ++documents; }
@@ -57,7 +64,7 @@ struct LaterContent final : YAML::EventHandler {
 
 }  // namespace
 
-std::optional<Document::Value> Document::Load(std::string text) {
+std::optional<Document::Value> Document::Load(std::string text, std::string_view least) {
   MakePlain(text);
   try {
     // Not LoadAll(), which never ends on some stray commas.
@@ -67,9 +74,8 @@ std::optional<Document::Value> Document::Load(std::string text) {
     while (later.line == 0 && later.documents < kMaxDocuments && parser.HandleNextDocument(later)) {
     }
     if (later.line != 0 || later.documents == kMaxDocuments) {
-      Complain(
-          {.line = std::max(later.line, 1)},
-          "a second document, or a stray comma, follows the policy; put all tenants in one list");
+      Complain({.line = std::max(later.line, 1)},
+               "a second document, or a stray comma, follows the first; merge them into one");
       return std::nullopt;
     }
     const YAML::Node root = YAML::Load(text);
@@ -81,7 +87,7 @@ std::optional<Document::Value> Document::Load(std::string text) {
                          Quoted(error.msg)));
     return std::nullopt;
   }
-  Complain({.line = 1}, "the file is empty; for a policy with no tenants, write `tenants: []`");
+  Complain({.line = 1}, fmt::format("the file is empty; {}", least));
   return std::nullopt;
 }
 
@@ -149,9 +155,42 @@ std::optional<size_t> Document::ReadChoice(const Value& value,
   return std::nullopt;
 }
 
+bool Document::ReadSwitch(const Value& value) {
+  return ReadChoice(value, {"on", "off", "true", "false", "yes", "no"}).value_or(0) % 2 == 0;
+}
+
+Document::Handler Document::List(size_t most, const Handler& read_item) {
+  return [=, this](const Value& value) { ReadList(value, most, read_item); };
+}
+
+Document::Handler Document::Number(Parser parse, uint64_t least, uint64_t most,
+                                   const std::function<void(uint64_t)>& set) {
+  return [=, this](const Value& value) {
+    const std::optional<std::string> text = ReadText(value);
+    if (!text) return;
+    const os::Result<uint64_t> number = parse(*text);
+    const std::string said = value.key + " " + Quoted(*text);
+    if (!number) {
+      Complain(value, said + " " + number.failure().message);
+    } else if (*number < least) {
+      Complain(value, fmt::format("{} is too small; use at least {}, or leave it out", said,
+                                  FormatAs(parse, least)));
+    } else if (*number > most) {
+      Complain(value, fmt::format("{} is too large; this version takes at most {}", said,
+                                  FormatAs(parse, most)));
+    } else {
+      set(*number);
+    }
+  };
+}
+
 void Document::Complain(const Value& value, const std::string& message) {
   if (complaints_.size() < kMaxMessages)
     complaints_.push_back(fmt::format("{}:{}: {}", name_, value.line, message));
+}
+
+void Document::Adopt(const os::Failure& failure) {
+  if (complaints_.size() < kMaxMessages) complaints_.push_back(failure.message);
 }
 
 void Document::Warn(const Value& value, const std::string& message) {

@@ -20,12 +20,14 @@ class Document {
     int line = 0;
   };
   using Handler = std::function<void(const Value&)>;
+  using Parser = os::Result<uint64_t> (*)(std::string_view);  // as in units.h
   using Fields = std::vector<std::pair<std::string_view, Handler>>;
 
   explicit Document(std::string name) : name_(std::move(name)) {}
 
-  // None, with a complaint, unless it is one document with something in it.
-  std::optional<Value> Load(std::string text);
+  // None, with a complaint, unless it is one document with something in it. `least` says what
+  // to write in an empty one.
+  std::optional<Value> Load(std::string text, std::string_view least);
 
   // `what` is such as "a tenant". The handlers are called in the order of the file.
   void ReadMap(const Value& value, std::string_view what, const Fields& fields,
@@ -35,10 +37,18 @@ class Document {
   std::optional<std::string> ReadText(const Value& value);
   // The place of the word among `words`, in any case.
   std::optional<size_t> ReadChoice(const Value& value, const std::vector<std::string_view>& words);
+  bool ReadSwitch(const Value& value);
+
+  Handler List(size_t most, const Handler& read_item);
+  Handler Number(Parser parse, uint64_t least, uint64_t most,
+                 const std::function<void(uint64_t)>& set);
 
   void Complain(const Value& value, const std::string& message);
+  // One that names its own file and line.
+  void Adopt(const os::Failure& failure);
   void Warn(const Value& value, const std::string& message);
 
+  const std::string& name() const { return name_; }
   os::MaybeFailure failure() const;
   const std::vector<std::string>& warnings() const { return warnings_; }
 

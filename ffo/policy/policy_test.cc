@@ -88,6 +88,15 @@ TEST(Units, EverySpellingGivesTheSameNumber) {
   EXPECT_EQ(*ParseSize("1.5 GB"), 1'500'000'000);
 }
 
+TEST(Units, ATimeNeedsItsUnit) {
+  for (const char* time :
+       {"1500ns", "1.5us", "1.5 \u00b5s", "0.0015ms", "0.0000015 s", "1500000ps"})
+    EXPECT_EQ(*ParseDuration(time), 1'500'000) << time;
+  EXPECT_EQ(*ParseDuration("0"), 0);
+  for (const char* bad : {"1", "1m", "1ks", "1min", "-1ms", "1,5ms", "ms", "9999999s"})
+    EXPECT_FALSE(ParseDuration(bad)) << bad;
+}
+
 TEST(Units, APortIsOneNumberOrARange) {
   EXPECT_EQ(*ParsePorts("7471"), (PortRange{7471, 7471}));
   for (const char* range : {"7000-7100", "7000 - 7100", "7000\u20137100", "7000:7100"})

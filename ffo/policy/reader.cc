@@ -44,31 +44,6 @@ class Reader : public Document {
   }
 
  private:
-  Handler List(size_t most, const Handler& read_item) {
-    return [=, this](const Value& value) { ReadList(value, most, read_item); };
-  }
-
-  Handler Number(os::Result<uint64_t> (*parse)(std::string_view), uint64_t least, uint64_t most,
-                 const std::function<void(uint64_t)>& set) {
-    return [=, this](const Value& value) {
-      const std::optional<std::string> text = ReadText(value);
-      if (!text) return;
-      const os::Result<uint64_t> number = parse(*text);
-      const std::string said = value.key + " " + Quoted(*text);
-      if (!number) {
-        Complain(value, said + " " + number.failure().message);
-      } else if (*number < least) {
-        Complain(value,
-                 fmt::format("{} is too small; use at least {}, or leave it out", said,
-                             parse == ParseRate ? FormatRate(least) : std::to_string(least)));
-      } else if (*number > most) {
-        Complain(value, fmt::format("{} is too large; this version takes at most {}", said, most));
-      } else {
-        set(*number);
-      }
-    };
-  }
-
   Handler Rate(const std::function<void(uint64_t)>& set) {
     return Number(ParseRate, kLeastRate, UINT64_MAX, set);
   }
@@ -94,10 +69,7 @@ class Reader : public Document {
 
   template <typename Record>
   Handler Fastpath(Record& record) {
-    return [&](const Value& value) {
-      record.set_fastpath(
-          ReadChoice(value, {"on", "off", "true", "false", "yes", "no"}).value_or(0) % 2 == 0);
-    };
+    return [&](const Value& value) { record.set_fastpath(ReadSwitch(value)); };
   }
 
   bool Allows(const Value& value) { return ReadChoice(value, {"allow", "deny"}) == 0; }
@@ -312,9 +284,17 @@ class Reader : public Document {
 os::Result<PolicyFile> ReadPolicy(const std::string& name, const std::string& text) {
   if (text.size() > kMaxPolicyFileBytes)
     return os::Failure{name + " is longer than 8 MiB, the limit"};
+  Document document(name);
+  const std::optional<Value> root =
+      document.Load(text, "for a policy with no tenants, write `tenants: []`");
+  if (!root) return *document.failure();
+  return ReadPolicy(name, *root);
+}
+
+os::Result<PolicyFile> ReadPolicy(const std::string& name, const Document::Value& root) {
   Reader reader(name);
   PolicyFile file;
-  if (const std::optional<Value> root = reader.Load(text)) reader.Read(*root, file.policy);
+  reader.Read(root, file.policy);
   if (os::MaybeFailure failure = reader.failure()) return *failure;
   if (os::MaybeFailure failure = CheckSize(file.policy)) return *failure;
   file.warnings = reader.warnings();

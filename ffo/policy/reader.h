@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "ffo/policy/document.h"
 #include "ffo/records.h"
 #include "ffr/os/result.h"
 
@@ -20,5 +21,7 @@ struct PolicyFile {
 
 // A failure has one line for each fault. Those and the warnings start with "NAME:LINE: ".
 os::Result<PolicyFile> ReadPolicy(const std::string& name, const std::string& text);
+// The same for a policy that is part of another document.
+os::Result<PolicyFile> ReadPolicy(const std::string& name, const Document::Value& root);
 
 }  // namespace freeflow::ffo

@@ -58,7 +58,8 @@ struct Quantity {
     if (power == std::string::npos) return;
     binary = lower.size() > 1 && lower[1] == 'i';
     for (size_t i = 0; i <= power; ++i) scale *= binary ? 1024 : 1000;
-    unit.erase(0, binary ? 2 : 1);
+    prefix = unit.substr(0, binary ? 2 : 1);
+    unit.erase(0, prefix.size());
   }
 
   os::Result<uint64_t> Times(uint64_t factor) const {
@@ -71,6 +72,7 @@ struct Quantity {
   Wide divisor = 1;
   uint64_t scale = 1;
   bool binary = false;
+  std::string prefix;
   std::string unit;
 };
 
@@ -112,6 +114,21 @@ os::Result<uint64_t> ParseSize(std::string_view text) {
   return os::Failure{"has an ambiguous unit" + fix};
 }
 
+os::Result<uint64_t> ParseDuration(std::string_view text) {
+  const os::Failure failure{"is not a time; write it as 500ns, 1.5us, 10ms or 2s"};
+  std::optional<Quantity> quantity = Quantity::Parse(text);
+  if (!quantity) return failure;
+  if (quantity->unit.empty() && quantity->digits == 0) return 0;
+  const std::string unit = Lower(quantity->prefix + quantity->unit);
+  quantity->scale = 1;
+  if (unit == "ps") return quantity->Times(1);
+  if (IsAmong(unit, {"ns", "nsec"})) return quantity->Times(1'000);
+  if (IsAmong(unit, {"us", "usec", "\u00b5s", "\u03bcs"})) return quantity->Times(1'000'000);
+  if (IsAmong(unit, {"ms", "msec"})) return quantity->Times(1'000'000'000);
+  if (IsAmong(unit, {"s", "sec"})) return quantity->Times(1'000'000'000'000);
+  return failure;
+}
+
 os::Result<uint64_t> ParseCount(std::string_view text) {
   const std::optional<Quantity> quantity = Quantity::Parse(text);
   // "1.000" is a thousand to many people.
@@ -121,7 +138,7 @@ os::Result<uint64_t> ParseCount(std::string_view text) {
   return quantity->Times(1);
 }
 
-os::Result<PortRange> ParsePorts(std::string_view text) {
+os::Result<std::pair<uint64_t, uint64_t>> ParseRange(std::string_view text) {
   std::string_view first = text;
   std::string_view last = text;
   // iptables writes a colon, and a word processor an en dash.
@@ -133,9 +150,15 @@ os::Result<PortRange> ParsePorts(std::string_view text) {
   }
   const os::Result<uint64_t> from = ParseCount(first);
   const os::Result<uint64_t> to = ParseCount(last);
-  if (!from || !to || *from == 0 || *from > *to || *to > UINT16_MAX)
+  if (!from || !to || *from > *to) return os::Failure{"is not a range; write it as 3 or 3-7"};
+  return std::pair(*from, *to);
+}
+
+os::Result<PortRange> ParsePorts(std::string_view text) {
+  const auto range = ParseRange(text);
+  if (!range || range->first == 0 || range->second > UINT16_MAX)
     return os::Failure{"is not a port from 1 to 65535, or a range; write it as 7471 or 7000-7100"};
-  return PortRange{static_cast<uint16_t>(*from), static_cast<uint16_t>(*to)};
+  return PortRange{static_cast<uint16_t>(range->first), static_cast<uint16_t>(range->second)};
 }
 
 std::string FormatRate(uint64_t bits_per_second) {
@@ -143,6 +166,10 @@ std::string FormatRate(uint64_t bits_per_second) {
 }
 std::string FormatSize(uint64_t bytes) {
   return Format(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
+}
+
+std::string FormatDuration(uint64_t picoseconds) {
+  return Format(picoseconds, 1000, {"ps", "ns", "us", "ms", "s"});
 }
 
 }  // namespace freeflow::ffo

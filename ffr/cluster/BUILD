@@ -1,12 +1,28 @@
+# The simulator reads a policy through this too, so that it means the same there.
+cc_library(
+    name = "entitlements",
+    srcs = ["entitlements.cc"],
+    hdrs = ["entitlements.h"],
+    visibility = ["//:core_users"],
+    deps = [
+        "//core",
+        "//ffo:client",
+    ],
+)
+
 cc_library(
     name = "cluster",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ),
-    hdrs = glob(["*.h"]),
+    srcs = [
+        "directory.cc",
+        "follower.cc",
+    ],
+    hdrs = [
+        "directory.h",
+        "follower.h",
+    ],
     visibility = ["//ffr:__pkg__"],
     deps = [
+        ":entitlements",
         "//core",
         "//ffo:client",
         "//ffr:event_loop",

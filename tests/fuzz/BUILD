@@ -12,6 +12,7 @@ genrule(
         "*.h",
     ]) + [
         "Makefile",
+        "//backends/emulated:sources",
         "//backends/soft:sources",
         "//core:sources",
         "//core/abi:sources",

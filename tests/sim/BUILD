@@ -70,6 +70,7 @@ one_unit(
     rule = "cc_test",
     srcs = HARNESS + [
         "two_shards_test.cc",
+        "//backends/emulated:sources",
         "//backends/soft:sources",
         "//core:sources",
     ],

@@ -1,4 +1,5 @@
-// On a NIC that must be handed its receives, one that was posted in time is never late.
+// How receives reach the NIC. One that was posted in time is never late.
+#include "tests/sim/load.h"
 #include "tests/sim/scenario.h"
 
 namespace freeflow::test {
@@ -37,6 +38,33 @@ TEST_F(LateReceive, NoWaitOutlastsAFailedQp) {
   b_.PostReceive(b_.qp, 1, {});
   EXPECT_TRUE(AwaitReceives(b_));
   EXPECT_EQ(b_.AwaitStatus(), Status::kFlushed);
+}
+
+TEST(LaggingReceiver, ItsFirstNewReceiveWakesNobodyAndNoneIsForgotten) {
+  Cluster cluster(1, 1, soft::MakeNic);
+  Program program(cluster, 0, 1);
+  program.capacity.sends = program.capacity.receives = 128;
+  Program::Cq sent = program.CreateCq();
+  const Program::Cq received = program.CreateCq();
+  Program::Qp sender = program.CreateQp(sent);
+  Program::Qp receiver = program.CreateQp(received);
+  program.Connect(sender, program.address, receiver.qpn);
+  program.Connect(receiver, program.address, sender.qpn);
+  const auto completions = [&] { return received.ring.FindEnd(); };
+  const auto rings = [&] { return receiver.header().receive_notice != abi::ReceiveNotice::kNone; };
+  const auto repost = [&] { program.PostReceive(receiver, 0, {}); };
+  for (int i = 0; i < 100; ++i) repost();
+  for (int i = 0; i < 110; ++i)
+    program.PostSend(sender, {.opcode = Opcode::kSend}, std::span<const std::byte>());
+
+  ASSERT_TRUE(cluster.RunUntil([&] { return completions() == 100; }));
+  cluster.RunFor(std::chrono::microseconds(1));
+  EXPECT_FALSE(rings());
+  repost();
+  EXPECT_TRUE(
+      cluster.RunUntil([&] { return completions() == 101; }, std::chrono::microseconds(10)));
+  cluster.RunFor(std::chrono::microseconds(10));
+  EXPECT_TRUE(rings());
 }
 
 }  // namespace

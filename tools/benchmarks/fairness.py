@@ -1,6 +1,7 @@
 """Who gets how much when containers compete: for a host's `rate`, and for the router itself."""
 
 import json
+import os
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,6 +13,9 @@ from tools.harness.host import Host, finish, wait_until
 from tools.harness.load import Load, gigabits
 
 LINK_GBITS = 20
+DEEP = [*BULK, "-t", 4096]  # it lasts while its program waits for a core
+# It sleeps between completions. One that spun would mostly lose its core to the neighbour.
+VICTIM = ["ib_read_bw", "-s", 64 << 10, "-t", 4096, "-e"]
 LINKS = {f"link of {LINK_GBITS} Gbit/s": LINK_GBITS, "no limit": None}
 STOCK_NEIGHBOURS: dict[str, Sequence[object]] = {
     "256 MiB writes": ["ib_write_bw", "-s", 256 << 20, "-t", 4],
@@ -29,6 +33,14 @@ def start(host: Host, link: float | None, tenants: Sequence[dict[str, object]] =
     finish(host.freeflow("up", "--name", "bench"))
     hosts = [{"name": "bench", "rate": rate(link)}] if link else []
     host.apply(json.dumps({"unknown_tenants": "allow", "hosts": hosts, "tenants": tenants}))
+    set_router_apart(host)
+
+
+def set_router_apart(host: Host) -> None:
+    """Programs that spin would take its core in turns, which no policy of its own can mend."""
+    own, *others = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(host.router_pid(), [own])
+    host.prefix = ["taskset", "-c", ",".join(map(str, others or [own]))]
 
 
 def jain_index(host: Host) -> list[float]:
@@ -52,15 +64,14 @@ def shares() -> Iterator[Figure]:
             yield Figure(f"512 flows, {where}", index, "Jain's index", at_least=0.99)
             flows.stop()
 
-            deep = [*BULK, "-t", 4096]  # three programs wait for two cores
-            loads = [Load(host, f"w{weight}", deep, f"w{weight}") for weight in weights]
+            loads = [Load(host, f"w{weight}", DEEP, f"w{weight}") for weight in weights]
             rates = medians(partial(gigabits, loads))
             worst = max(map(percent_off, rates, [sum(rates) * w / sum(weights) for w in weights]))
             yield Figure(f"weights of 1:2:4, {where}", worst, "% off at worst", at_most=5)
             for load in loads:
                 load.stop()
 
-            loads = [Load(host, "many", [*BULK, "-q", 256], "many"), Load(host, "one", deep, "one")]
+            loads = [Load(host, "many", [*BULK, "-q", 256], "many"), Load(host, "one", DEEP, "one")]
             many, one = medians(partial(gigabits, loads))
             yield Figure(f"256 QPs, {where}", many, "Gbit/s", "one QP", one, at_most=1.01)
 
@@ -87,9 +98,10 @@ def neighbours() -> Iterator[Figure]:
     for where, link in LINKS.items():
         with Host(TREE) as host:
             start(host, link)
-            victim = Load(host, "victim", BULK, "victim")
             for neighbour in [*STOCK_NEIGHBOURS, *OWN_NEIGHBOURS]:
+                victim = Load(host, "victim", VICTIM, "victim")
                 kept, fair = medians(partial(beside, victim, neighbour))
+                victim.stop()
                 work = f"beside {neighbour}, {where}"
                 yield Figure(work, kept, "Gbit/s", "fair share", fair, at_least=0.9)
 

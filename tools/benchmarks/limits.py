@@ -16,7 +16,7 @@ from tools.harness.load import Load, gigabits
 
 SIZES = {"4 KiB": 4 << 10, "1 MiB": 1 << 20}
 CAPS_GBITS = [0.1, 1, 10, 40]
-SECONDS_PER_CAP = 3
+SECONDS_PER_CAP = 1.5
 BULK = ["ib_write_bw", "-s", 64 << 10]
 
 
@@ -33,13 +33,14 @@ def percent_off(measured: float, cap: float) -> float:
 
 
 def caps() -> Iterator[Figure]:
-    """By perftest's own figure, in one round each."""
+    """By perftest's own figure, as the median of three."""
 
     def run(host: Host, verb: str, size: int, cap: float, key: str | None) -> float:
         apply(host, [{"name": "client", key: rate(cap)}] if key else [])
         count = round(cap * 1e9 / 8 * SECONDS_PER_CAP / size)
-        row = measure(host, f"ib_{verb}_bw", "-s", size, "-n", count, "--noPeak")
-        return row["BW average[MB/sec]"] * 8 * 2**20 / 1e9  # more digits than its Gb/sec
+        rows = [measure(host, f"ib_{verb}_bw", "-s", size, "-n", count, "--noPeak") for _ in "123"]
+        # That has more digits than its Gb/sec.
+        return median(row["BW average[MB/sec]"] for row in rows) * 8 * 2**20 / 1e9
 
     with Host(TREE) as host:
         for verb, (label, size) in product(["send", "write", "read"], SIZES.items()):

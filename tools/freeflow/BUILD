@@ -16,6 +16,7 @@ one_unit(
         "//ffr/net:netlink",
         "//ffr/nics",
         "//ffr/os",
+        "//sim:request",
         "//third_party:cli11",
         "//third_party:fmt",
         "//third_party:json",

@@ -12,6 +12,7 @@
 #include "tools/freeflow/host_commands.h"
 #include "tools/freeflow/policy_commands.h"
 #include "tools/freeflow/run.h"
+#include "tools/freeflow/simulate.h"
 #include "tools/freeflow/status.h"
 #include "tools/freeflow/top.h"
 
@@ -27,6 +28,7 @@ constexpr const char* kExamples = R"(Examples:
   freeflow apply -f policy.yaml
   freeflow status --json
   freeflow top
+  freeflow sim run scenario.yaml --out results
 
 FREEFLOW_DIR names the folder for this host's sockets, state and logs.)";
 
@@ -36,6 +38,7 @@ struct Options {
   DoctorOptions doctor;
   ExplainOptions explain;
   TopOptions top;
+  sim::Request simulation;
   CertificateOptions certificates;
   std::string file = "-";
   std::string host;
@@ -201,6 +204,40 @@ void AddReportCommands(CLI::App& app, Options& options, Commands& commands) {
   commands[doctor] = [&] { return Doctor(options.doctor, options.as_json); };
 }
 
+void AddSimCommands(CLI::App& app, sim::Request& request, Commands& commands) {
+  CLI::App* run = app.add_subcommand("sim", "Run the router's core on a simulated RoCE fabric")
+                      ->require_subcommand(1)
+                      ->add_subcommand("run", "Run a scenario, and write its results and a report");
+  run->add_option("scenario", request.scenario, "YAML or JSON")->type_name("FILE");
+  run->add_option("--out", request.out, "Where the results go")->type_name("DIR")->required();
+  run->add_option("--topology", request.topology, "A topology in the format of HPCC and ConWeave")
+      ->type_name("FILE");
+  run->add_option("--flows", request.flows, "Flows in their format")->type_name("FILE");
+  run->add_option("--policy", request.policy, "As for `freeflow apply`")->type_name("FILE");
+  run->add_option("--set", request.settings, "Change a value of the scenario")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  run->add_option("--sweep", request.sweeps, "Run once for each value")
+      ->type_name("KEY=A,B,...")
+      ->allow_extra_args(false);
+  run->add_option("-j,--jobs", request.jobs, "Runs at once; by default one on each core")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1024));
+  run->add_flag("--no-report", request.no_report, "Leave out report.html");
+  run->add_flag("--json", request.as_json, "Print summary.json");
+  run->footer(R"(Examples:
+  freeflow sim run scenario.yaml --out results --sweep seed=1..8
+  freeflow sim run --topology fat.txt --flows flow.txt --out results --set fabric.mtu=1024
+
+Example of a scenario:
+  duration: 5ms
+  topology: {kind: leaf-spine, leaves: 4, spines: 4}
+  workloads:
+    - {kind: long, tenant: blue, from: 0-3, to: 4-7, flows: 8}
+    - {kind: incast, tenant: red, from: all, to: 4, bytes: 1MiB, start: 1ms})");
+  commands[run] = [&] { return Simulate(request); };
+}
+
 int Finish(const os::Result<int>& result, int failure_status) {
   if (result) return *result;
   std::cerr << "freeflow: " << result.failure().message << '\n';
@@ -233,6 +270,7 @@ int Main(std::span<char*> arguments) {
   AddHostCommands(app, options, commands);
   AddPolicyCommands(app, options, commands);
   AddReportCommands(app, options, commands);
+  AddSimCommands(app, options.simulation, commands);
   app.footer(kExamples);
 
   // The parser never sees what follows `--`, so the command gets its words exactly as typed.

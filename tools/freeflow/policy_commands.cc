@@ -8,6 +8,7 @@
 
 #include "ffo/policy/reader.h"
 #include "ffo/policy/writer.h"
+#include "ffr/os/read_file.h"
 #include "tools/freeflow/cluster_query.h"
 #include "tools/freeflow/daemons.h"
 
@@ -15,21 +16,6 @@ namespace freeflow::cli {
 namespace {
 
 using Lines = std::vector<std::string>;
-
-// Up to a little past the limit.
-os::Result<std::string> ReadFile(const std::string& name) {
-  const os::UniqueFd file(name == "-" ? dup(STDIN_FILENO)
-                                      : open(name.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text;
-  std::array<char, 16384> buffer;
-  ssize_t size = file.get() >= 0 ? 1 : -1;
-  while (size > 0 && text.size() <= ffo::kMaxPolicyFileBytes) {
-    size = read(file.get(), buffer.data(), buffer.size());
-    text.append(buffer.data(), std::max<ssize_t>(size, 0));
-  }
-  if (size < 0) return os::SystemFailure("cannot read " + name);
-  return text;
-}
 
 // An older backup stays whole until the new one is.
 os::MaybeFailure ReplaceFile(const std::string& name, const std::string& text) {
@@ -121,7 +107,7 @@ os::Result<api::Reply> FetchState(const admin::HostFolder& folder) {
 }
 
 os::Result<int> Apply(const std::string& file, bool dry_run, bool as_json) {
-  const os::Result<std::string> text = ReadFile(file);
+  const os::Result<std::string> text = os::ReadFile(file, ffo::kMaxPolicyFileBytes);
   if (!text) return text.failure();
   os::Result<ffo::PolicyFile> read = ffo::ReadPolicy(file == "-" ? "stdin" : file, *text);
   if (!read) return os::Failure{"nothing was changed:\n" + read.failure().message};

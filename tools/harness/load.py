@@ -7,6 +7,7 @@ from typing import Any
 from tools.harness.host import Host, RunError, finish, free_port, wait_for_listener, wait_until
 
 LONGEST_SECONDS = 300
+MOST_MESSAGES = 100_000_000
 
 
 class Load:
@@ -18,7 +19,10 @@ class Load:
         self.host = host
         self.name = name
         port = free_port()
-        words = [*command, "-F", "-D", LONGEST_SECONDS, "-p", port]
+        # perftest takes no duration with events.
+        length = ["-n", MOST_MESSAGES, "--noPeak"] if "-e" in command else ["-D", LONGEST_SECONDS]
+        # With many QPs it prints more than a pipe holds.
+        words = ["sh", "-c", 'exec "$@" >/dev/null', "sh", *command, "-F", *length, "-p", port]
         self.server = host.start(words, tenant=tenant, name=f"{name}-server")
         wait_for_listener(self.server, port)
         self.client = host.start([*words, "127.0.0.1"], tenant=tenant, name=name)

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace freeflow::soft {
+namespace freeflow::emulated {
 
 template <typename T, unsigned kIndexBits, unsigned kGenerationBits>
 class SlotTable {
@@ -47,4 +47,4 @@ class SlotTable {
   std::deque<uint32_t> free_;
 };
 
-}  // namespace freeflow::soft
+}  // namespace freeflow::emulated

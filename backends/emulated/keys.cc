@@ -1,6 +1,6 @@
-#include "backends/soft/keys.h"
+#include "backends/emulated/keys.h"
 
-namespace freeflow::soft {
+namespace freeflow::emulated {
 
 std::optional<PhysicalKey> Keys::AddRegion(const Region& region) {
   const std::optional<uint32_t> number = regions_.Insert(region);
@@ -56,4 +56,4 @@ Buffer Keys::ResolveWindow(PhysicalPd pd, PhysicalQpn qpn, const nic::SendReques
                  RegionRightsFor(rights));
 }
 
-}  // namespace freeflow::soft
+}  // namespace freeflow::emulated

@@ -9,7 +9,7 @@
 
 #include "core/nic.h"
 
-namespace freeflow::soft {
+namespace freeflow::emulated {
 
 template <typename Request>
 class WorkQueue {
@@ -54,4 +54,4 @@ class WorkQueue {
   uint32_t size_ = 0;
 };
 
-}  // namespace freeflow::soft
+}  // namespace freeflow::emulated

@@ -1,22 +1,23 @@
-// The soft NIC's regions and windows, and what their keys give access to.
+// A NIC's regions and windows, and what their keys give access to.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <span>
 
-#include "backends/soft/slot_table.h"
-#include "backends/soft/transfer.h"
+#include "backends/emulated/slot_table.h"
+#include "core/nic.h"
 
-namespace freeflow::soft {
+namespace freeflow::emulated {
 
-struct Region {
-  PhysicalPd pd{};
-  uint32_t access = 0;
-  uint64_t address = 0;
-  std::span<std::byte> memory;
-  const MemoryLoss* loss = nullptr;
+// A segment whose key has been checked.
+struct Buffer {
+  std::byte* data;
+  uint32_t length;
+  const MemoryLoss* loss;
 };
+
+using Region = nic::RegisterMemory;
 
 struct Window {
   PhysicalPd pd{};
@@ -80,4 +81,4 @@ class Keys {
   SlotTable<Window, 20, 3> windows_;
 };
 
-}  // namespace freeflow::soft
+}  // namespace freeflow::emulated

@@ -1,0 +1,37 @@
+// What the verbs say of a QP's states and of a message's effect, whatever carries the message.
+#pragma once
+
+#include "backends/emulated/keys.h"
+#include "core/nic.h"
+
+namespace freeflow::emulated {
+
+inline bool CanMove(QpState from, QpState to) {
+  using enum QpState;
+  if (to == kReset) return true;
+  if (to == kError) return from != kReset;
+  // The core may not have heard yet that the QP has failed. It stays so.
+  if (from == kError) return true;
+  if (to == from) return to != kReadyToReceive;
+  return Raw(to) == Raw(from) + 1 && to <= kReadyToSend;
+}
+
+// The whole message has come. Returns its receive's completion, without the tag and the id.
+inline nic::Completion EndMessage(Keys& keys, const nic::SendRequest& request) {
+  nic::Completion completion{.length = request.length,
+                             .opcode = IsSend(request.opcode)
+                                           ? CompletionOpcode::kReceive
+                                           : CompletionOpcode::kReceiveWriteWithImmediate,
+                             .solicited = (request.flags & send_flag::kSolicited) != 0};
+  if (HasImmediate(request.opcode)) {
+    completion.flags = completion_flag::kWithImmediate;
+    completion.immediate = request.immediate;
+  } else if (request.opcode == Opcode::kSendWithInvalidate) {
+    keys.Invalidate(request.remote_key);
+    completion.flags = completion_flag::kWithInvalidate;
+    completion.immediate = Raw(request.remote_key);
+  }
+  return completion;
+}
+
+}  // namespace freeflow::emulated

@@ -1,0 +1,81 @@
+// A simulated RoCE v2 fabric: its clock, links and switches. sim_nic.h attaches NICs to it.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "backends/sim/random.h"
+#include "backends/sim/routes.h"
+#include "backends/sim/settings.h"
+#include "backends/sim/switch.h"
+
+namespace freeflow::roce {
+
+enum class DropCause : uint8_t { kBufferFull, kLoss, kLinkDown, kNoRoute };
+
+// Bytes are those on the wire, and leave out PFC's. What was sent has been delivered, has been
+// dropped, or is in the fabric.
+struct Ledger {
+  uint64_t sent_bytes = 0;
+  uint64_t delivered_bytes = 0;
+  uint64_t dropped_bytes = 0;
+  uint64_t data_packets = 0;  // delivered
+  uint64_t resent_packets = 0;
+  uint64_t timeouts = 0;
+  uint64_t marks = 0;
+  uint64_t pauses = 0;
+  std::array<uint64_t, 4> drops{};  // packets, by DropCause
+};
+
+class Network {
+ public:
+  Network(const Topology& topology, const Settings& settings, uint32_t seed);
+
+  size_t nodes() const { return ports_of_.size(); }
+  std::span<Port* const> PortsOf(Node node) const { return ports_of_[node]; }
+  const std::deque<Port>& ports() const { return ports_; }
+
+  // What is on the link is lost. Routes follow after Settings::reroute_delay.
+  void SetLinkUp(uint32_t link, bool up);
+  void SetLoss(uint32_t link, double loss);
+
+  // Of a full packet and its ACK, with no queue. 0 if there is no path.
+  Picos RoundTrip(Node from, Node to, uint32_t entropy);
+  // In any switch, since the last call.
+  uint64_t TakeLongestQueue();
+  // By walking every queue and wire.
+  uint64_t CountBytesInFabric() const;
+
+  void Drop(Packet& packet, DropCause cause);
+
+  const Settings settings;
+  const uint32_t seed;
+  Clock clock;
+  Routes routes;
+  PacketPool packets;
+  Ledger ledger;
+  Random marks{seed, Random::Use::kMarks};
+  Random loss{seed, Random::Use::kLoss};
+  // The port has been told to pause, or to resume.
+  std::function<void(const Port&, bool pause)> on_pfc;
+
+ private:
+  struct Reroute {
+    Picos at;
+    uint32_t link;
+    bool up;
+  };
+
+  void RunReroutes();
+
+  std::deque<Port> ports_;  // two for each link
+  std::vector<std::vector<Port*>> ports_of_;
+  std::deque<Switch> switches_;
+  std::deque<Reroute> reroutes_;
+  Alarm reroute_{clock, [this] { RunReroutes(); }};
+};
+
+}  // namespace freeflow::roce

@@ -1,0 +1,47 @@
+// A scenario's fabric, hosts and containers. It does the orchestrator's part: it knows where each
+// address is, and hands out the policy.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "sim/engine/program.h"
+
+namespace freeflow::sim {
+
+class Cluster {
+ public:
+  struct Observer {
+    std::function<void(uint64_t address, uint32_t bytes)> placed;  // as in roce::NicHooks
+    std::function<void(uint64_t cookie)> completed;  // a chore, for a CQ that was armed
+  };
+
+  Cluster(const Scenario& scenario, Observer observer);
+
+  SimulatedHost& host(Node node) { return *hosts_[node]; }
+  Program& program(uint32_t container) { return programs_[container]; }
+
+  std::optional<NodeId> Locate(TenantId tenant, const Gid& address) const;
+  std::span<const NodeId> NodesOf(TenantId tenant) const { return nodes_of_.at(tenant); }
+
+  const Scenario& scenario;
+  const Observer observer;
+  roce::Network network;
+
+ private:
+  void Apply(const records::Policy& policy);
+  void Apply(const LinkChange& change);
+  void RunEvents();
+
+  std::vector<std::unique_ptr<SimulatedHost>> hosts_;  // by node, for those that have containers
+  std::deque<Program> programs_;
+  std::vector<TenantId> tenant_ids_;
+  std::map<std::pair<TenantId, Gid>, NodeId> directory_;
+  std::map<TenantId, std::vector<NodeId>> nodes_of_;
+  size_t next_event_ = 0;
+  roce::Alarm events_{network.clock, [this] { RunEvents(); }};
+};
+
+}  // namespace freeflow::sim

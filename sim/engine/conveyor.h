@@ -1,0 +1,88 @@
+// An open connection. It carries its flows in the order of their starts, as messages.
+#pragma once
+
+#include <deque>
+#include <string_view>
+
+#include "sim/engine/cluster.h"
+#include "sim/engine/queue_end.h"
+
+namespace freeflow::sim {
+
+// What has become of a flow. A failed completion gives its status's name instead.
+namespace outcome {
+inline constexpr std::string_view kWaiting = "waiting";
+inline constexpr std::string_view kRunning = "running";
+inline constexpr std::string_view kFinished = "finished";
+inline constexpr std::string_view kStopped = "stopped";      // by its workload's `stop`
+inline constexpr std::string_view kDenied = "denied";        // by the rules
+inline constexpr std::string_view kRefused = "refused";      // by a quota or a limit
+inline constexpr std::string_view kAbandoned = "abandoned";  // the one that it follows has failed
+inline constexpr std::string_view kCorrupt = "corrupt";      // wrong bytes have come
+}  // namespace outcome
+
+class Conveyor {
+ public:
+  // A region's address has its connection's index above this bit.
+  static constexpr int kAddressBits = 41;
+
+  class Listener {
+   public:
+    // It may call Add() and Close().
+    virtual void OnFlowEnded(uint32_t flow, std::string_view how) = 0;
+    // It may destroy the conveyor.
+    virtual void OnClosed(uint32_t connection) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  // About how much memory one takes.
+  static uint64_t CostOf(const Scenario& scenario, uint32_t connection);
+
+  Conveyor(Cluster& cluster, uint32_t connection, Listener& listener);
+
+  void Add(uint32_t flow);
+  // `cookie` is twice the connection's index, or one more.
+  void OnCompletions(uint64_t cookie);
+  // The flows that it has, or gets from now on, end so.
+  void Close(std::string_view how);
+
+ private:
+  struct Message {
+    uint32_t length;
+    bool ends_flow;
+  };
+
+  QueueEnd::Shape ShapeOf(bool posts) const;
+  QueueEnd::Done AfterBoth(void (Conveyor::*next)());
+  void Connect();
+  void Begin();
+  void Destroy();
+  void Post();
+  void OnSent(const abi::WorkCompletion& completion);
+  uint64_t OffsetOf(uint64_t message) const;
+
+  const Scenario& scenario_;
+  const uint32_t index_;
+  const Connection& connection_ = scenario_.connections[index_];
+  const Workload& workload_ = scenario_.workloads[connection_.workload];
+  Listener& listener_;
+  QueueEnd poster_;
+  QueueEnd peer_;
+
+  int busy_ends_ = 0;  // with calls under way
+  bool open_ = false;
+  bool destroying_ = false;
+  std::string_view closed_;  // how, if it is
+
+  std::deque<uint32_t> flows_;
+  size_t flows_posted_ = 0;    // wholly
+  uint64_t bytes_posted_ = 0;  // of the next
+  std::vector<Message> messages_ =
+      std::vector<Message>(workload_.depth);  // by number, round and round
+  uint64_t posted_ = 0;
+  uint64_t completed_ = 0;
+};
+
+}  // namespace freeflow::sim

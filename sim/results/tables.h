@@ -1,0 +1,17 @@
+// Writes a run's fct.txt, pfc.txt and CSV files. Names in them need no quotes.
+#pragma once
+
+#include <filesystem>
+
+#include "ffr/os/result.h"
+#include "sim/results/completions.h"
+
+namespace freeflow::sim {
+
+os::MaybeFailure WriteTables(const std::filesystem::path& folder, const Scenario& scenario,
+                             const Observations& seen, const std::vector<Completion>& completions);
+
+// Those that an earlier run has left.
+void RemoveTables(const std::filesystem::path& folder);
+
+}  // namespace freeflow::sim

@@ -1,0 +1,105 @@
+#include "sim/scenario/patterns.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/sim/random.h"
+
+namespace freeflow::sim {
+namespace {
+
+// Rounds come at fixed times, or else each when the last has finished.
+os::MaybeFailure AddRounds(const Pattern& pattern, Roster& roster, uint32_t connection) {
+  os::Result<uint32_t> flow = roster.AddFlow(connection, pattern.bytes, pattern.start);
+  Picos at = pattern.start;
+  const uint64_t rounds = pattern.rounds.value_or(pattern.every ? UINT64_MAX : 1);
+  for (uint64_t round = 1; flow && round < rounds; ++round) {
+    if (pattern.every && (at += *pattern.every) >= std::min(pattern.end, kLongestTime)) break;
+    flow = pattern.every ? roster.AddFlow(connection, pattern.bytes, at)
+                         : roster.AddFollower(connection, pattern.bytes, *flow);
+  }
+  return flow ? os::MaybeFailure() : flow.failure();
+}
+
+os::MaybeFailure AddPair(const Pattern& pattern, Roster& roster, Node from, Node to) {
+  for (uint64_t i = 0; i < pattern.flows; ++i) {
+    const os::Result<uint32_t> connection = roster.Connect(pattern.owner, from, to);
+    if (!connection) return connection.failure();
+    if (os::MaybeFailure failure = AddRounds(pattern, roster, *connection)) return failure;
+  }
+  return std::nullopt;
+}
+
+bool HasOther(const std::vector<Node>& hosts, Node host) {
+  return std::ranges::any_of(hosts, [=](Node other) { return other != host; });
+}
+
+}  // namespace
+
+os::MaybeFailure AddPairs(const Pattern& pattern, Roster& roster) {
+  for (size_t i = 0; i < std::max(pattern.from.size(), pattern.to.size()); ++i) {
+    if (os::MaybeFailure failure = AddPair(pattern, roster, pattern.from[i % pattern.from.size()],
+                                           pattern.to[i % pattern.to.size()]))
+      return failure;
+  }
+  return std::nullopt;
+}
+
+os::MaybeFailure AddEveryPair(const Pattern& pattern, Roster& roster) {
+  if (!HasOther(pattern.from, pattern.to[0]) && !HasOther(pattern.to, pattern.to[0]))
+    return os::Failure{"this needs two hosts or more"};
+  for (const Node from : pattern.from) {
+    for (const Node to : pattern.to) {
+      if (os::MaybeFailure failure = from == to ? std::nullopt : AddPair(pattern, roster, from, to))
+        return failure;
+    }
+  }
+  return std::nullopt;
+}
+
+os::MaybeFailure AddAllReduce(const Pattern& pattern, Roster& roster) {
+  const size_t ranks = pattern.from.size();
+  if (ranks < 2) return os::Failure{"a ring needs two hosts or more"};
+  std::vector<uint32_t> ring;
+  for (size_t rank = 0; rank < ranks; ++rank) {
+    const os::Result<uint32_t> connection =
+        roster.Connect(pattern.owner, pattern.from[rank], pattern.from[(rank + 1) % ranks]);
+    if (!connection) return connection.failure();
+    ring.push_back(*connection);
+  }
+  // Each part goes round: a rank passes it on when it has come.
+  const uint64_t steps = 2 * (ranks - 1) * pattern.rounds.value_or(1);
+  for (size_t part = 0; part < ranks; ++part) {
+    const uint64_t bytes = (pattern.bytes + part) / ranks;
+    os::Result<uint32_t> flow = roster.AddFlow(ring[part], bytes, pattern.start);
+    for (uint64_t step = 1; flow && step < steps; ++step)
+      flow = roster.AddFollower(ring[(part + step) % ranks], bytes, *flow);
+    if (!flow) return flow.failure();
+  }
+  return std::nullopt;
+}
+
+os::MaybeFailure AddPoisson(const Pattern& pattern, Roster& roster) {
+  roce::Random random(roster.scenario().seed, roce::Random::Use::kWorkload,
+                      roster.scenario().workloads.size());
+  const double mean_bytes = pattern.sizes->Mean();
+  for (const Node from : pattern.from) {
+    if (!HasOther(pattern.to, from)) continue;
+    const double mean_gap_s = 8 * mean_bytes / pattern.load /
+                              static_cast<double>(std::max<uint64_t>(roster.BitsOf(from), 1));
+    for (double at_s = roce::SecondsIn(pattern.start);
+         (at_s -= mean_gap_s * std::log(random.Fraction())) < roce::SecondsIn(pattern.end);) {
+      Node to = from;
+      while (to == from) to = pattern.to[random.Below(pattern.to.size())];
+      const os::Result<uint32_t> connection = roster.Connect(pattern.owner, from, to);
+      const os::Result<uint32_t> flow =
+          connection ? roster.AddFlow(*connection, pattern.sizes->At(random.Fraction()),
+                                      Time(std::llround(1e9 * at_s)))
+                     : connection;
+      if (!flow) return flow.failure();
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace freeflow::sim

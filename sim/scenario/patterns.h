@@ -1,0 +1,35 @@
+// The patterns of traffic. Each adds a workload's flows to a roster.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "sim/scenario/field_files.h"
+#include "sim/scenario/roster.h"
+
+namespace freeflow::sim {
+
+// Each pattern reads the fields that docs/simulator.md lists for it.
+struct Pattern {
+  Owner owner;
+  std::vector<Node> from;
+  std::vector<Node> to;
+  uint64_t flows = 1;  // for each pair of hosts
+  uint64_t bytes = Flow::kEndless;
+  std::optional<uint64_t> rounds;
+  std::optional<Picos> every;
+  Picos start{};
+  Picos end = kNoTime;  // nothing starts from then on
+  double load = 0;
+  std::optional<SizeDistribution> sizes;
+};
+
+// `from` and `to` are paired in order, and the shorter list repeats.
+os::MaybeFailure AddPairs(const Pattern& pattern, Roster& roster);
+// Every host in `from` sends to every other in `to`.
+os::MaybeFailure AddEveryPair(const Pattern& pattern, Roster& roster);
+// On the ring of `from`, each step moves one rank's part of the bytes to the next rank.
+os::MaybeFailure AddAllReduce(const Pattern& pattern, Roster& roster);
+os::MaybeFailure AddPoisson(const Pattern& pattern, Roster& roster);
+
+}  // namespace freeflow::sim

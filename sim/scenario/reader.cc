@@ -1,0 +1,154 @@
+#include "sim/scenario/reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/policies.h"
+#include "ffo/policy/reader.h"
+#include "sim/scenario/fabric_reader.h"
+#include "sim/scenario/workload_reader.h"
+
+namespace freeflow::sim {
+namespace {
+
+constexpr size_t kMaxWorkloads = 4096;
+constexpr size_t kMaxEvents = 4096;
+constexpr size_t kMaxTitleBytes = 200;
+// A QP waits 50 ms for its peer's router.
+constexpr Picos kLongestControlDelay = std::chrono::milliseconds(5);
+
+// In the scenario itself, or in a file that it names.
+records::Policy ReadPolicyAt(Source& source, const Source::Value& value, Scenario& scenario) {
+  const bool named = value.node.IsScalar();
+  const std::optional<Source::File> file = named ? source.ReadNamedFile(value) : std::nullopt;
+  if (named && !file) return {};
+  const os::Result<ffo::PolicyFile> read =
+      named ? ffo::ReadPolicy(file->path, std::string(file->text))
+            : ffo::ReadPolicy(source.name(), value);
+  if (!read) {
+    source.Adopt(read.failure());
+    return {};
+  }
+  std::ranges::copy(read->warnings, std::back_inserter(scenario.warnings));
+  return read->policy;
+}
+
+// Those between two nodes, or all of one.
+std::vector<uint32_t> ReadLinks(Source& source, const Source::Value& value, size_t count,
+                                const roce::Topology& topology) {
+  std::vector<Node> nodes;
+  const Source::Handler add =
+      source.Number(ffo::ParseCount, 0, UINT32_MAX, [&](uint64_t node) { nodes.push_back(node); });
+  count == 1 ? add(value) : source.ReadList(value, count, add);
+  std::vector<uint32_t> links;
+  for (uint32_t i = 0; i < topology.links.size() && nodes.size() == count; ++i) {
+    const roce::Link& link = topology.links[i];
+    if (count == 1 ? link.a == nodes[0] || link.b == nodes[0]
+                   : std::minmax(link.a, link.b) == std::minmax(nodes[0], nodes[1]))
+      links.push_back(i);
+  }
+  if (links.empty() && !source.failure())
+    source.Complain(
+        value,
+        fmt::format("the topology has no link {} {}; links.csv of a run lists them",
+                    count == 1 ? "at node" : "between the nodes", fmt::join(nodes, " and ")));
+  return links;
+}
+
+void ReadEvent(Source& source, const Source::Value& value, Scenario& scenario) {
+  using Value = Source::Value;
+  Picos at{};
+  LinkChange change;
+  std::optional<records::Policy> policy;
+  int subjects = 0;
+  const auto links = [&](size_t nodes) {
+    return [&, nodes](const Value& given) {
+      ++subjects;
+      change.links = ReadLinks(source, given, nodes, scenario.topology);
+    };
+  };
+  source.ReadMap(
+      value, "an event",
+      {{"at", source.Span(at)},
+       {"policy", [&](const Value& given) { policy = ReadPolicyAt(source, given, scenario); }},
+       {"link", links(2)},
+       {"node", links(1)},
+       {"state",
+        [&](const Value& given) { change.up = source.ReadChoice(given, {"up", "down"}) == 0; }},
+       {"loss", source.Fraction(change.loss)}},
+      "at");
+  if (subjects + policy.has_value() != 1 || (change.up || change.loss) == policy.has_value())
+    return source.Complain(
+        value, "an event has a `policy`; or a `link` or a `node`, with its `state` or `loss`");
+  scenario.events.push_back(policy ? Event{at, *policy} : Event{at, change});
+}
+
+void ReadRouter(Source& source, const Source::Value& value, Scenario& scenario) {
+  source.ReadMap(
+      value, "the router",
+      {{"scheduler", source.Among(scenario.scheduler, Policies())},
+       {"message_delay", source.Span(scenario.message_delay, {}, kLongestControlDelay)},
+       {"control_delay", source.Span(scenario.fabric.control_delay, {}, kLongestControlDelay)}});
+}
+
+void CheckWhole(Source& source, const Source::Value& root, const Scenario& scenario) {
+  const auto place = [&](const char* key) { return Source::Peek(root, key).value_or(root); };
+  if (scenario.title.size() > kMaxTitleBytes)
+    source.Complain(place("title"), fmt::format("a title may have {} bytes", kMaxTitleBytes));
+  if (scenario.warm_up >= scenario.duration)
+    source.Complain(place("warm_up"), "`warm_up` must be shorter than `duration`");
+  const auto first = std::ranges::min_element(scenario.flows, {}, &Flow::start);
+  if (first == scenario.flows.end()) {
+    source.Complain(place("workloads"), "there is no flow to simulate; add some");
+  } else if (first->start >= scenario.duration) {
+    source.Complain(place("duration"),
+                    fmt::format("the first flow starts at {}; make `duration` longer than that",
+                                ffo::FormatDuration(first->start.count())));
+  }
+}
+
+}  // namespace
+
+os::Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
+  using Value = Source::Value;
+  Scenario scenario{.title = std::filesystem::path(source.name()).stem(),
+                    .scheduler = Policies().front().name};
+  std::optional<Value> fabric;
+  std::optional<Value> events;
+  std::optional<Value> workloads;
+  uint64_t version = 0;
+  source.ReadMap(
+      root, "a scenario",
+      {{"version", source.Count(version, kScenarioVersion, kScenarioVersion)},
+       {"title", source.Text(scenario.title)},
+       {"seed", source.Count(scenario.seed, 0, UINT32_MAX)},
+       {"duration", source.Span(scenario.duration, std::chrono::microseconds(1))},
+       {"warm_up", source.Span(scenario.warm_up)},
+       {"sample", source.Span(scenario.sample, std::chrono::nanoseconds(100))},
+       {"topology", [&](const Value& value) { ReadTopology(source, value, scenario); }},
+       {"fabric", Source::Keep(fabric)},
+       {"router", [&](const Value& value) { ReadRouter(source, value, scenario); }},
+       {"policy",
+        [&](const Value& value) { scenario.policy = ReadPolicyAt(source, value, scenario); }},
+       {"workloads", Source::Keep(workloads)},
+       {"events", Source::Keep(events)},
+       {"sweep", [](const Value&) {}}},
+      "topology");
+  if (fabric) ReadFabric(source, *fabric, scenario);
+  if (source.failure()) return *source.failure();
+
+  if (events)
+    source.ReadList(*events, kMaxEvents,
+                    [&](const Value& item) { ReadEvent(source, item, scenario); });
+  std::ranges::stable_sort(scenario.events, {}, &Event::at);
+  Roster roster(scenario);
+  if (workloads)
+    source.ReadList(*workloads, kMaxWorkloads,
+                    [&](const Value& item) { ReadWorkload(source, item, roster); });
+  if (!source.failure()) CheckWhole(source, root, scenario);
+  if (source.failure()) return *source.failure();
+  return scenario;
+}
+
+}  // namespace freeflow::sim

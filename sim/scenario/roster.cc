@@ -1,0 +1,129 @@
+#include "sim/scenario/roster.h"
+
+#include <fmt/format.h>
+
+#include "ffo/names.h"
+
+namespace freeflow::sim {
+namespace {
+
+constexpr size_t kMaxTenants = 4096;
+constexpr size_t kMaxContainers = 131072;
+constexpr uint32_t kFirstSourcePort = 10000;
+
+std::string Fill(std::string name, Node from, size_t flow) {
+  for (const auto& [mark, number] :
+       {std::pair<std::string_view, size_t>{"$from", from}, {"$flow", flow}}) {
+    for (size_t at = name.find(mark); at != std::string::npos; at = name.find(mark))
+      name.replace(at, mark.size(), std::to_string(number));
+  }
+  return name;
+}
+
+os::Failure TooMany(std::string_view what, size_t most) {
+  return {fmt::format("the scenario has more than {} {}, the limit; make it smaller", most, what)};
+}
+
+}  // namespace
+
+uint64_t Roster::BitsOf(Node host) const {
+  uint64_t bits = 0;
+  for (const roce::Routes::Exit& exit : routes_.ExitsOf(host))
+    bits += scenario_.topology.links[exit.link].bits;
+  return bits;
+}
+
+void Roster::BeginWorkload(const Workload& workload) {
+  scenario_.workloads.push_back(workload);
+  first_connection_ = scenario_.connections.size();
+}
+
+os::MaybeFailure Roster::CheckHost(uint64_t node) const {
+  const std::vector<bool>& is_switch = scenario_.topology.is_switch;
+  if (node >= is_switch.size())
+    return os::Failure{
+        fmt::format("there is no node {}; the topology has 0 to {}", node, is_switch.size() - 1)};
+  if (is_switch[node]) return os::Failure{fmt::format("node {} is a switch; name a host", node)};
+  return std::nullopt;
+}
+
+os::MaybeFailure Roster::CheckPair(Node from, Node to) {
+  for (const Node node : {from, to}) {
+    if (os::MaybeFailure failure = CheckHost(node)) return failure;
+  }
+  if (from == to ? BitsOf(from) != 0 : routes_.NextPort(from, to, 0).has_value())
+    return std::nullopt;
+  return os::Failure{fmt::format(
+      "no path leads from host {} to host {}; add links, and mind that only switches forward", from,
+      to)};
+}
+
+os::Result<Roster::Tenant*> Roster::FindTenant(const std::string& name) {
+  if (const auto known = tenants_.find(name); known != tenants_.end()) return &known->second;
+  if (os::MaybeFailure failure = ffo::CheckName("tenant", name)) return *failure;
+  if (tenants_.size() == kMaxTenants) return TooMany("tenants", kMaxTenants);
+  const records::TenantPolicy* named = ffo::FindNamed(scenario_.policy.tenants(), name);
+  if (named == nullptr && !scenario_.policy.admits_unknown_tenants())
+    return os::Failure{
+        fmt::format("the policy has no tenant {}; add it there, or `unknown_tenants: allow`",
+                    ffo::Quoted(name))};
+  const Subnet subnet = named == nullptr || named->subnets().empty()
+                            ? ffo::Prefix{Gid::FromIpv4(0x0a000000), 8}.subnet()
+                            : ffo::PrefixOf(named->subnets(0)).subnet();
+  scenario_.tenants.push_back(name);
+  return &(tenants_[name] = {static_cast<uint32_t>(scenario_.tenants.size() - 1), subnet,
+                             subnet.first()});
+}
+
+os::Result<uint32_t> Roster::FindContainer(Tenant& tenant, const std::string& name, Node host) {
+  const auto [entry, is_new] =
+      containers_.try_emplace({tenant.index, host, name}, scenario_.containers.size());
+  if (!is_new) return entry->second;
+  if (os::MaybeFailure failure = ffo::CheckName("container", name)) return *failure;
+  if (containers_.size() > kMaxContainers) return TooMany("containers", kMaxContainers);
+  if (++tenant.last_address >= tenant.subnet.last())
+    return os::Failure{fmt::format("the subnet of tenant {} has no address left; make it larger",
+                                   ffo::Quoted(scenario_.tenants[tenant.index]))};
+  scenario_.containers.push_back(
+      {tenant.index, name, host, Subnet::AddressAt(tenant.last_address)});
+  return entry->second;
+}
+
+os::Result<uint32_t> Roster::Connect(const Owner& owner, Node from, Node to, uint16_t port) {
+  const auto index = static_cast<uint32_t>(scenario_.connections.size());
+  if (index == kMaxFlows) return TooMany("flows", kMaxFlows);
+  const uint32_t earlier = connections_of_pairs_[uint64_t{from} << 32 | to]++;
+  if (os::MaybeFailure failure = earlier == 0 ? CheckPair(from, to) : std::nullopt) return *failure;
+  const os::Result<Tenant*> tenant =
+      FindTenant(Fill(owner.tenant, from, index - first_connection_));
+  if (!tenant) return tenant.failure();
+  const std::string name = Fill(owner.container, from, index - first_connection_);
+  const os::Result<uint32_t> sender = FindContainer(**tenant, name, from);
+  const os::Result<uint32_t> receiver = sender ? FindContainer(**tenant, name, to) : sender;
+  if (!receiver) return receiver.failure();
+  scenario_.connections.push_back(
+      {.workload = static_cast<uint32_t>(scenario_.workloads.size() - 1),
+       .from = *sender,
+       .to = *receiver,
+       .source_port = static_cast<uint16_t>(kFirstSourcePort + earlier),
+       .port = port});
+  return index;
+}
+
+os::Result<uint32_t> Roster::AddFlow(uint32_t connection, uint64_t bytes, Picos start) {
+  if (scenario_.flows.size() == kMaxFlows) return TooMany("flows", kMaxFlows);
+  Connection& carrier = scenario_.connections[connection];
+  ++carrier.flows;
+  carrier.message_bytes = std::clamp<uint64_t>(bytes, std::max(carrier.message_bytes, 1U),
+                                               scenario_.workloads.back().message_bytes);
+  scenario_.flows.push_back({connection, bytes, start});
+  return static_cast<uint32_t>(scenario_.flows.size() - 1);
+}
+
+os::Result<uint32_t> Roster::AddFollower(uint32_t connection, uint64_t bytes, uint32_t leader) {
+  os::Result<uint32_t> flow = AddFlow(connection, bytes, kNoTime);
+  if (flow) scenario_.flows[leader].next = *flow;
+  return flow;
+}
+
+}  // namespace freeflow::sim

@@ -1,0 +1,59 @@
+// Adds flows to a scenario, with the tenants, containers and connections that they need.
+// A failure's message names no file.
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+
+#include "backends/sim/routes.h"
+#include "sim/scenario/scenario.h"
+
+namespace freeflow::sim {
+
+// Whose a connection is. `$from` in either name stands for the posting host's number, and `$flow`
+// for the connection's in its workload.
+struct Owner {
+  std::string tenant = "default";
+  std::string container = "main";
+};
+
+class Roster {
+ public:
+  // The scenario has its topology and its first policy.
+  explicit Roster(Scenario& scenario) : scenario_(scenario), routes_(scenario.topology) {}
+
+  Scenario& scenario() { return scenario_; }
+  uint64_t BitsOf(Node host) const;
+  os::MaybeFailure CheckHost(uint64_t node) const;
+
+  // What is added from now on is its.
+  void BeginWorkload(const Workload& workload);
+  os::Result<uint32_t> Connect(const Owner& owner, Node from, Node to,
+                               uint16_t port = kDefaultPort);
+  // Returns its index.
+  os::Result<uint32_t> AddFlow(uint32_t connection, uint64_t bytes, Picos start);
+  // It starts when that one has finished, which no other follows.
+  os::Result<uint32_t> AddFollower(uint32_t connection, uint64_t bytes, uint32_t leader);
+
+ private:
+  struct Tenant {
+    uint32_t index;
+    Subnet subnet;
+    Subnet::Number last_address;
+  };
+
+  os::MaybeFailure CheckPair(Node from, Node to);
+  os::Result<Tenant*> FindTenant(const std::string& name);
+  os::Result<uint32_t> FindContainer(Tenant& tenant, const std::string& name, Node host);
+
+  Scenario& scenario_;
+  roce::Routes routes_;
+  std::map<std::string, Tenant> tenants_;
+  std::map<std::tuple<uint32_t, Node, std::string>, uint32_t> containers_;
+  std::unordered_map<uint64_t, uint32_t> connections_of_pairs_;
+  size_t first_connection_ = 0;  // of this workload
+};
+
+}  // namespace freeflow::sim

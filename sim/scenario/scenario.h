@@ -1,0 +1,108 @@
+// One run, as plain data that has been checked. docs/simulator.md describes the file that it is
+// from.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "backends/sim/settings.h"
+#include "backends/sim/topology.h"
+#include "core/ids.h"
+#include "core/verbs.h"
+#include "ffo/records.h"
+
+namespace freeflow::sim {
+
+using roce::kNoTime;
+using roce::Node;
+using roce::Picos;
+
+inline constexpr uint64_t kScenarioVersion = 1;
+inline constexpr Picos kLongestTime = std::chrono::days(1);
+inline constexpr uint32_t kMaxHosts = 8192;
+inline constexpr uint32_t kMaxSwitches = 2048;
+inline constexpr uint32_t kMaxLinks = 65536;
+inline constexpr uint64_t kLeastLinkBits = 1'000'000;
+inline constexpr uint64_t kMostLinkBits = 10'000'000'000'000;
+inline constexpr Picos kLongestLinkDelay = std::chrono::seconds(1);
+inline constexpr uint32_t kMaxFlows = 4'000'000;
+inline constexpr uint64_t kMaxFlowBytes = uint64_t{1} << 40;
+inline constexpr uint16_t kDefaultPort = 100;  // as in the field's files
+
+struct Workload {
+  std::string name;
+  Opcode opcode = Opcode::kWrite;
+  uint32_t message_bytes = 1 << 20;
+  uint32_t depth = 16;
+  Picos stop = kNoTime;  // when its programs are killed
+};
+
+struct Container {
+  uint32_t tenant;
+  std::string name;
+  Node host;
+  Gid address;
+};
+
+// A pair of RC QPs. It is made for its first flow, and destroyed after its last.
+struct Connection {
+  uint32_t workload;
+  uint32_t from;  // the container that posts
+  uint32_t to;
+  uint32_t flows = 0;
+  uint32_t message_bytes = 0;  // the longest that it needs
+  // These two only label it in fct.txt.
+  uint16_t source_port;
+  uint16_t port;
+};
+
+// So many bytes on a connection, as messages.
+struct Flow {
+  static constexpr uint64_t kEndless = UINT64_MAX;
+  static constexpr uint32_t kNone = UINT32_MAX;
+
+  uint32_t connection;
+  uint64_t bytes;
+  Picos start;            // kNoTime if it follows another
+  uint32_t next = kNone;  // starts when this one has finished
+};
+
+struct LinkChange {
+  std::vector<uint32_t> links;
+  std::optional<bool> up;
+  std::optional<double> loss;
+};
+
+struct Event {
+  Picos at;
+  std::variant<LinkChange, records::Policy> change;
+};
+
+struct Scenario {
+  std::string title;
+  uint32_t seed = 1;
+  Picos duration = kNoTime;
+  Picos warm_up{};
+  std::optional<Picos> sample;
+
+  roce::Topology topology;
+  roce::Settings fabric;
+  uint8_t ack_timeout = 14;  // as a QP's `timeout`
+  std::string_view scheduler;
+  Picos message_delay{};  // between routers
+  records::Policy policy = ffo::OpenPolicy();
+  std::vector<Event> events;  // in order
+
+  std::vector<Workload> workloads;
+  std::vector<std::string> tenants;
+  std::vector<Container> containers;
+  std::vector<Connection> connections;
+  std::vector<Flow> flows;
+
+  std::vector<std::string> warnings;
+};
+
+}  // namespace freeflow::sim
