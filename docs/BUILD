@@ -11,4 +11,4 @@ filegroup(
     visibility = ["//:integrators"],
 )
 
-exports_files(glob(["monitoring/*"]))
+exports_files(["simulator.md"] + glob(["monitoring/*"]))

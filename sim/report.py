@@ -10,6 +10,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from matplotlib.ticker import EngFormatter  # type: ignore[import]
 MOST_IN_LEGEND = 10
 MOST_CURVES = 256
 MOST_ROWS = 256
-MOST_RUNS_IN_FULL = 8
+MOST_RUNS_IN_FULL = 12
 STYLE = """
 body {font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff;
       max-width: 1200px; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere}
@@ -31,7 +32,8 @@ figure {margin: .5em} figcaption {font-weight: 600} svg {width: 100%; height: au
 .table {overflow-x: auto; margin: 1em 0} table {border-collapse: collapse}
 th, td {padding: .2em .8em; text-align: right; border-bottom: 1px solid #e4e4e4;
         overflow-wrap: normal; font-variant-numeric: tabular-nums}
-th:first-child, td:first-child {text-align: left} .note {color: #555} .warning {color: #a11}
+th:first-child, td:first-child {text-align: left; white-space: nowrap}
+.note {color: #555} .warning {color: #a11}
 """
 matplotlib.rcdefaults()
 matplotlib.rcParams.update(
@@ -76,46 +78,61 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]], most: int = MO
     return f'<div class="table"><table>{body}</table></div>{rest}'
 
 
+def draw_lines(axes: Any, curves: Curves, **style: object) -> list[Any]:
+    width = 0.6 if len(curves) > MOST_IN_LEGEND else 1.4
+    shown = list(curves.values())[:MOST_CURVES]
+    return [axes.plot(xs, ys, linewidth=width, clip_on=False, **style)[0] for xs, ys in shown]
+
+
+def draw_dots(axes: Any, curves: Curves) -> list[Any]:
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    return draw_lines(axes, curves, marker=".", linestyle="")
+
+
+def draw_by_size(axes: Any, curves: Curves) -> list[Any]:
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter(EngFormatter("B"))
+    axes.xaxis.set_minor_formatter("")
+    return draw_lines(axes, curves, marker="o")
+
+
+def draw_bars(axes: Any, curves: Curves) -> list[Any]:
+    """All the curves have the same names along them."""
+    names = next(iter(curves.values()))[0]
+    step = 1 + len(names) // 12
+    axes.set_xticks(range(0, len(names), step), names[::step])
+    axes.xaxis.grid(False)
+    width = 0.8 / len(curves)
+    return [
+        axes.bar([x - 0.4 + (i + 0.5) * width for x in range(len(ys))], ys, width)
+        for i, (_, ys) in enumerate(curves.values())
+    ]
+
+
 def plot(
     title: str,
     labels: tuple[str, str],
     curves: Curves,
-    adjust: Callable[[Any], object] = lambda axes: axes.set_ylim(bottom=0),
-    empty: str = "",
-    **style: object,
+    draw: Callable[[Any, Curves], list[Any]] = draw_lines,
+    empty: str = "None.",
 ) -> str:
-    """With no point to show, it is the text of `empty`."""
+    """With no value above 0, it is the text of `empty`."""
     caption = f"<figcaption>{escape(title)}</figcaption>"
-    if all(math.isnan(y) for _, ys in curves.values() for y in ys):
-        return f'<figure>{caption}<p class="note">{empty}</p></figure>' if empty else ""
+    top = max((y for _, ys in curves.values() for y in ys if y > 0), default=0)
+    if top == 0:
+        return f'<figure>{caption}<p class="note">{empty}</p></figure>'
     figure = Figure(figsize=(6, 3))
     axes = figure.add_axes((0.11, 0.16, 0.86, 0.8))
-    many = len(curves) > MOST_IN_LEGEND
-    lines = [
-        axes.plot(xs, ys, linewidth=0.6 if many else 1.4, clip_on=False, **style)[0]
-        for xs, ys in list(curves.values())[:MOST_CURVES]
-    ]
-    axes.set(xlabel=labels[0], ylabel=labels[1])
-    adjust(axes)
-    if not many and any(curves):
+    drawn = draw(axes, curves)
+    axes.set(xlabel=labels[0], ylabel=labels[1], ylim=(0, 1.06 * top))
+    if len(curves) <= MOST_IN_LEGEND and any(curves):
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncol": min(len(curves), 5)}
-        axes.legend(lines, list(curves), frameon=False, fontsize=8, **place)
+        axes.legend(drawn, list(curves), frameon=False, fontsize=8, **place)
     svg = io.StringIO()
     metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
     figure.savefig(svg, format="svg", metadata=metadata, bbox_inches="tight")
     text = svg.getvalue()
     return f"<figure>{caption}{text[text.index('<svg') :]}</figure>"
-
-
-def as_index(axes: Any) -> None:
-    axes.set_ylim(0, 1.05)
-
-
-def by_size(axes: Any) -> None:
-    axes.set_xscale("log")
-    axes.xaxis.set_major_formatter(EngFormatter("B"))
-    axes.xaxis.set_minor_formatter("")
-    axes.set_ylim(bottom=0)
 
 
 def plots_of_run(folder: Path) -> list[str]:
@@ -130,8 +147,8 @@ def plots_of_run(folder: Path) -> list[str]:
         rates = sorted(column(csv.DictReader(file), "gbps"))
     ranks = range(0, len(rates), 1 + len(rates) // 1000)
 
-    def over_time(title: str, unit: str, name: str, scale: float = 1, **options: Any) -> str:
-        return plot(title, ("ms", unit), {"": (times, column(fabric, name, scale))}, **options)
+    def over_time(title: str, unit: str, name: str, scale: float = 1, empty: str = "None.") -> str:
+        return plot(title, ("ms", unit), {"": (times, column(fabric, name, scale))}, empty=empty)
 
     shown = f" (the first {MOST_CURVES})" if len(tenants) > MOST_CURVES else ""
     return [
@@ -140,23 +157,20 @@ def plots_of_run(folder: Path) -> list[str]:
             "Fairness among busy tenants",
             "Jain's index",
             "fairness",
-            adjust=as_index,
             empty="No two tenants were busy at once.",
         ),
         plot(
             "Throughput of each connection, after the warm-up",
             ("Connections, slowest first", "Gbit/s"),
             {"": ([rank + 1 for rank in ranks], [rates[rank] for rank in ranks])},
-            marker=".",
-            linestyle="",
+            draw_dots,
         ),
         plot(
             "Slowdown by size",
             ("Flows of up to", "Time over that on an idle fabric"),
             slowdowns,
-            by_size,
+            draw_by_size,
             "No flow has finished.",
-            marker="o",
         ),
         over_time("The longest queue in any switch", "kB", "longest_queue_bytes", 1000),
         plot(
@@ -212,28 +226,28 @@ def label(settings: dict[str, str]) -> str:
     return ", ".join(f"{key} = {value}" for key, value in settings.items())
 
 
+def tail_of(workload: str, run: Any) -> Any:
+    return next((at(w, "fct_us", "p99") for w in run["workloads"] if w["name"] == workload), None)
+
+
 def comparison(runs: list[Any]) -> str:
     """The key with the most values runs along each plot, and the other keys make its curves."""
     keys = list(runs[0]["settings"])
     along = max(keys, key=lambda key: len({run["settings"][key] for run in runs}))
     figures = dict(FIGURES)
-    for i, workload in enumerate(runs[0]["workloads"][:4]):
-        if all(run["workloads"][i:] and run["workloads"][i]["fct_us"] for run in runs):
-            figures[f"{workload['name']}, 99%, µs"] = lambda run, i=i: at(  # type: ignore[misc]
-                run["workloads"][i], "fct_us", "p99"
-            )
+    for name in [workload["name"] for workload in runs[0]["workloads"] if workload["fct_us"]][:4]:
+        figures[f"{name}, 99%, µs"] = partial(tail_of, name)
     figures = {name: f for name, f in figures.items() if any(f(run) is not None for run in runs)}
     plots = []
     for name, figure in figures.items():
         curves: Curves = {}
         for run in runs:
-            others = ", ".join(value[:40] for key, value in run["settings"].items() if key != along)
+            others = ", ".join(value for key, value in run["settings"].items() if key != along)
             xs, ys = curves.setdefault(others, ([], []))
             xs.append(run["settings"][along][:40])
             ys.append(math.nan if figure(run) is None else figure(run))
-        options = {"adjust": as_index} if name.startswith("Jain") else {}
         if any(figure(run) for run in runs):
-            plots.append(plot(name, (along, ""), curves, marker="o", **options))  # type: ignore
+            plots.append(plot(name, (along, ""), curves, draw_bars))
     rows = [
         [run["folder"], *run["settings"].values(), *(figure(run) for figure in figures.values())]
         for run in runs
@@ -248,7 +262,8 @@ def page(folder: Path) -> str:
         runs = summary["runs"]
         body = comparison(runs)
         if len(runs) > MOST_RUNS_IN_FULL:
-            body += f'<p class="note">For one run in full: {escape(Path(__file__).name)} RUN.</p>'
+            body += """<p class="note">To plot one run, give its folder to
+<code>libexec/freeflow/sim-report</code>.</p>"""
         for run in runs if len(runs) <= MOST_RUNS_IN_FULL else []:
             body += f"<h2>{escape(run['folder'])}: {escape(label(run['settings']))}</h2>"
             body += section_of_run(run, folder / run["folder"])

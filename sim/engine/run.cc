@@ -97,19 +97,25 @@ Observations Run(const Scenario& scenario, const std::function<void(double)>& pr
   roce::Alarm warmed_up(clock, [&] { before = WindowUpToNow(traffic); });
   if (scenario.warm_up > origin) warmed_up.Set(scenario.warm_up);
 
+  const auto goes_on = [&] { return !traffic.has_ended() && clock.now() < end && !clock.idle(); };
   do {
     const Picos next = seen.samples.back().at + interval;
     // No sliver is left over for the last sample.
-    clock.RunUntil(next + interval / 100 >= end ? end : next);
+    const Picos until = next + interval / 100 >= end ? end : next;
+    // In steps, so that the progress moves even if a sample takes hours.
+    while (goes_on() && clock.now() < until) {
+      const Picos step = std::max(kShortestSample, (clock.now() - origin) / 64);
+      clock.RunUntil(std::min(until, std::max(clock.now(), origin) + step));
+      progress(
+          std::max(roce::SecondsIn(clock.now() - origin) / roce::SecondsIn(expected_end - origin),
+                   static_cast<double>(traffic.bytes()) / bytes));
+    }
     seen.samples.push_back(SampleOf(traffic));
     if (seen.samples.size() > most_samples) {
       KeepEveryOther(seen.samples);
       interval *= 2;
     }
-    progress(
-        std::max(roce::SecondsIn(clock.now() - origin) / roce::SecondsIn(expected_end - origin),
-                 static_cast<double>(traffic.bytes()) / bytes));
-  } while (!traffic.has_ended() && clock.now() < end && !clock.idle());
+  } while (goes_on());
 
   using enum Observations::End;
   seen.end = traffic.has_ended() ? kFinished : clock.now() < end ? kStalled : kDuration;

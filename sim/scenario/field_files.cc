@@ -105,6 +105,7 @@ os::MaybeFailure ReadFlowFile(Rows rows, const std::function<os::MaybeFailure(co
   rows.Next();
   if (!rows.HasColumns(1, "count_of_flows")) return rows.failure();
   const uint64_t count = rows.Whole(0, "the count of flows", 0, kMaxFlows);
+  if (count == 0) rows.Complain("this declares no flow, so there is nothing to simulate");
   std::optional<bool> has_port;  // the first row decides
   const auto read = [&] {
     if (!has_port) has_port = rows.words().size() != 5;

@@ -20,6 +20,13 @@ cc_library(
 )
 
 cc_library(
+    name = "roce_nics",
+    hdrs = ["roce_nics.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//backends/sim"],
+)
+
+cc_library(
     name = "contract",
     testonly = False,
     srcs = glob(["contract_*.cc"]),
@@ -40,6 +47,7 @@ cc_test(
         ":contract",
         ":fake_nic",
         ":pipes",
+        ":roce_nics",
     ],
 )
 

@@ -3,6 +3,7 @@
 #include "tests/nic/contract.h"
 #include "tests/nic/fake_nic.h"
 #include "tests/nic/pipes.h"
+#include "tests/nic/roce_nics.h"
 
 namespace freeflow::test {
 namespace {
@@ -43,6 +44,29 @@ class PipedRig final : public Rig {
   Time now_{};
 };
 
+class RoceRig final : public Rig {
+ public:
+  RoceRig(uint32_t hosts, std::string_view scheme) : fabric_(1, 0, scheme) {
+    for (uint32_t host = 0; host < hosts; ++host)
+      nics_.push_back(fabric_.MakeNic(host, [this] { woken_ = true; }));
+  }
+
+  nic::Nic& nic(int side) override { return *nics_[side % nics_.size()]; }
+  Time Advance(Time wanted) override {
+    return now_ = (std::exchange(woken_, false) ? now_ : wanted) + Duration(1);
+  }
+
+ private:
+  RoceNics fabric_;
+  std::vector<std::unique_ptr<nic::Nic>> nics_;
+  bool woken_ = false;
+  Time now_{};
+};
+
+Backend Roce(const std::string& name, uint32_t hosts, std::string_view scheme) {
+  return {name, [=] { return std::make_unique<RoceRig>(hosts, scheme); }};
+}
+
 Backend Piped(const std::string& name, Pipes::Faults faults) {
   return {name, [=] { return std::make_unique<PipedRig>(faults); }};
 }
@@ -56,7 +80,9 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(Simulated("SoftInOneShard", 1, false), Simulated("SoftAcrossShards", 2, false),
                     Piped("SoftAcrossHosts", {}),
                     Piped("SoftAcrossHostsInOddAmounts", {.odd_amounts = true}),
-                    Simulated("Fake", 2, true)),
+                    Simulated("Fake", 2, true), Roce("SimInOneHost", 1, "dcqcn"),
+                    Roce("SimWithDcqcn", 2, "dcqcn"), Roce("SimWithHpcc", 2, "hpcc"),
+                    Roce("SimWithPfcOnly", 2, "pfc-only")),
     [](const auto& test) { return test.param.name; });
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "tests/nic/null_device.h"
 
 #include <infiniband/mlx5dv.h>
+#include <rdma/rdma_cma.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -107,6 +108,9 @@ int ibv_get_async_event(ibv_context* /*context*/, ibv_async_event* event) {
   event->event_type = null_device.next_event;
   return 0;
 }
+
+// The real one would query this device through the real libibverbs.
+rdma_event_channel* rdma_create_event_channel() { return nullptr; }
 
 void ibv_ack_async_event(ibv_async_event* /*event*/) {}
 ibv_pd* ibv_alloc_pd(ibv_context* context) { return new ibv_pd{context}; }

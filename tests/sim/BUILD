@@ -50,6 +50,7 @@ one_unit(
     deps = [
         ":cluster",
         "//tests/nic:pipes",
+        "//tests/nic:roce_nics",
     ],
 )
 

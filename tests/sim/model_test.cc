@@ -41,9 +41,9 @@ uint64_t Simulate(uint64_t seed, const Cluster::MakeNic& make_nic, ModelCoverage
   return digest;
 }
 
-void SimulateAll(const std::function<Cluster::MakeNic(uint64_t)>& nics) {
+void SimulateAll(const std::function<Cluster::MakeNic(uint64_t)>& nics, uint64_t seeds = kSeeds) {
   ModelCoverage coverage;
-  if (!ForEachSeed(kSeeds, [&](uint64_t seed) { Simulate(seed, nics(seed), coverage); })) return;
+  if (!ForEachSeed(seeds, [&](uint64_t seed) { Simulate(seed, nics(seed), coverage); })) return;
   for (const Status status : {Status::kSuccess, Status::kLocalProtection, Status::kRemoteAccess,
                               Status::kRetryExceeded, Status::kFlushed}) {
     EXPECT_GT(coverage[status], 10) << "the runs hardly reach status " << int{Raw(status)};
@@ -64,6 +64,11 @@ TEST(Model, HoldsOverStreamsThatKeepBreaking) {
     return PipedNics(pipes.emplace(seed, Pipes::Faults{.odd_amounts = true, .breaks_once_in = 40}));
   });
   EXPECT_GT(breaks + pipes->breaks(), 0);
+}
+
+TEST(Model, HoldsOverTheSimulatedFabric) {
+  std::optional<RoceNics> nics;
+  SimulateAll([&](uint64_t seed) { return NicsOn(nics.emplace(seed)); }, 8);
 }
 
 TEST(Model, ASeedReplaysExactly) {

@@ -1,6 +1,7 @@
-// Soft NICs of two hosts, and what can go wrong with the stream between them.
+// The NICs of two hosts, and what can go wrong between them.
 #include <cstring>
 
+#include "backends/sim/congestion.h"
 #include "backends/soft/frame.h"
 #include "tests/sim/piped_nics.h"
 #include "tests/sim/scenario.h"
@@ -80,10 +81,9 @@ TEST_F(Wire, MalformedFramesEndTheStreamAndTheNextOneServes) {
   }
 }
 
-void MoveLongMessagesAndCount(uint64_t seed, uint64_t& breaks) {
+void MoveLongMessagesAndCount(uint64_t seed, const Cluster::MakeNic& make_nic) {
   constexpr size_t kSize = 5 * soft::kWireSliceBytes + 17;
-  Pipes pipes(seed, {.breaks_once_in = 6});
-  Cluster cluster(2, seed, PipedNics(pipes));
+  Cluster cluster(2, seed, make_nic);
   Party a(cluster, 0, 1);
   Party b(cluster, 1, 2);
   a.ConnectTo(b);
@@ -115,13 +115,27 @@ void MoveLongMessagesAndCount(uint64_t seed, uint64_t& breaks) {
     EXPECT_TRUE(HasPattern(near.Bytes(kSize, kSize), round));
     EXPECT_EQ(std::memcmp(a.region.memory.data, &round, sizeof round), 0);
   }
-  breaks += pipes.breaks();
 }
 
 TEST(BreakingWire, LongMessagesAndAtomicsTakeEffectExactlyOnce) {
   uint64_t breaks = 0;
-  ForEachSeed(20, [&](uint64_t seed) { MoveLongMessagesAndCount(seed, breaks); });
+  ForEachSeed(20, [&](uint64_t seed) {
+    Pipes pipes(seed, {.breaks_once_in = 6});
+    MoveLongMessagesAndCount(seed, PipedNics(pipes));
+    breaks += pipes.breaks();
+  });
   EXPECT_GT(breaks, 0);
+}
+
+TEST(LossyFabric, LongMessagesAndAtomicsTakeEffectExactlyOnce) {
+  uint64_t timeouts = 0;
+  ForEachSeed(12, [&](uint64_t seed) {
+    RoceNics nics(seed, seed % 2 == 0 ? 0.002 : 0.05, roce::Schemes()[seed % 3].name);
+    MoveLongMessagesAndCount(seed, NicsOn(nics));
+    EXPECT_GT(nics.network.ledger.resent_packets, 0);
+    timeouts += nics.network.ledger.timeouts;
+  });
+  EXPECT_GT(timeouts, 0);
 }
 
 }  // namespace

@@ -24,3 +24,12 @@ cc_binary(
     srcs = ["verbs_path.cc"],
     deps = ["//tests/sim:cluster"],
 )
+
+cc_binary(
+    name = "ns3_udp",
+    srcs = ["ns3_udp.cc"],
+    deps = [
+        "//sim:scenario",
+        "//third_party:ns3_internet",
+    ],
+)

@@ -13,6 +13,7 @@ from tools.benchmarks import (
     middleware,
     population,
     scale,
+    simulator,
     softroce,
 )
 from tools.benchmarks.figure import REPEATS, Figure
@@ -45,6 +46,8 @@ BENCHMARKS = {
     "revocation": between_hosts.revocation,
     "containers": population.many_containers,
     "addresses": population.many_addresses,
+    "sim-speed": simulator.speed,
+    "sim-size": simulator.size,
     "softroce": softroce.beside_softroce,
     "instructions": softroce.instructions,
 }
