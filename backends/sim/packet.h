@@ -83,9 +83,15 @@ struct PacketHeader {
   bool IsPfc() const { return kind >= Kind::kPause; }
 };
 
-struct Packet : PacketHeader {
+struct Packet;
+
+struct PacketPlace {
   Packet* next = nullptr;
   Picos arrives_at{};
+};
+
+// All that a hop reads is in one cache line.
+struct alignas(64) Packet : PacketPlace, PacketHeader {
   nic::SendRequest request{};      // of a request, without its segments
   std::vector<std::byte> payload;  // if the fabric carries bytes
   std::vector<HopRecord> hops;

@@ -41,9 +41,7 @@ void Cluster::Apply(const records::Policy& policy) {
   };
   for (Node node = 0; node < hosts_.size(); ++node) {
     if (hosts_[node])
-      tell(node, [=](Shard& shard) {
-        shard.SetLinkLimit(terms->LimitOfHost("host" + std::to_string(node)));
-      });
+      tell(node, [=](Shard& shard) { shard.SetLinkLimit(terms->LimitOfHost(HostName(node))); });
   }
   for (size_t i = 0; i < tenant_ids_.size(); ++i) {
     for (const NodeId node : NodesOf(tenant_ids_[i]))

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/policies.h"
 #include "ffo/policy/reader.h"
@@ -92,6 +93,27 @@ void ReadRouter(Source& source, const Source::Value& value, Scenario& scenario) 
        {"control_delay", source.Span(scenario.fabric.control_delay, {}, kLongestControlDelay)}});
 }
 
+// A real cluster's policy names its own hosts and containers, which would have no effect here.
+void WarnOfStrangers(const records::Policy& policy, Scenario& scenario) {
+  std::set<std::string> names;
+  for (const Container& container : scenario.containers) {
+    names.insert(scenario.tenants[container.tenant] + "/" + container.name);
+    names.insert(HostName(container.host));
+  }
+  std::vector<std::string> strangers;
+  for (const records::HostPolicy& host : policy.hosts()) strangers.push_back(host.name());
+  for (const records::TenantPolicy& tenant : policy.tenants()) {
+    for (const records::ContainerPolicy& container : tenant.containers())
+      strangers.push_back(tenant.name() + "/" + container.name());
+  }
+  std::erase_if(strangers, [&](const std::string& name) { return names.contains(name); });
+  if (strangers.empty()) return;
+  scenario.warnings.push_back(fmt::format(
+      "the policy names {}{}, which no workload uses; hosts are host0, host1 and so on, and a "
+      "workload's containers are `main` unless it has a `container`",
+      strangers[0], strangers.size() > 1 ? fmt::format(" and {} more", strangers.size() - 1) : ""));
+}
+
 void CheckWhole(Source& source, const Source::Value& root, const Scenario& scenario) {
   const auto place = [&](const char* key) { return Source::Peek(root, key).value_or(root); };
   if (scenario.title.size() > kMaxTitleBytes)
@@ -148,6 +170,11 @@ os::Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
                     [&](const Value& item) { ReadWorkload(source, item, roster); });
   if (!source.failure()) CheckWhole(source, root, scenario);
   if (source.failure()) return *source.failure();
+  WarnOfStrangers(scenario.policy, scenario);
+  for (const Event& event : scenario.events) {
+    if (const auto* policy = std::get_if<records::Policy>(&event.change))
+      WarnOfStrangers(*policy, scenario);
+  }
   return scenario;
 }
 

@@ -32,6 +32,9 @@ inline constexpr uint32_t kMaxFlows = 4'000'000;
 inline constexpr uint64_t kMaxFlowBytes = uint64_t{1} << 40;
 inline constexpr uint16_t kDefaultPort = 100;  // as in the field's files
 
+// As a policy has it.
+inline std::string HostName(Node host) { return "host" + std::to_string(host); }
+
 struct Workload {
   std::string name;
   Opcode opcode = Opcode::kWrite;

@@ -34,7 +34,8 @@ class Simulator:
         summary = json.loads(result.stdout)
         for run in summary.get("runs", [summary]):
             wire = run["fabric"]["wire_bytes"]
-            assert wire["sent"] == wire["delivered"] + wire["dropped"] + wire["in_fabric"] > 0
+            assert wire["sent"] == wire["delivered"] + wire["dropped"] + wire["in_fabric"]
+            assert wire["delivered"] >= run["bytes"]
         return summary
 
     def run(self, topology, *workloads, flags=(), **rest):

@@ -35,7 +35,9 @@ def test_a_lone_flow_takes_what_the_formula_says(sim, opcode, mtu, gbits, fabric
         first = min(size, mtu) + 82
         rest = size + 82 * math.ceil(size / mtu) - first
         links = [gbits] * 2 + [fabric_gbits] * 4
-        formula_ns = sum(2000 + 8 * (first + 86 + address) / rate for rate in links) + 8 * rest / gbits
+        formula_ns = (
+            sum(2000 + 8 * (first + 86 + address) / rate for rate in links) + 8 * rest / gbits
+        )
         assert [int(row[4]), int(row[6]), int(row[7])] == [
             size,
             pytest.approx(formula_ns, rel=0.01),

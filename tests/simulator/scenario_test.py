@@ -90,6 +90,16 @@ def test_rules_judge_the_addresses_of_the_subnet_and_quotas_refuse(sim):
     assert sim.rows("connections.csv")[4]["from_address"] == "10.9.0.3"
 
 
+def test_a_policy_that_names_what_is_not_simulated_gives_a_warning(sim):
+    containers = [{"name": "main"}, {"name": "trainer"}]
+    policy = {
+        "hosts": [{"name": "host0"}],
+        "tenants": [{"name": "default", "containers": containers}],
+    }
+    summary = sim.run(STAR, {"kind": "long", "from": 0, "to": 1, "bytes": "1B"}, policy=policy)
+    assert summary["warnings"][0].startswith("the policy names default/trainer, which no workload")
+
+
 def test_a_ring_all_reduce_takes_its_steps_in_turn(sim):
     summary = sim.run(
         STAR, {"kind": "all-reduce", "hosts": "all", "bytes": "8000003B", "rounds": 2}
