@@ -26,7 +26,7 @@ Time PortCounters::Refresh(Time now) {
     for (const auto& [folder, traffic] : news) UpdatePortCounters(folder, traffic);
     *writing = false;
   });
-  return kNever;
+  return kNever;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the std::function owns it
 }
 
 }  // namespace freeflow::router

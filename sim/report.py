@@ -71,7 +71,7 @@ def cell(value: object) -> str:
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[object]], most: int = MOST_ROWS) -> str:
-    lines = ["".join(f"<th>{escape(head)}</th>" for head in heads)]
+    lines = ["".join(f"<th>{escape(head).replace('.', '.<wbr>')}</th>" for head in heads)]
     lines += ["".join(f"<td>{cell(value)}</td>" for value in row) for row in rows[:most]]
     rest = f'<p class="note">summary.json has all {len(rows):,}.</p>' if len(rows) > most else ""
     body = "\n".join(f"<tr>{line}</tr>" for line in lines)

@@ -17,7 +17,7 @@ FLAGS = [
     "-isystem/usr/include/x86_64-linux-gnu/mpi",
 ]
 # Their subfolders are small, and use the same large headers.
-WHOLE = {"backends", "ffo", "ffr"}
+WHOLE = {"backends", "ffo", "ffr", "sim"}
 # A tenth of the default, which spends minutes on paths through the standard library.
 ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500"]
 

@@ -98,6 +98,7 @@ Status TakeFetch(NicState& nic, QueuePair& qp, const Packet& packet) {
   Response& response = qp.responder.responses.emplace_back(request, packet.psn, packet.offset);
   if (!IsAtomic(request.opcode)) return Status::kSuccess;
   if (nic.settings.carries_bytes) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): an atomic is never empty
     std::memcpy(&response.value, memory.data, kAtomicBytes);
     const uint64_t next = request.opcode == Opcode::kFetchAndAdd
                               ? response.value + request.compare_or_add

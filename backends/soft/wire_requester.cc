@@ -158,8 +158,9 @@ void OfferToWire(PortState& port, QueuePair& qp) {
 }
 
 bool CanWriteRequests(const Wire& wire) {
-  return !wire.ready.empty() && wire.channel.charged - wire.channel.settled_by_peer <
- (wire.ready.is_contested() ? kContestedWindowBytes : kWindowBytes);
+  return !wire.ready.empty() &&
+         wire.channel.charged - wire.channel.settled_by_peer <
+             (wire.ready.is_contested() ? kContestedWindowBytes : kWindowBytes);
 }
 
 void WriteRequests(PortState& port, Wire& wire) {

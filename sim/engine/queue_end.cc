@@ -14,6 +14,7 @@ QueueEnd::QueueEnd(Program& program, Shape shape)
 }
 
 void QueueEnd::Call(const abi::Request& request, const SharedMemory& memory, const Done& done) {
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the std::function owns it
   program_.Call(request, memory, [this, done](const abi::Reply& reply) {
     if (error_ == 0) error_ = reply.error;
     if (reply.key != VirtualKey{}) key_ = reply.key;

@@ -14,7 +14,8 @@ os::MaybeFailure AddRounds(const Pattern& pattern, Roster& roster, uint32_t conn
   Picos at = pattern.start;
   const uint64_t rounds = pattern.rounds.value_or(pattern.every ? UINT64_MAX : 1);
   for (uint64_t round = 1; flow && round < rounds; ++round) {
-    if (pattern.every && (at += *pattern.every) >= std::min(pattern.end, kLongestTime)) break;
+    at += pattern.every.value_or(Picos{});
+    if (pattern.every && at >= std::min(pattern.end, kLongestTime)) break;
     flow = pattern.every ? roster.AddFlow(connection, pattern.bytes, at)
                          : roster.AddFollower(connection, pattern.bytes, *flow);
   }

@@ -40,7 +40,7 @@ os::Result<YAML::Node> With(const YAML::Node& node, std::string_view key, const 
                                             : place  ? node[*place]
                                                      : node[word],
                                             rest, value);
-  if (!inner) return inner;
+  if (!inner) return inner.failure();
   YAML::Node copy;
   size_t index = 0;
   for (const auto& item : node) {
@@ -183,7 +183,8 @@ os::Result<Study> Study::Read(const Request& request, Files& files) {
   if (os::MaybeFailure failure = study.ReadSweep()) return *failure;
   if (os::MaybeFailure failure = study.AddFlags(request)) return *failure;
   for (const Choice& axis : study.axes_) {
-    if ((study.runs_ *= axis.values.size()) > kMaxRuns)
+    study.runs_ *= axis.values.size();
+    if (study.runs_ > kMaxRuns)
       return os::Failure{fmt::format("{}: a sweep may have {} runs in all", axis.place, kMaxRuns)};
   }
   return study;

@@ -152,7 +152,7 @@ def policy_cost() -> Iterator[Figure]:
         ruled.apply(POLICY_THAT_IS_NOT_REACHED)
         ruled.spawn(["/usr/bin/python3", "-c", SCRAPER, f"http://{address}/metrics"])
         rounds = [[writes(h, 64, 5_000_000)[RATE] for h in (ruled, bare)] for _ in range(25)]
-    ours, peer = map(median, zip(*rounds, strict=True))
+    ours, peer = (median(column) for column in zip(*rounds, strict=True))
     yield Figure(
         "64 B writes, all limits set, scraped", ours, "M/s", "neither", peer, at_least=0.95
     )

@@ -1,4 +1,4 @@
-"""How fast the simulator is, and how large. Its times are of the whole command, without the plots."""
+"""How fast the simulator is, and how large. Times are of the whole command, less plots."""
 
 import json
 import os
