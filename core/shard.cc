@@ -293,6 +293,7 @@ Shard::PollResult Shard::Poll(Time now) {
   const Time nic_next = shard.nic.Poll(now);
   if (!shard.awaiting_datagram_room.empty() && shard.nic.HasRoomForDatagrams())
     OnDatagramRoom(shard);
+  if (shard.worked) return {true, now, last_sender};
 
   Time next = std::min({nic_next, NextTurnAt(shard), shard.next_backlog_retry, shard.next_tally,
                         shard.next_lag_review});
@@ -301,7 +302,7 @@ Shard::PollResult Shard::Poll(Time now) {
   if (!shard.held_requests.empty()) next = std::min(next, shard.held_requests.begin()->first);
   if (!shard.cm.timers.empty()) next = std::min(next, std::get<Time>(*shard.cm.timers.begin()));
   if (HasChores(shard)) next = now;
-  return {shard.worked || next <= now, next, last_sender};
+  return {next <= now, next, last_sender};
 }
 
 void Shard::Ring(ContextId id) {

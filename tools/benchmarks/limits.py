@@ -1,6 +1,7 @@
 """How well rate limits hold, and what they and the metrics cost."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -8,8 +9,9 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
-from tools.benchmarks.data_path import RATE, measure, writes
+from tools.benchmarks.data_path import RATE, writes
 from tools.benchmarks.figure import TREE, Figure, medians
+from tools.harness import perftest
 from tools.harness.cluster import Cluster
 from tools.harness.host import Host, finish, free_port
 from tools.harness.load import Load, gigabits
@@ -33,16 +35,23 @@ def percent_off(measured: float, cap: float) -> float:
 
 
 def caps() -> Iterator[Figure]:
-    """By perftest's own figure, as the median of three."""
+    """By perftest's own figure, as the median of three.
+
+    The client has a core to itself. Two programs that share one take turns of milliseconds, and
+    then often do not reach the higher caps.
+    """
+    cores = sorted(os.sched_getaffinity(0))
+    apart = ["taskset", "-c", cores[-1]]
 
     def run(host: Host, verb: str, size: int, cap: float, key: str | None) -> float:
         apply(host, [{"name": "client", key: rate(cap)}] if key else [])
         count = round(cap * 1e9 / 8 * SECONDS_PER_CAP / size)
-        rows = [measure(host, f"ib_{verb}_bw", "-s", size, "-n", count, "--noPeak") for _ in "123"]
+        command = [f"ib_{verb}_bw", "-s", size, "-n", count, "--noPeak"]
+        rows = [perftest.rows(host.run_pair(command, wrapper=apart)[1])[0] for _ in range(3)]
         # That has more digits than its Gb/sec.
         return median(row["BW average[MB/sec]"] for row in rows) * 8 * 2**20 / 1e9
 
-    with Host(TREE) as host:
+    with Host(TREE, prefix=["taskset", "-c", ",".join(map(str, cores[:-1] or cores))]) as host:
         for verb, (label, size) in product(["send", "write", "read"], SIZES.items()):
             uncapped = run(host, verb, size, CAPS_GBITS[-1], None)
             reached = [cap for cap in CAPS_GBITS if cap < uncapped]
