@@ -1,5 +1,6 @@
 """Debian's own RDMA programs, unmodified."""
 
+import os
 from functools import partial
 
 import pytest
@@ -24,6 +25,15 @@ PERFTEST = [
 ]
 
 
+def variants(flags, always):
+    """In the guest, those with none of `always` in them run only on request."""
+    slow = pytest.mark.skipif(
+        os.environ.get("TEST_NIC", "soft") != "soft" and "LONG_TESTS" not in os.environ,
+        reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
+    )
+    return [f if any(a in f for a in always) else pytest.param(f, marks=slow) for f in flags]
+
+
 def test_ibv_devices_lists_the_virtual_device_alone(host):
     lines = finish(host.start(["ibv_devices"])).splitlines()
     assert [line.split()[0] for line in lines[2:]] == ["rxe_ff0"]
@@ -37,7 +47,10 @@ def test_ibv_devinfo_shows_an_active_port_with_the_containers_address(host):
 
 
 @NETWORKS
-@pytest.mark.parametrize("flags", ["", "-g 0", "-g 1", "-g 0 -e", "-g 1 -e", "-g 1 -c", "-g 1 -N"])
+@pytest.mark.parametrize(
+    "flags",
+    variants(["", "-g 0", "-g 1", "-g 0 -e", "-g 1 -e", "-g 1 -c", "-g 1 -N"], ["0 -e", "-c"]),
+)
 def test_ibv_rc_pingpong(host, own_ip, flags):
     for output in host.run_pair(["ibv_rc_pingpong", *flags.split()], own_ip=own_ip):
         assert "1000 iters in" in output
@@ -45,7 +58,7 @@ def test_ibv_rc_pingpong(host, own_ip, flags):
 
 
 @pytest.mark.parametrize("kind", ["uc", "ud", "srq"])
-@pytest.mark.parametrize("flags", ["-c", "-g 0", "-g 1 -c", "-g 1 -e"])
+@pytest.mark.parametrize("flags", variants(["-c", "-g 0", "-g 1 -c", "-g 1 -e"], ["-g 1"]))
 def test_the_other_pingpongs(host, kind, flags):
     for output in host.run_pair([f"ibv_{kind}_pingpong", *flags.split()]):
         assert "1000 iters in" in output
@@ -67,7 +80,9 @@ def scaled(host, command):
     return [*command.replace("-a", "-s 1048576").split(), "-n", count]
 
 
-@pytest.mark.parametrize("command", PERFTEST)
+@pytest.mark.parametrize(
+    "command", variants(PERFTEST, ["_bw -a", "_bw -c", "srq", "_lat -e", "write_lat", "CMP"])
+)
 def test_perftest_on_both_kinds_of_network(host, other_host, command):
     if command == "ib_send_lat -e" and host.nic != "soft":
         pytest.skip(
