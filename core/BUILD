@@ -65,10 +65,11 @@ cc_library(
 )
 
 PUBLIC_HEADERS = [
+    "checkpoint.h",
     "container_report.h",
-    "context_image.h",
     "grants.h",
     "host.h",
+    "move.h",
     "peer_message.h",
     "qp_state.h",
     "refusal.h",

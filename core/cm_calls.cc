@@ -24,6 +24,7 @@ constexpr Duration kWaitForProgram = std::chrono::minutes(10);
 constexpr Duration kLeastRetryDelay = milliseconds(2);
 constexpr Duration kMostRetryDelay = milliseconds(500);
 constexpr Duration kTimewait = std::chrono::seconds(1);
+constexpr Duration kAskingInterval = milliseconds(50);
 
 // The status of a failed datagram lookup (enum ib_cm_sidr_status).
 constexpr int32_t kNoSuchService = 1;
@@ -40,6 +41,10 @@ void Send(ShardState& shard, NodeId to, const cm::Message& message) {
 void Tell(ShardState& shard, const CmId& id, cm::Message message) {
   message.call = id.call;
   message.to_caller = !id.admission.started_here;
+  if (id.node != kOutside && message.kind != Kind::kRequest) {
+    message.tenant = id.context->container->tenant->id;
+    message.to.address = id.view.peer_gid;
+  }
   Send(shard, id.node, message);
 }
 
@@ -50,7 +55,7 @@ void Answer(ShardState& shard, NodeId to, const cm::Message& question, cm::Messa
 }
 
 // The message that goes with the ID's stage.
-void TellStage(ShardState& shard, const CmId& id) {
+void TellStage(ShardState& shard, const CmId& id, bool wants_answer = false) {
   cm::Message message{.kind = id.stage == Stage::kConnected ? Kind::kReady : Kind::kPending};
   if (id.stage == Stage::kAccepted) message = {.kind = Kind::kAccept, .offer = id.offer};
   if (id.stage == Stage::kCalling) {
@@ -63,7 +68,14 @@ void TellStage(ShardState& shard, const CmId& id) {
                .to = id.view.destination,
                .by_loopback = id.by_loopback};
   }
+  message.wants_answer = wants_answer;
   Tell(shard, id, message);
+}
+
+void FollowPeer(ShardState& shard, CmId& id) {
+  if (id.node == kOutside) return;
+  id.node =
+      shard.host.Locate(id.context->container->tenant->id, id.view.peer_gid).value_or(id.node);
 }
 
 void WaitFor(ShardState& shard, CmId& id, Duration patience) {
@@ -74,7 +86,7 @@ void WaitFor(ShardState& shard, CmId& id, Duration patience) {
 void Enter(ShardState& shard, CmId& id, NodeId node, uint64_t call) {
   id.node = node;
   id.call = call;
-  shard.cm.calls[{node, call, id.admission.started_here}] = &id;
+  shard.cm.calls[id.CallKey()] = &id;
 }
 
 void NotePeer(CmId& id, const cm::Message& message) {
@@ -87,7 +99,8 @@ void Close(ShardState& shard, CmId& id) {
   Container& container = *id.context->container;
   id.stage = Stage::kClosed;
   SetCmTimer(shard, id, kNever);
-  shard.cm.calls.erase({id.node, id.call, id.admission.started_here});
+  shard.cm.calls.erase(id.CallKey());
+  shard.cm.unanswered.erase(&id);
   if (id.peer_qpn) {
     const auto [first, last] = container.introducers.equal_range({id.view.peer_gid, *id.peer_qpn});
     container.introducers.erase(
@@ -187,6 +200,10 @@ void OnRequest(ShardState& shard, NodeId from, cm::Message request) {
     return answer({.kind = Kind::kBusy});
   CmId* listener =
       outside && published == nullptr ? nullptr : FindListener(shard, request, published);
+  if (listener == nullptr &&
+      shard.IsAbsent(request.tenant,
+                     request.by_loopback ? request.from.address : request.to.address))
+    return answer({.kind = Kind::kBusy});
   if (listener == nullptr)
     return answer({.kind = Kind::kEnd, .status = cm::reject_reason::kNoListener});
 
@@ -225,6 +242,7 @@ void OnTimer(ShardState& shard, CmId& id) {
   } else if (id.stage == Stage::kClosed) {
     RaiseCmEvent(shard, id, {cm::Event::kTimewaitExit});
   } else if (id.retry_delay != Duration{} && shard.now < id.waiting_since + kWaitForProgram) {
+    FollowPeer(shard, id);
     TellStage(shard, id);
     WaitFor(shard, id, kWaitForRouter);
   } else {
@@ -303,16 +321,21 @@ CmId* FindIntroducer(const Container& container, const Gid& peer, VirtualQpn pee
 }
 
 void OnMessage(ShardState& shard, NodeId from, const cm::Message& message) {
-  CmId* const* found = Find(shard.cm.calls, {from, message.call, message.to_caller});
+  CmId* const* found = Find(shard.cm.calls, {message.call, message.to_caller, from == kOutside});
   if (found == nullptr) {
     if (message.kind == Kind::kRequest && !message.to_caller) {
       OnRequest(shard, from, message);
-    } else if (message.kind != Kind::kEnd) {
+    } else if (message.kind != Kind::kEnd && !shard.IsAbsent(message.tenant, message.to.address)) {
       Answer(shard, from, message, {.kind = Kind::kEnd, .status = cm::reject_reason::kTimeout});
     }
     return;
   }
   CmId& id = **found;
+  if (from != id.node &&
+      shard.host.Locate(id.context->container->tenant->id, id.view.peer_gid) != from)
+    return;
+  id.node = from;
+  shard.cm.unanswered.erase(&id);
   const Stage stage = id.stage;
   const bool calling = stage == Stage::kCalling;
   if (message.kind == Kind::kEnd) {
@@ -335,12 +358,33 @@ void OnMessage(ShardState& shard, NodeId from, const cm::Message& message) {
     SetCmTimer(shard, id, kNever);
     RaiseCmEvent(shard, id, {cm::Event::kEstablished});
   }
+  if (message.wants_answer && message.kind != Kind::kRequest && id.InCall()) TellStage(shard, id);
+}
+
+void ResumeCall(ShardState& shard, CmId& id) {
+  shard.cm.calls[id.CallKey()] = &id;
+  if (id.peer_qpn)
+    id.context->container->introducers.emplace(std::pair(id.view.peer_gid, *id.peer_qpn), &id);
+  if (id.IsDatagram() && id.stage == Stage::kConnected) return;
+  shard.cm.unanswered[&id] = shard.now + kWaitForRouter;
+  shard.cm.next_asking = shard.now;
+}
+
+void SuspendCall(ShardState& shard, CmId& id) { Close(shard, id); }
+
+void AskPeersOfMovedCalls(ShardState& shard) {
+  std::erase_if(shard.cm.unanswered, [&](const auto& entry) { return entry.second < shard.now; });
+  for (const auto& [id, until] : shard.cm.unanswered) {
+    FollowPeer(shard, *id);
+    TellStage(shard, *id, /*wants_answer=*/true);
+  }
+  shard.cm.next_asking = shard.cm.unanswered.empty() ? kNever : shard.now + kAskingInterval;
 }
 
 void OnCmContactChanged(ShardState& shard, NodeId node, bool reachable) {
-  for (auto it = shard.cm.calls.lower_bound({node, 0, false});
-       it != shard.cm.calls.end() && std::get<NodeId>(it->first) == node; ++it) {
-    CmId& id = *it->second;
+  for (const auto& [key, call] : shard.cm.calls) {
+    CmId& id = *call;
+    if (id.node != node) continue;
     if (id.stage == Stage::kCalling || id.stage == Stage::kAccepted)
       WaitFor(shard, id, reachable ? kWaitForProgram : kWaitForRouter);
     if (reachable) TellStage(shard, id);

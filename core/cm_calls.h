@@ -25,6 +25,13 @@ void BreakOff(ShardState& shard, CmId& id, const cm::Message& end);
 // The program asks for that. The call may be over already.
 void Disconnect(ShardState& shard, CmId& id);
 
+// For a move. The first closes the ID and tells nobody. The second takes up the call of a restored
+// one, which then asks its peer to repeat itself until it has.
+void SuspendCall(ShardState& shard, CmId& id);
+void ResumeCall(ShardState& shard, CmId& id);
+// Call it from CmTables::next_asking on.
+void AskPeersOfMovedCalls(ShardState& shard);
+
 // The ID of this container that was told of that QP, or null.
 CmId* FindIntroducer(const Container& container, const Gid& peer, VirtualQpn peer_qpn);
 

@@ -85,12 +85,25 @@ struct CmId {
 
   bool IsDatagram() const { return type == QpType::kUd; }
   bool InCall() const { return stage >= Stage::kCalling && stage <= Stage::kConnected; }
+  std::tuple<uint64_t, bool, bool> CallKey() const {
+    return {call, admission.started_here, node == kOutside};
+  }
+};
+
+struct ByCall {
+  bool operator()(const CmId* one, const CmId* other) const {
+    return one->CallKey() < other->CallKey();
+  }
 };
 
 // A shard's indexes of its IDs.
 struct CmTables {
   std::multimap<std::tuple<TenantId, cm::PortSpace, uint16_t>, CmId*> ports;
-  std::map<std::tuple<NodeId, uint64_t, bool>, CmId*> calls;  // the last is true for the caller
+  // By the call, whether this is the caller, and whether the peer is outside.
+  std::map<std::tuple<uint64_t, bool, bool>, CmId*> calls;
+  // IDs that have moved and not heard from their peers since, with when they give up asking.
+  std::map<CmId*, Time, ByCall> unanswered;
+  Time next_asking = kNever;
   std::set<std::pair<ContextId, CmHandle>> resolving;
   std::set<std::tuple<Time, ContextId, CmHandle>> timers;
   std::map<uint16_t, Container*> published;  // by the host's port

@@ -116,10 +116,11 @@ struct Message {
 
   Kind kind{};
   bool to_caller = false;
-  uint64_t call = 0;  // the caller's choice
+  uint64_t call = 0;          // the caller's choice
+  bool wants_answer = false;  // "I have moved, and may have missed your last"
   Offer offer;
 
-  // Of a request.
+  // Of a request. Others between nodes have `tenant` and the address in `to`.
   TenantId tenant{};
   PortSpace space{};
   QpType type{};

@@ -27,6 +27,7 @@ Verdict Run(const Command& command, const abi::CreatePd& request);
 Verdict Run(const Command& command, const abi::DestroyPd& request);
 Verdict Run(const Command& command, const abi::RegisterMemory& request);
 Verdict Run(const Command& command, const abi::DeregisterMemory& request);
+Verdict Run(const Command& command, const abi::ReturnRegion& request);
 
 // window_commands.cc
 Verdict Run(const Command& command, const abi::CreateWindow& request);
@@ -57,6 +58,11 @@ Verdict Run(const Command& command, const abi::ModifyQp& request);
 Verdict Run(const Command& command, const abi::QueryQp& request);
 Verdict Run(const Command& command, const abi::DestroyQp& request);
 
+// arrival.cc
+Verdict Run(const Command& command, const abi::Return& request);
+Verdict Run(const Command& command, const abi::Resume& request);
+
+inline constexpr Refusal kMoving{EINPROGRESS, "the container is moving; try again when it has"};
 inline constexpr Refusal kNoSuchObject{EINVAL, "no such object; it was destroyed or never made"};
 inline constexpr Refusal kHandleTaken{EINVAL,
                                       "that handle is in use or out of range; pick another"};
@@ -81,11 +87,6 @@ template <typename Map>
 typename Map::mapped_type* Find(Map& objects, typename Map::key_type handle) {
   const auto found = objects.find(handle);
   return found == objects.end() ? nullptr : &found->second;
-}
-
-// A context that is detaching keeps an image of each object as it goes.
-inline void KeepImage(Context& context, ObjectImage image) {
-  if (context.on_detached) context.image.objects.push_back(std::move(image));
 }
 
 }  // namespace freeflow

@@ -133,12 +133,22 @@ uint32_t Flush(WorkRingReader<Entry>& ring, uint32_t most, CompleteOne complete)
   return false;
 }
 
+// Sends that have been taken back fail if the peer resets first, and that flushes the receives.
+[[gnu::noinline]] bool IsMuted(QueuePair& qp, const nic::Completion& completion) {
+  if (IsReceive(completion.opcode))
+    return completion.status == Status::kFlushed && qp.srq == nullptr;
+  if (const auto then = std::exchange(qp.link.on_bound, nullptr)) then(completion.status);
+  return true;
+}
+
 }  // namespace
 
 void DeliverCompletions(ShardState& shard, std::span<const nic::Completion> completions) {
   for (nic::Completion completion : completions) {
     QueuePair& qp = *shard.flows[Raw(completion.tag)];
+    if (qp.send.muted && IsMuted(qp, completion)) continue;
     if (IsReceive(completion.opcode)) {
+      qp.receive.messages += completion.status == Status::kSuccess;
       if (completion.flags & completion_flag::kWithInvalidate) {
         completion.immediate =
             Raw(OnRemoteInvalidation(*qp.context, PhysicalKey{completion.immediate}));

@@ -11,7 +11,8 @@ void ReviewQps(ShardState& shard, const Tenant& tenant) {
   std::optional<std::pair<Gid, Gid>> decided;
   bool allowed = false;
   for (QueuePair* qp : shard.flows) {
-    if (qp == nullptr || !NamesPeer(*qp, qp->attributes)) continue;
+    // One that is away is judged when it resumes.
+    if (qp == nullptr || !NamesPeer(*qp, qp->attributes) || qp->context->IsAway()) continue;
     Container& container = *qp->context->container;
     if (container.tenant != &tenant) continue;
     const peer::Connection connection = ConnectionOf(*qp);

@@ -8,6 +8,7 @@
 #include "core/cm_ids.h"
 #include "core/doorbells.h"
 #include "core/events.h"
+#include "core/presence.h"
 #include "core/quotas.h"
 
 namespace freeflow {
@@ -61,42 +62,17 @@ void ContinueClosing(ShardState& shard, ContextId id) {
   }
   Container& container = *context->container;
   const auto on_closed = std::move(context->on_closed);
-  const auto on_detached = std::move(context->on_detached);
-  ContextImage image{context->page_memory, std::move(context->image.objects)};
   shard.contexts.erase(id);
   --container.usage.contexts;
   ReapContainer(shard, container);
   if (on_closed) on_closed();
-  if (on_detached) on_detached(std::move(image));
 }
 
-struct Restoration {
-  ContextId id;
-  std::vector<ObjectImage> objects;
-  std::function<void(const abi::Reply&)> done;
-};
-
-void RestoreNext(ShardState& shard, const std::shared_ptr<Restoration>& restoration) {
-  Context* context = Find(shard.contexts, restoration->id);
-  if (context == nullptr || context->closing) return;
-  if (restoration->objects.empty()) {
-    NoteActivity(shard, *context);
-    restoration->done({});
-    return;
-  }
-  const ObjectImage object = std::move(restoration->objects.back());
-  restoration->objects.pop_back();
-  const auto then = [&shard, restoration](const abi::Reply& reply) {
-    if (reply.error != 0) {
-      restoration->done(reply);
-    } else {
-      shard.deferred.emplace_back([&shard, restoration] { RestoreNext(shard, restoration); });
-    }
-  };
-  Execute({shard, *context, object.memory, object.inheritance, then}, object.creation);
-}
-
-Verdict Run(const Command& /*command*/, const abi::Hello& /*request*/) {
+// These are for the host to answer.
+template <typename Request>
+  requires std::is_same_v<Request, abi::Hello> || std::is_same_v<Request, abi::AtRest> ||
+           std::is_same_v<Request, abi::ReturnChannel>
+Verdict Run(const Command& /*command*/, const Request& /*request*/) {
   return Refusal{EPROTO, "the context is open already; connect again for another"};
 }
 
@@ -107,41 +83,54 @@ Verdict OpenContext(ShardState& shard, ContainerId container_id, ContextId id, S
   if (container == nullptr || container->removed) {
     return Refusal{ENODEV, "the container has ended; start the program with `freeflow run`"};
   }
+  if (container->moving) return kMoving;
   if (!HoldsRing(page, sizeof(abi::DoorbellPage))) return kBadRingMemory;
   if (container->usage.contexts >= shard.limits.contexts) {
     return Refusal{ENOMEM, "the container has too many open devices; close some"};
   }
-  ++container->usage.contexts;
-  Context& context = shard.contexts[id];
-  context.id = id;
-  context.container = container;
-  context.page = reinterpret_cast<abi::DoorbellPage*>(page.data);
-  context.page_memory = std::move(page);
-  context.page->router_state.store(abi::RouterState::kAsleep);
-  context.page->port_down = shard.port_down;
-  ShowAddresses(context);
-  context.channels[abi::kAsyncChannel].handle = abi::kAsyncChannel;
+  MapPage(shard, InsertContext(shard, *container, id, std::move(page)));
   return std::nullopt;
 }
 
-void Execute(Command command, const abi::Request& request) {
-  ShardState& shard = command.shard;
-  Context& context = command.context;
+Context& InsertContext(ShardState& shard, Container& container, ContextId id, SharedMemory page) {
+  ++container.usage.contexts;
+  Context& context = shard.contexts[id];
+  context.id = id;
+  context.container = &container;
+  context.page = shard.spare_page.get();
+  context.page_memory = std::move(page);
+  context.channels[abi::kAsyncChannel].handle = abi::kAsyncChannel;
+  return context;
+}
+
+ReplyOnce OpenCommand(ShardState& shard, Context& context, ReplyOnce reply) {
   ++context.open_commands;
-  command.reply = [&shard, &context, reply = std::move(command.reply)](const abi::Reply& result) {
+  return [&shard, &context, reply = std::move(reply)](const abi::Reply& result) {
     --context.open_commands;
     if (!context.closing) {
-      reply(result);
+      if (!context.close_wanted) reply(result);
     } else if (context.open_commands == 0) {
       ContinueClosingLater(shard, context);
     }
   };
+}
+
+void Execute(Command command, const abi::Request& request) {
+  command.reply = OpenCommand(command.shard, command.context, std::move(command.reply));
   Verdict refusal = CheckQuotas(command, request);
   if (!refusal) refusal = std::visit([&](const auto& body) { return Run(command, body); }, request);
   if (refusal) command.reply(refusal->ToReply());
 }  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track inside std::function
 
 void CloseContext(ShardState& shard, Context& context) {
+  if (context.presence == Presence::kHere) return DiscardContext(shard, context);
+  context.close_wanted = true;
+  shard.ReviewMovesSoon();
+}
+
+void DiscardContext(ShardState& shard, Context& context) {
+  if (const auto reply = std::exchange(context.on_resumed, nullptr))
+    reply(Refusal{ECANCELED, "the move has been called off"}.ToReply());
   if (std::exchange(context.closing, true)) return;
   if (const auto held = std::exchange(context.held, std::nullopt))
     shard.held_requests.erase({held->due, context.id});
@@ -151,14 +140,8 @@ void CloseContext(ShardState& shard, Context& context) {
   ContinueClosingLater(shard, context);
 }
 
-void RestoreObjects(ShardState& shard, ContextId id, std::vector<ObjectImage> objects,
-                    std::function<void(const abi::Reply&)> done) {
-  RestoreNext(shard,
-              std::make_shared<Restoration>(Restoration{id, std::move(objects), std::move(done)}));
-}
-
 void ReapContainer(ShardState& shard, Container& container) {
-  if (!container.removed || container.usage.contexts != 0) return;
+  if (!container.removed || container.moving || container.usage.contexts != 0) return;
   Tenant& tenant = *container.tenant;
   std::erase(tenant.containers, &container);
   shard.policy.RemoveContainer(container.id, shard.now);

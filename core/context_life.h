@@ -1,5 +1,4 @@
-// A context from open to close: running its commands, freeing all it holds, and restoring it from
-// an image.
+// A context from open to close: running its commands, and freeing all it holds.
 #pragma once
 
 #include <functional>
@@ -10,15 +9,19 @@ namespace freeflow {
 
 Verdict OpenContext(ShardState& shard, ContainerId container, ContextId id, SharedMemory page);
 
+// Makes it with no checks, and leaves its page alone.
+Context& InsertContext(ShardState& shard, Container& container, ContextId id, SharedMemory page);
+
+// The context stays until the result has been called. That calls `reply`, unless it is closed.
+using ReplyOnce = std::function<void(const abi::Reply&)>;
+ReplyOnce OpenCommand(ShardState& shard, Context& context, ReplyOnce reply);
 // Runs one request, and replies to a refusal too.
 void Execute(Command command, const abi::Request& request);
 
-// Destroys the context's objects as the NIC lets go of them, then the context.
+// Both destroy the context's objects as the NIC lets go of them, then the context. The first waits
+// for the end of a move.
 void CloseContext(ShardState& shard, Context& context);
-
-// Creates the image's objects in an empty context. Stops at the first that fails.
-void RestoreObjects(ShardState& shard, ContextId id, std::vector<ObjectImage> objects,
-                    std::function<void(const abi::Reply&)> done);
+void DiscardContext(ShardState& shard, Context& context);
 
 // Erases a removed container if its last context has gone.
 void ReapContainer(ShardState& shard, Container& container);

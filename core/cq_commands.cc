@@ -4,6 +4,7 @@
 #include "core/commands.h"
 #include "core/doorbells.h"
 #include "core/events.h"
+#include "core/presence.h"
 
 namespace freeflow {
 namespace {
@@ -23,7 +24,7 @@ abi::Reply Resize(const Command& command, const abi::ResizeCq& request) {
     return Refusal{EINVAL, "the CQ holds more completions than that; poll them first"}.ToReply();
   }
   cq.ring.UseSlots(layout.EntrySlots(command.memory.data));
-  cq.resize = {abi::ResizeCq{request.cq, layout.capacity()}, command.memory};
+  cq.resized = {layout.capacity(), command.memory};
   return {};
 }
 
@@ -48,7 +49,6 @@ Verdict Run(const Command& command, const abi::DestroyChannel& request) {
   if (channel->users != 0) return Refusal{EBUSY, "the channel still has CQs; destroy them first"};
   while (!channel->cm_ids.empty())
     DestroyCmId(command.shard, command.context.cm_ids.at(*channel->cm_ids.begin()));
-  KeepImage(command.context, {abi::CreateChannel{request.channel}});
   command.context.channels.erase(request.channel);
   --command.context.container->usage.channels;
   command.reply({});
@@ -61,7 +61,6 @@ Verdict Run(const Command& command, const abi::CreateCq& request) {
   if (channel == nullptr) return kNoSuchObject;
   if (context.cqs.contains(request.cq)) return kHandleTaken;
   if (Verdict refusal = CheckSize(command, request.entries)) return refusal;
-  const abi::CqLayout layout(request.entries);
   if (context.container->usage.cqs >= command.shard.limits.cqs) {
     return Refusal{ENOMEM, "the container has as many CQs as max_cq allows; destroy some"};
   }
@@ -70,10 +69,7 @@ Verdict Run(const Command& command, const abi::CreateCq& request) {
   CompletionQueue& cq = context.cqs[request.cq];
   cq.creation = request;
   cq.memory = command.memory;
-  cq.ring = {layout.EntrySlots(cq.memory.data), *reinterpret_cast<abi::CqHeader*>(cq.memory.data),
-             command.inheritance.completion_index};
-  cq.completion_events = command.inheritance.completion_events;
-  cq.async_events = command.inheritance.async_events;
+  if (!context.IsAway()) MapRing(cq, 0);
   if (request.channel != abi::kAsyncChannel) {
     cq.channel = channel;
     ++channel->users;
@@ -108,12 +104,6 @@ Verdict Run(const Command& command, const abi::DestroyCq& request) {
   }
   const abi::Reply reply{.completion_events = cq->completion_events,
                          .async_events = cq->async_events};
-  if (cq->resize) KeepImage(context, *cq->resize);
-  KeepImage(context, {cq->creation,
-                      cq->memory,
-                      {.completion_index = cq->ring.produced(),
-                       .completion_events = cq->completion_events,
-                       .async_events = cq->async_events}});
   context.cqs.erase(request.cq);
   --context.container->usage.cqs;
   command.reply(reply);

@@ -21,7 +21,6 @@
 #include "core/clock.h"
 #include "core/cm_state.h"
 #include "core/container_report.h"
-#include "core/context_image.h"
 #include "core/grants.h"
 #include "core/peer_message.h"
 #include "core/ring_reader.h"
@@ -82,7 +81,8 @@ struct Container {
   std::unordered_map<VirtualKey, Window*> windows;  // by stem
   uint32_t virtual_regions = 0;                     // whose keys a host outside could not use
   std::multimap<std::pair<Gid, VirtualQpn>, CmId*> introducers;  // by the peer's QP
-  bool removed = false;                                          // it goes with its last context
+  bool moving = false;
+  bool removed = false;  // it goes with its last context
 };
 
 struct Pd {
@@ -102,12 +102,20 @@ struct Region {
   uint32_t windows = 0;      // that are bound to it, or being bound
 };
 
+struct Binding {
+  uint64_t address = 0;
+  uint64_t bytes = 0;
+  uint32_t access = 0;
+  VirtualQpn binder{};
+};
+
 struct Window {
   abi::CreateWindow creation{};
   Pd* pd = nullptr;
   VirtualKey key{};  // as last bound
   PhysicalKey stem = nic::kNoKey;
   Region* region = nullptr;  // while it is bound
+  Binding binding;
   std::vector<NodeId> told;
 };
 
@@ -117,6 +125,7 @@ struct WindowChange {
   WindowHandle window;
   VirtualKey key;
   Region* region;  // null if it unbinds
+  Binding binding;
 };
 
 // The local keys that a queue may use, and the one that it used last.
@@ -142,6 +151,12 @@ struct Channel {
   CmEventQueue cm_events;
 };
 
+// The slots of a ring that has changed its size.
+struct Resized {
+  uint32_t entries;
+  SharedMemory memory;
+};
+
 struct CompletionQueue {
   CompletionRingWriter ring;
   Channel* channel = nullptr;
@@ -151,7 +166,7 @@ struct CompletionQueue {
   uint32_t async_events = 0;
   abi::CreateCq creation{};
   SharedMemory memory;
-  std::optional<ObjectImage> resize;  // the last one, which holds the slots
+  std::optional<Resized> resized;
 };
 
 // How the shard learns of a QP's next send.
@@ -160,7 +175,7 @@ enum class SendPhase : uint8_t {
   kWatched,  // it looks at the ring on every poll
   kReady,    // it knows, and the QP waits for its turn
   kBlocked,  // it knows, and the QP waits for the NIC, its peer or a new state
-  kStopped,  // never: the QP is being destroyed
+  kStopped,  // not at all: the QP is being destroyed, or is away
 };
 
 // A send ring's entry with one scatter entry and no operands, as most are.
@@ -195,7 +210,9 @@ struct SendQueue {
   uint32_t depth = 0;    // at the NIC
   uint32_t opcodes = 0;  // that its QP's type allows
   bool awaits_datagram_room = false;
-  bool cutting = false;  // `cut` has more to post
+  bool cutting = false;   // `cut` has more to post
+  bool muted = false;     // what the NIC has is not the program's any more, or never was
+  uint32_t messages = 0;  // sends that need a receive, on this physical connection
   // Before this index, the program may want completions that the NIC was not asked for.
   uint32_t unreported_end = 0;
   Time phase_since{};        // while it is watched or ready
@@ -222,6 +239,8 @@ struct ReceiveQueue {
   bool open = false;           // the NIC takes receives
   bool wanted = false;         // the program rings for each
   uint32_t hasty_senders = 0;  // peers that fail if a receive is late
+  uint32_t freezes = 0;        // reasons to hand the NIC no more for now
+  uint32_t messages = 0;       // that have come on this physical connection
 };
 
 struct SharedReceiveQueue {
@@ -244,7 +263,7 @@ struct SharedReceiveQueue {
   uint32_t async_events = 0;
   abi::CreateSrq creation{};
   SharedMemory memory;
-  std::optional<ObjectImage> resize;  // the last one, which holds the slots
+  std::optional<Resized> resized;
 };
 
 // The translation that a QP used last. Most QPs use the same keys again and again.
@@ -253,6 +272,23 @@ struct RecentKeys {
   PhysicalKey physical = nic::kNoKey;
   uint64_t remote_epoch = 0;
   std::optional<VirtualKey> awaited;  // asked of the peer's node
+};
+
+// See pause.h.
+struct Pause {
+  enum class Stage : uint8_t { kNone, kDraining, kSettled, kResetting, kRelinking };
+
+  Stage stage = Stage::kNone;
+  bool offers = false;  // it is this end that moves
+  bool may_be_stuck = false;
+  bool peer_may_be_stuck = false;
+  bool peer_settled = false;
+  bool frozen = false;
+  std::optional<uint32_t> peer_delivered;
+  Time patient_until{};
+  Time told_at{};
+
+  bool IsUnderWay() const { return stage == Stage::kDraining || stage == Stage::kSettled; }
 };
 
 // The physical QP behind a virtual one, and what is known of the peer's. A UD QP has neither, but
@@ -273,6 +309,10 @@ struct Link {
   bool peer_is_hasty = false;  // it is counted in `hasty_senders`
   nic::Priority priority{};
   std::optional<Admission> admission;
+  Pause pause;
+  bool is_listed = false;  // in ShardState::paused_flows
+  bool failed_before_move = false;
+  std::function<void(Status)> on_bound;  // see rebind.h
 
   std::function<void(int error)> on_settled;
   std::function<void()> on_destroyed;
@@ -332,6 +372,15 @@ struct HeldRequest {
   uint8_t turns_taken = 0;  // first the container's, then the tenant's
 };
 
+// Where a context is in a move (move.h).
+enum class Presence : uint8_t {
+  kHere,
+  kStill,     // it takes no commands
+  kStopping,  // nor new sends
+  kLeft,      // its state has been handed over
+  kComing,
+};
+
 struct Context {
   ContextId id{};
   Container* container = nullptr;
@@ -360,9 +409,14 @@ struct Context {
   uint32_t port_events = 0;
   bool closing = false;
   std::function<void()> on_closed;
-  // Set while the context is closing in order to attach elsewhere.
-  std::function<void(ContextImage)> on_detached;
-  ContextImage image;
+
+  Presence presence = Presence::kHere;
+  bool close_wanted = false;  // once the move is over
+  std::function<void(const abi::Reply&)> on_resumed;
+
+  bool IsHeld() const { return presence >= Presence::kStopping; }
+  // The shard must not touch its rings or its page.
+  bool IsAway() const { return presence >= Presence::kLeft; }
 };
 
 }  // namespace freeflow

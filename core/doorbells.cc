@@ -96,7 +96,7 @@ void ScanWatched(ShardState& shard) {
 }  // namespace
 
 void Activate(ShardState& shard, Context& context) {
-  if (context.closing) return;
+  if (context.closing || context.IsAway()) return;
   context.active = true;
   context.page->router_state.store(abi::RouterState::kPolling, std::memory_order_relaxed);
   shard.active_contexts.push_back(&context);
@@ -124,6 +124,7 @@ void AskForTurn(ShardState& shard, QueuePair& qp) {
 }
 
 void StopSends(ShardState& shard, QueuePair& qp) {
+  if (qp.send.phase == SendPhase::kStopped) return;
   if (qp.send.phase == SendPhase::kWatched) std::erase(shard.watched_qps, &qp);
   qp.send.phase = SendPhase::kStopped;
   shard.policy.RemoveFlow(qp.flow, shard.now);

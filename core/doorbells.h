@@ -24,7 +24,7 @@ void AwaitSends(ShardState& shard, QueuePair& qp);
 void Unblock(ShardState& shard, QueuePair& qp);
 // The QP needs a turn, whatever its send ring holds.
 void AskForTurn(ShardState& shard, QueuePair& qp);
-// The QP is being destroyed.
+// The QP is being destroyed, or is away.
 void StopSends(ShardState& shard, QueuePair& qp);
 
 // Hands each QP with a new send to the policy, and passes on new receives.

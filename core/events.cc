@@ -26,6 +26,7 @@ bool Write(ShardState& shard, const Context& context, const Channel& channel,
 }
 
 void Raise(ShardState& shard, const Context& context, Channel& channel, const PendingEvent& event) {
+  if (context.IsAway()) return;
   if (channel.backlog.empty() && Write(shard, context, channel, event)) return;
   // Room for one event from each object, however many share the channel.
   const size_t room =

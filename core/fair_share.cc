@@ -197,6 +197,18 @@ class FairShare final : public SchedulingPolicy {
     return throttled_.empty() ? kNever : throttled_.first().key;
   }
 
+  Balance BalanceOf(Spender spender, Time now) const override {
+    const auto* flow = std::get_if<FlowId>(&spender);
+    return (flow != nullptr ? *flows_[Raw(*flow)] : containers_.at(std::get<ContainerId>(spender)))
+        .limiter.BalanceAt(now);
+  }
+
+  void SetBalance(Spender spender, const Balance& balance, Time now) override {
+    const auto* flow = std::get_if<FlowId>(&spender);
+    (flow != nullptr ? *flows_[Raw(*flow)] : containers_.at(std::get<ContainerId>(spender)))
+        .limiter.SetBalance(balance, now);
+  }
+
   Duration LinkThrottled(Time now) const override { return link_.throttled.Read(now); }
   Duration Throttled(TenantId tenant, Time now) const override {
     return tenants_.at(tenant).throttled.Read(now);

@@ -62,10 +62,7 @@ Verdict Run(const Command& command, const abi::LeaveGroup& request) {
 }
 
 void LeaveAllGroups(ShardState& shard, QueuePair& qp) {
-  while (!qp.groups.empty()) {
-    KeepImage(*qp.context, {abi::JoinGroup{qp.creation.qp, qp.groups.back()}});
-    Leave(shard, qp, qp.groups.back());
-  }
+  while (!qp.groups.empty()) Leave(shard, qp, qp.groups.back());
 }
 
 }  // namespace freeflow

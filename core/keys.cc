@@ -64,7 +64,10 @@ Window* FindWindow(const Context& context, const Pd* pd, VirtualKey key) {
   return FindInPd(context.container->windows, pd, StemOf(key));
 }
 
-void SettleKey(Container& container, Region& region, bool may_change) {
+void SettleKey(Container& container, Region& region, const nic::ControlResult& result,
+               bool may_change) {
+  region.local_key = result.local_key;
+  region.remote_key = result.remote_key;
   const VirtualKey physical{Raw(region.remote_key)};
   if (may_change && !container.grant.outside.empty() && !IsWindowKey(physical) &&
       !container.regions.contains(physical)) {

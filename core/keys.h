@@ -24,7 +24,8 @@ VirtualKey NewWindowKey(ShardState& shard, const Container& container);
 
 // The NIC has registered the region. Programs pass keys to their peers unseen, and a host outside
 // has no router to translate them. So a container that may talk to one gets the NIC's own.
-void SettleKey(Container& container, Region& region, bool may_change);
+void SettleKey(Container& container, Region& region, const nic::ControlResult& result,
+               bool may_change);
 
 // The region or window with that key in that PD, or null. A window's tag is not looked at.
 Region* FindRegion(const Context& context, const Pd* pd, VirtualKey key);

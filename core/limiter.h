@@ -29,6 +29,17 @@ class Limiter {
     if (requests_.limits()) requests_.Spend(work.requests, now, kBurst);
   }
 
+  Balance BalanceAt(Time now) const {
+    return {std::max(bytes_.paid_until() - now, -kBurst).count(),
+            std::max(requests_.paid_until() - now, -kBurst).count()};
+  }
+
+  void SetBalance(const Balance& balance, Time now) {
+    constexpr Duration kLongestDebt = std::chrono::hours(24 * 365);
+    bytes_.SetPaidUntil(now + std::clamp(Duration(balance.bytes_ns), -kBurst, kLongestDebt));
+    requests_.SetPaidUntil(now + std::clamp(Duration(balance.requests_ns), -kBurst, kLongestDebt));
+  }
+
   // When the debts are repaid.
   Time OpensAt() const { return std::max(bytes_.paid_until(), requests_.paid_until()); }
 

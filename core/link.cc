@@ -6,6 +6,7 @@
 #include "core/doorbells.h"
 #include "core/events.h"
 #include "core/keys.h"
+#include "core/pause.h"
 #include "core/receive_path.h"
 #include "core/send_path.h"
 #include "core/tally.h"
@@ -57,7 +58,9 @@ std::optional<QpState> NextPhysicalState(const ShardState& shard, const QueuePai
   if (wanted == kReset) return kReset;
   if (link.state == kReset) return kInit;
   if (wanted == kError) return kError;
-  if (qp.IsDatagram()) return std::nullopt;
+  if (qp.IsDatagram() || link.pause.IsUnderWay()) return std::nullopt;
+  if (link.pause.stage == Pause::Stage::kResetting)
+    return qp.send.ring.in_flight() == 0 ? std::optional(kReset) : std::nullopt;
   if (link.peer && !link.connected_to) return kReadyToReceive;
   if (link.peer && link.peer != link.connected_to && qp.send.ring.in_flight() == 0) return kReset;
   if (link.state == kReadyToReceive && wanted != kReadyToReceive) return kReadyToSend;
@@ -69,21 +72,16 @@ bool RetriesForEver(const QueuePair& qp) { return qp.link.settings.rnr_retry == 
 
 void TellEnd(ShardState& shard, const QueuePair& qp, bool wants_answer) {
   const Link& link = qp.link;
-  if (!link.peer_node || qp.attributes.state == kError) return;
+  if (!link.peer_node || qp.attributes.state == kError || qp.context->IsHeld() ||
+      link.pause.IsUnderWay() || link.pause.stage == Pause::Stage::kResetting)
+    return;
   peer::Link message{.connection = ConnectionOf(qp),
                      .end = {shard.nic.capabilities().address, link.qpn, qp.pd->domain, link.nonce},
                      .wants_answer = wants_answer,
-                     .retries_for_ever = RetriesForEver(qp)};
+                     .retries_for_ever = RetriesForEver(qp),
+                     .resumes = link.pause.stage == Pause::Stage::kRelinking};
   if (link.connected_to) message.receiving_from = link.connected_to->nonce;
   shard.Tell(*link.peer_node, message);
-}
-
-void ForgetPeerEnd(QueuePair& qp) {
-  qp.link.peer.reset();
-  qp.link.peer_ready = false;
-  qp.link.peer_retries_for_ever = false;
-  qp.keys.awaited.reset();
-  qp.keys.remote_epoch = 0;
 }
 
 void OnPhysicalMove(ShardState& shard, QueuePair& qp, QpState from) {
@@ -92,6 +90,8 @@ void OnPhysicalMove(ShardState& shard, QueuePair& qp, QpState from) {
   switch (qp.link.state) {
     case kReset:
       qp.receive.ring.Rewind();
+      qp.send.messages = qp.receive.messages = 0;
+      Thaw(shard, qp);
       break;
     case kInit:
       OpenReceives(shard, qp);
@@ -104,11 +104,13 @@ void OnPhysicalMove(ShardState& shard, QueuePair& qp, QpState from) {
         TellEnd(shard, qp, /*wants_answer=*/false);
       break;
     case kError:
+      Thaw(shard, qp);
       AbandonSends(shard, qp);
       WantReceives(qp.receive, true);
       FlushSends(shard, qp);
       FlushReceives(shard, qp);
-      if (qp.srq != nullptr) RaiseAsyncEvent(shard, qp, AsyncEvent::kLastReceiveReached);
+      if (!std::exchange(qp.link.failed_before_move, false) && qp.srq != nullptr)
+        RaiseAsyncEvent(shard, qp, AsyncEvent::kLastReceiveReached);
       break;
     default:
       break;
@@ -144,7 +146,7 @@ void MovePhysical(ShardState& shard, QueuePair& qp, QpState to) {
 }
 
 void FinishDraining(ShardState& shard, QueuePair& qp) {
-  if (!qp.attributes.draining || qp.send.ring.in_flight() != 0) return;
+  if (!qp.attributes.draining || qp.send.ring.in_flight() != 0 || qp.context->IsAway()) return;
   qp.attributes.draining = false;
   if (qp.attributes.notify_when_drained) RaiseAsyncEvent(shard, qp, AsyncEvent::kSendQueueDrained);
 }
@@ -153,10 +155,11 @@ void FinishDraining(ShardState& shard, QueuePair& qp) {
 
 void Reconcile(ShardState& shard, QueuePair& qp) {
   Link& link = qp.link;
-  const bool linked =
-      link.state == kReadyToSend && link.peer_ready && link.peer == link.connected_to;
-  qp.send.open =
-      qp.attributes.state == kReadyToSend && (linked || qp.IsDatagram()) && !qp.context->closing;
+  if (link.pause.stage != Pause::Stage::kNone) AdvancePause(shard, qp);
+  const bool linked = link.state == kReadyToSend && link.peer_ready &&
+                      link.peer == link.connected_to && link.pause.stage == Pause::Stage::kNone;
+  qp.send.open = qp.attributes.state == kReadyToSend && (linked || qp.IsDatagram()) &&
+                 !qp.context->closing && !qp.context->IsHeld();
   ReviewReceiveWaits(shard, qp);
   if (link.busy) return;
   if (link.on_destroyed) {
@@ -198,8 +201,19 @@ void StartLink(ShardState& shard, QueuePair& qp) {
 void OfferLink(ShardState& shard, QueuePair& qp) {
   if (qp.link.IsOutside()) return;
   const peer::Connection connection = ConnectionOf(qp);
-  qp.link.peer_node = shard.host.Locate(connection.tenant, connection.to.address);
+  // The directory may be behind what the peer itself has said.
+  if (!qp.link.peer)
+    qp.link.peer_node = shard.host.Locate(connection.tenant, connection.to.address);
+  if (qp.link.pause.IsUnderWay()) return TellPause(shard, qp, /*wants_answer=*/true);
   TellEnd(shard, qp, /*wants_answer=*/true);
+}
+
+void ForgetPeerEnd(QueuePair& qp) {
+  qp.link.peer.reset();
+  qp.link.peer_ready = false;
+  qp.link.peer_retries_for_ever = false;
+  qp.keys.awaited.reset();
+  qp.keys.remote_epoch = 0;
 }
 
 void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connection) {
@@ -207,6 +221,7 @@ void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connecti
   if (qp.link.peer_node) shard.Tell(*qp.link.peer_node, peer::Unlink{connection, qp.link.nonce});
   qp.link.peer_node.reset();
   qp.link.nonce = 0;
+  CancelPause(qp);
   ForgetPeerEnd(qp);
 }
 
@@ -235,7 +250,8 @@ void OnDirectoryChanged(ShardState& shard) {
 }
 
 void FailQp(ShardState& shard, QueuePair& qp, std::optional<AsyncEvent> event) {
-  if (qp.attributes.state == kError || qp.attributes.state == kReset) return;
+  if (qp.attributes.state == kError || qp.attributes.state == kReset || qp.context->IsAway())
+    return;
   qp.attributes.state = kError;
   qp.attributes.draining = false;
   if (event) RaiseAsyncEvent(shard, qp, *event);
@@ -263,9 +279,17 @@ QueuePair* FindConnected(ShardState& shard, NodeId from, const peer::Connection&
 
 void OnMessage(ShardState& shard, NodeId from, const peer::Link& message) {
   QueuePair* qp = FindConnected(shard, from, message.connection);
-  if (qp == nullptr || qp->attributes.state == kError) return;
+  if (qp == nullptr || qp->attributes.state == kError) return AnswerInVain(shard, from, message);
   Link& link = qp->link;
-  if (link.peer != message.end) ForgetPeerEnd(*qp);
+  if (link.peer != message.end) {
+    OnPeerEndGone(shard, *qp);
+  } else if (link.pause.IsUnderWay()) {
+    return TellPause(shard, *qp, /*wants_answer=*/false);
+  }
+  if (qp->context->IsHeld()) {
+    AnswerInVain(shard, from, message);
+    return Reconcile(shard, *qp);
+  }
   link.peer_node = from;
   link.peer = message.end;
   link.peer_ready = message.receiving_from == link.nonce;
@@ -277,7 +301,8 @@ void OnMessage(ShardState& shard, NodeId from, const peer::Link& message) {
 void OnMessage(ShardState& shard, NodeId from, const peer::Unlink& message) {
   QueuePair* qp = FindConnected(shard, from, message.connection);
   if (qp == nullptr || !qp->link.peer || qp->link.peer->nonce != message.nonce) return;
-  ForgetPeerEnd(*qp);
+  OnPeerEndGone(shard, *qp);
+  qp->link.pause.patient_until = {};
   if (message.severed) FailQp(shard, *qp, AsyncEvent::kQpFatal);
   Reconcile(shard, *qp);
 }

@@ -23,6 +23,7 @@ void AskNicAbout(ShardState& shard, const QueuePair& qp, const nic::ControlReque
 void StartLink(ShardState& shard, QueuePair& qp);
 // Looks for the peer's node and offers it this end.
 void OfferLink(ShardState& shard, QueuePair& qp);
+void ForgetPeerEnd(QueuePair& qp);
 // The virtual QP has left `connection`.
 void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connection);
 

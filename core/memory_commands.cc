@@ -30,6 +30,14 @@ Verdict CheckRegion(const Command& command, const abi::RegisterMemory& request) 
   return std::nullopt;
 }
 
+nic::RegisterMemory PhysicalOf(const Region& region) {
+  return {region.pd->physical,
+          {region.memory.data, region.memory.size},
+          region.creation.address,
+          region.creation.access,
+          region.memory.loss};
+}
+
 void EraseRegion(Context& context, Region& region) {
   Usage& usage = context.container->usage;
   --usage.regions;
@@ -67,7 +75,6 @@ Verdict Run(const Command& command, const abi::DestroyPd& request) {
     return Refusal{EBUSY, "the PD still has QPs, SRQs, regions or windows; destroy them first"};
   }
   command.shard.AskNic(nic::DestroyPd{pd->physical}, [command, request](const nic::ControlResult&) {
-    KeepImage(command.context, {abi::CreatePd{request.pd}});
     command.context.pds.erase(request.pd);
     --command.context.container->usage.pds;
     command.reply({});
@@ -94,22 +101,33 @@ Verdict Run(const Command& command, const abi::RegisterMemory& request) {
   ++context.container->usage.regions;
   context.container->usage.registered_bytes += region.memory.size;
 
-  const nic::RegisterMemory physical{pd->physical,
-                                     {region.memory.data, region.memory.size},
-                                     request.address,
-                                     request.access,
-                                     region.memory.loss};
-  command.shard.AskNic(physical, [command, &region](const nic::ControlResult& result) {
+  if (context.IsAway()) {
+    command.reply({});
+    return std::nullopt;
+  }
+  command.shard.AskNic(PhysicalOf(region), [command, &region](const nic::ControlResult& result) {
     if (result.error != 0) {
       RevokeKey(command.shard, command.context, region);
       EraseRegion(command.context, region);
       command.reply(NicRefusal(result.error));
       return;
     }
-    region.local_key = result.local_key;
-    region.remote_key = result.remote_key;
-    SettleKey(*command.context.container, region, /*may_change=*/!command.inheritance.key);
+    SettleKey(*command.context.container, region, result, /*may_change=*/true);
     command.reply({.key = region.key});
+  });
+  return std::nullopt;
+}
+
+Verdict Run(const Command& command, const abi::ReturnRegion& request) {
+  Region* region = Find(command.context.regions, request.region);
+  if (region == nullptr || region->memory.data != nullptr) return kNoSuchObject;
+  if (command.memory.size != region->memory.size || request.access != region->creation.access)
+    return Refusal{EINVAL, "the region is not as it was registered; register it anew"};
+  region->memory = command.memory;
+  command.shard.AskNic(PhysicalOf(*region), [command, region](const nic::ControlResult& result) {
+    if (result.error == 0)
+      SettleKey(*command.context.container, *region, result, /*may_change=*/false);
+    command.reply(result.error == 0 ? abi::Reply{} : NicRefusal(result.error));
   });
   return std::nullopt;
 }
@@ -121,12 +139,15 @@ Verdict Run(const Command& command, const abi::DeregisterMemory& request) {
     return Refusal{EBUSY, "windows are bound to the region; unbind or deallocate them first"};
   }
   RevokeKey(command.shard, command.context, *region);
-  command.shard.AskNic(
-      nic::DeregisterMemory{region->local_key}, [command, region](const nic::ControlResult&) {
-        KeepImage(command.context, {region->creation, region->memory, {.key = region->key}});
-        EraseRegion(command.context, *region);
-        command.reply({});
-      });
+  const auto finish = [command, region](const nic::ControlResult&) {
+    EraseRegion(command.context, *region);
+    command.reply({});
+  };
+  if (region->local_key == nic::kNoKey) {
+    finish({});  // its move was called off before the program had brought it
+  } else {
+    command.shard.AskNic(nic::DeregisterMemory{region->local_key}, finish);
+  }
   return std::nullopt;
 }
 

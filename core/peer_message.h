@@ -46,6 +46,7 @@ struct Link {
   std::optional<uint64_t> receiving_from;  // the nonce of your end, once my NIC takes its traffic
   bool wants_answer = false;
   bool retries_for_ever = false;  // my sends wait for a receive, however late it is
+  bool resumes = false;           // after a Pause
 };
 
 // "That end is gone."
@@ -53,6 +54,24 @@ struct Unlink {
   Connection connection;
   uint64_t nonce = 0;
   bool severed = false;  // "and yours must fail: the rules forbid it, or my address has gone"
+};
+
+// "One of us is moving, and this is how far my end has come to rest" (pause.h).
+struct Pause {
+  enum class Stage : uint8_t {
+    kDraining,
+    kSettled,  // I know of each of my sends whether it has taken effect, and no other will
+    kAway,     // I am not on that connection; wait for my next end
+    kGone,     // I have no such QP
+  };
+
+  Connection connection;
+  uint64_t nonce = 0;
+  uint64_t peer_nonce = 0;
+  Stage stage{};
+  bool wants_answer = false;
+  bool may_be_stuck = false;          // a message of mine may wait for a receive for ever
+  std::optional<uint32_t> delivered;  // "I have taken that many messages, and take no more"
 };
 
 struct KeyQuery {
@@ -88,6 +107,6 @@ struct Demand {
 };
 
 using Message =
-    std::variant<Link, Unlink, KeyQuery, KeyAnswer, KeyRevoked, cm::Message, Tally, Demand>;
+    std::variant<Link, Unlink, KeyQuery, KeyAnswer, KeyRevoked, cm::Message, Tally, Demand, Pause>;
 
 }  // namespace freeflow::peer

@@ -7,6 +7,8 @@
 #include "core/doorbells.h"
 #include "core/events.h"
 #include "core/link.h"
+#include "core/pause.h"
+#include "core/presence.h"
 #include "core/qp_state.h"
 #include "core/receive_path.h"
 #include "core/send_path.h"
@@ -89,29 +91,19 @@ QueuePair& InsertQp(const Command& command, const abi::CreateQp& request) {
   qp.send_cq = &context.cqs.at(request.send_cq);
   qp.receive_cq = &context.cqs.at(request.receive_cq);
   qp.memory = command.memory;
-  qp.header = reinterpret_cast<abi::QpHeader*>(qp.memory.data);
-  qp.send.ring = {layout.SendSlots(qp.memory.data), qp.header->sends_retired,
-                  inheritance.send_index};
   qp.send.depth = SendDepth(command.shard, qp.capacity);
   qp.send.opcodes = OpcodesOf(request.type);
   qp.send.keys = {&context, qp.pd};
-  qp.receive = {.ring = {layout.ReceiveSlots(qp.memory.data), qp.header->receives_retired,
-                         inheritance.receive_index},
-                .keys = {&context, qp.pd},
-                .header = qp.header,
-                .segments = qp.capacity.receive_segments};
+  qp.receive = {.keys = {&context, qp.pd}, .segments = qp.capacity.receive_segments};
   if (request.srq != abi::kNoSrq) {
     qp.srq = &context.srqs.at(request.srq);
     ++qp.srq->users;
     Serve(command.shard, *qp.srq, request.type);
   }
-  qp.async_events = inheritance.async_events;
   qp.qpn = inheritance.qpn ? *inheritance.qpn : NewQpn(command.shard);
   qp.flow = NewFlow(command.shard, qp);
-  // The first Unblock() looks at the ring, which may hold sends from the QP's earlier life.
   qp.send.phase = SendPhase::kBlocked;
-  qp.header->sends_watched.store(1);
-
+  context.IsAway() ? PullOut(command.shard, qp) : MapRings(qp, 0, 0);
   command.shard.qps.emplace(qp.qpn, &qp);
   context.qp_by_handle.resize(std::max<size_t>(context.qp_by_handle.size(), Raw(request.qp) + 1));
   context.qp_by_handle[Raw(request.qp)] = &qp;
@@ -166,10 +158,6 @@ Verdict Run(const Command& command, const abi::CreateQp& request) {
     }
     qp.link.qpn = result.qpn;
     qp.attributes = command.inheritance.attributes;
-    if (NamesPeer(qp, qp.attributes)) {
-      AdmitConnection(qp, qp.attributes) ? FailQp(command.shard, qp, AsyncEvent::kQpFatal)
-                                         : StartLink(command.shard, qp);
-    }
     qp.link.on_settled = [reply = command.reply, qpn = qp.qpn](int error) {
       reply(error == 0 ? abi::Reply{.qpn = qpn} : NicRefusal(error));
     };
@@ -235,13 +223,7 @@ Verdict Run(const Command& command, const abi::DestroyQp& request) {
   DropLink(command.shard, *qp, ConnectionOf(*qp));
   qp->link.on_destroyed = [command, qp] {
     const abi::Reply reply{.async_events = qp->async_events};
-    KeepImage(command.context, {qp->creation,
-                                qp->memory,
-                                {.qpn = qp->qpn,
-                                 .attributes = qp->attributes,
-                                 .send_index = qp->send.ring.retired(),
-                                 .receive_index = qp->receive.ring.retired(),
-                                 .async_events = qp->async_events}});
+    Thaw(command.shard, *qp);
     EraseQp(command.shard, *qp);
     command.reply(reply);
   };

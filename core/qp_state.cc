@@ -9,13 +9,13 @@ namespace bit = abi::qp_mask;
 
 constexpr uint32_t k24Bits = 0xffffff;
 
-struct Move {
+struct Transition {
   uint32_t required = 0;
   uint32_t optional = 0;
 };
 
 // As for RC, and with a Q_Key wherever a UD QP has one.
-std::optional<Move> FindMove(QpState from, QpState to) {
+std::optional<Transition> FindTransition(QpState from, QpState to) {
   using enum QpState;
   constexpr uint32_t kBasics = bit::kPkeyIndex | bit::kPort | bit::kAccess | bit::kQkey;
   constexpr uint32_t kRetries =
@@ -23,31 +23,32 @@ std::optional<Move> FindMove(QpState from, QpState to) {
   constexpr uint32_t kLive = bit::kAccess | bit::kQkey | bit::kMinRnrTimer | bit::kAlternatePath |
                              bit::kPathMigrationState;
 
-  if (to == kReset || (to == kError && from != kReset)) return Move{};
-  if (from == kReset && to == kInit) return Move{.required = kBasics};
-  if (from == kInit && to == kInit) return Move{.optional = kBasics};
+  if (to == kReset || (to == kError && from != kReset)) return Transition{};
+  if (from == kReset && to == kInit) return Transition{.required = kBasics};
+  if (from == kInit && to == kInit) return Transition{.optional = kBasics};
   if (from == kInit && to == kReadyToReceive) {
-    return Move{.required = bit::kPath | bit::kPathMtu | bit::kPeerQpn | bit::kReceivePsn |
-                            bit::kMaxIncomingReads | bit::kMinRnrTimer,
-                .optional = bit::kAlternatePath | bit::kAccess | bit::kPkeyIndex | bit::kQkey};
+    return Transition{
+        .required = bit::kPath | bit::kPathMtu | bit::kPeerQpn | bit::kReceivePsn |
+                    bit::kMaxIncomingReads | bit::kMinRnrTimer,
+        .optional = bit::kAlternatePath | bit::kAccess | bit::kPkeyIndex | bit::kQkey};
   }
   if (from == kReadyToReceive && to == kReadyToSend) {
-    return Move{.required = bit::kSendPsn | kRetries, .optional = kLive | bit::kCurrentState};
+    return Transition{.required = bit::kSendPsn | kRetries, .optional = kLive | bit::kCurrentState};
   }
   if ((from == kReadyToSend || from == kSendQueueDrained) && to == kReadyToSend) {
-    return Move{.optional = kLive | bit::kCurrentState};
+    return Transition{.optional = kLive | bit::kCurrentState};
   }
   if (from == kReadyToSend && to == kSendQueueDrained) {
-    return Move{.optional = bit::kNotifyWhenDrained};
+    return Transition{.optional = bit::kNotifyWhenDrained};
   }
   if (from == kSendQueueDrained && to == kSendQueueDrained) {
-    return Move{.optional = kBasics | kRetries | kLive | bit::kPath | bit::kMaxIncomingReads};
+    return Transition{.optional = kBasics | kRetries | kLive | bit::kPath | bit::kMaxIncomingReads};
   }
   return std::nullopt;
 }
 
 // The same moves as the kernel's ib_modify_qp_is_ok() allows.
-std::optional<Move> FindMove(QpType type, QpState from, QpState to) {
+std::optional<Transition> FindTransition(QpType type, QpState from, QpState to) {
   constexpr uint32_t kReliableOnly = bit::kTimeout | bit::kRetryCount | bit::kRnrRetry |
                                      bit::kMinRnrTimer | bit::kMaxOutgoingReads |
                                      bit::kMaxIncomingReads;
@@ -58,9 +59,9 @@ std::optional<Move> FindMove(QpType type, QpState from, QpState to) {
   if (type != QpType::kRc) {
     absent |= kReliableOnly | (from == QpState::kSendQueueDrained ? bit::kPort : 0);
   }
-  const std::optional<Move> move = FindMove(from, to);
+  const std::optional<Transition> move = FindTransition(from, to);
   if (!move) return std::nullopt;
-  return Move{move->required & ~absent, move->optional & ~absent};
+  return Transition{move->required & ~absent, move->optional & ~absent};
 }
 
 std::optional<Refusal> CheckValues(uint32_t mask, const abi::QpAttributes& change,
@@ -127,7 +128,7 @@ std::optional<Refusal> ModifyAttributes(QpType type, abi::QpAttributes& attribut
                                         const abi::Limits& limits) {
   const QpState from = attributes.state;
   const QpState to = (mask & bit::kState) ? change.state : from;
-  const std::optional<Move> move = FindMove(type, from, to);
+  const std::optional<Transition> move = FindTransition(type, from, to);
   if (!move || ((mask & bit::kCurrentState) && change.current_state != from)) {
     return Refusal{EINVAL, "the QP cannot make that move; go through RESET, INIT, RTR and RTS"};
   }

@@ -11,19 +11,20 @@ namespace {
 
 struct Resource {
   uint64_t Holdings::* amount;
+  std::string_view name;
   std::string_view past_container_quota;
   std::string_view past_tenant_quota;
 };
 
 constexpr std::array<Resource, 4> kResources = {{
-    {&Holdings::qps, "the container is at its quota of QPs; destroy some, or raise `qps`",
+    {&Holdings::qps, "qps", "the container is at its quota of QPs; destroy some, or raise `qps`",
      "the tenant is at its quota of QPs; destroy some, or raise `qps`"},
-    {&Holdings::cqs, "the container is at its quota of CQs; destroy some, or raise `cqs`",
+    {&Holdings::cqs, "cqs", "the container is at its quota of CQs; destroy some, or raise `cqs`",
      "the tenant is at its quota of CQs; destroy some, or raise `cqs`"},
-    {&Holdings::regions,
+    {&Holdings::regions, "regions",
      "the container is at its quota of regions; deregister some, or raise `regions`",
      "the tenant is at its quota of regions; deregister some, or raise `regions`"},
-    {&Holdings::registered_bytes,
+    {&Holdings::registered_bytes, "memory",
      "the region would pass the container's quota of memory; deregister some, or raise `memory`",
      "the region would pass the tenant's quota of memory; deregister some, or raise `memory`"},
 }};
@@ -70,10 +71,11 @@ abi::Limits LimitsFor(const ShardState& shard, const Container& container) {
 }
 
 Verdict CheckQuotas(const Command& command, const abi::Request& request) {
+  if (command.context.IsAway()) return std::nullopt;  // CheckRoom() has judged it as a whole
   const Holdings demand = DemandOf(command, request);
   const Container& container = *command.context.container;
   const Tenant& tenant = *container.tenant;
-  for (const auto& [amount, past_container_quota, past_tenant_quota] : kResources) {
+  for (const auto& [amount, name, past_container_quota, past_tenant_quota] : kResources) {
     if (demand.*amount == 0) continue;
     if (HoldingsOf(container.usage).*amount + demand.*amount > container.grant.quota.most.*amount) {
       return Refusal{ENOMEM, past_container_quota};
@@ -83,6 +85,23 @@ Verdict CheckQuotas(const Command& command, const abi::Request& request) {
         HoldingsOf(tenant).*amount + tenant.elsewhere.*amount + demand.*amount > most) {
       return Refusal{ENOMEM, past_tenant_quota};
     }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> CheckRoom(const Container& container, const Holdings& demand) {
+  const Tenant& tenant = *container.tenant;
+  for (const Resource& resource : kResources) {
+    const auto amount = resource.amount;
+    // The other nodes' part has the demand in it, unless their last report is older.
+    const uint64_t with_tenant =
+        HoldingsOf(tenant).*amount + std::max(tenant.elsewhere.*amount, demand.*amount);
+    const bool past_own = demand.*amount > container.grant.quota.most.*amount;
+    if (!past_own && (demand.*amount == 0 || with_tenant <= tenant.grant.quota.most.*amount))
+      continue;
+    return std::string(past_own ? "the container" : "its tenant") + " would need " +
+           std::to_string(past_own ? demand.*amount : with_tenant) + " of the quota `" +
+           std::string(resource.name) + "`; raise that";
   }
   return std::nullopt;
 }

@@ -44,7 +44,7 @@ nic::ReceiveRequest CheckNext(ReceiveQueue& receive, nic::Segment* segments) {
 // Returns how many it posted.
 uint32_t PostBatch(ShardState& shard, QueuePair& qp) {
   ReceiveQueue& receive = qp.receive;
-  if (!receive.open) return 0;
+  if (!receive.open || receive.freezes != 0) return 0;
   nic::Segment* segments = shard.receive_segments.data();
   uint32_t count = 0;
   for (; count < kBatchSize && receive.ring.HasNext(); ++count) {
@@ -72,7 +72,7 @@ uint32_t Lend(SharedReceiveQueue& srq) {
 // One at a time for a NIC that asks, so that the rest stay in order for any other user of the SRQ.
 uint32_t PostBatch(ShardState& shard, SharedReceiveQueue& srq) {
   ReceiveQueue& receive = srq.receive;
-  if (!receive.open) return 0;
+  if (!receive.open || receive.freezes != 0) return 0;
   const uint32_t most = shard.nic.capabilities().asks_for_receives ? 1 : kBatchSize;
   nic::Segment* segments = shard.receive_segments.data();
   uint32_t count = 0;
@@ -199,6 +199,18 @@ void OnReceiveDoorbell(ShardState& shard, SharedReceiveQueue& srq) {
     WantReceives(srq.receive, false);
     shard.nic.PostSharedReceives(srq.physical, {});
   }
+}
+
+void Unfreeze(ShardState& shard, QueuePair& qp) {
+  --qp.receive.freezes;
+  WantReceives(qp.receive, qp.receive.wanted);
+  if (qp.receive.wanted) OnReceiveDoorbell(shard, qp);
+}
+
+void Unfreeze(ShardState& shard, SharedReceiveQueue& srq) {
+  --srq.receive.freezes;
+  WantReceives(srq.receive, srq.receive.wanted);
+  OnReceiveDoorbell(shard, srq);
 }
 
 bool CanServe(const ShardState& shard, const SharedReceiveQueue& srq, QpType type) {

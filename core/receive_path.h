@@ -24,6 +24,10 @@ void ReviewLaggingReceivers(ShardState& shard);
 void OnReceiveDoorbell(ShardState& shard, QueuePair& qp);
 void OnReceiveDoorbell(ShardState& shard, SharedReceiveQueue& srq);
 
+// Takes back one of ReceiveQueue::freezes.
+void Unfreeze(ShardState& shard, QueuePair& qp);
+void Unfreeze(ShardState& shard, SharedReceiveQueue& srq);
+
 // False if the NIC would hold all the SRQ's receives, and leave none for datagrams.
 bool CanServe(const ShardState& shard, const SharedReceiveQueue& srq, QpType type);
 // The SRQ has a new QP of that type.

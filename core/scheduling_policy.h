@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <variant>
 
 #include "core/clock.h"
 #include "core/ids.h"
@@ -37,6 +38,14 @@ struct LinkTerms {
   uint64_t line_bits = 0;  // as in nic::Capabilities
 };
 
+// How far the two token buckets of a limit are in debt. Savings are negative.
+struct Balance {
+  int64_t bytes_ns;
+  int64_t requests_ns;
+};
+
+using Spender = std::variant<ContainerId, FlowId>;
+
 class SchedulingPolicy {
  public:
   virtual ~SchedulingPolicy() = default;
@@ -65,6 +74,10 @@ class SchedulingPolicy {
 
   // When BeginTurn() may next pick a flow if nothing changes: `now`, later, or kNever.
   virtual Time NextTurnAt(Time now) const = 0;
+
+  // A container that moves takes these along. It has no ready flow when they are set.
+  virtual Balance BalanceOf(Spender /*spender*/, Time /*now*/) const { return {}; }
+  virtual void SetBalance(Spender /*spender*/, const Balance& /*balance*/, Time /*now*/) {}
 
   // For how long its own limit has kept work waiting. A container's includes those of its flows.
   virtual Duration LinkThrottled(Time /*now*/) const { return {}; }

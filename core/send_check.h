@@ -91,6 +91,14 @@ inline Status CheckLocalSide(const ShardState& shard, QueuePair& qp,
   return Status::kSuccess;
 }
 
+// `request` is in the shard's batch, and needs a receive. It can wait for ever, and a pause must
+// then know whether all before it is done (pause.h). The peer's count tells only of messages.
+inline void CountMessage(ShardState& shard, QueuePair& qp, nic::SendRequest* request) {
+  ++qp.send.messages;
+  if (request != shard.send_batch.data() && !ConsumesReceive(request[-1].opcode))
+    request[-1].flags |= send_flag::kSignalled;
+}
+
 // The opcodes that TakePlainSends() can take with the keys that the QP used last.
 inline uint32_t PlainOpcodes(const ShardState& shard, const QueuePair& qp) {
   const SendQueue& send = qp.send;
@@ -156,7 +164,9 @@ inline uint32_t PlainOpcodes(const ShardState& shard, const QueuePair& qp) {
       if (entry.opcode == Opcode::kRead) shard.fetched_bytes += data.length;
     }
     bytes += data.length;
-    if (index != first && !ConsumesReceive(entry.opcode)) {
+    if (ConsumesReceive(entry.opcode)) {
+      CountMessage(shard, qp, request);
+    } else if (index != first) {
       hidden_flags |= request[-1].flags;
       request[-1].flags &= ~send_flag::kSignalled;
     }

@@ -40,19 +40,15 @@ void SetTimer(ShardState& shard, QueuePair& qp, Time at) {
   if (at != kNever) shard.send_timers.emplace(at, qp.flow);
 }
 
-void StopWaiting(ShardState& shard, QueuePair& qp) {
-  qp.send.waiting_since = kNever;
-  SetTimer(shard, qp, kNever);
-}
-
 Time GiveUpTime(const QueuePair& qp) {
   if (qp.creation.type == QpType::kRc && qp.attributes.timeout == 0) return kNever;
   const Duration retry_time = AckTimeout(qp.attributes.timeout) * (qp.attributes.retry_count + 1);
-  return qp.send.waiting_since +
-         std::max(retry_time, qp.link.peer ? kLeastWaitForKnownPeer : kLeastWaitForSilentPeer);
+  const Duration least = qp.link.peer ? kLeastWaitForKnownPeer : kLeastWaitForSilentPeer;
+  return std::max(qp.send.waiting_since + std::max(retry_time, least), qp.link.pause.patient_until);
 }
 
 void WaitForPeer(ShardState& shard, QueuePair& qp) {
+  if (qp.context->IsHeld()) return;
   if (qp.send.waiting_since == kNever) qp.send.waiting_since = shard.now;
   const Time locate_at = qp.link.peer_node ? kNever : shard.now + kLocateInterval;
   SetTimer(shard, qp, std::min(GiveUpTime(qp), locate_at));
@@ -79,10 +75,12 @@ Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
     if (request.length > PieceBytes(allowance) && CanCut(shard, qp, request)) {
       if (work.requests != 0) break;
       send.ring.Take();
+      send.messages += ConsumesReceive(request.opcode);
       BeginCut(send, request);
       break;
     }
     send.ring.Take();
+    if (ConsumesReceive(request.opcode)) CountMessage(shard, qp, &request);
     if (request.opcode == Opcode::kRead) shard.fetched_bytes += request.length;
     segments += request.segment_count;
     work.bytes += request.length;
@@ -128,6 +126,7 @@ bool WindowChangeIsNext(const SendQueue& send) {
 // A program may wait for a bind before it lets its peer connect.
 [[gnu::noinline]] bool CanBindUnconnected(const ShardState& shard, const QueuePair& qp) {
   return qp.attributes.state == QpState::kReadyToSend && !qp.link.busy && !qp.context->closing &&
+         !qp.context->IsHeld() && qp.link.pause.stage == Pause::Stage::kNone &&
          shard.nic.capabilities().binds_unconnected && WindowChangeIsNext(qp.send);
 }
 
@@ -313,6 +312,11 @@ void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end) {
   Unblock(shard, qp);
   // Draining, and connecting to a peer's new end, both wait for an empty queue.
   if (!send.open && send.batch_count == 0) Reconcile(shard, qp);
+}
+
+void StopWaiting(ShardState& shard, QueuePair& qp) {
+  qp.send.waiting_since = kNever;
+  SetTimer(shard, qp, kNever);
 }
 
 void AbandonSends(ShardState& shard, QueuePair& qp) {

@@ -17,6 +17,8 @@ Time NextTurnAt(const ShardState& shard);
 // The NIC has finished the QP's sends before ring index `end`.
 void OnSendsDone(ShardState& shard, QueuePair& qp, uint32_t end);
 
+// The time that its sends have waited for the peer does not count.
+void StopWaiting(ShardState& shard, QueuePair& qp);
 // Forgets what the QP has at the NIC and what it waits for.
 void AbandonSends(ShardState& shard, QueuePair& qp);
 

@@ -5,6 +5,7 @@
 #include <cassert>
 #include <utility>
 
+#include "core/capture.h"
 #include "core/cm_calls.h"
 #include "core/cm_ports.h"
 #include "core/cm_resolution.h"
@@ -16,6 +17,8 @@
 #include "core/events.h"
 #include "core/keys.h"
 #include "core/link.h"
+#include "core/moves.h"
+#include "core/pause.h"
 #include "core/quotas.h"
 #include "core/receive_path.h"
 #include "core/send_path.h"
@@ -70,27 +73,31 @@ void ReconcileAll(ShardState& shard, const std::function<bool(const Container&)>
   }
 }
 
-// True if the ring alone shows which receives are unfinished.
-bool IsInOrder(const SharedReceiveQueue& srq) {
-  const WorkRingReader<abi::ReceiveEntry>& ring = srq.receive.ring;
-  return std::ranges::all_of(srq.loans, [&](const SharedReceiveQueue::Loan& loan) {
-    return !loan.index || *loan.index - ring.retired() < ring.in_flight();
-  });
+Move& AddMove(ShardState& shard, move::Id id, move::Order order, move::Escort& escort) {
+  for (const ContainerId container : order.containers) {
+    assert(!shard.containers.at(container).moving);
+    shard.containers.at(container).moving = true;
+  }
+  shard.ReviewMovesSoon();
+  return shard.moves[id] = {std::move(order), &escort};
 }
 
-bool IsIdle(const Context& context) {
-  return !context.closing && !context.held && context.open_commands == 0 &&
-         context.cm_ids.empty() &&
-         std::ranges::all_of(context.srqs, [](const auto& srq) { return IsInOrder(srq.second); }) &&
-         std::ranges::all_of(context.windows,
-                             [](const auto& window) { return window.second.region == nullptr; }) &&
-         std::ranges::all_of(context.qps,
-                             [](const auto& qp) {
-                               return qp.second.send.ring.in_flight() == 0 &&
-                                      !qp.second.link.IsOutside();
-                             }) &&
-         std::ranges::all_of(context.channels,
-                             [](const auto& channel) { return channel.second.backlog.empty(); });
+bool Takes(const Context& context, const abi::Request& request) {
+  if (context.closing) return false;
+  if (context.presence != Presence::kComing) return context.presence == Presence::kHere;
+  return std::holds_alternative<abi::Return>(request) ||
+         std::holds_alternative<abi::ReturnRegion>(request) ||
+         std::holds_alternative<abi::Resume>(request);
+}
+
+Time NextForMoves(const ShardState& shard) {
+  return std::min({shard.next_move_review, shard.next_pause_review, shard.cm.next_asking});
+}
+
+[[gnu::noinline]] void TendMoves(ShardState& shard) {
+  if (shard.now >= shard.next_pause_review) ReviewPauses(shard);
+  if (shard.now >= shard.next_move_review) ReviewMoves(shard);
+  if (shard.now >= shard.cm.next_asking) AskPeersOfMovedCalls(shard);
 }
 
 }  // namespace
@@ -111,6 +118,10 @@ void Shard::AddContainer(ContainerId id, TenantId tenant_id, const Addresses& ad
   tenant.id = tenant_id;
   tenant.containers.push_back(
       &(state_->containers[id] = {id, &tenant, addresses, addresses.Primary()}));
+  for (const std::optional<Gid>& address : {addresses.ipv4, addresses.ipv6}) {
+    const auto absent = address ? state_->absent.find({tenant_id, *address}) : state_->absent.end();
+    if (absent != state_->absent.end() && absent->second != kNever) state_->absent.erase(absent);
+  }
   ApplyTerms(*state_, tenant);
   state_->policy.SetContainer(id, tenant_id, {}, {}, state_->now);
 }
@@ -125,6 +136,7 @@ void Shard::SetAddresses(ContainerId id, const Addresses& addresses) {
 void Shard::RemoveContainer(ContainerId id) {
   Container& container = state_->containers.at(id);
   container.removed = true;
+  if (container.moving) state_->ReviewMovesSoon();
   for (auto& [context_id, context] : state_->contexts) {
     if (context.container == &container) freeflow::CloseContext(*state_, context);
   }
@@ -222,9 +234,14 @@ abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory 
 }
 
 void Shard::Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply) {
-  Context& context = state_->contexts.at(id);
-  assert(context.open_commands == 0 && !context.held && !context.closing);
-  ExecuteInTurn(*state_, context, {request, std::move(memory), std::move(reply)});
+  Context* context = Find(state_->contexts, id);
+  if (context == nullptr || !Takes(*context, request)) return reply(kMoving.ToReply());
+  assert(context->open_commands == 0 && !context->held);
+  if (context->IsAway()) {
+    freeflow::Execute({*state_, *context, std::move(memory), {}, std::move(reply)}, request);
+  } else {
+    ExecuteInTurn(*state_, *context, {request, std::move(memory), std::move(reply)});
+  }
 }
 
 void Shard::CloseContext(ContextId id, std::function<void()> done) {
@@ -237,21 +254,38 @@ void Shard::CloseContext(ContextId id, std::function<void()> done) {
   freeflow::CloseContext(*state_, *context);
 }
 
-bool Shard::Detach(ContextId id, std::function<void(ContextImage)> done) {
-  Context& context = state_->contexts.at(id);
-  if (!IsIdle(context)) return false;
-  context.on_detached = std::move(done);
-  freeflow::CloseContext(*state_, context);
-  return true;
+void Shard::Depart(move::Id id, move::Order order, move::Escort& escort) {
+  Move& move = AddMove(*state_, id, std::move(order), escort);
+  std::map<ContainerId, std::vector<Context*>> open;
+  for (auto& [context_id, context] : state_->contexts) {
+    if (!context.closing) open[context.container->id].push_back(&context);
+  }
+  for (const ContainerId container : move.order.containers)
+    std::ranges::copy(open[container], std::back_inserter(move.contexts));
+  for (Context* context : move.contexts) context->presence = Presence::kStill;
 }
 
-void Shard::Attach(ContainerId container, ContextId id, ContextImage image, ReplyTo done) {
-  const abi::Reply opened = OpenContext(container, id, std::move(image.doorbell_page));
-  if (opened.error != 0) {
-    done(opened);
-    return;
+void Shard::Expect(move::Id id, move::Order order, move::Escort& escort) {
+  AddMove(*state_, id, std::move(order), escort).arrives = true;
+}
+
+void Shard::Deliver(move::Id id, move::Message message) {
+  if (Move* move = Find(state_->moves, id)) move->inbox.push_back(std::move(message));
+  state_->ReviewMovesSoon();
+}
+
+void Shard::Decide(move::Id id, bool moved) {
+  if (Move* move = Find(state_->moves, id)) move->decision = moved;
+  state_->ReviewMovesSoon();
+}
+
+std::optional<std::string> Shard::ObstacleTo(ContainerId id) const {
+  if (state_->containers.at(id).moving) return "it is moving already; wait for that";
+  for (const auto& [context_id, context] : state_->contexts) {
+    if (context.container->id != id || context.closing) continue;
+    if (auto obstacle = ObstacleIn(*state_, context)) return obstacle;
   }
-  RestoreObjects(*state_, id, std::move(image.objects), std::move(done));
+  return std::nullopt;
 }
 
 void Shard::Deliver(NodeId from, const peer::Message& message) {
@@ -288,6 +322,7 @@ Shard::PollResult Shard::Poll(Time now) {
   if (!shard.limit_reviews.empty()) ReviewSharedLimits(shard);
   if (now >= shard.next_tally) TellTallies(shard);
   if (now >= shard.next_lag_review) ReviewLaggingReceivers(shard);
+  if (now >= NextForMoves(shard)) TendMoves(shard);
   FindWork(shard);
   const abi::DoorbellPage* last_sender = RunTurns(shard);
   const Time nic_next = shard.nic.Poll(now);
@@ -296,12 +331,12 @@ Shard::PollResult Shard::Poll(Time now) {
   if (shard.worked) return {true, now, last_sender};
 
   Time next = std::min({nic_next, NextTurnAt(shard), shard.next_backlog_retry, shard.next_tally,
-                        shard.next_lag_review});
+                        shard.next_lag_review, NextForMoves(shard)});
   if (!shard.limit_reviews.empty()) next = std::min(next, shard.limit_reviews.begin()->first);
   if (!shard.send_timers.empty()) next = std::min(next, shard.send_timers.begin()->first);
   if (!shard.held_requests.empty()) next = std::min(next, shard.held_requests.begin()->first);
   if (!shard.cm.timers.empty()) next = std::min(next, std::get<Time>(*shard.cm.timers.begin()));
-  if (HasChores(shard)) next = now;
+  if (HasChores(shard) || next < now) next = now;
   return {next <= now, next, last_sender};
 }
 

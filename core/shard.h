@@ -10,15 +10,16 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/abi/control.h"
 #include "core/addresses.h"
 #include "core/clock.h"
 #include "core/container_report.h"
-#include "core/context_image.h"
 #include "core/grants.h"
 #include "core/host.h"
+#include "core/move.h"
 #include "core/nic.h"
 #include "core/peer_message.h"
 #include "core/scheduling_policy.h"
@@ -82,18 +83,23 @@ class Shard final : private nic::Listener {
 
   // Answers abi::Hello. The context exists only if the reply has no error.
   abi::Reply OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page);
-  // One request at a time per context. There is no reply once the context is closed.
+  // One request at a time per context. There is no reply once the context is closed. One that is
+  // moving takes only those that return it, from the target's stage kPrepared on.
   void Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply);
   // Frees all that the context holds, over the next polls. After `done`, neither the shard nor the
   // NIC touches its memory.
   void CloseContext(ContextId id, std::function<void()> done);
 
-  // Closes an idle context without disturbing its program, and hands over its image. False, with
-  // nothing changed, if it has a request, a message or an event under way, a window that is
-  // bound, an RDMA-CM ID, or a peer outside FreeFlow. Its peers must be idle too.
-  bool Detach(ContextId id, std::function<void(ContextImage)> done);
-  // Opens a context from an image. After a reply with an error, close it.
-  void Attach(ContainerId container, ContextId id, ContextImage image, ReplyTo done);
+  // The two ends of a move (move.h). The containers are here and in no other move, and at the
+  // target they are empty. `escort` lasts until its last stage. Contexts that are left behind close
+  // by themselves; the containers are the caller's to remove.
+  void Depart(move::Id id, move::Order order, move::Escort& escort);
+  void Expect(move::Id id, move::Order order, move::Escort& escort);
+  // These two ignore a move that is over. Before an arbiter is needed, `false` cancels.
+  void Deliver(move::Id id, move::Message message);
+  void Decide(move::Id id, bool moved);
+  // What would make Depart() fail at once.
+  std::optional<std::string> ObstacleTo(ContainerId id) const;
 
   void Deliver(NodeId from, const peer::Message& message);
   // Messages to and from that node are being lost, or flow again. RC connections go on meanwhile.

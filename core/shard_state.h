@@ -14,6 +14,7 @@
 
 #include "core/device.h"
 #include "core/host.h"
+#include "core/move_state.h"
 #include "core/nic.h"
 #include "core/nic_backlog.h"
 #include "core/scheduling_policy.h"
@@ -77,6 +78,17 @@ struct ShardState {
   Time next_tally = kNever;
   std::vector<ContainerId> traffic_news;
 
+  std::map<move::Id, Move> moves;
+  Time next_move_review = kNever;
+  // Addresses that are on their way to or from here, and until when that counts.
+  std::map<std::pair<TenantId, Gid>, Time> absent;
+  std::vector<FlowId> paused_flows;
+  Time last_pause{};
+  Time next_pause_review = kNever;
+  // What is written in place of the memory of contexts that are away.
+  std::unique_ptr<abi::DoorbellPage> spare_page = std::make_unique<abi::DoorbellPage>();
+  std::unique_ptr<abi::QpHeader> spare_header = std::make_unique<abi::QpHeader>();
+
   std::set<std::pair<Time, ContextId>> held_requests;
   std::set<ContextId> backlogged_contexts;
   Time next_backlog_retry = kNever;
@@ -98,6 +110,13 @@ struct ShardState {
   std::array<std::byte, nic::kMaxDatagramBytes> datagram{};
 
   bool hurried() const { return now < hurried_until; }
+
+  bool IsAbsent(TenantId tenant, const Gid& address) const {
+    const auto found = absent.find({tenant, address});
+    return found != absent.end() && now < found->second;
+  }
+
+  void ReviewMovesSoon() { next_move_review = Time::min(); }
 
   QueuePair* FindQp(TenantId tenant, const peer::QpName& name) const {
     for (auto [it, end] = qps.equal_range(name.qpn); it != end; ++it) {

@@ -15,6 +15,7 @@ struct SharedMemory {
   size_t size = 0;
   std::shared_ptr<void> mapping;  // `data` is valid while any copy of this lives
   const MemoryLoss* loss = nullptr;
+  uint64_t origin = 0;  // of a ring: where it is in its file
 };
 
 }  // namespace freeflow

@@ -3,6 +3,7 @@
 
 #include "core/commands.h"
 #include "core/events.h"
+#include "core/presence.h"
 
 namespace freeflow {
 namespace {
@@ -27,17 +28,12 @@ SharedReceiveQueue& InsertSrq(const Command& command, const abi::CreateSrq& requ
   srq.memory = command.memory;
   srq.context = &context;
   srq.pd = &pd;
-  srq.async_events = command.inheritance.async_events;
   // Hardware cannot resize its queue, so a ring that has grown feeds it as it empties. A NIC that
   // asks holds only the receives in use.
   const nic::Capabilities& nic = command.shard.nic.capabilities();
   srq.depth = nic.asks_for_receives ? nic.max_queue_depth : layout.capacity();
-  auto* header = reinterpret_cast<abi::QpHeader*>(srq.memory.data);
-  srq.receive = {.ring = {layout.EntrySlots(srq.memory.data), header->receives_retired,
-                          command.inheritance.receive_index},
-                 .keys = {&context, &pd},
-                 .header = header,
-                 .segments = request.segments};
+  srq.receive = {.keys = {&context, &pd}, .segments = request.segments};
+  context.IsAway() ? PullOut(command.shard, srq.receive) : MapRing(srq, 0);
   ++pd.users;
   ++context.container->usage.srqs;
   return srq;
@@ -87,7 +83,7 @@ Verdict Run(const Command& command, const abi::ResizeSrq& request) {
   }
   srq->receive.ring.UseSlots(
       abi::SrqLayout(request.receives, srq->receive.segments).EntrySlots(command.memory.data));
-  srq->resize = {request, command.memory};
+  srq->resized = {request.receives, command.memory};
   command.reply({});
   return std::nullopt;
 }
@@ -117,12 +113,6 @@ Verdict Run(const Command& command, const abi::DestroySrq& request) {
   srq->receive.open = false;
   command.shard.AskNic(nic::DestroySrq{srq->physical}, [command, srq](const nic::ControlResult&) {
     const abi::Reply reply{.async_events = srq->async_events};
-    KeepImage(command.context, {abi::ArmSrq{srq->creation.srq, srq->limit}});
-    if (srq->resize) KeepImage(command.context, *srq->resize);
-    KeepImage(command.context,
-              {srq->creation,
-               srq->memory,
-               {.receive_index = srq->receive.ring.retired(), .async_events = srq->async_events}});
     EraseSrq(command.context, *srq);
     command.reply(reply);
   });

@@ -30,6 +30,9 @@ class TokenBucket {
     paid_until_ = std::max(paid_until_, now - burst) + whole;
   }
 
+  void SetPaidUntil(Time time) {
+    if (limits()) paid_until_ = time;
+  }
   void ForgiveAfter(Time time) { paid_until_ = std::min(paid_until_, time); }
 
   // Of a bucket that limits. It is negative during a debt.

@@ -59,7 +59,6 @@ Verdict Run(const Command& command, const abi::DestroyWindow& request) {
   RevokeKey(command.shard, command.context, *window);
   command.shard.AskNic(nic::DestroyWindow{window->stem},
                        [command, window](const nic::ControlResult&) {
-                         KeepImage(command.context, {window->creation, {}, {.key = window->key}});
                          EraseWindow(command.context, *window);
                          command.reply({});
                        });

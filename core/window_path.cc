@@ -25,6 +25,7 @@ Status BeginWindowChange(QueuePair& qp, const Unchecked<abi::SendEntry>& uncheck
   const abi::SendEntry& entry = unchecked.value;
   const Window* window = FindWindow(*qp.context, qp.pd, entry.remote_key);
   Region* region = nullptr;
+  Binding binding;
   if (entry.opcode == Opcode::kLocalInvalidate) {
     if (window == nullptr || window->creation.type != WindowType::kType2 ||
         window->key != entry.remote_key || window->region == nullptr) {
@@ -43,12 +44,13 @@ Status BeginWindowChange(QueuePair& qp, const Unchecked<abi::SendEntry>& uncheck
     request.window_bytes = bind.length;
     request.window_region = region == nullptr ? nic::kNoKey : region->local_key;
     request.window_access = bind.access;
+    binding = {entry.remote_address, bind.length, bind.access, qp.qpn};
   }
   request.flags &= ~send_flag::kInline;
   request.segment_count = 0;
   request.length = 0;
   request.remote_key = WithTagOf(window->stem, entry.remote_key);
-  qp.send.window_change = {request.id, window->creation.window, entry.remote_key, region};
+  qp.send.window_change = {request.id, window->creation.window, entry.remote_key, region, binding};
   return Status::kSuccess;
 }
 
@@ -59,6 +61,7 @@ void FinishWindowChange(QueuePair& qp) {
     Window& window = found->second;
     Unbind(window);
     window.key = change.key;
+    window.binding = change.binding;
     window.region = std::exchange(change.region, nullptr);
   }
   AbandonWindowChange(qp);

@@ -2,7 +2,8 @@
 //
 // Each context is one connection to its container's SOCK_SEQPACKET socket. A request is one packet:
 // a RequestHeader, the body that `kind` names, then `extent_count` Extents, whose files come along
-// as descriptors. The first request is Hello. Each gets one Reply before the next is read.
+// as descriptors. The first request is Hello or Return. Each gets one Reply before the next is
+// read.
 #pragma once
 
 #include <array>
@@ -22,6 +23,9 @@ inline constexpr uint16_t kProtocolVersion = 1;
 // A container finds its router and its device through one folder, which this variable names.
 inline constexpr const char* kContainerFolderVariable = "FREEFLOW_CONTAINER";
 inline constexpr const char* kSocketName = "socket";
+inline constexpr const char* kNextSocketName = "socket.next";
+// While this file is there, a process that has detached is about to be frozen and stays away.
+inline constexpr const char* kPausedName = "paused";
 inline constexpr const char* kSysfsName = "sys";
 // libibverbs picks its provider by the start of the device's name.
 inline constexpr const char* kDeviceName = "rxe_ff0";
@@ -225,6 +229,46 @@ struct LeaveGroup {
   Gid group;
 };
 
+// Moving to another router. The lifeline carries these notices, and only these.
+struct Notice {
+  enum class Kind : uint32_t {
+    kRest,    // finish the commands under way, start no other, and send AtRest
+    kJoin,    // bring the context to the socket kNextSocketName, and keep this one meanwhile
+    kDetach,  // close all that leads to the router, then bring the context to kSocketName
+    kGoOn,    // the move is off
+  };
+
+  Kind kind;
+  uint32_t reserved;
+  ContextId token;
+};
+
+struct AtRest {
+  uint32_t reserved;
+};
+
+// In place of Hello. Memory: the whole file in which the rings are.
+struct Return {
+  ContextId token;
+};
+
+// Memory: the region's bytes.
+struct ReturnRegion {
+  RegionHandle region;
+  uint32_t access;
+};
+
+// It comes with one descriptor: the channel's writing end.
+struct ReturnChannel {
+  ChannelHandle channel;
+};
+
+// All has been returned. The reply comes once the move is decided, with the doorbell and the
+// lifeline.
+struct Resume {
+  uint32_t reserved;
+};
+
 using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
                                CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish, CmReject,
                                CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
@@ -236,7 +280,8 @@ using Request =
                  ResizeCq, CreateSrq, ResizeSrq, ArmSrq, QuerySrq, DestroySrq, CreateWindow,
                  DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
                  CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
-                 CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
+                 CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
+                 ReturnRegion, ReturnChannel, Resume>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);

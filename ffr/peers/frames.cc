@@ -90,12 +90,14 @@ void Put(const cm::Message& from, wire::Call& to) {
   to.set_to_port(from.to.port);
   to.set_status(from.status);
   to.set_cause(Raw(from.cause));
+  to.set_wants_answer(from.wants_answer);
 }
 
 cm::Message Get(const wire::Call& from) {
   return {.kind = static_cast<cm::Message::Kind>(from.kind()),
           .to_caller = from.to_caller(),
           .call = from.call(),
+          .wants_answer = from.wants_answer(),
           .offer = Get(from.offer()),
           .tenant = TenantId{from.tenant()},
           .space = static_cast<cm::PortSpace>(from.space()),
@@ -127,12 +129,24 @@ struct Writer {
     if (from.receiving_from) to.set_receiving_from(*from.receiving_from);
     to.set_wants_answer(from.wants_answer);
     to.set_retries_for_ever(from.retries_for_ever);
+    to.set_resumes(from.resumes);
   }
   void operator()(const peer::Unlink& from) const {
     Put(from.connection, *frame.mutable_unlink()->mutable_connection());
     frame.mutable_unlink()->set_nonce(from.nonce);
     frame.mutable_unlink()->set_severed(from.severed);
   }
+  void operator()(const peer::Pause& from) const {
+    wire::Pause& to = *frame.mutable_pause();
+    Put(from.connection, *to.mutable_connection());
+    to.set_nonce(from.nonce);
+    to.set_peer_nonce(from.peer_nonce);
+    to.set_stage(Raw(from.stage));
+    to.set_wants_answer(from.wants_answer);
+    to.set_may_be_stuck(from.may_be_stuck);
+    if (from.delivered) to.set_delivered(*from.delivered);
+  }
+
   void operator()(const Relayed& from) const {
     wire::Relayed& to = *frame.mutable_relayed();
     to.set_id(from.id);
@@ -179,7 +193,18 @@ peer::Link Get(const wire::Link& from) {
           {Get(from.port()), PhysicalQpn{from.qpn()}, peer::DomainId{from.domain()}, from.nonce()},
           from.has_receiving_from() ? std::optional(from.receiving_from()) : std::nullopt,
           from.wants_answer(),
-          from.retries_for_ever()};
+          from.retries_for_ever(),
+          from.resumes()};
+}
+
+peer::Pause Get(const wire::Pause& from) {
+  return {Get(from.connection()),
+          from.nonce(),
+          from.peer_nonce(),
+          static_cast<peer::Pause::Stage>(from.stage()),
+          from.wants_answer(),
+          from.may_be_stuck(),
+          from.has_delivered() ? std::optional(from.delivered()) : std::nullopt};
 }
 
 peer::Tally Get(const wire::Tally& from) {
@@ -223,6 +248,8 @@ std::optional<Frame> Decode(std::string_view bytes) {
                               VirtualKey{frame.key_revoked().key()}};
     case wire::Frame::kCall:
       return Get(frame.call());
+    case wire::Frame::kPause:
+      return Get(frame.pause());
     case wire::Frame::kTally:
       return Get(frame.tally());
     case wire::Frame::kDemand:

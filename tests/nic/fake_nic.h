@@ -29,6 +29,8 @@ class FakeNic final : public nic::Nic, private nic::Listener {
   bool HasRoomForDatagrams() const override { return posts_.size() < 4; }
   Time Poll(Time now) override;
 
+  // Before it is started.
+  nic::Capabilities& changeable_capabilities() { return capabilities_; }
   void RefuseNextControl(int error) { refusal_ = error; }
   // Every key and QP number that the core has handed to the data path.
   const std::set<uint32_t>& numbers_seen() const { return numbers_seen_; }

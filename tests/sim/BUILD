@@ -40,6 +40,10 @@ one_unit(
         ["*_test.cc"],
         exclude = ["two_shards_test.cc"],
     ) + [
+        "journey.cc",
+        "journey.h",
+        "ledger.cc",
+        "ledger.h",
         "line_nic.h",
         "load.h",
         "model.cc",

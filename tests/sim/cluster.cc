@@ -62,6 +62,7 @@ void Node::Step(Time now) {
 }
 
 std::optional<NodeId> Node::Locate(TenantId tenant, const Gid& address) {
+  if (beliefs.contains({tenant, address})) return beliefs.at({tenant, address});
   const auto found = cluster_.directory.find({tenant, address});
   return found == cluster_.directory.end() ? std::nullopt : std::optional(found->second);
 }
@@ -82,7 +83,7 @@ std::optional<nic::Address> Node::PortOf(NodeId node) {
 
 void Node::Send(NodeId to, const peer::Message& message) {
   if (std::holds_alternative<peer::KeyQuery>(message)) ++key_queries_sent;
-  if (cluster_.loses_messages) return;
+  if (cluster_.loses_messages || !cluster_.HaveContact(id_, to)) return;
   cluster_.node(Raw(to)).Receive(id_, message, now_ + Duration(random_() % kLongestMessageDelayNs));
 }
 
@@ -102,10 +103,22 @@ Cluster::Cluster(uint32_t nodes, uint64_t seed, const MakeNic& make_nic, const a
   }
 }
 
+void Cluster::SetContact(NodeId one, NodeId other, bool contact) {
+  if (one == other || HaveContact(one, other) == contact) return;
+  contact ? static_cast<void>(cuts_.erase(std::minmax(one, other)))
+          : static_cast<void>(cuts_.insert(std::minmax(one, other)));
+  node(Raw(one)).shard().SetReachable(other, contact);
+  node(Raw(other)).shard().SetReachable(one, contact);
+}
+
 bool Cluster::RunUntil(const std::function<bool()>& condition, Duration patience) {
   const Time deadline = now_ + patience;
   while (!condition()) {
     if (now_ >= deadline) return false;
+    if (!actions_.empty() && actions_.begin()->first <= now_) {
+      actions_.extract(actions_.begin()).mapped()();
+      continue;
+    }
     if (real_time) {
       const auto start = std::chrono::steady_clock::now();
       for (const auto& node : nodes_) node->Wake();
@@ -114,7 +127,7 @@ bool Cluster::RunUntil(const std::function<bool()>& condition, Duration patience
       now_ += std::chrono::steady_clock::now() - start;
       continue;
     }
-    Time next = deadline;
+    Time next = actions_.empty() ? deadline : std::min(deadline, actions_.begin()->first);
     for (const auto& node : nodes_) next = std::min(next, node->DueAt());
     now_ = std::max(next, now_ + kPollTime);
     for (const auto& node : nodes_) node->Step(now_);

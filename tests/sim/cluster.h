@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <random>
+#include <set>
 #include <vector>
 
 #include "backends/soft/fabric.h"
@@ -45,6 +46,8 @@ class Node final : private Host {
   size_t channel_capacity = SIZE_MAX;
   uint64_t polls = 0;
   uint64_t key_queries_sent = 0;
+  // Where it takes addresses to be, whatever the cluster's directory says.
+  std::map<std::pair<TenantId, Gid>, NodeId> beliefs;
 
  private:
   struct Letter {
@@ -94,6 +97,18 @@ class Cluster {
     RunUntil([] { return false; }, duration);
   }
 
+  // `action` runs between two steps.
+  void After(Duration delay, std::function<void()> action) {
+    actions_.emplace(now_ + delay, std::move(action));
+  }
+  uint32_t size() const { return nodes_.size(); }
+  // Messages between the two are lost while they have no contact. Their NICs still reach each
+  // other.
+  void SetContact(NodeId one, NodeId other, bool contact);
+  bool HaveContact(NodeId one, NodeId other) const {
+    return !cuts_.contains(std::minmax(one, other));
+  }
+
   // Where each tenant's addresses are.
   std::map<std::pair<TenantId, Gid>, NodeId> directory;
   // For NICs with threads of their own: every node is polled at every step, and waits are real.
@@ -103,6 +118,8 @@ class Cluster {
  private:
   soft::Fabric fabric_;
   std::vector<std::unique_ptr<Node>> nodes_;
+  std::set<std::pair<NodeId, NodeId>> cuts_;
+  std::multimap<Time, std::function<void()>> actions_;
   Time now_{};
 };
 

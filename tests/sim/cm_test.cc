@@ -1,6 +1,7 @@
 // RDMA-CM between nodes: what takes minutes, lost messages, and the policy.
 #include <random>
 
+#include "tests/sim/journey.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/seeds.h"
 
@@ -94,6 +95,57 @@ TEST_F(Cm, AnUnknownAddressFailsAtItsTimeoutUnlessItTurnsUp) {
   const Party late(cluster_, 2, 3);
   a_.node().shard().OnDirectoryChanged();
   Expect(a_, kAddressResolved);
+}
+
+TEST_F(Cm, CallsAtEveryStageAndUnreadEventsOutliveMovesOfBothEnds) {
+  Listen(b_);
+  const CmHandle connected = Establish();
+  const CmHandle answered = Dial(a_, b_.address);
+  b_.Call(abi::CmAccept{Expect(b_, kConnectRequest).id});
+  Dial(a_, b_.address);
+  cluster_.RunFor(milliseconds(5));
+
+  Journey first(cluster_, a_, 2, 1);
+  Journey second(cluster_, b_, 0, 2);
+  first.longest_lookup = second.longest_lookup = milliseconds(500);
+  ASSERT_TRUE(first.Finish() && second.Finish());
+  EXPECT_EQ(Expect(a_, kConnectResponse).id, answered);
+  a_.Call(abi::CmEstablish{answered});
+  b_.Call(abi::CmAccept{Expect(b_, kConnectRequest).id});
+  Expect(b_, kEstablished, seconds(1));
+  Expect(a_, kConnectResponse);
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+  EXPECT_FALSE(Take(a_) || Take(b_));
+  a_.Call(abi::CmDisconnect{connected});
+  Expect(b_, kDisconnected);
+  Dial(b_, b_.address);
+  Expect(b_, kConnectRequest);
+}
+
+TEST_F(Cm, WhatAPeerDoesDuringAMoveArrivesAfterIt) {
+  Listen(b_);
+  const CmHandle caller = Establish();
+  Journey journey(cluster_, b_, 2, 1);
+  journey.longest_lookup = milliseconds(500);
+  cluster_.RunUntil([&] { return !journey.state.empty(); });
+  a_.Call(abi::CmDisconnect{caller});
+  Expect(a_, kDisconnected, {});
+  Dial(a_, b_.address);
+  ASSERT_TRUE(journey.Finish());
+  cluster_.RunFor(seconds(2));
+  const std::set<cm::Event> kinds = {Take(b_).value().event.kind, Take(b_).value().event.kind};
+  EXPECT_EQ(kinds, (std::set{kDisconnected, kConnectRequest}));
+}
+
+TEST_F(Cm, AConnectionThatHasMovedIsStillJudgedByItsPort) {
+  Listen(b_);
+  Establish();
+  Journey journey(cluster_, b_, 2, 1);
+  ASSERT_TRUE(journey.Finish());
+  AllowOnly(b_, kPort);
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+  AllowOnly(b_, kPort + 1);
+  EXPECT_EQ(b_.StateOf(b_.qp), QpState::kError);
 }
 
 TEST_F(Cm, ASilentRouterIsGivenSecondsAndASilentProgramMinutes) {

@@ -1,4 +1,4 @@
-// Contexts that close, move, idle and reach their limits.
+// Contexts that close, idle and reach their limits.
 #include "tests/sim/scenario.h"
 
 namespace freeflow::test {
@@ -7,38 +7,6 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 using Lifetime = Scenario;
-
-TEST_F(Lifetime, AnIdleContainerAttachesToANewRouterAndKeepsItsNumbersKeysAndReceives) {
-  Connect();
-  b_.PostReceive(b_.qp, 1, {b_.region.Entry(0, Party::kBytes)});
-  b_.PostReceive(b_.qp, 2, {b_.region.Entry(0, Party::kBytes)});
-  a_.PostMessage(1);
-  EXPECT_EQ(a_.AwaitStatus(), Status::kSuccess);
-  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
-  const Usage usage = b_.Report().usage;
-
-  b_.MoveTo(2);
-  EXPECT_EQ(FakeNicOf(cluster_.node(1)).live_objects(), 0);
-  EXPECT_EQ(b_.Report().usage, usage);
-
-  FillPattern(b_.region.Bytes(0, Party::kBytes), 2);
-  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
-  EXPECT_TRUE(Arrived());
-  a_.PostMessage(2);
-  EXPECT_EQ(a_.AwaitStatus(), Status::kSuccess);
-  EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 1) << "it was unread at the move";
-  EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 2);
-  EXPECT_EQ(b_.WriteTo(a_.region), Status::kSuccess);
-}
-
-TEST_F(Lifetime, AContextWithASendUnderWayDoesNotDetach) {
-  Connect();
-  a_.PostMessage(1);
-  cluster_.RunFor(milliseconds(50));
-  EXPECT_FALSE(a_.node().shard().Detach(a_.context, [](const ContextImage&) {}));
-  b_.PostReceive(b_.qp, 1, {b_.region.Entry(0, Party::kBytes)});
-  EXPECT_EQ(a_.AwaitStatus(), Status::kSuccess);
-}
 
 TEST_F(Lifetime, ClosingInTheMiddleOfAnyRequestFreesEverything) {
   const abi::QpLayout layout(QpType::kRc, Program::kCapacity);

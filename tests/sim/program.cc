@@ -12,7 +12,8 @@ SharedMemory NewMemory(size_t size) {
   void* data = nullptr;
   EXPECT_EQ(posix_memalign(&data, abi::kApart, size), 0);
   std::memset(data, 0, size);
-  return {static_cast<std::byte*>(data), size, std::shared_ptr<void>(data, std::free)};
+  return {static_cast<std::byte*>(data), size, std::shared_ptr<void>(data, std::free), nullptr,
+          reinterpret_cast<uintptr_t>(data)};
 }
 
 std::optional<abi::WorkCompletion> Program::Cq::Poll() {
@@ -32,23 +33,26 @@ Program::Program(Cluster& cluster, uint32_t node, uint32_t number, TenantId tena
       await([&cluster](const auto& condition) { return cluster.RunUntil(condition); }),
       cluster_(cluster),
       node_(&cluster.node(node)) {
-  Join();
+  node_->shard().AddContainer(container, tenant, Addresses::Of(address));
+  cluster_.directory[{tenant, address}] = node_->id();
   EXPECT_EQ(node_->shard().OpenContext(container, context, page_).error, 0);
   EXPECT_EQ(Call(abi::CreatePd{kPd}).error, 0);
 }
 
-void Program::Join() {
-  node_->shard().AddContainer(container, tenant, Addresses::Of(address));
-  cluster_.directory[{tenant, address}] = node_->id();
-}
-
 abi::Reply Program::Call(const abi::Request& request, const SharedMemory& memory) {
+  EXPECT_TRUE(!rests_ || cluster_.RunUntil([&] { return !rests_; }, std::chrono::minutes(5)));
   const auto reply = std::make_shared<std::optional<abi::Reply>>();
   node_->shard().Execute(context, request, memory,
                          [reply](const abi::Reply& given) { *reply = given; });
   EXPECT_TRUE(await([&] { return reply->has_value(); }))
       << "no reply to request " << request.index();
-  return reply->value_or(abi::Reply{.error = ETIMEDOUT});
+  if (!*reply || (*reply)->error != 0) return reply->value_or(abi::Reply{.error = ETIMEDOUT});
+  if (memory.mapping) memories_.push_back(memory.mapping);
+  // The node keeps the bytes alive.
+  if (const auto* made = std::get_if<abi::RegisterMemory>(&request))
+    regions_[made->region] = {made->access, {memory.data, memory.size}};
+  if (const auto* gone = std::get_if<abi::DeregisterMemory>(&request)) regions_.erase(gone->region);
+  return **reply;
 }
 
 Program::Region Program::Register(size_t size, uint32_t access, PdHandle pd) {
@@ -150,21 +154,6 @@ void Program::RingDoorbell() { node_->shard().Ring(context); }
 abi::WorkCompletion Program::AwaitCompletion(Cq& cq) const {
   EXPECT_TRUE(await([&] { return cq.ring.Peek() != nullptr; })) << "no completion came";
   return cq.Poll().value_or(abi::WorkCompletion{.status = UINT32_MAX});
-}
-
-void Program::MoveTo(uint32_t node) {
-  std::optional<ContextImage> image;
-  ASSERT_TRUE(
-      node_->shard().Detach(context, [&](ContextImage given) { image = std::move(given); }));
-  ASSERT_TRUE(await([&] { return image.has_value(); }));
-  node_->shard().RemoveContainer(container);
-  node_ = &cluster_.node(node);
-  Join();
-  std::optional<int> error;
-  node_->shard().Attach(container, context, std::move(*image),
-                        [&](const abi::Reply& reply) { error = reply.error; });
-  ASSERT_TRUE(await([&] { return error.has_value(); }));
-  EXPECT_EQ(error, 0);
 }
 
 }  // namespace freeflow::test

@@ -77,15 +77,12 @@ class Program {
 
   // The next completion. A failure if none comes.
   abi::WorkCompletion AwaitCompletion(Cq& cq) const;
-  // Detaches from its node and attaches to another, which takes over the address.
-  void MoveTo(uint32_t node);
-
   Node& node() const { return *node_; }
   ContainerReport Report() const { return node_->shard().Report(container); }
   abi::DoorbellPage& page() const { return *reinterpret_cast<abi::DoorbellPage*>(page_.data); }
 
-  const ContainerId container;
-  const ContextId context;
+  ContainerId container;
+  ContextId context;
   const TenantId tenant;
   const Gid address;
   Await await;
@@ -102,12 +99,16 @@ class Program {
                                .max_incoming_reads = 4};
 
  private:
-  void Join();
+  friend class Journey;
 
   Cluster& cluster_;
   Node* node_;
   SharedMemory page_ = NewMemory(sizeof(abi::DoorbellPage));
   uint32_t last_handle_ = 1;
+  // What it brings to another node.
+  std::vector<std::weak_ptr<void>> memories_;
+  std::map<RegionHandle, std::pair<uint32_t, SharedMemory>> regions_;  // with their access
+  bool rests_ = false;
 };
 
 }  // namespace freeflow::test

@@ -1,0 +1,260 @@
+#include "core/restore.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/cm_image.h"
+#include "core/cm_resolution.h"
+#include "core/connection_guard.h"
+#include "core/context_life.h"
+#include "core/keys.h"
+#include "core/pause.h"
+#include "core/presence.h"
+#include "core/quotas.h"
+
+namespace freeflow {
+namespace {
+
+SharedMemory Unmapped(const checkpoint::Place& place) {
+  return {.size = place.size, .origin = place.origin};
+}
+
+std::optional<std::string> CheckFeatures(const ShardState& shard,
+                                         const checkpoint::Checkpoint& plan,
+                                         const checkpoint::Context& context) {
+  const abi::Limits& limits = shard.limits;
+  if (plan.has_atomics > limits.atomics && !context.qps.empty())
+    return "the NIC has no atomics, and the programs have been told that they may use them";
+  for (const checkpoint::Qp& qp : context.qps) {
+    const uint32_t reads =
+        std::max(qp.attributes.max_incoming_reads, qp.attributes.max_outgoing_reads);
+    if (reads > limits.reads_in_flight) {
+      return "a QP has " + std::to_string(reads) + " READs in flight and the NIC allows " +
+             std::to_string(limits.reads_in_flight);
+    }
+  }
+  for (const checkpoint::Region& region : context.regions) {
+    if (std::min<uint64_t>(region.size, plan.message_bytes) > limits.message_bytes) {
+      return "a region allows longer messages than the NIC's " +
+             std::to_string(limits.message_bytes) + " bytes";
+    }
+  }
+  return std::nullopt;
+}
+
+Holdings HoldingsIn(const checkpoint::Container& container) {
+  Holdings sum;
+  for (const checkpoint::Context& context : container.contexts) {
+    sum += {context.qps.size(), context.cqs.size(), context.regions.size()};
+    for (const checkpoint::Region& region : context.regions) sum.registered_bytes += region.size;
+  }
+  return sum;
+}
+
+// Each kind comes after those that it needs.
+void ListPreparations(Context& context, const checkpoint::Context& plan,
+                      std::deque<Preparation>& list) {
+  const auto add = [&](const abi::Request& request, const SharedMemory& memory = {},
+                       const Inheritance& inheritance = {}) {
+    list.push_back({&context, request, memory, inheritance});
+  };
+  for (const PdHandle pd : plan.pds) add(abi::CreatePd{pd});
+  for (const ChannelHandle channel : plan.channels) add(abi::CreateChannel{channel});
+  for (const auto& region : plan.regions) add(region.creation, {.size = region.size}, {region.key});
+  for (const auto& cq : plan.cqs) add(cq.creation, Unmapped(cq.ring));
+  for (const auto& srq : plan.srqs) add(srq.creation, Unmapped(srq.ring));
+  for (const auto& window : plan.windows) add(window.creation, {}, {window.key});
+  for (const auto& qp : plan.qps) {
+    const QpState state = std::min(qp.attributes.state, QpState::kInit);
+    add(qp.creation, Unmapped(qp.ring),
+        {{}, qp.qpn, {.access = qp.attributes.access, .state = state}});
+  }
+  for (const abi::JoinGroup& membership : plan.memberships) add(membership);
+}
+
+// Null if the context has no such object.
+uint32_t* CounterOf(Context& context, const checkpoint::Event& event) {
+  using enum checkpoint::Event::About;
+  if (event.about == kPort) return &context.port_events;
+  if (event.about == kSrq) {
+    SharedReceiveQueue* srq = Find(context.srqs, SrqHandle{event.handle});
+    return srq == nullptr ? nullptr : &srq->async_events;
+  }
+  if (event.about == kQp) {
+    QueuePair* qp = Find(context.qps, QpHandle{event.handle});
+    return qp == nullptr ? nullptr : &qp->async_events;
+  }
+  CompletionQueue* cq = Find(context.cqs, CqHandle{event.handle});
+  if (cq == nullptr) return nullptr;
+  return event.about == kCq ? &cq->async_events : &cq->completion_events;
+}
+
+// Both are in the order of their handles.
+template <typename Objects, typename Images, typename Handle>
+bool AreTheSame(const Objects& objects, const Images& images, Handle handle) {
+  return std::ranges::equal(objects, images, [&](const auto& object, const auto& image) {
+    return object.first == image.creation.*handle;
+  });
+}
+
+void RestoreQp(ShardState& shard, QueuePair& qp, const checkpoint::Qp& image) {
+  MapRings(qp, image.sends_retired, image.receives_retired);
+  qp.attributes = image.attributes;
+  qp.async_events = image.async_events;
+  qp.told_bytes = image.sent_bytes;
+  Link& link = qp.link;
+  link.failed_before_move = qp.attributes.state == QpState::kError;
+  if (!NamesPeer(qp, qp.attributes)) return;
+  link.nonce = shard.host.Random() | 1;
+  link.source = image.source;
+  link.priority = qp.context->container->grant.terms.priority;
+  if (image.introduction.happened != 0)
+    link.admission = {image.introduction.port, image.introduction.started_here != 0};
+}
+
+void RestoreQueues(ShardState& shard, Context& context, const checkpoint::Context& image) {
+  for (auto next = image.cqs.begin(); auto& [handle, cq] : context.cqs) {
+    MapRing(cq, next->produced);
+    cq.completion_events = next->completion_events;
+    cq.async_events = next++->async_events;
+  }
+  for (auto next = image.srqs.begin(); auto& [handle, srq] : context.srqs) {
+    MapRing(srq, next->retired);
+    srq.limit = next->limit;
+    srq.async_events = next++->async_events;
+  }
+  for (auto next = image.qps.begin(); auto& [handle, qp] : context.qps)
+    RestoreQp(shard, qp, *next++);
+}
+
+void ResumeContext(ShardState& shard, Context& context, const checkpoint::Context& image) {
+  if (std::exchange(context.presence, Presence::kHere) == Presence::kComing)
+    RestoreQueues(shard, context, image);
+  PlugIn(shard, context);
+  for (const checkpoint::Event& event : image.events) {
+    context.channels.at(event.channel)
+        .backlog.push_back({event.cookie, event.event, CounterOf(context, event)});
+    shard.backlogged_contexts.insert(context.id);
+    shard.next_backlog_retry = shard.now;
+  }
+  RestoreCmIds(shard, context, image);
+  for (auto next = image.qps.begin(); auto& [handle, qp] : context.qps)
+    shard.policy.SetBalance(qp.flow, next++->balance, shard.now);
+}
+
+}  // namespace
+
+std::optional<std::string> PlanArrival(ShardState& shard, Move& move,
+                                       const checkpoint::Checkpoint& plan) {
+  if (plan.containers.size() != move.order.containers.size())
+    return "the checkpoint is of other containers";
+  for (auto id = move.order.containers.begin();
+       const checkpoint::Container& image : plan.containers) {
+    Container& container = shard.containers.at(*id++);
+    if (image.contexts.size() + container.usage.contexts > shard.limits.contexts)
+      return "the container has too many open devices";
+    if (auto lack =
+            move.order.ignores_quotas ? std::nullopt : CheckRoom(container, HoldingsIn(image)))
+      return lack;
+    for (const checkpoint::Context& context_image : image.contexts) {
+      if (auto lack = CheckFeatures(shard, plan, context_image)) return lack;
+      const ContextId name = move.escort->NameContext(container.id, context_image.token);
+      Context& context = InsertContext(shard, container, name, Unmapped(context_image.page));
+      context.presence = Presence::kComing;
+      move.contexts.push_back(&context);
+      ListPreparations(context, context_image, move.preparations);
+    }
+  }
+  return std::nullopt;
+}
+
+bool FinishPreparing(const ShardState& shard, Context& context, const checkpoint::Context& plan) {
+  for (const checkpoint::Cq& cq : plan.cqs) {
+    if (cq.resized_entries == 0) continue;
+    if (cq.resized_entries > shard.limits.cq_entries ||
+        cq.resized.size < abi::CqLayout(cq.resized_entries).size_bytes())
+      return false;
+    context.cqs.at(cq.creation.cq).resized = {cq.resized_entries, Unmapped(cq.resized)};
+  }
+  for (const checkpoint::Srq& srq : plan.srqs) {
+    if (srq.resized_entries == 0) continue;
+    if (srq.resized_entries > shard.limits.queue_depth ||
+        srq.resized.size < abi::SrqLayout(srq.resized_entries, srq.creation.segments).size_bytes())
+      return false;
+    context.srqs.at(srq.creation.srq).resized = {srq.resized_entries, Unmapped(srq.resized)};
+  }
+  return plan.page.size >= sizeof(abi::DoorbellPage);
+}
+
+Verdict FindRings(Context& context, const SharedMemory& file) {
+  bool all = true;
+  const auto find = [&](SharedMemory& ring) {
+    const uint64_t offset = ring.origin - file.origin;
+    all = all && offset <= file.size && ring.size <= file.size - offset;
+    if (!all) return;
+    ring = {file.data + offset, ring.size, file.mapping, file.loss, ring.origin};
+    all = HoldsRing(ring, 0);
+  };
+  for (auto& [handle, cq] : context.cqs) {
+    find(cq.memory);
+    if (cq.resized) find(cq.resized->memory);
+  }
+  for (auto& [handle, srq] : context.srqs) {
+    find(srq.memory);
+    if (srq.resized) find(srq.resized->memory);
+  }
+  for (auto& [handle, qp] : context.qps) find(qp.memory);
+  find(context.page_memory);
+  if (all) return std::nullopt;
+  context.page_memory.data = nullptr;
+  return kBadRingMemory;
+}
+
+bool TakeBindings(const ShardState& shard, Context& context, const checkpoint::Context& image) {
+  if (!AreTheSame(context.cqs, image.cqs, &abi::CreateCq::cq) ||
+      !AreTheSame(context.srqs, image.srqs, &abi::CreateSrq::srq) ||
+      !AreTheSame(context.qps, image.qps, &abi::CreateQp::qp) ||
+      !AreTheSame(context.windows, image.windows, &abi::CreateWindow::window) ||
+      !CanRestoreCmIds(shard, context, image) ||
+      !std::ranges::all_of(image.events, [&](const checkpoint::Event& event) {
+        return context.channels.contains(event.channel) && CounterOf(context, event) != nullptr;
+      }))
+    return false;
+  for (auto next = image.windows.begin(); auto& [handle, window] : context.windows) {
+    const checkpoint::Window& bound = *next++;
+    window.key = WithTagOf(window.key, bound.key);
+    if (bound.bytes == 0) continue;
+    window.region = FindRegion(context, window.pd, bound.region);
+    if (window.region == nullptr) return false;
+    ++window.region->windows;
+    window.binding = {bound.address, bound.bytes, bound.access, bound.binder};
+  }
+  return true;
+}
+
+void Resume(ShardState& shard, Move& move) {
+  std::set<Tenant*> tenants;
+  auto next = move.contexts.begin();
+  for (auto id = move.order.containers.begin();
+       const checkpoint::Container& image : move.state->containers) {
+    Container& container = shard.containers.at(*id++);
+    tenants.insert(container.tenant);
+    if (move.arrives) {
+      container.traffic = image.traffic;
+      container.failures = image.failures;
+      container.control_paid_until = shard.now + Duration(image.control_debt_ns);
+      shard.policy.SetBalance(container.id, image.balance, shard.now);
+    }
+    for (const checkpoint::Context& context : image.contexts)
+      ResumeContext(shard, **next++, context);
+  }
+  // The rules may have changed meanwhile.
+  for (const Tenant* tenant : tenants) ReviewConnections(shard, *tenant);
+  ReviewResolutions(shard);
+  for (Context* context : move.contexts) {
+    for (auto& [handle, qp] : context->qps) ReleaseQp(shard, qp);
+    if (const auto reply = std::exchange(context->on_resumed, nullptr)) reply({});
+  }
+}
+
+}  // namespace freeflow

@@ -1,0 +1,197 @@
+// Moves at random, with both ends of busy connections moving at once, rules changing meanwhile, and
+// a crash or a partition at some step. MOVE_SEEDS says how many runs there are.
+#include <gtest/gtest.h>
+
+#include <list>
+
+#include "tests/sim/journey.h"
+#include "tests/sim/ledger.h"
+#include "tests/sim/piped_nics.h"
+#include "tests/sim/scenario.h"
+#include "tests/sim/seeds.h"
+
+namespace freeflow::test {
+namespace {
+
+enum class Mishap : uint8_t {
+  kNone,
+  kSourceCrashes,
+  kTargetCrashes,
+  kSourceIsCutOff,
+  kTargetIsCutOff,
+  kDenial
+};
+// How often each mishap has struck at each step, and how often moves have ended either way.
+struct MoveCoverage {
+  std::map<std::pair<Mishap, move::Stage>, int> mishaps;
+  std::map<bool, int> endings;
+  int overlaps = 0;
+};
+
+class MoveRun {
+ public:
+  MoveRun(uint64_t seed, const Cluster::MakeNic& make_nic, MoveCoverage& coverage)
+      : random_(seed), cluster_(kNodes, seed, make_nic), coverage_(coverage) {
+    // The seeds go through all pairs in turn.
+    mishap_ = Mishap{static_cast<uint8_t>(seed % 6)};
+    step_ = kSteps.at(seed / 6 % kSteps.size());
+    for (uint32_t i = 0; i < 2; ++i) {
+      programs_.emplace_back(cluster_, random_() % kNodes, i + 1).attributes.min_rnr_timer = 14;
+    }
+    for (int i = 0; i < 3; ++i)
+      ledgers_.emplace_back(programs_[0], programs_[i == 2 ? 0 : 1], i == 1, random_);
+  }
+
+  void Run() {
+    for (int step = 0; step < 400 && !testing::Test::HasFailure(); ++step) {
+      ledgers_[random_() % ledgers_.size()].Act();
+      if (step >= 20 && !crashed_ && random_() % 15 == 0) StartMove(random_() % 2);
+      if (random_() % 20 == 0) ChangeRules();
+      cluster_.RunFor(Duration(random_() % (random_() % 10 == 0 ? 3'000'000 : 100'000)));
+    }
+    for (Journey& journey : journeys_) {
+      ++coverage_.endings[journey.Finish()];
+      EXPECT_EQ(journey.CountHosts(), 1);
+      if (mishap_ == Mishap::kNone) {
+        EXPECT_EQ(journey.verdict, true) << journey.why;
+      }
+    }
+    cluster_.RunFor(std::chrono::milliseconds(1));
+    Conclude();
+  }
+
+ private:
+  static constexpr uint32_t kNodes = 4;
+  static constexpr std::array kSteps = {
+      move::Stage::kPlanned,   move::Stage::kPreparing, move::Stage::kPrepared,
+      move::Stage::kSummoning, move::Stage::kStopping,  move::Stage::kHandedOver,
+      move::Stage::kReady,     move::Stage::kNew,       move::Stage::kMoved};
+
+  // The second rule makes each set another, and is about nobody.
+  TenantGrant RulesNow() {
+    const Rule all{!denied_, {Gid::FromIpv4(0x0a000000), 104}, {Gid::FromIpv4(0x0a000000), 104}};
+    const Rule other{false, {Gid::FromIpv4(0x0b000000 + random_() % 99), 128}, {}};
+    return {Rules({other, all})};
+  }
+
+  void ChangeRules() {
+    for (const Program& program : programs_) {
+      const size_t i = &program == &programs_[0] ? 0 : 1;
+      std::vector<NodeId> nodes = {program.node().id()};
+      if (moving_[i] != nullptr && !moving_[i]->IsOver())
+        nodes = {moving_[i]->source(), moving_[i]->target()};
+      for (const NodeId id : nodes) GrantOn(cluster_.node(Raw(id)));
+    }
+  }
+
+  // The tenant is known on a node only while it has a container there.
+  void GrantOn(Node& node) {
+    const ContainerId passing{random_()};
+    node.shard().AddContainer(passing, programs_[0].tenant,
+                              Addresses::Of(Gid::FromIpv4(0x0c000001)));
+    node.shard().Grant(programs_[0].tenant, RulesNow());
+    node.shard().RemoveContainer(passing);
+  }
+
+  void StartMove(size_t i) {
+    if (moving_[i] != nullptr && !moving_[i]->IsOver()) return;
+    coverage_.overlaps += moving_[1 - i] != nullptr && !moving_[1 - i]->IsOver();
+    const uint32_t to = (Raw(programs_[i].node().id()) + 1 + random_() % (kNodes - 1)) % kNodes;
+    const move::Order order{.programs_travel = random_() % 4 == 0};
+    Journey& journey = journeys_.emplace_back(
+        cluster_, programs_[i], to, random_(), order,
+        [this](Shard& shard, ContainerId) { shard.Grant(programs_[0].tenant, RulesNow()); });
+    if (random_() % 8 == 0) journey.longest_lookup = std::chrono::milliseconds(700);
+    moving_[i] = &journey;
+    journey.on_step = [this, &journey](move::Stage stage) {
+      if (stage != step_ || mishap_ == Mishap::kNone || std::exchange(struck_, true)) return;
+      ++coverage_.mishaps[{mishap_, step_}];
+      cluster_.After(Duration(random_() % 2 * (random_() % 200'000)),
+                     [this, &journey] { Strike(journey); });
+    };
+  }
+
+  void Strike(const Journey& journey) {
+    if (mishap_ == Mishap::kDenial) {
+      denied_ = true;
+      for (Ledger& ledger : ledgers_) ledger.may_fail = true;
+      return ChangeRules();
+    }
+    const bool at_source = mishap_ == Mishap::kSourceCrashes || mishap_ == Mishap::kSourceIsCutOff;
+    const NodeId node = at_source ? journey.source() : journey.target();
+    const auto set_contact = [this, node](bool contact) {
+      for (uint32_t i = 0; i < kNodes; ++i) cluster_.SetContact(node, NodeId{i}, contact);
+    };
+    set_contact(false);
+    if (mishap_ >= Mishap::kSourceIsCutOff) {
+      const Duration length(random_() % (random_() % 2 == 0 ? 20'000'000 : 15'000'000'000));
+      return cluster_.After(length, [set_contact] { set_contact(true); });
+    }
+    crashed_ = node;
+    for (Journey& each : journeys_) each.Crash(node);
+    for (Ledger& ledger : ledgers_) ledger.may_fail = true;
+  }
+
+  void Conclude() {
+    const auto is_lost = [&](const Program& program) {
+      return cluster_.directory.at({program.tenant, program.address}) == crashed_;
+    };
+    if (std::ranges::any_of(programs_, is_lost)) {
+      for (int i = 0; i < 50; ++i) {
+        for (Ledger& ledger : ledgers_) ledger.Act();
+        cluster_.RunFor(std::chrono::milliseconds(1));
+      }
+      return;
+    }
+    for (Ledger& ledger : ledgers_) {
+      ledger.Finish(cluster_);
+      if (&ledger != &ledgers_.back()) {
+        EXPECT_EQ(ledger.has_failed(), denied_);
+      }
+    }
+    for (const Program& program : programs_)
+      program.node().shard().RemoveContainer(program.container);
+    cluster_.RunFor(std::chrono::seconds(1));
+    for (uint32_t i = 0; i < kNodes; ++i) {
+      if (const auto* nic = dynamic_cast<FakeNic*>(&cluster_.node(i).nic())) {
+        EXPECT_EQ(nic->live_objects(), 0);
+      }
+    }
+  }
+
+  std::mt19937_64 random_;
+  Cluster cluster_;
+  MoveCoverage& coverage_;
+  std::deque<Program> programs_;
+  std::deque<Ledger> ledgers_;
+  std::list<Journey> journeys_;
+  std::array<Journey*, 2> moving_{};
+  Mishap mishap_{};
+  move::Stage step_{};
+  bool struck_ = false;
+  bool denied_ = false;
+  std::optional<NodeId> crashed_;
+};
+
+TEST(MoveModel, AContainerEndsUpOnOneHostAndNothingHappensTwice) {
+  const char* seeds = std::getenv("MOVE_SEEDS");
+  MoveCoverage coverage;
+  std::optional<Pipes> pipes;
+  const bool ran_all = ForEachSeed(seeds == nullptr ? 324 : std::stoull(seeds), [&](uint64_t seed) {
+    const uint64_t nic = seed / 54 % 3;
+    MoveRun(seed,
+            nic == 0   ? FakeNics(seed)
+            : nic == 1 ? Cluster::MakeNic(soft::MakeNic)
+                       : PipedNics(pipes.emplace(seed, Pipes::Faults{.odd_amounts = true})),
+            coverage)
+        .Run();
+  });
+  if (!ran_all) return;
+  EXPECT_EQ(coverage.mishaps.size(), 5 * 9) << "some mishap never struck at some step";
+  EXPECT_GT(coverage.endings[false], 50);
+  EXPECT_GT(coverage.endings[true], 300);
+  EXPECT_GT(coverage.overlaps, 300);
+}
+
+}  // namespace
+}  // namespace freeflow::test

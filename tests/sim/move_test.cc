@@ -1,0 +1,256 @@
+// What a move takes along, and what makes a target refuse it.
+#include <list>
+
+#include "core/checkpoint.h"
+#include "tests/sim/journey.h"
+#include "tests/sim/scenario.h"
+
+namespace freeflow::test {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+// The last node's NIC is the odd one.
+class Moving : public testing::Test {
+ protected:
+  using AtTarget = std::function<void(Shard&, ContainerId)>;
+
+  explicit Moving(const std::function<void(nic::Capabilities&)>& change = [](nic::Capabilities&) {})
+      : cluster_(3, 1, [&](soft::Fabric& fabric, uint32_t port) {
+          auto nic = std::make_unique<FakeNic>(fabric, port, port);
+          if (port == 2) change(nic->changeable_capabilities());
+          return nic;
+        }) {
+    a_.ConnectTo(b_);
+    b_.ConnectTo(a_);
+  }
+
+  Journey& Start(Program& program, uint32_t to, const AtTarget& at_target = nullptr) {
+    return journeys_.emplace_back(cluster_, program, to, journeys_.size(), move::Order{},
+                                  at_target);
+  }
+
+  void ExpectRefusal(const std::string& cause, const AtTarget& at_target = nullptr) {
+    Journey& journey = Start(b_, 2, at_target);
+    EXPECT_FALSE(journey.Finish());
+    EXPECT_FALSE(journey.has_stopped);
+    EXPECT_NE(journey.why.find(cause), std::string::npos) << journey.why;
+    EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+    cluster_.RunFor(seconds(1));
+    EXPECT_EQ(FakeNicOf(cluster_.node(2)).live_objects(), 0);
+  }
+
+  Cluster cluster_;
+  Party a_{cluster_, 0, 1};
+  Party b_{cluster_, 1, 2};
+  std::list<Journey> journeys_;
+};
+
+TEST_F(Moving, AContainerKeepsItsNumbersKeysReceivesAndCounters) {
+  for (uint64_t id : {1, 2}) b_.PostReceive(b_.qp, id, {b_.region.Entry(0, Party::kBytes)});
+  a_.PostMessage(1);
+  EXPECT_EQ(a_.AwaitStatus(), Status::kSuccess);
+  const Usage usage = b_.Report().usage;
+  cluster_.RunFor(seconds(1));
+
+  ASSERT_TRUE(Start(b_, 2).Finish());
+  EXPECT_EQ(b_.Report().usage, usage);
+  EXPECT_EQ(b_.Report().traffic.received_bytes, Party::kBytes);
+  FillPattern(a_.region.Bytes(0, Party::kBytes), 2);
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+  EXPECT_TRUE(HasPattern(b_.region.Bytes(0, Party::kBytes), 2));
+  a_.PostMessage(2);
+  EXPECT_EQ(a_.AwaitStatus(), Status::kSuccess);
+  EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 1) << "it was unread at the move";
+  EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 2);
+  cluster_.RunFor(seconds(1));
+  EXPECT_EQ(FakeNicOf(cluster_.node(1)).live_objects(), 0);
+}
+
+TEST_F(Moving, MessagesThatWaitForAReceiveInBothDirectionsGoAlong) {
+  a_.PostMessage(1);
+  b_.PostMessage(2);
+  cluster_.RunFor(milliseconds(50));
+  ASSERT_TRUE(Start(a_, 2).Finish());
+  cluster_.RunFor(seconds(100));
+  for (Party* party : {&a_, &b_}) {
+    EXPECT_FALSE(party->cq.Poll());
+    party->PostReceive(party->qp, 0, {party->region.Entry(0, Party::kBytes)});
+  }
+  for (Party* party : {&a_, &a_, &b_, &b_}) EXPECT_EQ(party->AwaitStatus(), Status::kSuccess);
+}
+
+TEST_F(Moving, UcAndUdQpsAndMembershipsGoAlong) {
+  const Gid group = Gid::FromIpv4(0xe0000101);
+  Program::Qp sender = a_.CreateUdQp();
+  Program::Qp member = b_.CreateUdQp();
+  b_.Call(abi::JoinGroup{member.handle, group});
+  a_.qp = a_.CreateQp(a_.cq, QpType::kUc);
+  b_.qp = b_.CreateQp(b_.cq, QpType::kUc);
+  a_.ConnectTo(b_);
+  b_.ConnectTo(a_);
+  b_.PostReceive(b_.qp, 0, {b_.region.Entry(0, Party::kBytes)});
+  for (uint64_t id : {1, 2}) b_.PostReceive(member, id, {b_.region.Entry(0, 100)});
+
+  ASSERT_TRUE(Start(b_, 2).Finish());
+  a_.PostMessage(0);
+  EXPECT_EQ(b_.AwaitCompletion(b_.cq).qpn, b_.qp.qpn);
+  cluster_.RunFor(milliseconds(10));
+  a_.SendDatagram(sender, b_.address, member.qpn, 0, a_.region.Entry(0, 8));
+  EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 1);
+  a_.SendDatagram(sender, group, VirtualQpn{0xffffff}, 0, a_.region.Entry(0, 8));
+  EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 2);
+}
+
+TEST_F(Moving, EventsThatHadNoRoomAndAResizedCqGoAlong) {
+  constexpr ChannelHandle kEvents{7};
+  a_.Call(abi::CreateChannel{kEvents});
+  a_.cq = a_.CreateCq(1, kEvents);
+  const SharedMemory larger = NewMemory(abi::CqLayout(64).size_bytes());
+  a_.Call(abi::ResizeCq{a_.cq.handle, 64}, larger);
+  a_.cq.ring.MoveTo(abi::CqLayout(64).EntrySlots(larger.data));
+  a_.qp = a_.CreateQp(a_.cq);
+  a_.ConnectTo(a_);
+  a_.node().channel_capacity = 0;
+  for (int i = 0; i < 3; ++i) {
+    a_.cq.header().armed = abi::kArmedForAny;
+    EXPECT_EQ(a_.WriteTo(a_.region), Status::kSuccess);
+  }
+
+  ASSERT_TRUE(Start(a_, 2).Finish());
+  EXPECT_EQ(a_.WriteTo(a_.region), Status::kSuccess);
+  EXPECT_EQ(a_.node().Events(a_.context, kEvents).size(), 3);
+  a_.Call(abi::DestroyQp{a_.qp.handle});
+  EXPECT_EQ(a_.Call(abi::DestroyCq{a_.cq.handle}).completion_events, 3);
+}
+
+TEST_F(Moving, AFailedQpStaysFailedAndCanBeUsedAgain) {
+  a_.Move(a_.qp, QpState::kError);
+  ASSERT_TRUE(Start(a_, 2).Finish());
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kFlushed);
+  for (Party* party : {&a_, &b_}) party->Move(party->qp, QpState::kReset);
+  a_.ConnectTo(b_);
+  b_.ConnectTo(a_);
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+}
+
+TEST_F(Moving, ADebtToARateLimitGoesAlong) {
+  const AtTarget slow = [](Shard& shard, ContainerId id) {
+    shard.Grant(id, {.terms = {.limit = {.bits = Party::kBytes * 8}}});
+  };
+  slow(a_.node().shard(), a_.container);
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+  const Time sent = cluster_.now();
+  ASSERT_TRUE(Start(a_, 2, slow).Finish());
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
+  EXPECT_GT(cluster_.now() - sent, milliseconds(950));
+}
+
+TEST_F(Moving, APeerWhoseQpGoesDuringTheMoveIsNotWaitedForLong) {
+  Journey& journey = Start(a_, 2);
+  cluster_.RunUntil([&] { return !journey.state.empty(); });
+  b_.Call(abi::DestroyQp{b_.qp.handle});
+  ASSERT_TRUE(journey.Finish());
+  const Time moved = cluster_.now();
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kRetryExceeded);
+  EXPECT_LT(cluster_.now() - moved, seconds(1));
+}
+
+TEST_F(Moving, AProgramThatEndsMeanwhileCallsItOffAndLeavesNothing) {
+  Journey& journey = Start(b_, 2);
+  cluster_.RunUntil([&] { return journey.has_stopped; });
+  b_.node().shard().CloseContext(b_.context, [] {});
+  EXPECT_FALSE(journey.Finish());
+  cluster_.RunFor(seconds(1));
+  for (uint32_t i : {1, 2}) EXPECT_EQ(FakeNicOf(cluster_.node(i)).live_objects(), 0);
+  EXPECT_EQ(a_.WriteTo(b_.region), Status::kRetryExceeded);
+}
+
+TEST_F(Moving, ATargetWithoutTheQuotaRefusesBeforeAnythingStops) {
+  ExpectRefusal("the container would need 1 of the quota `qps`", [](Shard& shard, ContainerId id) {
+    shard.Grant(id, {.quota = {{0, 9, 9, Quota::kNone}}});
+  });
+  ExpectRefusal("its tenant would need 8192 of the quota `memory`", [&](Shard& shard, ContainerId) {
+    shard.Grant(b_.tenant, {.quota = {{9, 9, 9, Party::kBytes}}});
+    shard.SetHoldingsElsewhere(b_.tenant, {2, 2, 2, 2 * Party::kBytes});
+  });
+}
+
+TEST_F(Moving, ATenantAtItsQuotaCanMove) {
+  EXPECT_TRUE(Start(b_, 2, [&](Shard& shard, ContainerId) {
+                const Holdings all{2, 2, 2, 2 * Party::kBytes};
+                shard.Grant(b_.tenant, {.quota = {all}});
+                shard.SetHoldingsElsewhere(b_.tenant, all);
+              }).Finish());
+}
+
+TEST_F(Moving, AFullNicRefusesBeforeAnythingStops) {
+  FakeNicOf(cluster_.node(2)).RefuseNextControl(ENOMEM);
+  ExpectRefusal("NIC is full");
+}
+
+struct Lack {
+  const char* cause;
+  void (*change)(nic::Capabilities&);
+};
+
+class MovingToALesserNic : public Moving, public testing::WithParamInterface<Lack> {
+ protected:
+  MovingToALesserNic() : Moving(GetParam().change) {}
+};
+
+TEST_P(MovingToALesserNic, IsRefusedBeforeAnythingStops) { ExpectRefusal(GetParam().cause); }
+
+INSTANTIATE_TEST_SUITE_P(
+    , MovingToALesserNic,
+    testing::Values(
+        Lack{"no atomics", [](nic::Capabilities& nic) { nic.has_atomics = false; }},
+        Lack{"READs in flight", [](nic::Capabilities& nic) { nic.max_reads_in_flight = 1; }},
+        Lack{"longer messages", [](nic::Capabilities& nic) { nic.max_message_bytes = 1024; }},
+        Lack{"QP is larger", [](nic::Capabilities& nic) { nic.max_segments = 1; }},
+        Lack{"max_mr_size", [](nic::Capabilities& nic) { nic.max_region_bytes = 1024; }}),
+    [](const auto& info) { return std::to_string(info.index); });
+
+TEST_F(Moving, NoPartOfACheckpointPassesForOne) {
+  Journey& journey = Start(b_, 2);
+  ASSERT_TRUE(journey.Finish());
+  std::string bytes = journey.state;
+  EXPECT_EQ(Encode(std::get<checkpoint::Checkpoint>(checkpoint::Decode(bytes))), bytes);
+  for (size_t size = 0; size < bytes.size(); ++size)
+    EXPECT_EQ(checkpoint::Decode(bytes.substr(0, size)).index(), 1) << size;
+  ++bytes[4];
+  EXPECT_EQ(std::get<std::string>(checkpoint::Decode(bytes)),
+            "the checkpoint has format 2 and this router reads 1; upgrade the target first");
+}
+
+// A later router must read what an earlier one hands over, so these never change in format 1.
+TEST(Checkpoint, Format1KeepsItsLayout) {
+  namespace cp = checkpoint;
+  EXPECT_EQ((std::array{sizeof(cp::Region), sizeof(cp::Cq), sizeof(cp::Srq), sizeof(cp::Window),
+                        sizeof(cp::Qp), sizeof(cp::Event), sizeof(cp::CmId), sizeof(cp::CmEvent)}),
+            (std::array<size_t, 8>{40, 72, 72, 48, 200, 24, 360, 248}));
+  std::string bytes(
+      "FFCP\1\0\0\0"
+      "\1\0\0\0"
+      "\0\0\0\x80"
+      "\1\0\0\0",
+      20);
+  bytes += std::string(16 + 8 + 64 + 184, '\0') + std::string(
+                                                      "\1\0\0\0"
+                                                      "\7\0\0\0\0\0\0\0",
+                                                      12);
+  bytes += std::string(16, '\0') +
+           std::string(
+               "\1\0\0\0"
+               "\5\0\0\0",
+               8) +
+           std::string(40, '\0');
+  const auto read = std::get<cp::Checkpoint>(cp::Decode(bytes));
+  EXPECT_EQ(read.message_bytes, 1U << 31);
+  EXPECT_EQ(read.containers.at(0).contexts.at(0).token, ContextId{7});
+  EXPECT_EQ(read.containers.at(0).contexts.at(0).pds, std::vector{PdHandle{5}});
+}
+
+}  // namespace
+}  // namespace freeflow::test
