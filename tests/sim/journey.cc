@@ -118,7 +118,8 @@ void Journey::AskArbiter(End& end, bool wish) {
   cluster_.After(Soon(), [this, &end, wish] {
     if (end.crashed) return;
     if (!cluster_.HaveContact(source(), target()) && random_() % 4 != 0)
-      return cluster_.After(std::chrono::seconds(2), [this, &end, wish] { AskArbiter(end, wish); });
+      return cluster_.After(std::chrono::milliseconds(500),
+                            [this, &end, wish] { AskArbiter(end, wish); });
     if (!verdict) {
       verdict = wish;
       on_step(move::Stage::kNew);
