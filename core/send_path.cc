@@ -196,6 +196,8 @@ void DropSends(ShardState& shard, QueuePair& qp) {
 void Block(ShardState& shard, QueuePair& qp) {
   SendQueue& send = qp.send;
   send.phase = SendPhase::kBlocked;
+  // The peer is there again, even if the NIC has no room yet.
+  if (send.waiting_since != kNever && send.open && !qp.keys.awaited) StopWaiting(shard, qp);
   if (qp.attributes.state != QpState::kReadyToSend || send.cutting) return;
   if (send.failure != Status::kSuccess) {
     if (send.ring.in_flight() != 0) return;

@@ -42,6 +42,22 @@ TEST_F(Lifetime, APeerOfAClosedContextGetsRetryExceededThenFlushes) {
   EXPECT_EQ(a_.AwaitStatus(), Status::kFlushed);
 }
 
+TEST_F(Lifetime, SendsBehindAFullNicDoNotTimeOutAfterContactHasComeBack) {
+  constexpr uint64_t kMessages = 12;
+  Connect();
+  for (uint64_t id = 0; id < kMessages; ++id) {
+    a_.PostMessage(id);
+    cluster_.RunFor(milliseconds(1));
+  }
+  for (const bool contact : {false, true})
+    cluster_.SetContact(a_.node().id(), b_.node().id(), contact);
+  cluster_.RunFor(seconds(10));
+  for (uint64_t id = 0; id < kMessages; ++id) {
+    b_.PostReceive(b_.qp, id, {b_.region.Entry(0, Party::kBytes)});
+    ASSERT_EQ(a_.AwaitStatus(), Status::kSuccess);
+  }
+}
+
 TEST_F(Lifetime, AnIdleShardIsNeverPolled) {
   Connect();
   EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
