@@ -60,6 +60,7 @@ Verdict Run(const Command& command, const abi::DestroyQp& request);
 
 // arrival.cc
 Verdict Run(const Command& command, const abi::Return& request);
+Verdict Run(const Command& command, const abi::ReturnChannel& request);
 Verdict Run(const Command& command, const abi::Resume& request);
 
 inline constexpr Refusal kMoving{EINPROGRESS, "the container is moving; try again when it has"};

@@ -38,15 +38,17 @@ struct Traffic {
   uint64_t received_bytes = 0;
   uint64_t served_bytes = 0;  // to their READs
 
+  static constexpr std::array kCounters = {&Traffic::requests,       &Traffic::bytes,
+                                           &Traffic::errors,         &Traffic::denials,
+                                           &Traffic::fetched_bytes,  &Traffic::peer_requests,
+                                           &Traffic::received_bytes, &Traffic::served_bytes};
+
   Traffic& operator+=(const Traffic& other) {
-    requests += other.requests;
-    bytes += other.bytes;
-    errors += other.errors;
-    denials += other.denials;
-    fetched_bytes += other.fetched_bytes;
-    peer_requests += other.peer_requests;
-    received_bytes += other.received_bytes;
-    served_bytes += other.served_bytes;
+    for (const auto counter : kCounters) this->*counter += other.*counter;
+    return *this;
+  }
+  Traffic& operator-=(const Traffic& other) {
+    for (const auto counter : kCounters) this->*counter -= other.*counter;
     return *this;
   }
 

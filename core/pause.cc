@@ -5,6 +5,7 @@
 
 #include "core/completion_path.h"
 #include "core/connection_guard.h"
+#include "core/doorbells.h"
 #include "core/link.h"
 #include "core/receive_path.h"
 #include "core/send_path.h"
@@ -80,6 +81,7 @@ bool TakeBackSends(ShardState& shard, QueuePair& qp) {
   qp.link.pause.peer_delivered.reset();
   AbandonSends(shard, qp);
   send.ring.Rewind();
+  AskForTurn(shard, qp);  // no doorbell will come for them
   // One of these can overrun the CQ, and so fail the QP.
   for (uint32_t i = 0; i < unreported; ++i) CompleteNextSend(shard, qp, Status::kSuccess);
   send.unreported_end = send.ring.retired();

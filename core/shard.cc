@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cassert>
+#include <ranges>
 #include <utility>
 
 #include "core/capture.h"
@@ -87,6 +88,7 @@ bool Takes(const Context& context, const abi::Request& request) {
   if (context.presence != Presence::kComing) return context.presence == Presence::kHere;
   return std::holds_alternative<abi::Return>(request) ||
          std::holds_alternative<abi::ReturnRegion>(request) ||
+         std::holds_alternative<abi::ReturnChannel>(request) ||
          std::holds_alternative<abi::Resume>(request);
 }
 
@@ -286,6 +288,14 @@ std::optional<std::string> Shard::ObstacleTo(ContainerId id) const {
     if (auto obstacle = ObstacleIn(*state_, context)) return obstacle;
   }
   return std::nullopt;
+}
+
+bool Shard::IsRelinking(std::span<const ContainerId> ids) const {
+  return std::ranges::any_of(state_->paused_flows | std::views::reverse, [&](FlowId flow) {
+    const QueuePair* qp = state_->flows[Raw(flow)];
+    return qp != nullptr && qp->link.pause.stage != Pause::Stage::kNone &&
+           std::ranges::count(ids, qp->context->container->id) != 0;
+  });
 }
 
 void Shard::Deliver(NodeId from, const peer::Message& message) {

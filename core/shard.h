@@ -100,6 +100,8 @@ class Shard final : private nic::Listener {
   void Decide(move::Id id, bool moved);
   // What would make Depart() fail at once.
   std::optional<std::string> ObstacleTo(ContainerId id) const;
+  // Whether a connection of one of these has yet to find its peer again after a move.
+  bool IsRelinking(std::span<const ContainerId> ids) const;
 
   void Deliver(NodeId from, const peer::Message& message);
   // Messages to and from that node are being lost, or flow again. RC connections go on meanwhile.

@@ -1,58 +1,16 @@
 #include "ffl/context.h"
 
-#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <cerrno>
-#include <csignal>
 
-#include "ffl/memory/threads.h"
 #include "ffl/recovery.h"
-#include "ffl/runtime/diagnostics.h"
 
 namespace freeflow::ffl {
-namespace {
-
-// The router never writes to the lifeline. It closes it, or dies, once it has stopped
-// touching the context's memory. A thread must wait for that, since the program's own may all be
-// blocked reading a channel.
-void* Watch(void* argument) {
-  Context& context = *static_cast<Context*>(argument);
-  Syscall(SYS_prctl, PR_SET_NAME, "freeflow");
-  AddOwnThread();
-  char nothing = 0;
-  while (Syscall(SYS_recvfrom, context.lifeline.get(), &nothing, 1, 0) == -EINTR) {
-  }
-  if (!context.closing) TakeOverFromRouter(context);
-  RemoveOwnThread();
-  return nullptr;
-}
-
-int StartWatcher(Context& context) {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  sigset_t all;
-  sigfillset(&all);
-  pthread_attr_setsigmask_np(&attributes, &all);  // the program's signals are for its own threads
-  pthread_t thread{};
-  const int error = pthread_create(&thread, &attributes, Watch, &context);
-  pthread_attr_destroy(&attributes);
-  if (error == 0) context.watcher = thread;
-  return error;
-}
-
-}  // namespace
 
 Context::~Context() {
-  closing = true;
-  link.HangUp();
-  if (watcher) {
-    int cancellation = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    pthread_join(*watcher, nullptr);
-    pthread_setcancelstate(cancellation, nullptr);
-  }
+  attachment.Close();
   if (!async_end_given && channels.contains(abi::kAsyncChannel)) {
     Syscall(SYS_close, channels.at(abi::kAsyncChannel).reading_end());
   }
@@ -63,23 +21,32 @@ Context::~Context() {
 }
 
 int Context::Open(const std::string& container_folder) {
-  if (const int error = link.Connect(container_folder)) return error;
-  if (const int error = ring_memory.Open()) return error;
-  const std::optional<RingMemory::Block> block = ring_memory.Allocate(sizeof(abi::DoorbellPage));
-  if (!block) return ENOMEM;
-  page = reinterpret_cast<abi::DoorbellPage*>(block->data);
-
-  std::array<int, 4> ends{};
-  const abi::Reply reply = link.Call(abi::Hello{}, std::array{ring_memory.RangeOf(*block)}, ends);
-  if (reply.error == EIO) Warn("the router turned this connection away; see its log");
+  std::array<int, 2> ends{};
+  const abi::Reply reply = attachment.Greet(container_folder, ends);
   if (reply.error != 0) return reply.error;
+  page = attachment.page;
   limits = reply.limits;
   address = reply.address;
-  doorbell.Adopt(ends[0]);
-  lifeline.Adopt(ends[1]);
-  channels.try_emplace(abi::kAsyncChannel, ends[2], ends[3], sizeof(abi::AsyncEventRecord));
-  return StartWatcher(*this);
+  channels.try_emplace(abi::kAsyncChannel, ends[0], ends[1], sizeof(abi::AsyncEventRecord));
+  return attachment.Watch();
 }
+
+// The gate is closed, so neither table changes.
+int Context::ReturnObjects(RouterLink& to) {
+  for (const auto& [handle, channel] : channels) {
+    if (const int error = to.ReturnChannel(handle, channel.writing_end())) return error;
+  }
+  for (const auto& [handle, range] : regions) {
+    ExtentList extents;
+    if (const int error = range->ListAgain(extents)) return error;
+    if (const int error = to.Call(abi::ReturnRegion{handle, range->access}, extents.ranges()).error)
+      return error;
+    if (!extents.IsIntact()) return EBADF;
+  }
+  return 0;
+}
+
+void Context::OnRouterGone() { TakeOverFromRouter(*this); }
 
 abi::Reply Context::CallToDestroy(const abi::Request& request) {
   abi::Reply reply = link.Call(request);
@@ -96,11 +63,6 @@ uint32_t Context::SettleEvents(std::optional<ChannelHandle> channel, const void*
   if (written == 0 && !router_gone) return 0;
   const uint32_t unread = found->second.Withdraw(reinterpret_cast<uint64_t>(object));
   return router_gone ? acknowledged : written - unread;
-}
-
-void Context::WakeRouter() const {
-  const uint64_t ring = 1;
-  Syscall(SYS_write, doorbell.get(), &ring, sizeof ring);
 }
 
 }  // namespace freeflow::ffl

@@ -1,8 +1,6 @@
 // One open device: its link to the router, and all that the library keeps for it.
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -11,15 +9,15 @@
 #include <string>
 
 #include "core/abi/control.h"
+#include "ffl/attachment.h"
 #include "ffl/event_channel.h"
 #include "ffl/memory/sharing.h"
 #include "ffl/queues.h"
 #include "ffl/ring_memory.h"
-#include "ffl/router_link.h"
 
 namespace freeflow::ffl {
 
-struct Context {
+struct Context final : private Attachment::Owner {
   Context() = default;
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -38,26 +36,23 @@ struct Context {
   uint32_t SettleEvents(std::optional<ChannelHandle> channel, const void* object, uint32_t written,
                         uint32_t acknowledged);
 
-  void WakeRouter() const;
+  void WakeRouter() const { attachment.WakeRouter(); }
 
   // Read on the data path.
   abi::DoorbellPage* page = nullptr;
   std::atomic<bool> router_gone{false};
-  PrivateFd doorbell;
-  PrivateFd lifeline;
 
   int open_error = 0;
-  RouterLink link;
+  Attachment attachment{*this};
+  RouterLink& link = attachment.link;
   abi::Limits limits;
   Gid address;
   std::atomic<uint32_t> last_handle{0};  // of a PD, region, window or channel
-  std::optional<pthread_t> watcher;
-  std::atomic<bool> closing{false};
-  bool async_end_given = false;  // the program owns the async channel's reading end
+  bool async_end_given = false;          // the program owns the async channel's reading end
 
   Mutex mutex;  // over the rest; only a CQ's resize holds it across a call to the router
   bool data_path_installed = false;
-  RingMemory ring_memory;
+  RingMemory& ring_memory = attachment.ring_memory;
   uint64_t stubs = 0;
   std::map<ChannelHandle, EventChannel> channels;
   std::map<RegionHandle, std::unique_ptr<SharedRange>> regions;
@@ -66,6 +61,10 @@ struct Context {
   std::map<SrqHandle, std::unique_ptr<Srq>> srqs;
   std::map<uint32_t, std::unique_ptr<AddressHandle>> addresses;
   std::map<PdHandle, uint32_t> addresses_in_pd;
+
+ private:
+  int ReturnObjects(RouterLink& to) override;
+  void OnRouterGone() override;
 };
 
 }  // namespace freeflow::ffl

@@ -19,6 +19,7 @@ class EventChannel {
   EventChannel(int reading_end, int writing_end, size_t record_bytes);
 
   int reading_end() const { return reading_end_; }
+  int writing_end() const { return writing_end_.get(); }
 
   void Append(std::span<const std::byte> records);
   // Removes the unread events about one object. Returns how many there were.

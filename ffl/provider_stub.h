@@ -10,8 +10,9 @@
 
 namespace freeflow::ffl {
 
+inline constexpr uint64_t kStubPages = 16381;  // few enough for CRIU, which walks them all
 // The odd size marks the file, however its descriptor is copied or passed on.
-inline constexpr uint64_t kStubFileBytes = (uint64_t{1} << 40) + 0xff1f * kPageSize;
+inline constexpr uint64_t kStubFileBytes = kStubPages * kPageSize + 0xf1f;
 
 // Returns the descriptor, or minus the error.
 inline int CreateStubFile(bool close_on_exec) {
@@ -29,9 +30,7 @@ inline constexpr mminfo kCqStub{.offset = 0, .size = kPageSize};
 // Never touched. The kernel places each new mapping below the last, so with falling offsets they
 // merge and do not count against vm.max_map_count.
 inline mminfo NextWorkQueueStub(uint64_t& count) {
-  return {.offset =
-              kStubFileBytes - (++count % (kStubFileBytes / kPageSize / 2)) * kPageSize - kPageSize,
-          .size = kPageSize};
+  return {.offset = (kStubPages - 1 - ++count % (kStubPages / 2)) * kPageSize, .size = kPageSize};
 }
 
 }  // namespace freeflow::ffl

@@ -16,7 +16,7 @@ RingMemory::~RingMemory() {
 }
 
 int RingMemory::Open() {
-  const int fd = CreateMemoryFile("freeflow-rings", kFileBytes);
+  const int fd = CreateMemoryFile("freeflow-rings", 0);
   if (fd < 0) return -fd;
   file_.Adopt(fd);
   return 0;
@@ -57,7 +57,8 @@ void RingMemory::Free(const Block& block) {
 
 bool RingMemory::AddChunk(uint64_t least_length) {
   const uint64_t length = std::max(least_length, kChunkBytes);
-  if (length > kFileBytes - end_) return false;
+  // No longer than it must be, since CRIU walks all of it.
+  if (length > kFileBytes - end_ || ResizeMemoryFile(file_.get(), end_ + length) != 0) return false;
   const int64_t address =
       Syscall(SYS_mmap, nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), end_);
   if (address < 0) return false;

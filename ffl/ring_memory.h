@@ -35,6 +35,7 @@ class RingMemory {
   void Free(const Block& block);
 
   FileRange RangeOf(const Block& block) const { return {file_.get(), block.offset, block.length}; }
+  FileRange Whole() const { return {file_.get(), 0, end_}; }
 
  private:
   bool AddChunk(uint64_t least_length);

@@ -25,14 +25,14 @@ int64_t Uninterrupted(Arguments... arguments) {
   }
 }
 
-int ConnectIn(const std::string& container_folder, PrivateFd& socket) {
+int ConnectIn(const std::string& container_folder, const char* name, PrivateFd& socket) {
   // Through a descriptor of the folder, since its path may not fit in sun_path.
   const int64_t folder =
       Syscall(SYS_open, container_folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return ErrorOf(folder);
   sockaddr_un address{.sun_family = AF_UNIX};
   std::snprintf(address.sun_path, sizeof address.sun_path, "/proc/thread-self/fd/%d/%s",
-                static_cast<int>(folder), abi::kSocketName);
+                static_cast<int>(folder), name);
   int64_t result = Syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   if (result >= 0) {
     socket.Adopt(static_cast<int>(result));
@@ -44,19 +44,17 @@ int ConnectIn(const std::string& container_folder, PrivateFd& socket) {
 
 // Programs try such things on purpose, and the error says as much as it would anywhere.
 bool AnyDeviceRefuses(const abi::Request& request, int error) {
-  return error == EINVAL || error == EBUSY || error == EAGAIN || error == EADDRNOTAVAIL ||
+  return error == EINPROGRESS || error == ECANCELED || error == EINVAL || error == EBUSY ||
+         error == EAGAIN || error == EADDRNOTAVAIL ||
          (error == EADDRINUSE && !std::holds_alternative<abi::CmListen>(request)) ||
          (error == EOPNOTSUPP && !std::holds_alternative<abi::RegisterMemory>(request));
 }
 
 }  // namespace
 
-int RouterLink::Connect(const std::string& container_folder) {
-  const int error = ConnectIn(container_folder, socket_);
-  if (error == 0 || error == EMFILE || error == ENFILE) return error;
-  Warn("cannot reach the router; see `freeflow status`. The container's folder is ",
-       container_folder);
-  return ENODEV;
+int RouterLink::Connect(const std::string& container_folder, const char* socket_name) {
+  const int error = ConnectIn(container_folder, socket_name, socket_);
+  return error == 0 || error == EMFILE || error == ENFILE ? error : ENODEV;
 }
 
 abi::Reply RouterLink::Call(const abi::Request& request, std::span<const FileRange> memory,
@@ -89,7 +87,8 @@ int RouterLink::Send(const abi::Request& request, std::span<const FileRange> mem
     }
     const auto index = static_cast<uint32_t>(std::ranges::find(files, range.fd) - files.begin());
     if (index == files.size()) files.push_back(range.fd);
-    extents.push_back({range.offset, range.length, index, abi::ExtentKind::kFile});
+    if (range.length != 0)
+      extents.push_back({range.offset, range.length, index, abi::ExtentKind::kFile});
   }
   if (extents.size() > abi::kMaxExtents || files.size() > abi::kMaxFiles) {
     Warn("that region spans too many separate mappings; register it in parts");
@@ -114,7 +113,7 @@ int RouterLink::Send(const abi::Request& request, std::span<const FileRange> mem
     std::memcpy(CMSG_DATA(rights), files.data(), size);
   }
   const int error = ErrorOf(Uninterrupted(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL));
-  return error == EPIPE || error == ECONNRESET ? EIO : error;
+  return error == EPIPE || error == ECONNRESET || !socket_ ? EIO : error;
 }
 
 int RouterLink::Receive(abi::Reply& reply, std::span<int> descriptors) {

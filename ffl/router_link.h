@@ -14,16 +14,25 @@ namespace freeflow::ffl {
 
 class RouterLink {
  public:
-  // Returns an errno value, or 0.
-  int Connect(const std::string& container_folder);
+  // Returns an errno value, or 0. ENODEV means that no router is there.
+  int Connect(const std::string& container_folder, const char* socket_name);
 
   // Sends a request and waits for its reply. If that has no error, `descriptors` is filled and the
-  // caller owns them. With the router gone, the error is EIO.
+  // caller owns them. With the router gone, the error is EIO. A range of no bytes only passes its
+  // descriptor.
   abi::Reply Call(const abi::Request& request, std::span<const FileRange> memory = {},
                   std::span<int> descriptors = {});
 
   // The router then frees all that the context holds.
   void HangUp();
+  // For these two, no call is under way.
+  void Close() { socket_.Close(); }
+  void TakeOver(RouterLink& other) { socket_.Adopt(other.socket_.Release()); }
+
+  // Sends ReturnChannel. Returns an errno value, or 0.
+  int ReturnChannel(ChannelHandle channel, int writing_end) {
+    return Call(abi::ReturnChannel{channel}, std::array{FileRange{writing_end}}).error;
+  }
 
  private:
   int Send(const abi::Request& request, std::span<const FileRange> memory);

@@ -1,5 +1,7 @@
 #include "ffl/uverbs.h"
 
+#include <mutex>
+
 #include "ffl/runtime/diagnostics.h"
 
 namespace freeflow::ffl {
@@ -75,6 +77,7 @@ int Dispatch(Context& context, std::span<const std::byte> bytes) {
     if (!Peek(command.request, response)) return EINVAL;
     command.response = {PointerTo<std::byte>(response), size_t{header.out_words} * 4};
   }
+  const std::scoped_lock inside(context.attachment.gate);
   return handler->run(command);
 }
 

@@ -86,6 +86,7 @@ int CreateChannel(const Command& command) {
 }
 
 bool CloseChannel(Context& context, int fd) {
+  const std::scoped_lock inside(context.attachment.gate);
   std::unique_lock lock(context.mutex);
   const std::optional<ChannelHandle> handle = ChannelAt(context, fd);
   if (!handle) return false;

@@ -37,6 +37,7 @@ int RegisterMemory(const Command& command) {
   abi::Reply reply{};
   for (;;) {
     range = std::make_unique<SharedRange>();
+    range->access = creation.access;
     ExtentList extents;
     const bool writable = (request.access_flags & IBV_ACCESS_LOCAL_WRITE) != 0;
     if (const int error = range->Share(request.start, request.length, writable, extents)) {

@@ -37,6 +37,7 @@ one_unit(
         ":event_loop",
         "//backends/soft",
         "//core",
+        "//ffr/admin:client",
         "//ffr/admin:daemon",
         "//ffr/cluster",
         "//ffr/metrics",

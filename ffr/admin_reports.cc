@@ -57,24 +57,26 @@ json DescribeHost(const AdminReports& of) {
   }
   const NodeId self = of.directory.self();
   const Traffic traffic = of.containers.TotalTraffic();
-  return {{"name", of.directory.NameOf(self)},
-          {"address", self == ffo::kLoneNode ? json() : json(ffo::FormatNode(self))},
-          {"pid", getpid()},
-          {"nic", of.nic},
-          {"flags", of.settings.AsFlags()},
-          {"peers", std::move(peers)},
-          {"mode", admin::kModeNames.at(Raw(of.pacer.mode()))},
-          {"realtime", of.pacer.may_use_realtime()},
-          {"follows_orchestrator", of.follower.in_step()},
-          {"policy_learned_at_ns", of.policy_learned_at.count()},
-          {"requests", traffic.requests},
-          {"bytes", traffic.bytes},
-          {"errors", traffic.errors},
-          {"denials", traffic.denials},
-          {"busy_ns", of.pacer.busy().count()},
-          {"throttled_ns", of.shard.LinkThrottled().count()},
-          {"sampled_at_ns", Now().count()},
-          {"remote_addresses", of.directory.remote_addresses()}};
+  return {
+      {"name", of.directory.NameOf(self)},
+      {"address", self == ffo::kLoneNode ? json() : json(ffo::FormatNode(self))},
+      {"pid", getpid()},
+      {"nic", of.nic},
+      {"flags", of.settings.AsFlags()},
+      {"peers", std::move(peers)},
+      {"mode", admin::kModeNames.at(Raw(of.pacer.mode()))},
+      {"realtime", of.pacer.may_use_realtime()},
+      {"follows_orchestrator", of.follower.in_step()},
+      {"policy_learned_at_ns", of.policy_learned_at.count()},
+      {"requests", traffic.requests},
+      {"bytes", traffic.bytes},
+      {"errors", traffic.errors},
+      {"denials", traffic.denials},
+      {"busy_ns", of.pacer.busy().count()},
+      {"throttled_ns", of.shard.LinkThrottled().count()},
+      {"sampled_at_ns", Now().count()},
+      {"restart_blackout_ns", of.restart_blackout ? json(of.restart_blackout->count()) : json()},
+      {"remote_addresses", of.directory.remote_addresses()}};
 }
 
 json Status(const AdminReports& of, uint64_t from) {

@@ -1,13 +1,13 @@
 #include "ffr/admin_server.h"
 
-#include <net/if.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "ffo/names.h"
 #include "ffo/node_address.h"
 #include "ffr/admin/protocol.h"
+#include "ffr/json_fields.h"
 #include "ffr/os/packet_socket.h"
 
 namespace freeflow::router {
@@ -22,58 +22,42 @@ struct AdminServer::Exchange {
   std::optional<json> reply = json::object();  // none: it comes later
 };
 
-namespace {
-
-// A field that is missing or of another type reads as empty, and is refused as such.
-std::string Text(const json& object, const char* key) {
-  const auto found = object.find(key);
-  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+AdminServer::AdminServer(Parts parts)
+    : parts_(std::move(parts)), orphan_ticker_(parts_.loop, [this] { DropOrphans(); }) {
+  parts_.migrations.SetTell(std::bind_front(&AdminServer::Tell, this));
 }
-
-bool Has(const json& object, const char* key, const json& value) {
-  const auto found = object.find(key);
-  return found != object.end() && *found == value;
-}
-
-std::string Dump(const json& value) {
-  return value.dump(-1, ' ', false, json::error_handler_t::replace);
-}
-
-os::MaybeFailure ReadAddresses(const json& request, ContainerSpec& spec) {
-  spec.addresses = {};
-  for (const json& text : request.value("addresses", json())) {
-    if (const auto address = ffo::ParseAddress(text.is_string() ? text : ""))
-      spec.addresses.Set(*address);
-  }
-  spec.interface = Text(request, "interface");
-  if (spec.addresses != Addresses{} && !spec.interface.empty() &&
-      spec.interface.size() < IF_NAMESIZE)
-    return std::nullopt;
-  return os::Failure{"the container's address or interface is malformed"};
-}
-
-os::Result<ContainerSpec> ReadSpec(const json& request) {
-  const json vni = request.value("vni", json());
-  ContainerSpec spec{.id = Text(request, "id"),
-                     .name = Text(request, "name"),
-                     .tenant = Text(request, "tenant"),
-                     .own_network = Has(request, "own_network", true),
-                     .vni = vni.is_number_unsigned() ? vni.get<uint32_t>() : 0};
-  if (auto failure = ffo::CheckName("container", spec.name)) return *failure;
-  if (auto failure = ffo::CheckName("tenant", spec.tenant)) return *failure;
-  if (auto failure = ReadAddresses(request, spec)) return *failure;
-  if (!admin::IsContainerId(spec.id)) return os::Failure{"the container's id is malformed"};
-  return spec;
-}
-
-}  // namespace
 
 os::MaybeFailure AdminServer::Listen(const std::filesystem::path& socket) {
   os::Result<os::UniqueFd> listener = os::Listen(socket, 0600);
   if (!listener) return listener.failure();
   listener_ = parts_.loop.Add(std::move(*listener), [this] { Accept(); });
   if (!listener_) return os::SystemFailure("cannot watch " + socket.string());
+  for (const auto& [id, container] : parts_.containers.all()) orphans_[container.spec.id] = id;
+  orphaned_at_ = Now();
+  orphan_ticker_.Start(std::chrono::milliseconds(500));
   return std::nullopt;
+}
+
+// Its supervisor has ended during the restart. One whose programs still run may only be stopped.
+void AdminServer::DropOrphans() {
+  std::erase_if(orphans_, [this](const auto& orphan) {
+    const Containers::Container& container = *parts_.containers.Find(orphan.second);
+    if (Now() - orphaned_at_ < std::chrono::seconds(5) || !container.sessions.empty() ||
+        container.passage.is_closed)
+      return false;
+    parts_.containers.Remove(orphan.second);
+    return true;
+  });
+  if (orphans_.empty()) orphan_ticker_.Stop();
+}
+
+bool AdminServer::Tell(ContainerId container, json event) {
+  const auto found = std::ranges::find(connections_, container,
+                                       [](const auto& entry) { return entry.second.container; });
+  if (found == connections_.end()) return false;
+  event["version"] = admin::kProtocolVersion;
+  const std::string text = Dump(event);
+  return os::SendPacket(found->second.watch->fd(), std::as_bytes(std::span(text)));
 }
 
 void AdminServer::Accept() {
@@ -109,8 +93,11 @@ void AdminServer::Reply(uint64_t id, json reply, std::span<const int> descriptor
 }
 
 void AdminServer::Close(uint64_t id) {
-  if (const std::optional<ContainerId> container = connections_.at(id).container)
+  if (const std::optional<ContainerId> container =
+          std::exchange(connections_.at(id).container, std::nullopt)) {
+    parts_.migrations.Forget(*container);
     parts_.containers.Remove(*container);
+  }
   connections_.erase(id);
 }
 
@@ -129,9 +116,49 @@ os::MaybeFailure AdminServer::Serve(Exchange& exchange) {
   if (op == "join") return Join(exchange);
   if (op == "readdress") return Readdress(exchange);
   if (op == "configure") return Configure(request);
+  if (op == "tunnel" || op == "hand_over") return Divert(exchange, op);
+  if (exchange.connection.container &&
+      parts_.migrations.Serve(*exchange.connection.container, request)) {
+    exchange.reply.reset();
+    return std::nullopt;
+  }
   if (request.contains("host")) return Relay(exchange);
-  exchange.reply = parts_.reports.Answer(request);
+  exchange.reply = Answer(request);
   return std::nullopt;
+}
+
+json AdminServer::Answer(const json& request) {
+  if (Has(request, "op", "migrate")) return parts_.migrations.Order(request);
+  if (Has(request, "op", "migration")) return parts_.migrations.Progress(request);
+  return parts_.reports.Answer(request);
+}
+
+// The connection turns to another protocol.
+os::MaybeFailure AdminServer::Divert(Exchange& exchange, const std::string& op) {
+  if (exchange.connection.container) return os::Failure{"this connection has a container"};
+  const bool changes_network = Has(exchange.request, "soft", parts_.reports.nic != "soft");
+  if (os::MaybeFailure failure =
+          op == "tunnel" ? std::nullopt : parts_.handover.Check(changes_network))
+    return failure;
+  Reply(exchange.id, *std::exchange(exchange.reply, std::nullopt));
+  const auto connection = connections_.extract(exchange.id);
+  if (!connection) return std::nullopt;
+  if (op == "tunnel") {
+    parts_.tunnels.Open(NodeId{Number(exchange.request, "to")},
+                        std::move(connection.mapped().watch));
+  } else {
+    parts_.handover.Start(std::move(connection.mapped().watch),
+                          Has(exchange.request, "force", true));
+  }
+  return std::nullopt;
+}
+
+os::Result<ContainerId> AdminServer::Enrol(const ContainerSpec& spec, const json& request) {
+  if (const auto orphan = orphans_.extract(spec.id)) return orphan.mapped();
+  if (!request.contains("move")) return parts_.containers.Add(spec);
+  os::Result<ContainerId> container = parts_.containers.Add(spec, Containers::Entry::kArriving);
+  if (container) parts_.migrations.Expect(*container, request["move"]);
+  return container;
 }
 
 os::MaybeFailure AdminServer::Join(Exchange& exchange) {
@@ -148,7 +175,7 @@ os::MaybeFailure AdminServer::Join(Exchange& exchange) {
     exchange.reply = json{{"needs_network", true}};
     return std::nullopt;
   }
-  const os::Result<ContainerId> container = parts_.containers.Add(*spec);
+  const os::Result<ContainerId> container = Enrol(*spec, exchange.request);
   if (!container) return container.failure();
   exchange.connection.container = *container;
   if (!spec->own_network) return std::nullopt;
@@ -191,7 +218,7 @@ void AdminServer::OnRelayed(NodeId from, const Relayed& relayed) {
   const json body = json::parse(relayed.json, nullptr, false);
   if (!body.is_object()) return;
   if (!relayed.is_answer) {
-    parts_.links.Send(from, Relayed{relayed.id, true, Dump(parts_.reports.Answer(body))});
+    parts_.links.Send(from, Relayed{relayed.id, true, Dump(Answer(body))});
     return;
   }
   const auto asker = connections_.find(relayed.id);

@@ -10,6 +10,9 @@
 #include <vector>
 
 #include "ffr/admin_reports.h"
+#include "ffr/handover.h"
+#include "ffr/migrations.h"
+#include "ffr/tunnels.h"
 
 namespace freeflow::router {
 
@@ -20,13 +23,18 @@ class AdminServer {
     Containers& containers;
     Pacer& pacer;
     PeerLinks& links;
-    AdminReports reports;
+    Migrations& migrations;
+    Tunnels& tunnels;
+    Handover& handover;
+    const AdminReports& reports;
     std::function<void()> stop;
   };
 
-  explicit AdminServer(Parts parts) : parts_(std::move(parts)) {}
+  explicit AdminServer(Parts parts);
 
+  // The containers that are there already wait for their supervisors to join again.
   os::MaybeFailure Listen(const std::filesystem::path& socket);
+  bool is_listening() const { return listener_ != nullptr; }
   // A request that another router has passed on, or the answer to one of this router's.
   void OnRelayed(NodeId from, const Relayed& relayed);
 
@@ -46,12 +54,20 @@ class AdminServer {
   os::MaybeFailure Join(Exchange& exchange);
   os::MaybeFailure Readdress(Exchange& exchange);
   os::MaybeFailure Relay(Exchange& exchange);
+  os::MaybeFailure Divert(Exchange& exchange, const std::string& op);
+  os::Result<ContainerId> Enrol(const ContainerSpec& spec, const nlohmann::json& request);
+  nlohmann::json Answer(const nlohmann::json& request);
+  bool Tell(ContainerId container, nlohmann::json event);
+  void DropOrphans();
   os::MaybeFailure Configure(const nlohmann::json& request);
 
   Parts parts_;
   std::unique_ptr<EventLoop::Watch> listener_;
   std::map<uint64_t, Connection> connections_;
   uint64_t last_id_ = 0;
+  std::map<std::string, ContainerId> orphans_;  // by their secrets
+  Time orphaned_at_{};
+  Ticker orphan_ticker_;
 };
 
 }  // namespace freeflow::router

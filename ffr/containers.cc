@@ -6,6 +6,7 @@
 #include "ffo/names.h"
 #include "ffo/node_address.h"
 #include "ffr/container_folder.h"
+#include "ffr/os/packet_socket.h"
 
 namespace freeflow::router {
 namespace {
@@ -17,7 +18,8 @@ constexpr uint64_t kFaultsLoggedPerContainer = 10;
 
 void RemoveFolder(const std::filesystem::path& folder) {
   std::error_code ignored;
-  std::filesystem::remove_all(folder, ignored);
+  // A link is the supervisor's, and leads to where the container is now.
+  if (!std::filesystem::is_symlink(folder, ignored)) std::filesystem::remove_all(folder, ignored);
 }
 
 }  // namespace
@@ -31,32 +33,42 @@ Containers::Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Ja
       directory_(directory),
       entitlements_(entitlements),
       mapping_budget_(std::make_shared<MappingBudget>(kRouterMappings, kRouterMappedBytes)) {
-  host_.RemoveContainerFolders();  // what a router that crashed left behind
-  mkdir(host_.containers().c_str(), 0711);
   if (directory.self() != ffo::kLoneNode) overlay_.emplace(loop, directory.self());
 }
 
 Containers::~Containers() {
   containers_.clear();
-  host_.RemoveContainerFolders();
+  if (owns_folder_) host_.RemoveContainerFolders();
 }
 
-os::Result<ContainerId> Containers::Add(const ContainerSpec& spec) {
+void Containers::OwnFolder(bool inherited) {
+  owns_folder_ = true;
+  if (!inherited) host_.RemoveContainerFolders();
+  mkdir(host_.containers().c_str(), 0711);
+  for (const auto& [id, container] : containers_)
+    rename((container.folder / abi::kNextSocketName).c_str(),
+           (container.folder / abi::kSocketName).c_str());
+}
+
+os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry) {
   if (containers_.size() >= kMaxContainers) {
     return os::Failure{
         fmt::format("this host has {} containers, the limit; stop one", kMaxContainers)};
   }
   const std::filesystem::path folder = host_.containers() / spec.id;
-  if (mkdir(folder.c_str(), 0755) != 0)
+  const bool inherited = entry == Entry::kInherited;
+  if (!inherited && mkdir(folder.c_str(), 0755) != 0)
     return os::SystemFailure("cannot make a folder in " + host_.containers().string());
   const ContainerId id{++last_id_};
-  os::Result<os::UniqueFd> socket = FillContainerFolder(folder, spec.addresses, spec.interface);
+  os::Result<os::UniqueFd> socket =
+      inherited ? os::Listen(folder / abi::kNextSocketName, 0666)
+                : FillContainerFolder(folder, spec.addresses, spec.interface);
   std::unique_ptr<EventLoop::Watch> listener;
   if (socket) listener = loop_.Add(std::move(*socket), [this, id] { Accept(containers_.at(id)); });
   if (!listener) {
     const os::Failure failure =
         socket ? os::SystemFailure("cannot watch a socket") : socket.failure();
-    RemoveFolder(folder);
+    if (!inherited) RemoveFolder(folder);
     return failure;
   }
 
@@ -68,24 +80,29 @@ os::Result<ContainerId> Containers::Add(const ContainerSpec& spec) {
     shard_.Grant(tenant.id, entitlements_.OfTenant(spec.tenant));
     shard_.SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
   }
-  SetHeld(spec, true);
-  spdlog::info("container {} of tenant {} started at {}", spec.name, spec.tenant,
+  spdlog::info("container {} of tenant {} {} at {}", spec.name, spec.tenant,
+               entry == Entry::kNew ? "started" : "is coming",
                ffo::FormatAddress(spec.addresses.Primary()));
-  containers_.emplace(
-      id, Container{spec, id, folder, {janitor_, mapping_budget_}, std::move(listener)});
+  Container& container =
+      containers_
+          .emplace(id,
+                   Container{spec, id, folder, {janitor_, mapping_budget_}, std::move(listener)})
+          .first->second;
+  SetHeld(container, entry != Entry::kArriving);
   return id;
 }
 
 os::MaybeFailure Containers::Readdress(ContainerId id, const Addresses& addresses,
                                        const std::string& interface) {
   Container& container = containers_.at(id);
+  if (container.passage.is_closed) return os::Failure{"the container is moving"};
   // First, since a program reads the table when it gets the event.
   if (os::MaybeFailure failure = WriteGidTable(container.folder, addresses, interface))
     return failure;
-  SetHeld(container.spec, false);
+  SetHeld(container, false);
   container.spec.addresses = addresses;
   container.spec.interface = interface;
-  SetHeld(container.spec, true);
+  SetHeld(container, true);
   shard_.SetAddresses(id, addresses);
   spdlog::info("container {} is now at {}", container.spec.name,
                ffo::FormatAddress(addresses.Primary()));
@@ -96,8 +113,9 @@ void Containers::Remove(ContainerId id) {
   Container& container = containers_.at(id);
   while (!container.sessions.empty()) EndSession(container, container.sessions.begin()->first, {});
   ended_traffic_ += shard_.Report(id).traffic;
+  ended_traffic_ -= container.brought;
   shard_.RemoveContainer(id);
-  SetHeld(container.spec, false);
+  SetHeld(container, false);
   RemoveFolder(container.folder);
   if (Tenant& tenant = tenants_.at(container.spec.tenant); --tenant.containers == 0) {
     if (overlay_) overlay_->Leave(tenant.id);
@@ -107,12 +125,14 @@ void Containers::Remove(ContainerId id) {
   containers_.erase(id);
 }
 
-void Containers::SetHeld(const ContainerSpec& spec, bool held) {
+void Containers::SetHeld(Container& container, bool held) {
+  if (std::exchange(container.holds_addresses, held) == held) return;
+  const ContainerSpec& spec = container.spec;
   const TenantId tenant = tenants_.at(spec.tenant).id;
   for (const std::optional<Gid>& address : {spec.addresses.ipv4, spec.addresses.ipv6}) {
     if (address) held ? directory_.Hold(tenant, *address) : directory_.Release(tenant, *address);
   }
-  if (held) shard_.OnDirectoryChanged();
+  if (held || container.passage.is_closed) shard_.OnDirectoryChanged();
 }
 
 void Containers::ProvideNetwork(const ContainerSpec& spec, std::vector<os::UniqueFd> offered,
@@ -168,13 +188,21 @@ records::Usage Containers::Usage() const {
 
 Traffic Containers::TotalTraffic() const {
   Traffic total = ended_traffic_;
-  for (const auto& [id, container] : containers_) total += shard_.Report(id).traffic;
+  for (const auto& [id, container] : containers_) {
+    total += shard_.Report(id).traffic;
+    total -= container.brought;
+  }
   return total;
 }
 
 Session* Containers::FindSession(ContextId context) {
   const auto found = sessions_.find(context);
   return found == sessions_.end() ? nullptr : found->second;
+}
+
+Containers::Container* Containers::Find(ContainerId id) {
+  const auto found = containers_.find(id);
+  return found == containers_.end() ? nullptr : &found->second;
 }
 
 void Containers::Accept(Container& container) {
@@ -184,20 +212,26 @@ void Containers::Accept(Container& container) {
   const auto end = [this, &container, context](std::string_view fault) {
     EndSession(container, context, fault);
   };
+  const auto rename = [this, context](ContextId next) {
+    Session* session = sessions_.extract(context).mapped();
+    sessions_[next] = session;
+  };
   std::unique_ptr<Session> session =
-      Session::Start({loop_, shard_, janitor_, container.mapper, container.id, context, end},
+      Session::Start({loop_, shard_, janitor_, container.mapper, container.id, context,
+                      container.passage, rename, end},
                      std::move(connection));
   if (!session) return;
   sessions_[context] = session.get();
   container.sessions[context] = std::move(session);
 }
 
-void Containers::EndSession(Container& container, ContextId context, std::string_view fault) {
+void Containers::EndSession(Container& container, ContextId key, std::string_view fault) {
   if (!fault.empty() && ++container.faults <= kFaultsLoggedPerContainer) {
     spdlog::warn("closed a connection of container {}: {}", container.spec.name, fault);
   }
-  sessions_.erase(context);
-  container.sessions.erase(context);
+  sessions_.erase(container.sessions.at(key)->context());
+  container.sessions.erase(key);
+  if (container.passage.on_news) container.passage.on_news();
 }
 
 }  // namespace freeflow::router

@@ -13,6 +13,7 @@
 #include "ffr/admin/host_folder.h"
 #include "ffr/cluster/directory.h"
 #include "ffr/cluster/entitlements.h"
+#include "ffr/container_spec.h"
 #include "ffr/event_loop.h"
 #include "ffr/janitor.h"
 #include "ffr/memory_mapper.h"
@@ -24,16 +25,6 @@ namespace freeflow::router {
 
 inline constexpr size_t kMaxContainers = 4096;
 
-struct ContainerSpec {
-  std::string id;  // names the folder, and is the container's secret
-  std::string name;
-  std::string tenant;
-  Addresses addresses;
-  std::string interface;
-  bool own_network = false;  // otherwise it shares its addresses with others like it
-  uint32_t vni = 0;          // of its tenant's network between hosts
-};
-
 class Containers {
  public:
   struct Container {
@@ -44,6 +35,15 @@ class Containers {
     std::unique_ptr<EventLoop::Watch> listener;
     std::map<ContextId, std::unique_ptr<Session>> sessions;
     uint64_t faults = 0;  // connections ended for breaking the protocol
+    Passage passage;
+    bool holds_addresses = false;
+    Traffic brought;  // from other hosts
+  };
+
+  enum class Entry : uint8_t {
+    kNew,
+    kArriving,   // its addresses are still another host's
+    kInherited,  // its folder is still another router's
   };
 
   Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor,
@@ -52,7 +52,12 @@ class Containers {
   Containers(const Containers&) = delete;
   Containers& operator=(const Containers&) = delete;
 
-  os::Result<ContainerId> Add(const ContainerSpec& spec);
+  // The host's folder is this router's from now on. What an earlier one has left there goes,
+  // unless this one has inherited it.
+  void OwnFolder(bool inherited);
+
+  os::Result<ContainerId> Add(const ContainerSpec& spec, Entry entry = Entry::kNew);
+  void SetHeld(Container& container, bool held);
   os::MaybeFailure Readdress(ContainerId id, const Addresses& addresses,
                              const std::string& interface);
   void Remove(ContainerId id);
@@ -78,6 +83,11 @@ class Containers {
   // Of a tenant that has a container here.
   TenantId IdOf(const std::string& tenant) const { return tenants_.at(tenant).id; }
   Session* FindSession(ContextId context);
+  // `key` is the session's in its container.
+  void EndSession(Container& container, ContextId key, std::string_view fault);
+  ContextId NewContextId() { return ContextId{++last_id_}; }
+  // Null once it has been removed.
+  Container* Find(ContainerId id);
   const std::map<ContainerId, Container>& all() const { return containers_; }
 
  private:
@@ -88,10 +98,8 @@ class Containers {
     std::vector<os::UniqueFd> network;
   };
 
-  void SetHeld(const ContainerSpec& spec, bool held);
   Overlay::Nodes NodesOf(TenantId tenant);
   void Accept(Container& container);
-  void EndSession(Container& container, ContextId context, std::string_view fault);
 
   admin::HostFolder host_;
   EventLoop& loop_;
@@ -105,6 +113,7 @@ class Containers {
   std::map<ContainerId, Container> containers_;
   std::unordered_map<ContextId, Session*> sessions_;
   uint64_t last_id_ = 0;
+  bool owns_folder_ = false;
   Traffic ended_traffic_;
 };
 

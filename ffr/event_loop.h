@@ -8,6 +8,8 @@
 #include <functional>
 #include <memory>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "core/clock.h"
 #include "ffr/os/result.h"
@@ -56,6 +58,15 @@ class EventLoop {
   void WaitUntil(Time deadline);
   void Dispatch();
 
+  // For the shard's callbacks, which must not call it back: `action` runs once it has returned.
+  void Soon(std::function<void()> action) { soon_.push_back(std::move(action)); }
+  // True if there were any.
+  bool RunSoon() {
+    if (soon_.empty()) return false;
+    for (const std::function<void()>& action : std::exchange(soon_, {})) action();
+    return true;
+  }
+
  private:
   EventLoop(os::UniqueFd epoll, os::UniqueFd spare)
       : epoll_(std::move(epoll)), spare_(std::move(spare)) {}
@@ -72,6 +83,7 @@ class EventLoop {
   std::array<epoll_event, 64> ready_{};
   int ready_count_ = 0;
   std::unique_ptr<Watch> alarm_;
+  std::vector<std::function<void()>> soon_;
 };
 
 }  // namespace freeflow::router

@@ -9,9 +9,7 @@ namespace {
 os::MaybeFailure Serve(admin::Daemon& daemon) {
   os::Result<std::unique_ptr<Router>> router = Router::Start(daemon);
   if (!router) return router.failure();
-  spdlog::info("router started in {} mode", admin::kModeNames.at(Raw(daemon.mode)));
-  daemon.SayReady();
-  if (!(*router)->Run()) return os::Failure{"the NIC has failed"};
+  if (os::MaybeFailure failure = (*router)->Run()) return failure;
   spdlog::info("router stopped");
   return std::nullopt;
 }

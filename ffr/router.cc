@@ -1,6 +1,7 @@
 #include "ffr/router.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <sys/random.h>
 #include <sys/signalfd.h>
 
@@ -18,6 +19,7 @@ namespace {
 // and after every poll while streams to other hosts are.
 constexpr Duration kShortestIoInterval = std::chrono::microseconds(20);
 constexpr Duration kLongestIoInterval = std::chrono::microseconds(500);
+constexpr Duration kTimeForOldRouterToEnd = std::chrono::seconds(10);
 
 os::Result<std::unique_ptr<SchedulingPolicy>> PolicyOf(const admin::Settings& settings) {
   if (!settings.scheduler) return Policies().front().make();
@@ -30,7 +32,7 @@ os::Result<std::unique_ptr<SchedulingPolicy>> PolicyOf(const admin::Settings& se
 
 }  // namespace
 
-os::Result<std::unique_ptr<Router>> Router::Start(const admin::Daemon& daemon) {
+os::Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
   const sigset_t stops = admin::BlockStopSignals();
   os::Result<std::unique_ptr<EventLoop>> loop = EventLoop::Create();
   if (!loop) return loop.failure();
@@ -42,24 +44,35 @@ os::Result<std::unique_ptr<Router>> Router::Start(const admin::Daemon& daemon) {
   if (!nic) return nic.failure();
   std::unique_ptr<Router> router(
       new Router(daemon, *self, std::move(*loop), std::move(*nic), std::move(*policy)));
-  if (os::MaybeFailure failure = router->JoinPeers(daemon.settings)) return *failure;
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
   if (!router->signals_ || !router->follower_.works() || !router->census_.works())
     return os::SystemFailure("cannot watch for signals and timers");
-  if (os::MaybeFailure failure = router->ServeMetrics(daemon.settings)) return *failure;
-  if (os::MaybeFailure failure = router->admin_.Listen(daemon.files.socket)) return *failure;
+  os::MaybeFailure failure;
+  if (daemon.takes_over) {
+    router->takeover_.emplace(
+        MoveEnd::Parts{*router->loop_, router->shard_, router->containers_}, router->follower_,
+        daemon,
+        Takeover::Handlers{std::bind_front(&Router::OpenForBusiness, router.get()),
+                           std::bind_front(&Router::OnTakenOver, router.get())});
+    failure = router->takeover_->Start(router->nic_->name() == "soft");
+  } else {
+    failure = router->ServeMetrics();
+    if (!failure) failure = router->OpenForBusiness();
+  }
+  if (failure) return *failure;
   return router;
 }
 
-Router::Router(const admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
+Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
                std::unique_ptr<HostNic> nic, std::unique_ptr<SchedulingPolicy> policy)
-    : folder_(daemon.folder),
+    : daemon_(daemon),
+      folder_(daemon.folder),
       loop_(std::move(loop)),
       nic_(std::move(nic)),
       directory_(self),
-      links_(*loop_, {[this](NodeId node, bool reachable) { shard_.SetReachable(node, reachable); },
-                      std::bind_front(&Router::OnFrame, this)}),
+      links_(*loop_,
+             {std::bind_front(&Router::OnContact, this), std::bind_front(&Router::OnFrame, this)}),
       policy_(std::move(policy)),
       shard_(self, abi::Limits{}, *this, nic_->nic(), *policy_),
       pacer_(shard_, daemon.mode, daemon.allow_realtime),
@@ -68,10 +81,21 @@ Router::Router(const admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLo
       port_counters_(shard_, containers_, janitor_),
       reports_{shard_, containers_,        directory_,   follower_,      pacer_,
                links_, policy_learned_at_, nic_->name(), daemon.settings},
-      admin_({*loop_, containers_, pacer_, links_, reports_, [this] { stopping_ = true; }}),
-      census_(*loop_, reports_) {}
+      migrations_({*loop_, shard_, containers_}, links_),
+      tunnels_(*loop_, links_, janitor_, daemon.settings.accept_processes),
+      handover_({*loop_, shard_, containers_}, links_, follower_, daemon.lock),
+      admin_({*loop_, containers_, pacer_, links_, migrations_, tunnels_, handover_, reports_,
+              [this] { stopping_ = true; }}),
+      census_(*loop_, reports_),
+      metrics_retry_(*loop_, [this] {
+        const os::MaybeFailure failure = ServeMetrics();
+        if (failure && Now() < ready_at_ + kTimeForOldRouterToEnd) return;
+        if (failure) spdlog::error("{}", failure->message);
+        metrics_retry_.Stop();
+      }) {}
 
-os::MaybeFailure Router::ServeMetrics(const admin::Settings& settings) {
+os::MaybeFailure Router::ServeMetrics() {
+  const admin::Settings& settings = daemon_.settings;
   if (!settings.metrics) return std::nullopt;
   auto started = metrics::HttpServer::Start(admin::AddressIn(settings.metrics), RoutesOf(census_));
   if (!started) return started.failure();
@@ -79,17 +103,48 @@ os::MaybeFailure Router::ServeMetrics(const admin::Settings& settings) {
   return std::nullopt;
 }
 
-os::MaybeFailure Router::JoinPeers(const admin::Settings& settings) {
-  if (!settings.advertise) return std::nullopt;
-  const os::Result<ffo::Token> token = admin::TokenOf(settings);
-  if (!token) return token.failure();
-  return links_.Listen(directory_.self(), nic_->nic().capabilities().address, nic_->networked(),
-                       *token);
+os::MaybeFailure Router::OpenForBusiness() {
+  containers_.OwnFolder(daemon_.takes_over);
+  if (daemon_.settings.advertise) {
+    const os::Result<ffo::Token> token = admin::TokenOf(daemon_.settings);
+    if (!token) return token.failure();
+    if (os::MaybeFailure failure = links_.Listen(
+            directory_.self(), nic_->nic().capabilities().address, nic_->networked(), *token))
+      return failure;
+    links_.SetHosts(directory_.hosts());
+  }
+  return admin_.Listen(daemon_.files.socket);
+}
+
+void Router::OnTakenOver(const os::Result<Duration>& blackout) {
+  if (!blackout) {
+    failure_ = blackout.failure();
+    stopping_ = true;
+    return;
+  }
+  reports_.restart_blackout = *blackout;
+  SayReady();
+  metrics_retry_.Start(std::chrono::milliseconds(20));
+}
+
+void Router::SayReady() {
+  spdlog::info("router started in {} mode", admin::kModeNames.at(Raw(daemon_.mode)));
+  ready_at_ = Now();
+  daemon_.SayReady();
+}
+
+void Router::OnContact(NodeId node, bool reachable) {
+  shard_.SetReachable(node, reachable);
+  if (reachable) return;
+  migrations_.OnContactLost(node);
+  tunnels_.OnContactLost(node);
 }
 
 void Router::OnFrame(NodeId from, const Frame& frame) {
   if (const auto* message = std::get_if<peer::Message>(&frame)) shard_.Deliver(from, *message);
   if (const auto* relayed = std::get_if<Relayed>(&frame)) admin_.OnRelayed(from, *relayed);
+  if (const auto* part = std::get_if<MovePart>(&frame)) migrations_.OnFrame(from, *part);
+  if (const auto* part = std::get_if<TunnelPart>(&frame)) tunnels_.OnFrame(from, *part);
 }
 
 records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
@@ -113,18 +168,20 @@ records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
 }
 
 Router::~Router() {
-  unlink(folder_.router().socket.c_str());
+  if (admin_.is_listening()) unlink(folder_.router().socket.c_str());
   links_.Close();
   // Before the mappings go, and before programs take over their rings.
   nic_->Close();
 }
 
-bool Router::Run() {
+os::MaybeFailure Router::Run() {
+  if (!takeover_) SayReady();
   while (!stopping_ && !nic_->has_failed()) {
     links_.Flush();
     const Time now = Now();
     const Shard::PollResult result = shard_.Poll(now);
     pacer_.OnPoll(now, result, links_.TakeDataActivity());
+    if (loop_->RunSoon()) continue;
     const bool io_is_due = now >= next_io_check_;
     if (!io_is_due && !result.worked && !pacer_.Spin(now)) {
       Sleep(now, std::min(result.next, port_counters_.Refresh(now)));
@@ -132,7 +189,7 @@ bool Router::Run() {
       CheckDescriptors();
     }
   }
-  return stopping_;
+  return stopping_ ? failure_ : os::Failure{"the NIC has failed"};
 }
 
 void Router::CheckDescriptors() {

@@ -10,24 +10,29 @@
 #include "ffr/host_nic.h"
 #include "ffr/port_counters.h"
 #include "ffr/router_metrics.h"
+#include "ffr/takeover.h"
 
 namespace freeflow::router {
 
 class Router final : private Host {
  public:
-  // The caller holds the folder's lock. Once this returns, commands can connect.
-  static os::Result<std::unique_ptr<Router>> Start(const admin::Daemon& daemon);
+  // The caller holds the folder's lock, unless the daemon takes over. It outlives the router.
+  static os::Result<std::unique_ptr<Router>> Start(admin::Daemon& daemon);
   ~Router();
 
-  // Returns after `freeflow down`, SIGTERM or SIGINT; or with false if the NIC has died.
-  bool Run();
+  // Says that the daemon is ready once commands can connect. Returns after `freeflow down`, SIGTERM
+  // or SIGINT, or with a failure.
+  os::MaybeFailure Run();
 
  private:
-  Router(const admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
+  Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
          std::unique_ptr<HostNic> nic, std::unique_ptr<SchedulingPolicy> policy);
 
-  os::MaybeFailure JoinPeers(const admin::Settings& settings);
-  os::MaybeFailure ServeMetrics(const admin::Settings& settings);
+  os::MaybeFailure OpenForBusiness();
+  os::MaybeFailure ServeMetrics();
+  void OnTakenOver(const os::Result<Duration>& blackout);
+  void SayReady();
+  void OnContact(NodeId node, bool reachable);
   void OnFrame(NodeId from, const Frame& frame);
   records::Usage OnUpdate(const api::Update& update, Time arrived_at);
 
@@ -42,6 +47,7 @@ class Router final : private Host {
   bool WriteEvent(ContextId context, ChannelHandle channel,
                   std::span<const std::byte> record) override;
 
+  admin::Daemon& daemon_;
   admin::HostFolder folder_;
   std::unique_ptr<EventLoop> loop_;
   Janitor janitor_;
@@ -57,12 +63,19 @@ class Router final : private Host {
   Follower follower_;
   PortCounters port_counters_;
   AdminReports reports_;
+  Migrations migrations_;
+  Tunnels tunnels_;
+  Handover handover_;
   AdminServer admin_;
   Census census_;
   std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<EventLoop::Watch> signals_;
 
+  std::optional<Takeover> takeover_;
+  Ticker metrics_retry_;
+  Time ready_at_{};
   bool stopping_ = false;
+  os::MaybeFailure failure_;
 
   Time last_io_{};
   Time next_io_check_{};

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <optional>
@@ -33,13 +34,33 @@ std::optional<SocketPair> MakeSocketPair() {
 
 MemoryUse UseOf(const abi::Request& request) {
   const auto* region = std::get_if<abi::RegisterMemory>(&request);
-  if (region == nullptr) return MemoryUse::kRing;
+  const auto* returned = std::get_if<abi::ReturnRegion>(&request);
+  if (region == nullptr && returned == nullptr) return MemoryUse::kRing;
   // The core refuses every other right to write without this one.
-  return region->access & access_flag::kLocalWrite ? MemoryUse::kWritableRegion
-                                                   : MemoryUse::kReadOnlyRegion;
+  return (region != nullptr ? region->access : returned->access) & access_flag::kLocalWrite
+             ? MemoryUse::kWritableRegion
+             : MemoryUse::kReadOnlyRegion;
+}
+
+// Whoever listens at a name could take the router's writes for its own word.
+bool IsEndOfSocketPair(int fd) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) != 0 || type != SOCK_STREAM) return false;
+  return std::ranges::all_of(std::array{getsockname, getpeername}, [fd](auto name_of) {
+    sockaddr_storage name{};
+    socklen_t length = sizeof name;
+    return name_of(fd, reinterpret_cast<sockaddr*>(&name), &length) == 0 &&
+           name.ss_family == AF_UNIX && length == sizeof name.ss_family;
+  });
 }
 
 }  // namespace
+
+struct Session::Bells {
+  SocketPair lifeline;
+  std::unique_ptr<EventLoop::Watch> doorbell;
+};
 
 std::unique_ptr<Session> Session::Start(Setting setting, os::UniqueFd connection) {
   std::unique_ptr<Session> session(new Session(std::move(setting)));
@@ -51,6 +72,7 @@ std::unique_ptr<Session> Session::Start(Setting setting, os::UniqueFd connection
 
 // When the lifeline closes, the library takes over the rings. So it must outlive the context.
 Session::~Session() {
+  if (!has_context_) return;
   const auto lifeline = std::make_shared<os::UniqueFd>(std::move(lifeline_));
   setting_.shard.CloseContext(setting_.context, [lifeline] { lifeline->Close(); });
 }
@@ -59,6 +81,14 @@ bool Session::WriteEvent(ChannelHandle channel, std::span<const std::byte> recor
   const auto found = channels_.find(channel);
   return found != channels_.end() &&
          send(found->second.get(), record.data(), record.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+}
+
+// A program that leaves its notices unread misses the move's deadline.
+void Session::Notify(abi::Notice::Kind kind) {
+  if (!is_open()) return;
+  rests_owed_ += kind == abi::Notice::Kind::kRest;
+  const abi::Notice notice{kind, 0, setting_.context};
+  send(lifeline_.get(), &notice, sizeof notice, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void Session::OnRequest() {
@@ -83,14 +113,33 @@ void Session::OnRequest() {
     Serve(std::get<ParsedRequest>(parsed), packet.descriptors);
   }
   // Closing a memfd that stays mapped is quick. Any other file may not be.
-  std::erase_if(packet.descriptors,
-                [](const os::UniqueFd& file) { return fcntl(file.get(), F_GET_SEALS) >= 0; });
+  std::erase_if(packet.descriptors, [](const os::UniqueFd& file) {
+    return !file || fcntl(file.get(), F_GET_SEALS) >= 0;
+  });
   if (!packet.descriptors.empty()) janitor.Discard(std::move(packet.descriptors));
 }
 
-void Session::Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> files) {
-  if (!doorbell_ && !std::holds_alternative<abi::Hello>(parsed.request)) {
-    Reply(Refusal{EPROTO, "the first request must be Hello"}.ToReply());
+std::optional<Refusal> Session::Admit(const abi::Request& request) {
+  constexpr Refusal kMoving{EINPROGRESS, "the container is moving; try again when it has"};
+  Passage& passage = setting_.passage;
+  if (has_context_) return std::nullopt;
+  if (is_open()) return kMoving;
+  if (std::holds_alternative<abi::Hello>(request))
+    return passage.is_closed ? std::optional(kMoving) : std::nullopt;
+  const auto* comeback = std::get_if<abi::Return>(&request);
+  if (comeback == nullptr || !passage.is_closed)
+    return Refusal{EPROTO, "the first request must be Hello"};
+  const auto awaited = passage.awaited.extract(comeback->token);
+  if (!awaited) return kMoving;
+  setting_.rename(awaited.mapped());
+  setting_.context = awaited.mapped();
+  has_context_ = true;
+  return std::nullopt;
+}
+
+void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) {
+  if (const std::optional<Refusal> refusal = Admit(parsed.request)) {
+    Reply(refusal->ToReply());
     return;
   }
   std::variant<SharedMemory, Refusal> mapped =
@@ -100,8 +149,18 @@ void Session::Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> f
     return;
   }
   SharedMemory memory = std::get<SharedMemory>(std::move(mapped));
-  if (!doorbell_) {
+  if (!parsed.extents.empty()) memory.origin = parsed.extents.front().offset;
+
+  if (!has_context_) {
     Greet(std::move(memory));
+  } else if (std::holds_alternative<abi::AtRest>(parsed.request)) {
+    Reply({});
+    if (rests_owed_ != 0 && --rests_owed_ == 0 && setting_.passage.on_news)
+      setting_.passage.on_news();
+  } else if (std::holds_alternative<abi::Resume>(parsed.request) && !is_open()) {
+    Resume();
+  } else if (const auto* channel = std::get_if<abi::ReturnChannel>(&parsed.request)) {
+    ReturnChannel(*channel, files);
   } else if (const auto* creation = std::get_if<abi::CreateChannel>(&parsed.request)) {
     CreateChannel(*creation);
   } else {
@@ -115,17 +174,21 @@ void Session::Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> f
   }
 }
 
-void Session::Greet(SharedMemory doorbell_page) {
+bool Session::MakeBells(Bells& bells) {
   std::optional<SocketPair> lifeline = MakeSocketPair();
+  if (!lifeline) return false;
+  // The container could send it descriptors, which would be slow to close.
+  shutdown(lifeline->near.get(), SHUT_RD);
+  bells = {std::move(*lifeline),
+           setting_.loop.AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+                                  [this] { setting_.shard.Ring(setting_.context); })};
+  return bells.doorbell != nullptr;
+}
+
+void Session::Greet(SharedMemory doorbell_page) {
+  Bells bells;
   std::optional<SocketPair> events = MakeSocketPair();
-  std::unique_ptr<EventLoop::Watch> watch;
-  if (lifeline && events) {
-    // The container could send it descriptors, which would be slow to close.
-    shutdown(lifeline->near.get(), SHUT_RD);
-    watch = setting_.loop.AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
-                                   [this] { setting_.shard.Ring(setting_.context); });
-  }
-  if (!watch) {
+  if (!events || !MakeBells(bells)) {
     Reply(kNoDescriptors.ToReply());
     return;
   }
@@ -135,9 +198,11 @@ void Session::Greet(SharedMemory doorbell_page) {
     Reply(reply);
     return;
   }
-  Reply(reply, std::array{watch->fd(), lifeline->far.get(), events->far.get(), events->near.get()});
-  doorbell_ = std::move(watch);
-  lifeline_ = std::move(lifeline->near);
+  Reply(reply, std::array{bells.doorbell->fd(), bells.lifeline.far.get(), events->far.get(),
+                          events->near.get()});
+  has_context_ = true;
+  doorbell_ = std::move(bells.doorbell);
+  lifeline_ = std::move(bells.lifeline.near);
   channels_[abi::kAsyncChannel] = std::move(events->near);
 }
 
@@ -159,8 +224,38 @@ void Session::CreateChannel(const abi::CreateChannel& request) {
   });
 }
 
+void Session::ReturnChannel(const abi::ReturnChannel& request, std::span<os::UniqueFd> files) {
+  if (files.size() != 1 || !IsEndOfSocketPair(files[0].get())) {
+    Reply(Refusal{EINVAL, "a channel comes back as the socket that it was given"}.ToReply());
+    return;
+  }
+  // The shard answers this one at once.
+  setting_.shard.Execute(setting_.context, request, {}, [&](const abi::Reply& reply) {
+    if (reply.error == 0) std::swap(channels_[request.channel], files[0]);
+    Reply(reply);
+  });
+}
+
+void Session::Resume() {
+  const auto bells = std::make_shared<Bells>();
+  if (!MakeBells(*bells)) {
+    Reply(kNoDescriptors.ToReply());
+    return;
+  }
+  serving_ = true;
+  setting_.shard.Execute(
+      setting_.context, abi::Resume{}, {}, [this, bells](const abi::Reply& reply) {
+        if (reply.error != 0) return Reply(reply);
+        Reply(reply, std::array{bells->doorbell->fd(), bells->lifeline.far.get()});
+        doorbell_ = std::move(bells->doorbell);
+        lifeline_ = std::move(bells->lifeline.near);
+      });
+}
+
 void Session::Reply(const abi::Reply& reply, std::span<const int> descriptors) {
   serving_ = false;
+  if (reply.error != 0 && has_context_ && !is_open() && setting_.passage.on_failed_return)
+    setting_.passage.on_failed_return(reply.reason.data());
   // The shard may be on the stack, so the session cannot end here. The loop will see the hang-up.
   if (!os::SendPacket(control_->fd(), std::as_bytes(std::span(&reply, 1)), descriptors)) {
     shutdown(control_->fd(), SHUT_RDWR);

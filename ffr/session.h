@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,14 @@
 
 namespace freeflow::router {
 
+// What a container's sessions and its move know of each other.
+struct Passage {
+  bool is_closed = false;                  // to new contexts
+  std::map<ContextId, ContextId> awaited;  // by token
+  std::function<void()> on_news;           // a session has come to rest, or ended
+  std::function<void(const std::string& why)> on_failed_return;
+};
+
 class Session {
  public:
   struct Setting {
@@ -26,6 +35,9 @@ class Session {
     MemoryMapper& mapper;
     ContainerId container;
     ContextId context;
+    Passage& passage;
+    // The session is that of another context from now on, which is returning.
+    std::function<void(ContextId)> rename;
     // Destroys the session. `fault` is empty if the program simply went.
     std::function<void(std::string_view fault)> end;
   };
@@ -38,14 +50,29 @@ class Session {
 
   bool WriteEvent(ChannelHandle channel, std::span<const std::byte> record);
 
+  ContextId context() const { return setting_.context; }
+  // Its program has been greeted, or has resumed.
+  bool is_open() const { return doorbell_ != nullptr; }
+  // Does nothing unless it is open.
+  void Notify(abi::Notice::Kind kind);
+  bool is_at_rest() const { return rests_owed_ == 0; }
+  // The context outlasts the session.
+  void LetGo() { has_context_ = false; }
+
  private:
+  struct Bells;
+
   explicit Session(Setting setting) : setting_(std::move(setting)) {}
 
   void OnRequest();
 
-  void Serve(const ParsedRequest& parsed, std::span<const os::UniqueFd> files);
+  void Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files);
+  std::optional<Refusal> Admit(const abi::Request& request);
+  bool MakeBells(Bells& bells);
   void Greet(SharedMemory doorbell_page);
   void CreateChannel(const abi::CreateChannel& request);
+  void ReturnChannel(const abi::ReturnChannel& request, std::span<os::UniqueFd> files);
+  void Resume();
   void Reply(const abi::Reply& reply, std::span<const int> descriptors = {});
   void End(std::string_view fault) const;
 
@@ -56,6 +83,8 @@ class Session {
   os::UniqueFd lifeline_;
   std::map<ChannelHandle, os::UniqueFd> channels_;
   bool serving_ = false;
+  bool has_context_ = false;
+  uint32_t rests_owed_ = 0;
 };
 
 }  // namespace freeflow::router

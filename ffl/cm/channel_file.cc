@@ -9,7 +9,6 @@
 #include "ffl/cm/commands.h"
 #include "ffl/container.h"
 #include "ffl/fork_handlers.h"
-#include "ffl/ring_memory.h"
 
 namespace freeflow::ffl {
 namespace {
@@ -36,37 +35,34 @@ Channel* FindChannel(int fd) {
   return found == channels->by_descriptor.end() ? nullptr : &found->second;
 }
 
-// A context with no queues needs none of what comes with the greeting.
 int Greet(CmLink& link) {
-  if (const int error = link.router.Connect(ContainerFolder())) return error;
-  RingMemory memory;
-  if (const int error = memory.Open()) return error;
-  const std::optional<RingMemory::Block> page = memory.Allocate(sizeof(abi::DoorbellPage));
-  if (!page) return ENOMEM;
-  std::array<int, 4> ends{};
-  const abi::Reply reply = link.router.Call(abi::Hello{}, std::array{memory.RangeOf(*page)}, ends);
+  std::array<int, 2> async_ends{};
+  const abi::Reply reply = link.attachment.Greet(ContainerFolder(), async_ends);
   if (reply.error != 0) return reply.error;
-  for (const int end : ends) Syscall(SYS_close, end);
+  for (const int end : async_ends) Syscall(SYS_close, end);  // it has no queues
   link.address = reply.address;
-  return 0;
+  return link.attachment.Watch();
 }
 
 // Returns the descriptor, or minus the error.
 int AddChannel(const std::shared_ptr<CmLink>& link) {
+  const std::scoped_lock inside(link->attachment.gate);
   const ChannelHandle handle{++link->last_handle};
   std::array<int, 2> ends{};
   if (const int error = link->router.Call(abi::CreateChannel{handle}, {}, ends).error) {
     if (error == EMFILE) link->router.Call(abi::DestroyChannel{handle});
     return -error;
   }
-  // With the writing end the router's alone, its death wakes readers.
   const auto [fd, writing_end] = ends;
-  Syscall(SYS_close, writing_end);
   if (!SetKind(fd, DescriptorKind::kCmChannel)) {
+    Syscall(SYS_close, writing_end);
     Syscall(SYS_close, fd);
     link->router.Call(abi::DestroyChannel{handle});
     return -EMFILE;
   }
+  const std::scoped_lock lock(link->ends_mutex);
+  link->writing_ends[handle].Adopt(writing_end);
+  if (link->ended) link->writing_ends.clear();
   link->descriptors[handle] = fd;
   channels->by_descriptor[fd] = {link, handle, ++channels->last_serial};
   return fd;
@@ -77,7 +73,9 @@ int Run(int fd, std::span<const std::byte> command, uint64_t serial = 0) {
   const std::scoped_lock lock(mutex);
   const Channel* channel = FindChannel(fd);
   if (serial != 0 && (channel == nullptr || channel->serial != serial)) return EBADF;
-  return channel == nullptr ? EACCES : RunCmCommand(*channel->link, channel->handle, command);
+  if (channel == nullptr) return EACCES;
+  const std::scoped_lock inside(channel->link->attachment.gate);
+  return RunCmCommand(*channel->link, channel->handle, command);
 }
 
 uint64_t SerialOf(int fd) {
@@ -137,7 +135,12 @@ void ReleaseCmChannel(int fd) {
   const Channel* channel = FindChannel(fd);
   if (channel == nullptr) return;
   CmLink& link = *channel->link;
-  link.router.Call(abi::DestroyChannel{channel->handle});
+  {
+    const std::scoped_lock inside(link.attachment.gate);
+    link.router.Call(abi::DestroyChannel{channel->handle});
+    const std::scoped_lock ends_lock(link.ends_mutex);
+    link.writing_ends.erase(channel->handle);
+  }
   link.descriptors.erase(channel->handle);
   std::erase_if(link.ids, [&](const auto& id) { return id.second.channel == channel->handle; });
   std::erase_if(link.memberships,

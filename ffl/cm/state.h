@@ -3,10 +3,11 @@
 
 #include <cstdint>
 #include <map>
+#include <mutex>
 #include <optional>
 
 #include "core/abi/control.h"
-#include "ffl/router_link.h"
+#include "ffl/attachment.h"
 
 namespace freeflow::ffl {
 
@@ -40,13 +41,35 @@ struct CmMembership {
 };
 
 // All of a process's event channels share one, so that IDs can move between them.
-struct CmLink {
-  RouterLink router;
+struct CmLink final : private Attachment::Owner {
+  ~CmLink() { attachment.Close(); }
+
+  Attachment attachment{*this};
+  RouterLink& router = attachment.link;
   Gid address;               // gives the GUID
   uint32_t last_handle = 0;  // of a channel or membership
   std::map<ChannelHandle, int> descriptors;
   std::map<CmHandle, CmId> ids;
   std::map<uint32_t, CmMembership> memberships;
+
+  Mutex ends_mutex;  // the attachment's thread takes no other
+  std::map<ChannelHandle, PrivateFd> writing_ends;
+  bool ended = false;
+
+ private:
+  int ReturnObjects(RouterLink& to) override {
+    for (const auto& [handle, end] : writing_ends) {
+      if (const int error = to.ReturnChannel(handle, end.get())) return error;
+    }
+    return 0;
+  }
+
+  // With no writing end left, readers wake.
+  void OnRouterGone() override {
+    const std::scoped_lock lock(ends_mutex);
+    writing_ends.clear();
+    ended = true;
+  }
 };
 
 }  // namespace freeflow::ffl

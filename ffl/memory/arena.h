@@ -20,6 +20,8 @@ class Arena {
  public:
   // Returns an errno value, or 0.
   int Open();
+  // No page is mapped from it. The offsets stay held, for the next Open().
+  void CloseFile() { file_.Close(); }
   int fd() const { return file_.get(); }
   bool empty() const { return counts_.empty(); }
 

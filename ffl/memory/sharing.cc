@@ -67,14 +67,17 @@ int SharedRange::Plan(const Mapping& mapping, bool writable, std::vector<PageMov
                       ExtentList& extents) {
   if (arena_->Contains(mapping)) {
     Hold({mapping.offset, mapping.offset + mapping.length()});
-    extents.Add({arena_->fd(), mapping.offset, mapping.length()});
+    AddToList({arena_->fd(), mapping.offset, mapping.length()}, extents);
     return 0;
   }
   if (IsDeviceMemory(mapping)) {
     Warn("a device's memory cannot be registered; copy it to ordinary memory: ", mapping.name);
     return EFAULT;
   }
-  if (mapping.shared) return extents.AddShared(mapping, writable);
+  if (mapping.shared) {
+    pieces_.push_back({{mapping.start, mapping.end}, false});
+    return extents.AddShared(mapping, writable);
+  }
 
   const uint64_t page = mapping.page_bytes;
   const Range whole{mapping.start / page * page, (mapping.end + page - 1) / page * page};
@@ -85,7 +88,7 @@ int SharedRange::Plan(const Mapping& mapping, bool writable, std::vector<PageMov
   }
   moves.push_back({whole.start, whole.end - whole.start, mapping.protection, *offset, page});
   Hold({*offset, *offset + moves.back().length});
-  extents.Add({arena_->fd(), *offset + (mapping.start - whole.start), mapping.length()});
+  AddToList({arena_->fd(), *offset + (mapping.start - whole.start), mapping.length()}, extents);
   return 0;
 }
 
@@ -109,12 +112,49 @@ int SharedRange::Share(uintptr_t address, uint64_t length, bool writable, Extent
     if (const int error = Plan(mapping, writable, moves, extents)) return error;
   }
   extents.Trim(address - pages.start, length);
-  if (const int error = MoveIntoFile(arena_->fd(), moves)) {
+  bytes_ = {address, address + length};
+  writable_ = writable;
+  return MoveIntoArena(*arena_, moves);
+}
+
+void SharedRange::AddToList(const FileRange& range, ExtentList& extents) {
+  pieces_.push_back({{range.offset, range.offset + range.length}, true});
+  extents.Add(range);
+}
+
+int SharedRange::ListAgain(ExtentList& extents) const {
+  const std::scoped_lock lock(sharing.registration_mutex);
+  const std::scoped_lock pages_lock(sharing.pages_mutex);
+  for (const auto& [range, in_arena] : pieces_) {
+    if (in_arena) {
+      extents.Add({arena_->fd(), range.start, range.end - range.start});
+      continue;
+    }
+    const auto mappings = MappingsIn(range.start, range.end);
+    if (!mappings || CheckMappings(*mappings, range, writable_) != 0 ||
+        !std::ranges::all_of(*mappings, &Mapping::shared)) {
+      Warn(
+          "a shared mapping that is still registered has been unmapped; deregister it before a "
+          "move");
+      return EFAULT;
+    }
+    for (const Mapping& mapping : *mappings) {
+      if (const int error = extents.AddShared(mapping, writable_)) return error;
+    }
+  }
+  extents.Trim(bytes_.start % kPageSize, bytes_.end - bytes_.start);
+  return 0;
+}
+
+int MoveIntoArena(const Arena& arena, std::span<const PageMove> moves) {
+  if (const int error = MoveIntoFile(arena.fd(), moves)) {
     if (error == ENOMEM)
       Warn("out of memory or of mappings; raise vm.max_map_count, or register fewer ranges");
     return error;
   }
-  std::ranges::for_each(moves, GuardAgainstRealloc);
+  for (const PageMove& move : moves) {
+    if ((move.protection & PROT_READ) != 0) GuardAgainstRealloc(move);
+  }
   return 0;
 }
 

@@ -73,12 +73,21 @@ void PrivateFd::Adopt(int fd) {
   Track(high >= 0 ? static_cast<int>(high) : fd);
 }
 
-void PrivateFd::Close() {
-  if (!*this) return;
+void PrivateFd::Replace(int fd) {
+  const std::lock_guard lock(mutex);
+  Syscall(SYS_dup3, fd, get(), O_CLOEXEC);
+  Syscall(SYS_close, fd);
+}
+
+int PrivateFd::Release() {
   const std::lock_guard lock(mutex);
   const int fd = fd_.exchange(-1);
   SetKind(fd, DescriptorKind::kOther);
-  Syscall(SYS_close, fd);
+  return fd;
+}
+
+void PrivateFd::Close() {
+  if (*this) Syscall(SYS_close, Release());
 }
 
 int PrivateFd::MoveAside(int fd) {

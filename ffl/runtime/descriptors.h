@@ -48,6 +48,10 @@ class PrivateFd {
 
   // Takes ownership of `fd`.
   void Adopt(int fd);
+  // The same, under the number that it has, which other threads may be using.
+  void Replace(int fd);
+  // The caller owns the result.
+  int Release();
   // From now on, a forked child keeps it too.
   void Bequeath() { inherited_ = true; }
   void Close();

@@ -13,17 +13,21 @@
 
 namespace freeflow::ffl {
 
-// A sparse file that cannot shrink. Returns its descriptor, or minus the error.
-inline int CreateMemoryFile(const char* name, uint64_t size_bytes, unsigned flags = MFD_CLOEXEC) {
+// Returns 0, or minus the error.
+inline int ResizeMemoryFile(int fd, uint64_t size_bytes) {
   rlimit limit{};
   Syscall(SYS_getrlimit, RLIMIT_FSIZE, &limit);
-  if (limit.rlim_cur < size_bytes) {  // going past it would raise SIGXFSZ
-    Warn("shared memory counts as a very large sparse file; run `ulimit -f unlimited`");
-    return -EFBIG;
-  }
+  if (limit.rlim_cur >= size_bytes) return static_cast<int>(Syscall(SYS_ftruncate, fd, size_bytes));
+  // Going past it would raise SIGXFSZ.
+  Warn("shared memory counts as a very large sparse file; run `ulimit -f unlimited`");
+  return -EFBIG;
+}
+
+// A sparse file that cannot shrink. Returns its descriptor, or minus the error.
+inline int CreateMemoryFile(const char* name, uint64_t size_bytes, unsigned flags = MFD_CLOEXEC) {
   const auto fd = static_cast<int>(Syscall(SYS_memfd_create, name, flags | MFD_ALLOW_SEALING));
   if (fd < 0) return fd;
-  int64_t result = Syscall(SYS_ftruncate, fd, size_bytes);
+  int64_t result = ResizeMemoryFile(fd, size_bytes);
   if (result == 0) result = Syscall(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_SHRINK);
   if (result == 0) return fd;
   Syscall(SYS_close, fd);

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 
+#include "ffo/daemon/arbiter.h"
 #include "ffo/daemon/keys.h"
 #include "ffo/daemon/placement.h"
 #include "ffo/names.h"
@@ -37,7 +38,8 @@ os::MaybeFailure CheckWish(const records::Container& wish) {
 
 // At most one transaction's worth of what is amiss. Each step has its key's revision as a
 // condition, so one that arrives late harms nothing.
-Transaction Repairs(const ClusterState& cluster, const std::map<std::string, std::string>& wanted) {
+Transaction Repairs(const ClusterState& cluster, const std::map<std::string, std::string>& wanted,
+                    const std::set<std::string>& spared) {
   Transaction repairs;
   const auto has_room = [&] { return repairs.conditions.size() + 3 <= Transaction::kMaxSteps; };
   const auto write = [&](const std::string& key, std::optional<std::string> value) {
@@ -45,7 +47,7 @@ Transaction Repairs(const ClusterState& cluster, const std::map<std::string, std
     repairs.writes.push_back({key, std::move(value)});
   };
   for (const std::string& key : cluster.own_keys) {
-    if (has_room() && !wanted.contains(key)) write(key, std::nullopt);
+    if (has_room() && !wanted.contains(key) && !spared.contains(key)) write(key, std::nullopt);
   }
   for (const auto& [key, value] : wanted) {
     const ClusterState::Stored& stored = cluster.At(key);
@@ -85,12 +87,35 @@ os::Result<records::Container> Claims::Claim(records::Container wish) {
   os::Result<records::Container> container = Place(wish);
   in_step_at_.reset();
   if (!container) return container;
-  ClaimFile contents{.length = static_cast<uint16_t>(container->ByteSizeLong())};
-  if (!container->SerializeToArray(contents.record.data(), contents.record.size()) ||
+  const bool is_new = !held_.contains(wish.id());
+  if (os::MaybeFailure failure = Keep(file, *container)) return *failure;
+  if (!is_new) Reconcile();
+  return container;
+}
+
+os::Result<bool> Claims::Arrive(const api::MoveStep& step) {
+  records::Container container = step.container();
+  if (os::MaybeFailure failure = CheckWish(container)) return *failure;
+  container.set_node(Raw(view_.self()));
+  const std::scoped_lock lock(mutex_);
+  const os::UniqueFd file = Open(folder_ / container.id());
+  if (!file) return os::SystemFailure("cannot open the container's file in " + folder_.string());
+  arriving_[container.id()] = container;
+  os::Result<bool> moved = CommitMove(view_, step);
+  in_step_at_.reset();
+  if (!moved) return moved;
+  if (os::MaybeFailure failure = *moved ? Keep(file, container) : std::nullopt) return *failure;
+  arriving_.erase(container.id());
+  return moved;
+}
+
+os::MaybeFailure Claims::Keep(const os::UniqueFd& file, const records::Container& container) {
+  ClaimFile contents{.length = static_cast<uint16_t>(container.ByteSizeLong())};
+  if (!container.SerializeToArray(contents.record.data(), contents.record.size()) ||
       pwrite(file.get(), &contents, sizeof contents, 0) != sizeof contents)
     return os::SystemFailure("cannot write to " + folder_.string());
-  if (!held_.insert_or_assign(wish.id(), *container).second) Reconcile();
-  return container;
+  held_[container.id()] = container;
+  return std::nullopt;
 }
 
 os::Result<records::Container> Claims::Place(const records::Container& wish) {
@@ -131,6 +156,7 @@ std::vector<records::Container> Claims::Close() {
 void Claims::ReadFolder() {
   std::set<std::string> ids;
   std::ranges::copy(held_ | std::views::keys, std::inserter(ids, ids.end()));
+  std::ranges::copy(arriving_ | std::views::keys, std::inserter(ids, ids.end()));
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder_, ignored)) {
     if (admin::IsContainerId(entry.path().filename().native())) ids.insert(entry.path().filename());
@@ -140,7 +166,7 @@ void Claims::ReadFolder() {
     ClaimFile contents;
     if (file ? flock(file.get(), LOCK_SH | LOCK_NB) == 0 : errno == ENOENT) {
       unlink((folder_ / id).c_str());
-      if (held_.erase(id) != 0) in_step_at_.reset();
+      if (held_.erase(id) + arriving_.erase(id) != 0) in_step_at_.reset();
     } else if (!held_.contains(id) &&
                pread(file.get(), &contents, sizeof contents, 0) == sizeof contents &&
                contents.length <= contents.record.size()) {
@@ -155,13 +181,20 @@ void Claims::ReadFolder() {
 
 os::MaybeFailure Claims::Reconcile() {
   if (in_step_at_ == View::Lock(view_).cluster.revision) return std::nullopt;
-  std::map<std::string, std::string> wanted;
-  for (const auto& [id, container] : held_) wanted.merge(EntriesOf(container));
+  std::set<std::string> spared;
+  for (const auto& [id, container] : held_) spared.insert(keys::OfMove(view_.self(), id));
+  for (const auto& [id, container] : arriving_) {
+    for (const auto& [key, value] : EntriesOf(container)) spared.insert(key);
+  }
   for (const auto deadline = View::Clock::now() + kPatience; View::Clock::now() < deadline;) {
     Transaction repairs;
     {
       const View::Lock lock(view_);
-      repairs = Repairs(lock.cluster, wanted);
+      std::map<std::string, std::string> wanted;
+      for (const auto& [id, container] : held_) {
+        if (!HasMovedAway(lock.cluster, container)) wanted.merge(EntriesOf(container));
+      }
+      repairs = Repairs(lock.cluster, wanted, spared);
       if (repairs.writes.empty()) in_step_at_ = lock.cluster.revision;
     }
     if (repairs.writes.empty()) break;

@@ -7,7 +7,9 @@
 
 #include <filesystem>
 
+#include "ffo/api.pb.h"
 #include "ffo/daemon/view.h"
+#include "ffr/os/unique_fd.h"
 
 namespace freeflow::ffo {
 
@@ -18,6 +20,8 @@ class Claims {
 
   // As `claim` in api.proto.
   os::Result<records::Container> Claim(records::Container wish);
+  // As `arrive`.
+  os::Result<bool> Arrive(const api::MoveStep& step);
   // Frees what containers that have ended held, and writes again what the store has lost.
   os::MaybeFailure Sweep();
   // The last call. Returns the containers that still run.
@@ -25,6 +29,7 @@ class Claims {
 
  private:
   os::Result<records::Container> Place(const records::Container& wish);
+  os::MaybeFailure Keep(const os::UniqueFd& file, const records::Container& container);
   void ReadFolder();
   os::MaybeFailure Reconcile();
 
@@ -32,6 +37,8 @@ class Claims {
   std::filesystem::path folder_;
   std::timed_mutex mutex_;
   std::map<std::string, records::Container> held_;  // by id
+  // Those that may have become this host's, by a commit whose answer was lost.
+  std::map<std::string, records::Container> arriving_;
   std::optional<Revision> in_step_at_;
 };
 

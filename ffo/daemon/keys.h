@@ -23,6 +23,7 @@ inline constexpr const char* kHosts = "freeflow/state/hosts/";            // NOD
 inline constexpr const char* kUsage = "freeflow/state/usage/";            // NODE: Usage
 inline constexpr const char* kContainers = "freeflow/state/containers/";  // TENANT/NAME: Container
 inline constexpr const char* kAddresses = "freeflow/state/addresses/";    // TENANT/GID: Holder
+inline constexpr const char* kMoves = "freeflow/state/moves/";            // NODE/ID: Move
 inline constexpr const char* kTenants = "freeflow/state/tenants/";        // TENANT: Network
 inline constexpr const char* kNetworks = "freeflow/state/networks/";      // VNI: a tenant's name
 
@@ -39,10 +40,14 @@ inline std::string OfAddress(std::string_view tenant, const Gid& address) {
 inline std::string OfContainer(std::string_view tenant, std::string_view name) {
   return fmt::format("{}{}/{}", kContainers, tenant, name);
 }
+inline std::string OfMove(NodeId source, std::string_view container_id) {
+  return fmt::format("{}/{}", OfNode(kMoves, source), container_id);
+}
+
 inline std::string OfNetwork(uint32_t vni) { return kNetworks + std::to_string(vni); }
 
 inline bool BelongsToAContainer(std::string_view key) {
-  return key.starts_with(kContainers) || key.starts_with(kAddresses);
+  return key.starts_with(kContainers) || key.starts_with(kAddresses) || key.starts_with(kMoves);
 }
 
 }  // namespace freeflow::ffo::keys

@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "ffo/daemon/arbiter.h"
 #include "ffo/daemon/feed.h"
 #include "ffo/daemon/keys.h"
 
@@ -78,6 +79,16 @@ os::MaybeFailure Server::Serve(const api::Request& request, api::Reply& reply) {
       return std::nullopt;
     case api::Request::kForget:
       return membership_.Forget(request.forget());
+    case api::Request::kOpenMove:
+      return OpenMove(view_, request.open_move());
+    case api::Request::kArrive:
+    case api::Request::kCloseMove: {
+      const os::Result<bool> moved = request.has_arrive() ? claims_.Arrive(request.arrive())
+                                                          : CloseMove(view_, request.close_move());
+      if (!moved) return moved.failure();
+      reply.set_moved(*moved);
+      return std::nullopt;
+    }
     default:
       return os::Failure{"the orchestrator does not know that request"};
   }

@@ -1,5 +1,6 @@
 #include "ffr/admin/client.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "ffr/admin/protocol.h"
@@ -26,12 +27,38 @@ bool Client::MeansNoRouter(const os::Failure& failure) {
   return failure.error == ENOENT || failure.error == ECONNREFUSED;
 }
 
-os::Result<Client::Reply> Client::Call(nlohmann::json request, std::span<const int> descriptors) {
+os::MaybeFailure Client::Send(nlohmann::json request, std::span<const int> descriptors) {
   request["version"] = kProtocolVersion;
   const std::string text = request.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   if (!os::SendPacket(socket_.get(), std::as_bytes(std::span(text)), descriptors)) {
     return os::SystemFailure("cannot reach the router");
   }
+  return std::nullopt;
+}
+
+os::Result<Client::Reply> Client::Call(nlohmann::json request, std::span<const int> descriptors) {
+  if (os::MaybeFailure failure = Send(std::move(request), descriptors)) return *failure;
+  for (;;) {
+    os::Result<Reply> reply = Receive();
+    if (!reply || !reply->fields.contains("event")) return reply;
+    events_.push_back(std::move(reply->fields));
+  }
+}
+
+os::Result<nlohmann::json> Client::TakeEvent() {
+  if (has_event()) {
+    nlohmann::json event = std::move(events_.front());
+    events_.pop_front();
+    return event;
+  }
+  pollfd waiting{socket_.get(), POLLIN, 0};
+  if (poll(&waiting, 1, 0) <= 0) return nlohmann::json();
+  os::Result<Reply> reply = Receive();
+  if (!reply) return reply.failure();
+  return reply->fields.contains("event") ? std::move(reply->fields) : nlohmann::json();
+}
+
+os::Result<Client::Reply> Client::Receive() {
   std::vector<std::byte> buffer(kMaxPacketBytes);
   os::Packet packet = os::ReceivePacket(socket_.get(), buffer);
   if (packet.kind == os::Packet::Kind::kNothingYet) {

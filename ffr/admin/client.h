@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <vector>
@@ -28,17 +29,28 @@ class Client {
 
   // A refusal by the router is a failure whose `error` is 0.
   os::Result<Reply> Call(nlohmann::json request, std::span<const int> descriptors = {});
+  // For a request that has no reply.
+  os::MaybeFailure Send(nlohmann::json request, std::span<const int> descriptors = {});
+  // Does not wait. Null if there is none, and a failure once the router has gone.
+  os::Result<nlohmann::json> TakeEvent();
+  // It came during a call, so the descriptor does not show it.
+  bool has_event() const { return !events_.empty(); }
   // The first reply with the whole of its `list`, however many packets that takes.
   os::Result<nlohmann::json> List(nlohmann::json request, const char* list);
   os::Result<nlohmann::json> Status() { return List({{"op", "status"}}, "containers"); }
 
-  // Becomes readable when the router goes.
+  // Becomes readable when an event comes or the router goes.
   int descriptor() const { return socket_.get(); }
+  // For a connection that has turned to another protocol.
+  os::UniqueFd Release() { return std::move(socket_); }
 
  private:
   explicit Client(os::UniqueFd socket) : socket_(std::move(socket)) {}
 
+  os::Result<Reply> Receive();
+
   os::UniqueFd socket_;
+  std::deque<nlohmann::json> events_;
 };
 
 }  // namespace freeflow::admin

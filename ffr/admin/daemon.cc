@@ -30,10 +30,10 @@ os::MaybeFailure Serve(Daemon& daemon, const std::function<os::MaybeFailure(Daem
   std::signal(SIGPIPE, SIG_IGN);
   if (os::MaybeFailure failure = CompleteSettings(daemon.settings)) return failure;
   if (os::MaybeFailure failure = daemon.folder.Prepare()) return failure;
-  const os::UniqueFd lock(
-      open(files.lock.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-  if (!lock) return os::SystemFailure("cannot open " + files.lock.string());
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+  daemon.lock =
+      os::UniqueFd(open(files.lock.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  if (!daemon.lock) return os::SystemFailure("cannot open " + files.lock.string());
+  if (!daemon.takes_over && flock(daemon.lock.get(), LOCK_EX | LOCK_NB) != 0) {
     return os::Failure{
         fmt::format("the {} runs in {} already; stop it with `freeflow down`, or set FREEFLOW_DIR",
                     files.role, daemon.folder.path().string())};
@@ -73,6 +73,12 @@ int RunDaemon(std::span<char*> arguments, DaemonFiles (HostFolder::*files)() con
     app.add_flag("!--no-realtime", daemon.allow_realtime, "Never let the router use SCHED_FIFO");
     app.add_flag("--background", daemon.background,
                  "Log to a file, and close stdout and stderr once ready");
+    if (files == &HostFolder::router) {
+      app.add_flag("--take-over", daemon.takes_over,
+                   "Replace the running router, as `freeflow restart` does");
+      app.add_flag("--force", daemon.leaves_behind,
+                   "Take over without the containers that cannot come");
+    }
     CLI11_PARSE(app, static_cast<int>(arguments.size()), arguments.data());
     daemon.mode = *ParseMode(mode);
     failure = Serve(daemon, serve);

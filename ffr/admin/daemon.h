@@ -8,6 +8,7 @@
 #include "ffr/admin/host_folder.h"
 #include "ffr/admin/protocol.h"
 #include "ffr/admin/settings.h"
+#include "ffr/os/unique_fd.h"
 
 namespace freeflow::admin {
 
@@ -22,6 +23,10 @@ struct Daemon {
   Mode mode = Mode::kAdaptive;
   bool allow_realtime = true;
   bool background = false;
+  // A router that replaces the one that runs. It gets the lock from that.
+  bool takes_over = false;
+  bool leaves_behind = false;
+  os::UniqueFd lock;
 };
 
 // The whole of main(). Both daemons take the same flags. `serve` runs under the daemon's lock.

@@ -19,7 +19,9 @@ std::string Variable(const char* name) {
 void RemoveByContainerId(const std::filesystem::path& folder) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    if (IsContainerId(entry.path().filename().string()))
+    // A link leads to a container that has moved to another host on this machine.
+    const bool in_use = entry.is_symlink(ignored) && std::filesystem::exists(entry, ignored);
+    if (!in_use && IsContainerId(entry.path().filename().string()))
       std::filesystem::remove_all(entry, ignored);
   }
   rmdir(folder.c_str());

@@ -20,6 +20,8 @@ class HostFolder {
  public:
   // FREEFLOW_DIR; else /run/freeflow for root, $XDG_RUNTIME_DIR/freeflow, or /tmp/freeflow-UID.
   static HostFolder FromEnvironment();
+  // That of another host on this machine.
+  static HostFolder At(std::filesystem::path path) { return HostFolder(std::move(path)); }
 
   // Makes the folder if need be, and checks that nobody else can put things in it.
   os::MaybeFailure Prepare() const;

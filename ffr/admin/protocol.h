@@ -10,14 +10,25 @@
 //   join         {id, name, tenant, addresses, interface, own_network, vni}
 //                                 -> {mtu, warning}, {needs_network: true} or {not_yet: why}
 //   readdress    {addresses, interface} -> {}
+//   migrate      {tenant, name, to, ...} -> {id}
+//   migration    {id}             -> {steps: [...], result}
+//   tunnel       {to}             -> {}, and then packets to and from `freeflow adopt` on that host
+//   hand_over    {force, soft}    -> {}, and then ffr/handover_link.h
 //
 // A list goes on while there is a `next`, which is the `from` of the next request. With `host`,
-// which is a peer's address, a request for a list is passed on to that router.
+// which is a peer's address, a request for a list or about a migration is passed on.
 //
 // `join` makes a container that lasts as long as the connection. The caller has its name and
 // addresses from the orchestrator. With `own_network`, the reply carries the namespaces of the
 // tenant's network. If the tenant has none, the router asks for one, and the next `join` carries
 // its descriptors. Of two that race, the first wins.
+//
+// A container's supervisor carries out its moves (core/move.h). The router sends it packets with an
+// `event`: `migrate` with the order, and then how far the move has come (ffr/migrations.h). A
+// `join` with `move` {id, from, travels} makes the target's end. These requests have no reply:
+//
+//   depart  {move: {id, to, travels}}     report  {id, step} or {id, result}
+//   cancel  {why}                         decide  {moved}
 #pragma once
 
 #include <array>
@@ -34,6 +45,7 @@ namespace freeflow::admin {
 inline constexpr int kProtocolVersion = 1;
 inline constexpr size_t kMaxPacketBytes = size_t{200} * 1024;
 inline constexpr size_t kItemsPerReply = 64;
+inline constexpr size_t kMaxTunnelPacketBytes = size_t{48} * 1024;
 inline constexpr size_t kContainerIdLength = 32;
 
 enum class Mode : uint8_t { kAdaptive, kFastpath, kLowCpu };

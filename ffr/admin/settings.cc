@@ -69,6 +69,7 @@ std::vector<std::string> Settings::AsFlags() const {
                                     {"etcd-key", &etcd_key}}) {
     if (*value) flags.push_back(fmt::format("--{}={}", flag, **value));
   }
+  if (accept_processes) flags.emplace_back("--accept-processes");
   return flags;
 }
 

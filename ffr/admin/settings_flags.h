@@ -39,6 +39,9 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   app.add_option("--advertise", settings.advertise, "Where other hosts' routers reach this one")
       ->type_name("ADDR[:PORT]")
       ->needs(store);
+  app.add_flag("--accept-processes", settings.accept_processes,
+               "Let the other hosts move processes here, which runs their code as root")
+      ->needs(store);
   const auto add_file = [&](const std::string& flag, std::optional<std::string>& value,
                             const std::string& what) {
     return app.add_option(flag, value, what)

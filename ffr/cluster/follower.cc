@@ -18,6 +18,12 @@ Follower::Follower(EventLoop& loop, std::filesystem::path socket, Handler handle
   redial_.Start(kRedialInterval);
 }
 
+void Follower::SetPaused(bool paused) {
+  in_step_ = false;
+  Drop({});
+  paused ? redial_.Stop() : redial_.Start(kRedialInterval);
+}
+
 void Follower::Dial() {
   if (channel_) return;
   os::Result<ffo::Channel> channel = ffo::Channel::Connect(socket_);

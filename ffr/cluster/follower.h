@@ -18,6 +18,9 @@ class Follower {
   // It is connected, and has been told the whole state.
   bool in_step() const { return in_step_; }
 
+  // While it is paused, it is not in step.
+  void SetPaused(bool paused);
+
  private:
   void Dial();
   void Read();

@@ -140,6 +140,12 @@ os::MaybeFailure Netlink::SetUp(const std::string& name, const std::string& brid
                "bring up " + name);
 }
 
+os::MaybeFailure Netlink::HandOver(const std::string& name, int network) {
+  return Check(
+      Change(socket_.get(), name, [&](rtnl_link* link) { rtnl_link_set_ns_fd(link, network); }),
+      "move " + name);
+}
+
 os::MaybeFailure Netlink::Rename(const std::string& name, const std::string& new_name) {
   Change(socket_.get(), name, [](rtnl_link* link) { rtnl_link_unset_flags(link, IFF_UP); });
   return Check(Change(socket_.get(), name,

@@ -51,6 +51,8 @@ class Netlink {
   // It leaves the link down.
   os::MaybeFailure Rename(const std::string& name, const std::string& new_name);
   os::MaybeFailure SetMac(const std::string& name, const Mac& mac);
+  // To another network namespace. It leaves the link down.
+  os::MaybeFailure HandOver(const std::string& name, int network);
   // Before it is up. Each link-local address costs a few frames to every port of the bridge.
   void GoWithoutLinkLocal(const std::string& name);
   // The kernel notes a link's carrier a moment after it comes, and drops packets until then.

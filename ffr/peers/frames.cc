@@ -147,6 +147,22 @@ struct Writer {
     if (from.delivered) to.set_delivered(*from.delivered);
   }
 
+  void operator()(const MovePart& from) const {
+    wire::MovePart& to = *frame.mutable_move();
+    to.set_id(from.id);
+    to.set_kind(from.kind);
+    to.set_bytes(from.bytes);
+    to.set_more(from.more);
+  }
+
+  void operator()(const TunnelPart& from) const {
+    wire::TunnelPart& to = *frame.mutable_tunnel();
+    to.set_id(from.id);
+    to.set_from_opener(from.from_opener);
+    to.set_kind(Raw(from.kind));
+    to.set_bytes(from.bytes);
+  }
+
   void operator()(const Relayed& from) const {
     wire::Relayed& to = *frame.mutable_relayed();
     to.set_id(from.id);
@@ -233,6 +249,13 @@ std::optional<Frame> Decode(std::string_view bytes) {
       return Get(frame.hello());
     case wire::Frame::kRelayed:
       return Relayed{frame.relayed().id(), frame.relayed().is_answer(), frame.relayed().json()};
+    case wire::Frame::kMove:
+      return MovePart{frame.move().id(), frame.move().kind(), frame.move().bytes(),
+                      frame.move().more()};
+    case wire::Frame::kTunnel:
+      return TunnelPart{frame.tunnel().id(), frame.tunnel().from_opener(),
+                        static_cast<TunnelPart::Kind>(frame.tunnel().kind()),
+                        frame.tunnel().bytes()};
     case wire::Frame::kLink:
       return Get(frame.link());
     case wire::Frame::kUnlink:

@@ -20,6 +20,25 @@ struct Relayed {
   std::string json;
 };
 
+// A move::Message, or part of one.
+struct MovePart {
+  static constexpr uint32_t kMoved = 100;  // the arbiter has said so
+
+  uint64_t id = 0;
+  uint32_t kind = 0;
+  std::string bytes;
+  bool more = false;
+};
+
+struct TunnelPart {
+  enum class Kind : uint8_t { kOpen, kData, kClose };
+
+  uint64_t id = 0;
+  bool from_opener = false;
+  Kind kind{};
+  std::string bytes;
+};
+
 struct Hello {
   uint32_t version = kPeerProtocolVersion;
   NodeId node{};
@@ -30,7 +49,7 @@ struct Hello {
   uint64_t generation = 0;
 };
 
-using Frame = std::variant<Hello, Relayed, peer::Message>;
+using Frame = std::variant<Hello, Relayed, peer::Message, MovePart, TunnelPart>;
 
 std::string Encode(const Frame& frame);
 // None if it is malformed, or of an unknown kind.

@@ -31,6 +31,7 @@ class Greeter {
   Greeter(EventLoop& loop, Handlers handlers) : loop_(loop), handlers_(std::move(handlers)) {}
 
   os::MaybeFailure Listen(const Hello& self, const ffo::Token& token);
+  void StopListening() { listener_.reset(); }
   // It may be called again and again: TCP waits a second to repeat a lost SYN, and a new one is
   // sooner. It does nothing while that router is answering an earlier call.
   void Dial(NodeId node, Purpose purpose, uint64_t generation);

@@ -26,8 +26,11 @@ class PeerLinks {
                           const ffo::Token& token);
   // Keeps trying to reach these. Any router that has the token may reach this one.
   void SetHosts(const std::vector<NodeId>& hosts);
-  // The NIC is about to go.
-  void Close() { peers_.clear(); }
+  // The NIC is about to go, or another router to take this one's address.
+  void Close() {
+    peers_.clear();
+    greeter_.StopListening();
+  }
 
   // It only queues. False, and the frame is lost, if there is no link.
   bool Send(NodeId node, const Frame& frame);

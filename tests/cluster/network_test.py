@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.cluster.transfer import Transfer
+from tests.system.transfer import Transfer
 from tests.system.idle import idle, outcome
 from tests.system.peers import check_isolation, connect_across, findings
 from tools.harness import perftest

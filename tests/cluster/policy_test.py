@@ -2,7 +2,7 @@
 
 import json
 
-from tests.cluster.transfer import RECEIVER_IP, SENDER_IP, Transfer
+from tests.system.transfer import RECEIVER_IP, SENDER_IP, Transfer
 from tests.system.idle import idle, outcome
 from tests.system.peers import findings
 from tools.harness.cluster import STORE_ADDRESSES

@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.cluster.transfer import Transfer
+from tests.system.transfer import Transfer
 from tests.system.idle import idle, outcome
 from tests.system.store_crashes import check_that_acknowledged_policies_survive
 from tools.harness.cluster import STORE_ADDRESSES

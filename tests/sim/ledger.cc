@@ -166,19 +166,25 @@ void Ledger::Check(End& end) {
   ASSERT_GE(written, std::exchange(end.last_written, written)) << "a WRITE was repeated late";
 }
 
-void Ledger::Finish(Cluster& cluster) {
-  for (End& end : ends_) PostSend(end, true);
-  const bool done = cluster.RunUntil(
+bool Ledger::Await(Cluster& cluster, const std::function<bool(End&)>& is_done) {
+  return cluster.RunUntil(
       [&] {
         for (End& end : ends_) {
           Check(end);
           if (!failed_) PostReceive(end);
         }
-        return testing::Test::HasFailure() || failed_ || std::ranges::all_of(ends_, [&](End& end) {
-                 return end.sent.empty() && end.received == PeerOf(end).messages;
-               });
+        return testing::Test::HasFailure() || failed_ || std::ranges::all_of(ends_, is_done);
       },
       std::chrono::minutes(2));
+}
+
+void Ledger::Finish(Cluster& cluster) {
+  // With no further send first, which would wake a QP that has been forgotten.
+  ASSERT_TRUE(Await(cluster, [&](End& end) { return end.received == PeerOf(end).messages; }))
+      << "a message never came";
+  for (End& end : ends_) PostSend(end, true);
+  const bool done = Await(
+      cluster, [&](End& end) { return end.sent.empty() && end.received == PeerOf(end).messages; });
   ASSERT_TRUE(done) << "the connection hangs";
   if (failed_) return;
   for (End& end : ends_) {

@@ -52,6 +52,7 @@ class Ledger {
   void PostSend(End& end, bool last);
   void PostReceive(End& end) const;
   void Check(End& end);
+  bool Await(Cluster& cluster, const std::function<bool(End&)>& is_done);
   void CheckSend(End& end, const abi::WorkCompletion& completion);
 
   std::mt19937_64& random_;

@@ -81,6 +81,14 @@ TEST_F(Moving, MessagesThatWaitForAReceiveInBothDirectionsGoAlong) {
   for (Party* party : {&a_, &a_, &b_, &b_}) EXPECT_EQ(party->AwaitStatus(), Status::kSuccess);
 }
 
+TEST_F(Moving, AWaitingMessageOfThePeerIsSentAgainWithoutADoorbell) {
+  a_.PostMessage(1);
+  cluster_.RunFor(milliseconds(50));
+  ASSERT_TRUE(Start(b_, 2).Finish());
+  b_.PostReceive(b_.qp, 0, {b_.region.Entry(0, Party::kBytes)});
+  EXPECT_EQ(a_.AwaitStatus(), Status::kSuccess);
+}
+
 TEST_F(Moving, UcAndUdQpsAndMembershipsGoAlong) {
   const Gid group = Gid::FromIpv4(0xe0000101);
   Program::Qp sender = a_.CreateUdQp();

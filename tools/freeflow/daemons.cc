@@ -70,7 +70,8 @@ os::Result<bool> Runs(const os::Result<T>& connection) {
 }
 
 os::MaybeFailure Start(const HostFolder& folder, const DaemonFiles& daemon, Words command) {
-  if (os::MaybeFailure failure = AwaitExit(daemon)) return failure;
+  const bool takes_over = std::ranges::count(command, "--take-over") != 0;
+  if (os::MaybeFailure failure = takes_over ? std::nullopt : AwaitExit(daemon)) return failure;
   command.insert(command.begin(),
                  {Installation::OfThisProgram().programs / daemon.program, "--background"});
   std::array<int, 2> ends{};
@@ -135,6 +136,24 @@ os::MaybeFailure AwaitReadiness(const HostFolder& folder, bool router_is_new) {
   return std::nullopt;
 }
 
+os::MaybeFailure SaveStart(const HostFolder& folder, const json& start) {
+  if (start == SavedStart(folder) || std::ofstream(folder.flags()) << start << '\n' << std::flush)
+    return std::nullopt;
+  return os::SystemFailure("cannot write " + folder.flags().string());
+}
+
+Words WithNic(Words flags, const std::optional<std::string>& nic) {
+  if (!nic) return flags;
+  std::erase_if(flags, [](const std::string& flag) { return flag.starts_with("--nic="); });
+  flags.push_back("--nic=" + *nic);
+  return flags;
+}
+
+os::Result<json> RouterStatus(const HostFolder& folder) {
+  os::Result<Client> router = ConnectToRouter(folder);
+  return router ? router->Status() : router.failure();
+}
+
 os::Result<api::Reply> StopOrchestrator(const HostFolder& folder) {
   api::Request request;
   request.mutable_stop();
@@ -170,10 +189,36 @@ os::MaybeFailure EnsureDaemons(const HostFolder& folder, const UpOptions& option
     return failure;
   }
   if (!*has_router) start["network"] = OwnNetwork();
-  if (start != SavedStart(folder) && !(std::ofstream(folder.flags()) << start << '\n'
-                                                                     << std::flush))
-    return os::SystemFailure("cannot write " + folder.flags().string());
+  if (os::MaybeFailure failure = SaveStart(folder, start)) return failure;
   return AwaitReadiness(folder, !*has_router);
+}
+
+os::Result<json> ReplaceRouter(const HostFolder& folder, const std::optional<std::string>& nic,
+                               bool force) {
+  if (const os::Result<Client> router = ConnectToRouter(folder); !router) return router.failure();
+  const os::Result<os::UniqueFd> lock = LockFolder(folder);
+  const os::Result<json> old = lock ? RouterStatus(folder) : lock.failure();
+  if (!old) return old.failure();
+  json start = SavedStart(folder);
+  if (!start.empty() && start["network"] != OwnNetwork())
+    return os::Failure{"the router is in another network namespace; run this there"};
+  Words flags = WithNic(old->at("flags"), nic);
+  flags.insert(flags.end(), {"--take-over", "--mode=" + old->value("mode", "")});
+  if (!old->value("realtime", true)) flags.emplace_back("--no-realtime");
+  if (force) flags.emplace_back("--force");
+
+  // Containers that come and go call it off.
+  os::MaybeFailure failure;
+  WaitUntil(kDeadline, [&] {
+    failure = Start(folder, folder.router(), flags);
+    return !failure || !failure->message.ends_with("try again");
+  });
+  if (failure) return *failure;
+  if (!start.empty()) {
+    start["flags"] = WithNic(start["flags"], nic);
+    if ((failure = SaveStart(folder, start))) return *failure;
+  }
+  return RouterStatus(folder);
 }
 
 os::Result<Client> ConnectToRouter(const HostFolder& folder) {

@@ -20,6 +20,11 @@ struct UpOptions {
 // `options` has settings. Of several callers at once, one starts them.
 os::MaybeFailure EnsureDaemons(const admin::HostFolder& folder, const UpOptions& options = {});
 
+// Starts a router that takes over from the running one, with its settings. Returns the new one's
+// status. After a failure, the old one goes on.
+os::Result<nlohmann::json> ReplaceRouter(const admin::HostFolder& folder,
+                                         const std::optional<std::string>& nic, bool force);
+
 // With a failure that says what to do if it does not run.
 os::Result<admin::Client> ConnectToRouter(const admin::HostFolder& folder);
 os::Result<api::Reply> AskOrchestrator(const admin::HostFolder& folder,

@@ -12,6 +12,7 @@
 #include "ffo/names.h"
 #include "ffr/admin/protocol.h"
 #include "tools/freeflow/daemons.h"
+#include "tools/freeflow/verdict.h"
 #include "tools/freeflow/wait.h"
 
 namespace freeflow::cli {
@@ -59,6 +60,9 @@ Enrolment::Enrolment(admin::HostFolder folder, records::Container wish)
   record_.set_id(ffo::PublicIdOf(secret_));
 }
 
+Enrolment::Enrolment(admin::HostFolder folder, records::Container record, std::string secret)
+    : host_(std::move(folder)), secret_(std::move(secret)), record_(std::move(record)) {}
+
 Enrolment::~Enrolment() {
   router_.reset();
   if (!claim_file_) return;
@@ -81,6 +85,30 @@ os::MaybeFailure Enrolment::Begin() {
   }
   if (os::MaybeFailure failure = Join()) return failure;
   if (!record_.own_network()) return std::nullopt;
+  const os::MaybeFailure failure = EnterNetwork();
+  return failure ? failure : port_->Open();
+}
+
+os::MaybeFailure Enrolment::Expect(uint64_t move, bool travels) {
+  return Join({{"id", move}, {"from", record_.node()}, {"travels", travels}});
+}
+
+bool Enrolment::Arrive(uint64_t move, NodeId here) {
+  api::Request request;
+  *request.mutable_arrive() = MoveStepOf(record_, here, move);
+  const bool moved = AwaitVerdict(host_, request);
+  Tell({{"op", "decide"}, {"moved", moved}});
+  if (moved) record_.set_node(Raw(here));
+  return moved;
+}
+
+os::MaybeFailure Enrolment::TakeNetworkFrom(Enrolment& earlier) {
+  port_ = std::exchange(earlier.port_, std::nullopt);
+  address_watch_ = std::move(earlier.address_watch_);
+  return port_->HandOver(network_);
+}
+
+os::MaybeFailure Enrolment::EnterNetwork() {
   std::vector<ffo::Prefix> addresses;
   std::ranges::transform(record_.addresses(), std::back_inserter(addresses), ffo::PrefixOf);
   os::Result<BridgePort> port = BridgePort::Enter(network_, addresses, mtu_, record_.vni() != 0);
@@ -90,13 +118,17 @@ os::MaybeFailure Enrolment::Begin() {
   return std::nullopt;
 }
 
-os::MaybeFailure Enrolment::Claim(const records::Container& wish) {
+os::MaybeFailure Enrolment::LockClaim() {
   const std::filesystem::path path = host_.claims() / record_.id();
-  if (access(path.c_str(), F_OK) != 0) {
-    os::Result<os::UniqueFd> file = CreateLocked(path);
-    if (!file) return file.failure();
-    claim_file_ = std::move(*file);
-  }
+  if (claim_file_ && access(path.c_str(), F_OK) == 0) return std::nullopt;
+  os::Result<os::UniqueFd> file = CreateLocked(path);
+  if (!file) return file.failure();
+  claim_file_ = std::move(*file);
+  return std::nullopt;
+}
+
+os::MaybeFailure Enrolment::Claim(const records::Container& wish) {
+  if (os::MaybeFailure failure = LockClaim()) return failure;
   api::Request request;
   *request.mutable_claim() = wish;
   const os::Result<api::Reply> reply = AskOrchestrator(host_, request);
@@ -118,16 +150,18 @@ nlohmann::json Enrolment::Request(const char* op) const {
   return request;
 }
 
-os::MaybeFailure Enrolment::Join() {
+os::MaybeFailure Enrolment::Join(const nlohmann::json& move) {
   os::Result<admin::Client> router = ConnectToRouter(host_);
   if (!router) return router.failure();
-  if (os::MaybeFailure failure = Claim(record_)) return failure;
+  if (os::MaybeFailure failure = move.is_null() ? Claim(record_) : LockClaim()) return failure;
+  nlohmann::json request = Request("join");
+  if (!move.is_null()) request["move"] = move;
   for (;;) {
     std::vector<int> offered;
     std::ranges::transform(network_, std::back_inserter(offered), &os::UniqueFd::get);
     os::Result<admin::Client::Reply> reply = os::Failure{};
     const bool ready = WaitUntil(std::chrono::seconds(10), [&] {
-      reply = router->Call(Request("join"), offered);
+      reply = router->Call(request, offered);
       return !reply || !reply->fields.contains("not_yet");
     });
     if (!reply) return reply.failure();
@@ -161,27 +195,41 @@ os::MaybeFailure Enrolment::FollowAddresses() {
 
 // A try that the orchestrator refuses costs a write to the store.
 int Enrolment::RetryIntervalMs() const {
+  if (router_ && router_->has_event()) return 0;
   if (!last_complaint_.empty()) return 1000;
   return router_ ? -1 : 100;
 }
 
-void Enrolment::Tend() {
+nlohmann::json Enrolment::TakeEvent() {
+  os::Result<nlohmann::json> event = router_ ? router_->TakeEvent() : nlohmann::json();
+  if (event) return std::move(*event);
+  router_.reset();
+  return {{"event", "gone"}, {"why", "a router has gone; see `freeflow status`"}};
+}
+
+void Enrolment::Tell(nlohmann::json request) {
+  if (router_) router_->Send(std::move(request));
+}
+
+os::MaybeFailure Enrolment::Repair() {
+  // Unless the old router has handed over, devices that were open have failed. New ones will work.
+  if (os::MaybeFailure failure = router_ ? std::nullopt : Join())
+    return os::Failure{"cannot join the new router: " + failure->message, failure->error};
+  const os::MaybeFailure failure = address_news_ ? FollowAddresses() : std::nullopt;
+  address_news_ = failure.has_value();
+  if (!failure) return std::nullopt;
+  return os::Failure{"the GID keeps the old address for now: " + failure->message};
+}
+
+nlohmann::json Enrolment::Tend() {
   address_news_ |= TakeAddressNews(address_watch_.get());
-  pollfd gone{descriptors()[0], POLLIN, 0};
-  if (poll(&gone, 1, 0) > 0) router_.reset();
-  // Devices that were open have failed with the old router. New ones will work.
-  os::MaybeFailure failure = router_ ? std::nullopt : Join();
-  if (failure && failure->error != 0) return;
-  if (failure) {
-    failure->message = "cannot join the new router: " + failure->message;
-  } else if (address_news_) {
-    failure = FollowAddresses();
-    address_news_ = failure.has_value();
-    if (failure) failure->message = "the GID keeps the old address for now: " + failure->message;
-  }
+  nlohmann::json event = TakeEvent();
+  const os::MaybeFailure failure = Repair();
+  if (failure && failure->error != 0) return event;
   const std::string complaint = failure ? failure->message : "";
   if (std::exchange(last_complaint_, complaint) != complaint && failure)
     std::cerr << "freeflow: " << complaint << '\n';
+  return event;
 }
 
 }  // namespace freeflow::cli

@@ -13,6 +13,8 @@ class Enrolment {
   // `wish` is as `claim` takes it (ffo/api.proto), without an id. It has no addresses unless it
   // has its own network.
   Enrolment(admin::HostFolder folder, records::Container wish);
+  // For one that is coming from another host, where `record` is its own. `secret` names its folder.
+  Enrolment(admin::HostFolder folder, records::Container record, std::string secret);
   // Frees the name and the addresses.
   ~Enrolment();
   Enrolment(const Enrolment&) = delete;
@@ -21,9 +23,19 @@ class Enrolment {
   // With its own network, this process moves there.
   os::MaybeFailure Begin();
 
+  // In place of that, for one that is coming: the router expects it, and then the store decides.
+  // Arrive() asks until it has an answer, and passes that on to the router.
+  os::MaybeFailure Expect(uint64_t move, bool travels);
+  bool Arrive(uint64_t move, NodeId here);
+  // This process moves to a new network namespace, or the other enrolment's is joined to this host.
+  os::MaybeFailure EnterNetwork();
+  os::MaybeFailure TakeNetworkFrom(Enrolment& earlier);
+  BridgePort& port() { return *port_; }
+
   // Call it when one of the descriptors is readable, or the interval has passed.
   // It joins the next router if this one has gone, and follows a change of address.
-  void Tend();
+  // Returns the router's next event, or null.
+  nlohmann::json Tend();
   std::array<int, 2> descriptors() const {
     return {router_ ? router_->descriptor() : -1, address_watch_.get()};
   }
@@ -31,10 +43,20 @@ class Enrolment {
   int RetryIntervalMs() const;
 
   std::filesystem::path folder() const { return host_.containers() / secret_; }
+  const admin::HostFolder& host() const { return host_; }
+  const records::Container& record() const { return record_; }
+  // Null while there is none.
+  admin::Client* router() { return router_ ? &*router_ : nullptr; }
+  // Does not wait. A router that has gone gives the event `gone`, once.
+  nlohmann::json TakeEvent();
+  // Does nothing if there is no router.
+  void Tell(nlohmann::json request);
 
  private:
   os::MaybeFailure Claim(const records::Container& wish);
-  os::MaybeFailure Join();
+  os::MaybeFailure LockClaim();
+  os::MaybeFailure Join(const nlohmann::json& move = {});
+  os::MaybeFailure Repair();
   os::MaybeFailure FollowAddresses();
   nlohmann::json Request(const char* op) const;
 

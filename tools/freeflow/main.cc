@@ -7,9 +7,12 @@
 
 #include "ffr/admin/protocol.h"
 #include "ffr/admin/settings_flags.h"
+#include "tools/freeflow/adopt.h"
+#include "tools/freeflow/criu.h"
 #include "tools/freeflow/doctor.h"
 #include "tools/freeflow/explain.h"
 #include "tools/freeflow/host_commands.h"
+#include "tools/freeflow/move_commands.h"
 #include "tools/freeflow/policy_commands.h"
 #include "tools/freeflow/run.h"
 #include "tools/freeflow/simulate.h"
@@ -28,6 +31,7 @@ constexpr const char* kExamples = R"(Examples:
   freeflow apply -f policy.yaml
   freeflow status --json
   freeflow top
+  freeflow migrate trainer --to node2
   freeflow sim run scenario.yaml --out results
 
 FREEFLOW_DIR names the folder for this host's sockets, state and logs.)";
@@ -38,6 +42,8 @@ struct Options {
   DoctorOptions doctor;
   ExplainOptions explain;
   TopOptions top;
+  MigrateOptions migrate;
+  RestartOptions restart;
   sim::Request simulation;
   CertificateOptions certificates;
   std::string file = "-";
@@ -167,6 +173,32 @@ void AddPolicyCommands(CLI::App& app, Options& options, Commands& commands) {
   commands[explain] = [&] { return Explain(options.explain, options.as_json); };
 }
 
+void AddMoveCommands(CLI::App& app, Options& options, Commands& commands) {
+  CLI::App* migrate = AddReporting(
+      app, options, "migrate", "Move a running container to another host, with its connections");
+  migrate->add_option("name", options.migrate.name, "The container")->type_name("NAME")->required();
+  migrate->add_option("--to", options.migrate.to, "A name or address in `freeflow status`")
+      ->type_name("HOST")
+      ->required();
+  migrate->add_option("--tenant", options.migrate.tenant, "Needed if several have that name")
+      ->type_name("NAME");
+  migrate->add_flag("--criu", options.migrate.criu,
+                    "Move its processes even if the hosts share a machine");
+  migrate->footer("Example:\n  freeflow migrate trainer --to node2");
+  commands[migrate] = [&] { return Migrate(options.migrate, options.as_json); };
+
+  CLI::App* restart = AddReporting(app, options, "restart",
+                                   "Replace this host's router under its running programs");
+  restart->add_option("--nic", options.restart.nic, "As for `up`; by default the same")
+      ->type_name("NIC");
+  restart->add_flag("--force", options.restart.force,
+                    "Go ahead without the containers that cannot come, whose devices fail");
+  restart->footer("Examples:\n  freeflow restart\n  freeflow restart --nic rxe:rxe0");
+  commands[restart] = [&] { return Restart(options.restart, options.as_json); };
+
+  commands[app.add_subcommand("adopt", "For the router alone")->group("")] = Adopt;
+}
+
 void AddReportCommands(CLI::App& app, Options& options, Commands& commands) {
   commands[AddReporting(app, options, "status", "Show the cluster's hosts and containers")] = [&] {
     return Status(options.as_json);
@@ -262,6 +294,7 @@ int RunWith(RunOptions options, const std::vector<std::string>& unparsed,
 }
 
 int Main(std::span<char*> arguments) {
+  if (const std::optional<int> status = RunAsCriuHook()) return *status;
   CLI::App app("FreeFlow: virtual RDMA networking for containers.", "freeflow");
   app.require_subcommand(0, 1);
   Options options;
@@ -269,6 +302,7 @@ int Main(std::span<char*> arguments) {
   CLI::App* run = AddRun(app, options.run);
   AddHostCommands(app, options, commands);
   AddPolicyCommands(app, options, commands);
+  AddMoveCommands(app, options, commands);
   AddReportCommands(app, options, commands);
   AddSimCommands(app, options.simulation, commands);
   app.footer(kExamples);

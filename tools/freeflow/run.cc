@@ -1,9 +1,6 @@
 #include "tools/freeflow/run.h"
 
-#include <poll.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
-#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
@@ -11,9 +8,9 @@
 
 #include "ffo/names.h"
 #include "tools/freeflow/daemons.h"
-#include "tools/freeflow/enrolment.h"
 #include "tools/freeflow/environment.h"
 #include "tools/freeflow/installation.h"
+#include "tools/freeflow/supervisor.h"
 
 namespace freeflow::cli {
 namespace {
@@ -33,41 +30,14 @@ constexpr int kNotFound = 127;
   _exit(error == ENOENT ? kNotFound : kCannotExecute);
 }
 
-// Passes signals on, and keeps the container registered, until the command ends.
-int Supervise(pid_t child, int signals, Enrolment& enrolment) {
-  for (;;) {
-    const auto [router, addresses] = enrolment.descriptors();
-    std::array<pollfd, 3> watched = {
-        {{signals, POLLIN, 0}, {router, POLLIN, 0}, {addresses, POLLIN, 0}}};
-    poll(watched.data(), watched.size(), enrolment.RetryIntervalMs());
-
-    signalfd_siginfo signal{};
-    if (read(signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD &&
-        signal.ssi_code != SI_KERNEL) {  // the terminal signals the command itself
-      kill(child, static_cast<int>(signal.ssi_signo));
-    }
-    int status = 0;
-    if (waitpid(child, &status, WNOHANG) == child) {
-      return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    }
-    enrolment.Tend();
-  }
-}
-
-os::Result<int> RunCommand(std::vector<std::string>& command, Enrolment& enrolment) {
-  sigset_t handled;
+os::Result<int> RunCommand(std::vector<std::string>& command, Residence& residence) {
   sigset_t before;
-  sigemptyset(&handled);
-  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
-    sigaddset(&handled, signal);
-  }
-  sigprocmask(SIG_BLOCK, &handled, &before);
-  const os::UniqueFd signals(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
+  const os::UniqueFd signals = BlockSupervisedSignals(before);
   const pid_t self = getpid();
   const pid_t child = signals ? fork() : -1;
   if (child < 0) return os::SystemFailure("cannot start " + command[0]);
   if (child == 0) BecomeCommand(command, before, self);
-  return Supervise(child, signals.get(), enrolment);
+  return Supervise(child, signals.get(), residence);
 }
 
 }  // namespace
@@ -93,10 +63,11 @@ os::Result<int> Run(RunOptions options) {
   std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, children's statuses would be lost
   const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
   if (auto failure = EnsureDaemons(folder)) return *failure;
-  Enrolment enrolment(folder, std::move(wish));
-  if (auto failure = enrolment.Begin()) return *failure;
-  SetContainerEnvironment(installation.library, enrolment.folder(), options.preloads);
-  return RunCommand(options.command, enrolment);
+  Residence residence{std::make_unique<Enrolment>(folder, std::move(wish))};
+  if (auto failure = residence.enrolment->Begin()) return *failure;
+  residence.home = residence.enrolment->folder();
+  SetContainerEnvironment(installation.library, residence.home, options.preloads);
+  return RunCommand(options.command, residence);
 }
 
 }  // namespace freeflow::cli

@@ -141,11 +141,28 @@ os::Result<BridgePort> BridgePort::Enter(const TenantNetwork& network,
   for (const ffo::Prefix& address : addresses) {
     if (!failure) failure = own->AddAddress(kContainerLink, address);
   }
-  BridgePort port(*tenant, *own, first, spans_hosts);
-  if (!failure) failure = port.Open();
   if (failure) return *failure;
-  return port;
+  return BridgePort(*tenant, *own, first, spans_hosts);
 }
+
+os::MaybeFailure BridgePort::HandOver(const TenantNetwork& network) {
+  const os::UniqueFd own = OpenNamespace("net");
+  if (!own || setns(network.at(0).get(), CLONE_NEWNET) != 0)
+    return os::SystemFailure("cannot enter the tenant's network");
+  os::Result<Netlink> next = Netlink::Open();
+  if (setns(own.get(), CLONE_NEWNET) != 0)
+    return os::SystemFailure("cannot leave the tenant's network");
+  if (!next) return next.failure();
+  const std::string name = PortNameOf(address_);
+  next->DeleteIfPresent(name);
+  if (os::MaybeFailure failure = tenant_.HandOver(name, network[0].get())) return failure;
+  tenant_ = *next;
+  tenant_.GoWithoutLinkLocal(name);
+  const os::MaybeFailure failure = tenant_.SetUp(name, kBridge);
+  return failure ? failure : Open();
+}
+
+void BridgePort::Remove() { tenant_.DeleteIfPresent(PortNameOf(address_)); }
 
 os::MaybeFailure BridgePort::Open() {
   os::MaybeFailure failure = tenant_.SetUp(PortNameOf(address_));

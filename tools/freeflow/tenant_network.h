@@ -20,13 +20,18 @@ inline constexpr const char* kContainerLink = "eth0";
 // neighbours' ARP entries stay right when that is used again.
 class BridgePort {
  public:
-  // Moves this process, which has one thread, to a new network namespace on that network.
+  // Moves this process, which has one thread, to a new network namespace on that network. No
+  // frame passes before Open().
   static os::Result<BridgePort> Enter(const TenantNetwork& network,
                                       const std::vector<ffo::Prefix>& addresses, uint32_t mtu,
                                       bool spans_hosts);
 
   // The container has given itself this address in place of its first.
   os::MaybeFailure MoveTo(const Gid& address);
+  os::MaybeFailure Open();
+  // To the bridge of another host on this machine.
+  os::MaybeFailure HandOver(const TenantNetwork& network);
+  void Remove();
 
  private:
   BridgePort(net::Netlink tenant, net::Netlink own, const Gid& address, bool spans_hosts)
@@ -34,8 +39,6 @@ class BridgePort {
         own_(std::move(own)),
         address_(address),
         spans_hosts_(spans_hosts) {}
-
-  os::MaybeFailure Open();
 
   net::Netlink tenant_;
   net::Netlink own_;

@@ -19,6 +19,7 @@ KERNEL_PACKAGE = "linux-image-6.12-amd64"
 MODULES = [
     *["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"],
     *["crc32_generic", "rdma_rxe", "ib_uverbs", "rdma_ucm", "dummy", "veth", "bridge", "vxlan"],
+    *["nf_tables", "unix_diag", "inet_diag", "tcp_diag", "netlink_diag"],  # for CRIU
 ]
 INIT = Path(__file__).with_name("guest_init.sh")
 

@@ -1,0 +1,37 @@
+// The old router's side of `freeflow restart`.
+#pragma once
+
+#include <memory>
+
+#include "ffr/cluster/follower.h"
+#include "ffr/departure.h"
+#include "ffr/handover_link.h"
+#include "ffr/peers/peer_links.h"
+
+namespace freeflow::router {
+
+class Handover {
+ public:
+  Handover(MoveEnd::Parts parts, PeerLinks& links, Follower& follower, const os::UniqueFd& lock)
+      : parts_(parts), links_(links), follower_(follower), lock_(lock) {}
+
+  // Why the next router cannot take over now, if it cannot.
+  os::MaybeFailure Check(bool changes_network) const;
+  // If it succeeds, this process ends.
+  void Start(std::unique_ptr<EventLoop::Watch> connection, bool leaves_behind);
+
+ private:
+  void Send(const move::Message& message);
+  void OnLetter(HandoverLink::Letter letter);
+  void OnEvent(const MoveEnd::Event& event);
+  [[noreturn]] void Commit();
+
+  MoveEnd::Parts parts_;
+  PeerLinks& links_;
+  Follower& follower_;
+  const os::UniqueFd& lock_;
+  std::unique_ptr<HandoverLink> link_;
+  std::shared_ptr<Departure> departure_;
+};
+
+}  // namespace freeflow::router

@@ -1,0 +1,42 @@
+// The connection over which a router hands its containers to the next on the same host: version 1.
+//
+// Each packet is one byte, and its body is a memfd that comes with it. A byte below kContainers is
+// the kind of a move::Message. The old router is the move's arbiter.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "ffr/event_loop.h"
+
+namespace freeflow::router {
+
+class HandoverLink {
+ public:
+  enum Kind : uint8_t {
+    kContainers = 100,  // a JSON list of specs, and the router's lock as a second descriptor
+    kReady,
+    kCommit,  // when the containers stopped, in nanoseconds of the monotonic clock
+    kDone,    // the new router takes commands
+    kClosed,  // never sent
+  };
+
+  struct Letter {
+    uint8_t kind;
+    std::string body;
+    os::UniqueFd descriptor;
+  };
+
+  HandoverLink(std::unique_ptr<EventLoop::Watch> watch, std::function<void(Letter)> on_letter);
+  // A failure shows as kClosed, at both ends.
+  void Send(uint8_t kind, const std::string& body = {}, int descriptor = -1) const;
+  void Close() { watch_.reset(); }
+  // Blocks until there is a letter or the end.
+  void AwaitLetter() const;
+
+ private:
+  std::unique_ptr<EventLoop::Watch> watch_;
+};
+
+}  // namespace freeflow::router

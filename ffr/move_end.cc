@@ -1,0 +1,46 @@
+#include "ffr/move_end.h"
+
+namespace freeflow::router {
+
+MoveEnd::MoveEnd(Parts parts, move::Order order, Handlers handlers)
+    : parts_(parts),
+      order_(std::move(order)),
+      id_(move::Id{Raw(parts.containers.NewContextId())}),
+      handlers_(std::move(handlers)),
+      ticker_(parts.loop, [this] {
+        const auto alive = shared_from_this();
+        OnTick();
+      }) {}
+
+void MoveEnd::Abandon() { handlers_ = {}; }
+
+void MoveEnd::Send(move::Message message) {
+  if (handlers_.send) handlers_.send(std::move(message));
+}
+
+void MoveEnd::OnStage(move::Stage stage, const std::string& why) {
+  parts_.loop.Soon([self = shared_from_this(), stage, why] { self->React(stage, why); });
+  if (stage >= move::Stage::kMoved) in_shard_.reset();
+}
+
+std::vector<Containers::Container*> MoveEnd::containers() const {
+  std::vector<Containers::Container*> present;
+  for (const ContainerId id : order_.containers) {
+    if (Containers::Container* container = parts_.containers.Find(id)) present.push_back(container);
+  }
+  return present;
+}
+
+void MoveEnd::Report(const Event& event) const {
+  if (const auto handler = handlers_.on_event) handler(event);  // it may abandon this
+}
+
+std::function<void()> MoveEnd::Later(std::function<void()> action) {
+  return [&loop = parts_.loop, weak = weak_from_this(), action = std::move(action)] {
+    loop.Soon([weak, action] {
+      if (const auto alive = weak.lock()) action();
+    });
+  };
+}
+
+}  // namespace freeflow::router

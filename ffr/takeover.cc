@@ -1,0 +1,102 @@
+#include "ffr/takeover.h"
+
+#include <fcntl.h>
+
+#include "ffr/admin/client.h"
+
+namespace freeflow::router {
+namespace {
+
+constexpr Duration kStepCheckInterval = std::chrono::milliseconds(2);
+constexpr Duration kTimeToBeInStep = std::chrono::seconds(20);
+
+}  // namespace
+
+Takeover::Takeover(MoveEnd::Parts parts, const Follower& follower, admin::Daemon& daemon,
+                   Handlers handlers)
+    : parts_(parts),
+      follower_(follower),
+      daemon_(daemon),
+      handlers_(std::move(handlers)),
+      ticker_(parts.loop, [this] { ExpectIfInStep(); }) {}
+
+Takeover::~Takeover() {
+  if (arrival_) arrival_->Abandon();
+  for (const auto& [id, container] : parts_.containers.all()) {
+    if (!stopped_at_) unlink((container.folder / abi::kNextSocketName).c_str());
+  }
+}
+
+os::MaybeFailure Takeover::Start(bool is_soft) {
+  os::Result<admin::Client> old = admin::Client::Connect(daemon_.folder);
+  if (!old) return old.failure();
+  const auto agreed =
+      old->Call({{"op", "hand_over"}, {"force", daemon_.leaves_behind}, {"soft", is_soft}});
+  if (!agreed) return agreed.failure();
+  std::unique_ptr<EventLoop::Watch> watch = parts_.loop.Add(old->Release(), [] {});
+  if (!watch || !ticker_.works()) return os::SystemFailure("cannot watch the running router");
+  link_ =
+      std::make_unique<HandoverLink>(std::move(watch), std::bind_front(&Takeover::OnLetter, this));
+  deadline_ = Now() + kTimeToBeInStep;
+  ticker_.Start(kStepCheckInterval);
+  return std::nullopt;
+}
+
+void Takeover::OnLetter(HandoverLink::Letter letter) {
+  if (stopped_at_) return;
+  if (letter.kind == HandoverLink::kContainers) {
+    specs_ = std::move(letter.body);
+    daemon_.lock = std::move(letter.descriptor);
+  } else if (letter.kind == Raw(move::Message::Kind::kPlan)) {
+    plan_ = std::move(letter.body);
+  } else if (letter.kind == Raw(move::Message::Kind::kRefusal)) {
+    Fail(letter.body);
+  } else if (letter.kind == HandoverLink::kClosed || !arrival_) {
+    Fail("the running router has gone; run `freeflow up`");
+  } else if (letter.kind == HandoverLink::kCommit) {
+    stopped_at_ = Time(std::strtoll(letter.body.c_str(), nullptr, 10));
+    arrival_->Decide(true);
+    if (const os::MaybeFailure failure = handlers_.open_for_business())
+      return Fail(failure->message);
+    link_->Send(HandoverLink::kDone);
+  } else {
+    arrival_->Deliver({static_cast<move::Message::Kind>(letter.kind), std::move(letter.body)});
+  }
+}
+
+void Takeover::ExpectIfInStep() {
+  if (!follower_.in_step() && Now() > deadline_)
+    return Fail("it does not hear from the orchestrator; run `freeflow up`");
+  if (!follower_.in_step() || !plan_ || !specs_) return;
+  ticker_.Stop();
+  move::Order order{.ignores_quotas = true};
+  for (const nlohmann::json& written : nlohmann::json::parse(*specs_, nullptr, false)) {
+    const os::Result<ContainerSpec> spec = ReadSpec(written);
+    const os::Result<ContainerId> id =
+        spec ? parts_.containers.Add(*spec, Containers::Entry::kInherited) : spec.failure();
+    if (!id) return Fail(id.failure().message);
+    order.containers.push_back(*id);
+  }
+  arrival_ = std::make_shared<Arrival>(
+      parts_, order,
+      MoveEnd::Handlers{
+          [this](const move::Message& message) { link_->Send(Raw(message.kind), message.body); },
+          std::bind_front(&Takeover::OnEvent, this)});
+  arrival_->Start();
+  arrival_->Deliver({move::Message::Kind::kPlan, *std::exchange(plan_, std::nullopt)});
+}
+
+void Takeover::OnEvent(const MoveEnd::Event& event) {
+  if (event.kind == MoveEnd::Event::Kind::kReady) link_->Send(HandoverLink::kReady);
+  if (event.kind == MoveEnd::Event::Kind::kCalledOff) Fail(event.why);
+  if (event.kind == MoveEnd::Event::Kind::kMoved) handlers_.on_end(Now() - *stopped_at_);
+}
+
+void Takeover::Fail(const std::string& why) {
+  ticker_.Stop();
+  link_->Send(Raw(move::Message::Kind::kRefusal), why);
+  link_->Close();
+  handlers_.on_end(os::Failure{why});
+}
+
+}  // namespace freeflow::router

@@ -1,0 +1,51 @@
+// The new router's side of `freeflow restart`.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "ffr/admin/daemon.h"
+#include "ffr/arrival.h"
+#include "ffr/cluster/follower.h"
+#include "ffr/handover_link.h"
+
+namespace freeflow::router {
+
+class Takeover {
+ public:
+  struct Handlers {
+    // The old router has let go of its sockets.
+    std::function<os::MaybeFailure()> open_for_business;
+    // The last. The time is the blackout's.
+    std::function<void(const os::Result<Duration>&)> on_end;
+  };
+
+  Takeover(MoveEnd::Parts parts, const Follower& follower, admin::Daemon& daemon,
+           Handlers handlers);
+  ~Takeover();
+  Takeover(const Takeover&) = delete;
+  Takeover& operator=(const Takeover&) = delete;
+
+  os::MaybeFailure Start(bool is_soft);
+
+ private:
+  void OnLetter(HandoverLink::Letter letter);
+  void OnEvent(const MoveEnd::Event& event);
+  // It needs the policy and the directory too.
+  void ExpectIfInStep();
+  void Fail(const std::string& why);
+
+  MoveEnd::Parts parts_;
+  const Follower& follower_;
+  admin::Daemon& daemon_;
+  Handlers handlers_;
+  std::unique_ptr<HandoverLink> link_;
+  Ticker ticker_;
+  Time deadline_{};
+  std::optional<std::string> specs_;
+  std::optional<std::string> plan_;
+  std::shared_ptr<Arrival> arrival_;
+  std::optional<Time> stopped_at_;  // from the commit on
+};
+
+}  // namespace freeflow::router

@@ -1,0 +1,105 @@
+"""`freeflow restart` under running programs. It also runs on SoftRoCE."""
+
+import json
+import os
+import signal
+import urllib.request
+
+import pytest
+
+from tests.system.transfer import Transfer
+from tests.system.across import check_rping, check_write_bw
+from tests.system.idle import idle, outcome
+from tests.system.peers import connect, findings, program_pid
+from tools.harness.host import finish, free_port, wait_until
+
+ON_SOFT = "TEST_NIC" not in os.environ
+soft_only = pytest.mark.skipif(not ON_SOFT, reason="it does not depend on the NIC")
+
+
+def restart(host, *flags):
+    before = host.router_pid()
+    result = json.loads(finish(host.freeflow("restart", "--json", *flags)))
+    assert before != result["pid"] == host.router_pid()
+    return result
+
+
+def test_stock_write_bw_runs_across_restarts(host):
+    check_write_bw([host], lambda _: restart(host), moves=1, seconds=2 if ON_SOFT else 10)
+
+
+def test_stock_rping_runs_across_restarts(host):
+    check_rping([host], lambda _: restart(host), moves=1, pings=20_000 if ON_SOFT else 1500)
+
+
+@soft_only
+def test_each_message_and_atomic_counts_once_over_many_restarts(host):
+    transfer = Transfer([host, host])
+    for _ in range(20):
+        assert restart(host)["containers"] == 2
+        transfer.assert_it_moves(10)
+    transfer.assert_it_ends_whole()
+    wait_until(lambda: not host.status()["containers"], "the containers to go")
+
+
+@pytest.mark.skipif(ON_SOFT, reason="it needs a second kind of NIC, and runs on SoftRoCE")
+def test_a_restart_changes_the_nic_under_a_transfer(host):
+    transfer = Transfer([host, host])
+    for nic in ["soft", host.nic]:
+        assert restart(host, "--nic", nic)["nic"].startswith(nic)
+        transfer.assert_it_moves(10)
+    transfer.assert_it_ends_whole()
+
+
+@soft_only
+def test_a_new_router_that_cannot_start_leaves_the_old_one_running(host):
+    transfer = Transfer([host, host])
+    before = host.router_pid()
+    status, output = outcome(host.freeflow("restart", "--nic", "rxe:absent"))
+    assert (status, "the router did not start" in output) == (1, True)
+    assert host.router_pid() == before
+    transfer.assert_it_moves()
+    transfer.assert_it_ends_whole()
+
+
+@soft_only
+def test_a_stopped_program_is_left_behind_only_by_force_and_its_neighbours_go_on(host):
+    transfer = Transfer([host, host])
+    _, sleeper = connect(host, "stream", "sleep", subnet="10.77.2")
+    stopped = program_pid(sleeper)
+    os.kill(stopped, signal.SIGSTOP)
+    status, output = outcome(host.freeflow("restart"))
+    assert (status, "sleep-10.77.2 cannot move: a program in it" in output) == (1, True)
+    transfer.assert_it_moves()
+
+    restart(host, "--force")
+    os.kill(stopped, signal.SIGCONT)
+    assert findings(sleeper)["fatal"] == 1
+    transfer.assert_it_ends_whole()
+
+
+@soft_only
+def test_the_policy_the_mode_and_the_metrics_outlast_a_restart(host):
+    port = free_port()
+    finish(host.freeflow("up", "--mode=lowcpu", f"--metrics=127.0.0.1:{port}"))
+    host.apply("{tenants: [{name: default, quota: {qps: 0}}]}")
+    container = idle(host, name="kept", ip="10.77.0.1")
+    restart(host)
+    assert host.status()["hosts"][0]["mode"] == "lowcpu"
+    assert "quota of QPs" in outcome(host.start(["ibv_rc_pingpong", "-g", 1]))[1]
+
+    def is_measured():
+        try:
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
+                return b'"kept"' in page.read()
+        except OSError:
+            return False
+
+    wait_until(is_measured, "the metrics")
+    finish(container, text="\n")
+    wait_until(lambda: not host.status()["containers"], "the container to go")
+
+
+@soft_only
+def test_with_no_router_it_says_what_to_do(host):
+    assert "start one with `freeflow up`" in outcome(host.freeflow("restart"))[1]

@@ -1,0 +1,216 @@
+#include "tools/freeflow/emigration.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "core/abi/control.h"
+#include "ffo/node_address.h"
+#include "tools/freeflow/criu.h"
+#include "tools/freeflow/daemons.h"
+#include "tools/freeflow/exit_side.h"
+#include "tools/freeflow/process.h"
+
+namespace freeflow::cli {
+namespace {
+
+using nlohmann::json;
+using SteadyClock = std::chrono::steady_clock;
+
+constexpr int kAdopterPatienceMs = 60'000;
+constexpr std::chrono::minutes kTimeToDetach{5};
+
+bool IsOnThisMachine(const admin::HostFolder& folder, NodeId node) {
+  os::Result<admin::Client> router = admin::Client::Connect(folder);
+  const auto status = router ? router->Call({{"op", "status"}}) : router.failure();
+  return status && status->fields.value("address", json()) == ffo::FormatNode(node);
+}
+
+// In one step, since a program may be looking.
+os::MaybeFailure Redirect(const std::filesystem::path& home, const std::filesystem::path& to) {
+  const std::string other = home.string() + ".link";
+  std::error_code ignored;
+  std::filesystem::create_symlink(to, other, ignored);
+  if (renameat2(AT_FDCWD, other.c_str(), AT_FDCWD, home.c_str(), RENAME_EXCHANGE) != 0 &&
+      rename(other.c_str(), home.c_str()) != 0)
+    return os::SystemFailure("cannot make a link at " + home.string());
+  std::filesystem::remove_all(other, ignored);
+  return std::nullopt;
+}
+
+// Returns how long the target took to have the connections flow.
+int64_t GuideToNeighbour(ExitSide& exit, Enrolment& target) {
+  std::optional<int64_t> relinked_ns;
+  while (!exit.verdict || (*exit.verdict && !relinked_ns)) {
+    exit.Wait(target.descriptors()[0]);
+    for (json event; !(event = target.TakeEvent()).is_null();) {
+      if (event["event"] == "ready") {
+        exit.LearnVerdict(target.Arrive(exit.id(), exit.to()));
+      } else if (event["event"] != "preparing") {
+        relinked_ns = event.value("took_ns", int64_t{0});
+        if (event["event"] != "moved") exit.Cancel(event.value("why", ""));
+      }
+    }
+  }
+  return relinked_ns.value_or(0);
+}
+
+os::Result<json> MoveToNeighbour(ExitSide& exit, Residence& residence,
+                                 std::unique_ptr<Enrolment>& target) {
+  if (geteuid() != 0)
+    return os::Failure{"its network needs root in order to move; run the hosts as root"};
+  if (os::MaybeFailure failure = target->Expect(exit.id(), /*travels=*/false)) return *failure;
+  const std::filesystem::path next = residence.home / abi::kNextSocketName;
+  unlink(next.c_str());
+  if (symlink((target->folder() / abi::kSocketName).c_str(), next.c_str()) != 0)
+    return os::SystemFailure("cannot make a link in " + residence.home.string());
+  exit.Depart(/*travels=*/false);
+  const int64_t relinked_ns = GuideToNeighbour(exit, *target);
+  exit.Close();
+  unlink(next.c_str());
+  if (!*exit.verdict) return os::Failure{exit.why};
+
+  json result = {{"freeflow_ns", exit.stopped_ns + relinked_ns}, {"criu_ns", nullptr}};
+  os::MaybeFailure failure = Redirect(residence.home, target->folder());
+  if (!failure) failure = target->TakeNetworkFrom(*residence.enrolment);
+  if (failure) result["warning"] = failure->message;
+  return result;
+}
+
+os::Result<json> AwaitNote(Tunnel& tunnel, int patience_ms) {
+  const std::optional<Tunnel::Packet> packet = tunnel.Receive(patience_ms);
+  if (!packet)
+    return os::Failure{
+        "the target does not answer; it needs `freeflow up --accept-processes`, and its router's "
+        "log may say more"};
+  json note = packet->note();
+  if (note.contains("error")) return os::Failure{"on the target, " + note.value("error", "")};
+  return note;
+}
+
+os::Result<Tunnel> CallAdopter(const ExitSide& exit, const Residence& residence,
+                               uint64_t memory_bytes) {
+  const os::Result<std::vector<std::string>> streams = NameStreams();
+  if (!streams) return streams.failure();
+  os::Result<admin::Client> router = ConnectToRouter(residence.enrolment->host());
+  const auto opened =
+      router ? router->Call({{"op", "tunnel"}, {"to", Raw(exit.to())}}) : router.failure();
+  if (!opened) return opened.failure();
+  Tunnel tunnel(router->Release());
+  const std::string record = residence.enrolment->record().SerializeAsString();
+  tunnel.Send({{"version", Tunnel::kVersion},
+               {"record", std::vector<uint8_t>(record.begin(), record.end())},
+               {"home", residence.home.string()},
+               {"move", exit.id()},
+               {"to", Raw(exit.to())},
+               {"memory_bytes", memory_bytes},
+               {"streams", *streams}});
+  if (const os::Result<json> answer = AwaitNote(tunnel, kAdopterPatienceMs); !answer)
+    return answer.failure();
+  return tunnel;
+}
+
+// Returns their size.
+uint64_t SendImages(const Images& images, Tunnel& tunnel) {
+  uint64_t total = 0;
+  std::string bytes(Tunnel::kMaxBytes, '\0');
+  for (const auto& entry : std::filesystem::directory_iterator(images.folder())) {
+    if (entry.path().extension() != ".img") continue;
+    tunnel.Send({{"file", entry.path().filename().string()}, {"bytes", entry.file_size()}});
+    std::ifstream file(entry.path(), std::ios::binary);
+    while (tunnel.is_open() && !tunnel.HasPacket() &&
+           file.read(bytes.data(), std::ssize(bytes)).gcount() > 0) {
+      tunnel.Send(Tunnel::Kind::kFile, std::string_view(bytes).substr(0, file.gcount()));
+      total += file.gcount();
+    }
+  }
+  return total;
+}
+
+// From the programs' detaching to the target's last word.
+os::Result<json> Ship(ExitSide& exit, Images& images, Tunnel& tunnel, pid_t command) {
+  const auto deadline = SteadyClock::now() + kTimeToDetach;
+  while (!exit.has_detached && !exit.verdict && SteadyClock::now() < deadline) exit.Wait();
+  if (exit.verdict || !exit.has_detached)
+    return os::Failure{"a program does not let go of its device"};
+  const auto frozen_at = SteadyClock::now();
+  exit.ReportStep("CRIU is freezing its processes.");
+  if (os::MaybeFailure failure = images.Dump(command)) return *failure;
+  exit.ReportStep("Their image is on its way.");
+  const uint64_t image_bytes = SendImages(images, tunnel);
+  exit.ReportStep(fmt::format("CRIU is starting them again, from {:.1f} MiB.",
+                              static_cast<double>(image_bytes) / (1 << 20)));
+  tunnel.Send({{"restore", true}});
+
+  json result = {{"image_bytes", image_bytes}};
+  for (const char* step : {"criu_ns", "relinked_ns"}) {
+    while (exit.verdict != false && tunnel.is_open() && !tunnel.HasPacket())
+      exit.Wait(tunnel.descriptor());
+    const os::Result<json> note = AwaitNote(tunnel, 0);
+    if (!note) return note.failure();
+    result[step] = note->value(step, (SteadyClock::now() - frozen_at).count());
+  }
+  exit.LearnVerdict(true);
+  return result;
+}
+
+os::Result<json> MoveByCriu(ExitSide& exit, Residence& residence, pid_t command,
+                            std::optional<Tunnel>& far) {
+  if (os::MaybeFailure failure = CheckCriu()) return *failure;
+  const uint64_t memory_bytes = ResidentBytes(command);
+  const os::Result<std::unique_ptr<Images>> images = Images::Create(memory_bytes);
+  if (!images) return images.failure();
+  os::Result<Tunnel> tunnel = CallAdopter(exit, residence, memory_bytes);
+  if (!tunnel) return tunnel.failure();
+
+  exit.Depart(/*travels=*/true);
+  os::Result<json> shipped = Ship(exit, **images, *tunnel, command);
+  if (!shipped) exit.Cancel(shipped.failure().message);
+  while (!exit.verdict) exit.Wait();
+  if (*exit.verdict) residence.enrolment->port().Remove();
+  (*images)->EndDump(*exit.verdict);
+  exit.Close();
+  if (!*exit.verdict) return os::Failure{exit.why};
+
+  // The dump has killed it already, unless CRIU itself was killed.
+  kill(command, SIGKILL);
+  AwaitStatus(command);
+  far = std::move(*tunnel);
+  if (!shipped)
+    return json{
+        {"freeflow_ns", nullptr}, {"criu_ns", nullptr}, {"warning", shipped.failure().message}};
+  json& result = *shipped;
+  result["freeflow_ns"] = exit.stopped_ns + result.value("relinked_ns", int64_t{0}) -
+                          result.value("criu_ns", int64_t{0});
+  result.erase("relinked_ns");
+  return result;
+}
+
+}  // namespace
+
+std::optional<Tunnel> Emigrate(Residence& residence, pid_t command, const json& order) {
+  Enrolment& source = *residence.enrolment;
+  ExitSide exit(source, order);
+  const admin::HostFolder folder = admin::HostFolder::At(order.value("folder", ""));
+  std::unique_ptr<Enrolment> neighbour;
+  if (!residence.was_restored && !order.value("criu", false) && IsOnThisMachine(folder, exit.to()))
+    neighbour =
+        std::make_unique<Enrolment>(folder, source.record(), RandomHex(admin::kContainerIdLength));
+
+  std::optional<Tunnel> far;
+  const os::MaybeFailure failure =
+      source.record().own_network()
+          ? exit.Open()
+          : os::Failure{"it uses its host's address, which cannot move; start it with --ip"};
+  const os::Result<json> result = failure     ? *failure
+                                  : neighbour ? MoveToNeighbour(exit, residence, neighbour)
+                                              : MoveByCriu(exit, residence, command, far);
+  exit.Close();
+  if (!result) neighbour.reset();
+  exit.ReportResult(result ? *result : json{{"error", result.failure().message}});
+  if (result) residence.enrolment = std::move(neighbour);
+  return far;
+}
+
+}  // namespace freeflow::cli

@@ -1,0 +1,146 @@
+#include "tools/freeflow/move_commands.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+
+#include "ffo/names.h"
+#include "ffo/node_address.h"
+#include "ffr/nics/nic_name.h"
+#include "tools/freeflow/cluster_query.h"
+#include "tools/freeflow/daemons.h"
+#include "tools/freeflow/wait.h"
+
+namespace freeflow::cli {
+namespace {
+
+using nlohmann::json;
+
+std::string Milliseconds(int64_t ns) {
+  return fmt::format("{:.1f} ms", static_cast<double>(ns) / 1e6);
+}
+
+os::Result<records::Container> FindMover(const api::Reply& cluster, const MigrateOptions& options) {
+  std::vector<records::Container> found;
+  for (const records::Container& container : cluster.containers()) {
+    if (container.name() == options.name &&
+        container.tenant() == options.tenant.value_or(container.tenant()))
+      found.push_back(container);
+  }
+  if (found.size() == 1) return found.front();
+  return os::Failure{found.empty()
+                         ? "no container is named " + ffo::Quoted(options.name) +
+                               "; `freeflow status` lists them"
+                         : "several tenants have a container of that name; pick one with --tenant"};
+}
+
+os::Result<records::Host> FindLiveHost(const api::Reply& cluster, const std::string& name) {
+  const os::Result<NodeId> address = ffo::ParseNode(name);
+  for (const api::HostState& state : cluster.hosts()) {
+    if (state.host().name() != name && (!address || Raw(*address) != state.host().node())) continue;
+    if (state.has_router()) return state.host();
+    return os::Failure{"the host " + state.host().name() +
+                       " has no router in touch; run `freeflow up` there"};
+  }
+  return os::Failure{"no host is named " + ffo::Quoted(name) + "; `freeflow status` lists them"};
+}
+
+// `request` has the `host`, if that is another.
+os::Result<json> FollowMove(admin::Client& router, json request) {
+  const os::Result<admin::Client::Reply> ordered = router.Call(request);
+  if (!ordered) return ordered.failure();
+  request.update({{"op", "migration"}, {"id", ordered->fields["id"]}});
+  os::Result<admin::Client::Reply> progress = os::Failure{};
+  size_t shown = 0;
+  WaitUntil(std::chrono::hours(24), [&] {
+    progress = router.Call(request);
+    for (; progress && shown < progress->fields["steps"].size(); ++shown)
+      std::cerr << Cell(progress->fields["steps"][shown]) << '\n';
+    return !progress || !progress->fields["result"].is_null();
+  });
+  if (!progress)
+    return os::Failure{"lost track of the move, which may go on; see `freeflow status`: " +
+                       progress.failure().message};
+  json& result = progress->fields["result"];
+  if (result.contains("error"))
+    return os::Failure{"the container stays where it is: " + Cell(result["error"])};
+  return result;
+}
+
+void PrintMove(json result, bool as_json) {
+  if (result.contains("warning")) std::cerr << "warning: " << Cell(result["warning"]) << '\n';
+  const json& ours = result["freeflow_ns"];
+  const json& criu = result["criu_ns"];
+  if (ours.is_number())
+    result["blackout_ns"] = ours.get<int64_t>() + (criu.is_number() ? criu.get<int64_t>() : 0);
+  if (as_json) return PrintJson(result);
+  std::cout << fmt::format("{} has moved from {} to {}.\n", Cell(result["name"]),
+                           Cell(result["from"]), Cell(result["to"]));
+  if (criu.is_number()) {
+    std::cout << fmt::format("Blackout: {}, of which FreeFlow {} and CRIU {}.\n",
+                             Milliseconds(result["blackout_ns"]), Milliseconds(ours),
+                             Milliseconds(criu));
+  } else if (ours.is_number()) {
+    std::cout << fmt::format(
+        "Blackout: {}, all FreeFlow's. The hosts share a machine, so CRIU was not needed.\n",
+        Milliseconds(ours));
+  }
+}
+
+}  // namespace
+
+os::Result<int> Migrate(const MigrateOptions& options, bool as_json) {
+  const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
+  api::Request describe;
+  describe.mutable_describe();
+  const os::Result<api::Reply> cluster = AskOrchestrator(folder, describe);
+  if (!cluster) return cluster.failure();
+  if (!cluster->store_problem().empty())
+    return os::Failure{"a move needs the store: " + cluster->store_problem()};
+  const os::Result<records::Container> container = FindMover(*cluster, options);
+  if (!container) return container.failure();
+  const os::Result<records::Host> to = FindLiveHost(*cluster, options.to);
+  if (!to) return to.failure();
+  if (to->node() == container->node())
+    return os::Failure{"the container is on that host already; pick another with --to"};
+  const std::string source = ffo::FormatNode(NodeId{container->node()});
+  const os::Result<records::Host> from = FindLiveHost(*cluster, source);
+  if (!from) return from.failure();
+
+  os::Result<admin::Client> router = ConnectToRouter(folder);
+  const auto status = router ? router->Call({{"op", "status"}}) : router.failure();
+  if (!status) return status.failure();
+  json order = {{"op", "migrate"},  {"tenant", container->tenant()}, {"name", container->name()},
+                {"to", to->node()}, {"folder", to->folder()},        {"criu", options.criu}};
+  if (status->fields["address"] != source) order["host"] = source;
+  os::Result<json> result = FollowMove(*router, order);
+  if (!result) return result.failure();
+  result->update({{"name", container->name()},
+                  {"tenant", container->tenant()},
+                  {"from", from->name()},
+                  {"to", to->name()}});
+  PrintMove(*result, as_json);
+  return 0;
+}
+
+os::Result<int> Restart(const RestartOptions& options, bool as_json) {
+  if (const auto name = router::NicName::Parse(options.nic.value_or("soft")); !name)
+    return name.failure();
+  const os::Result<json> status =
+      ReplaceRouter(admin::HostFolder::FromEnvironment(), options.nic, options.force);
+  if (!status) return status.failure();
+  const json result = {{"pid", status->at("pid")},
+                       {"nic", status->at("nic")},
+                       {"containers", status->at("containers").size()},
+                       {"blackout_ns", status->at("restart_blackout_ns")}};
+  if (as_json) {
+    PrintJson(result);
+  } else {
+    std::cout << fmt::format("The new router is up: pid {}, {} NIC, {} containers. Blackout: {}.\n",
+                             Cell(result["pid"]), Cell(result["nic"]), Cell(result["containers"]),
+                             Milliseconds(result["blackout_ns"]));
+  }
+  return 0;
+}
+
+}  // namespace freeflow::cli
