@@ -201,6 +201,41 @@ FIGURES: dict[str, Callable[[Any], Any]] = {
 }
 
 
+MOVE_COLUMNS = {
+    "Container": "container",
+    "From": "from",
+    "To": "to",
+    "Outcome": "outcome",
+    "QPs": "qps",
+    "Rounds": "rounds",
+    "Bytes copied": "copied_bytes",
+    "Total, µs": "total_us",
+    "Blackout, µs": "blackout_us",
+    "FreeFlow's part": "freeflow_us",
+    "The copy's part": "copy_us",
+    "Rejoin, µs": "rejoin_us",
+    "Why": "why",
+}
+
+
+def longest(name: str, run: Any) -> Any:
+    return max((move[name] for move in run["moves"] if move[name] is not None), default=None)
+
+
+def section_of_moves(moves: list[Any]) -> str:
+    if not moves:
+        return ""
+    stopped = [(i, move) for i, move in enumerate(moves, 1) if move["blackout_us"] is not None]
+    stopped = stopped[:MOST_ROWS]
+    parts: Curves = {
+        name: ([i for i, _ in stopped], [move[key] / 1000 for _, move in stopped])
+        for name, key in [("FreeFlow", "freeflow_us"), ("Memory copy", "copy_us")]
+    }
+    figure = plot("The parts of each move's blackout", ("Move", "ms"), parts, draw_bars)
+    rows = [[move[key] for key in MOVE_COLUMNS.values()] for move in moves]
+    return f'<div class="plots">{figure}</div>{table(list(MOVE_COLUMNS), rows)}'
+
+
 def section_of_run(run: Any, folder: Path) -> str:
     outcomes = ", ".join(f"{count:,} {name}" for name, count in run["outcomes"].items())
     begin, end = (time / 1000 for time in run["window_us"])
@@ -217,7 +252,7 @@ def section_of_run(run: Any, folder: Path) -> str:
 {"".join(f'<p class="warning">{escape(warning)}</p>' for warning in run["warnings"])}
 {table(list(FIGURES), [[figure(run) for figure in FIGURES.values()]])}
 <div class="plots">{"".join(plots_of_run(folder))}</div>
-{table(heads, workloads)}
+{table(heads, workloads)}{section_of_moves(run["moves"])}
 <details{" open" if len(tenants) <= 16 else ""}><summary>Tenants</summary>
 {table(["Tenant", "Connections", "Gbit/s"], tenants)}</details>"""
 
@@ -235,6 +270,8 @@ def comparison(runs: list[Any]) -> str:
     keys = list(runs[0]["settings"])
     along = max(keys, key=lambda key: len({run["settings"][key] for run in runs}))
     figures = dict(FIGURES)
+    figures["Longest blackout, µs"] = partial(longest, "blackout_us")
+    figures["FreeFlow's longest part, µs"] = partial(longest, "freeflow_us")
     for name in [workload["name"] for workload in runs[0]["workloads"] if workload["fct_us"]][:4]:
         figures[f"{name}, 99%, µs"] = partial(tail_of, name)
     figures = {name: f for name, f in figures.items() if any(f(run) is not None for run in runs)}

@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "ffr/cluster/entitlements.h"
 #include "sim/engine/program.h"
 
 namespace freeflow::sim {
@@ -25,17 +26,29 @@ class Cluster {
 
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) const;
   std::span<const NodeId> NodesOf(TenantId tenant) const { return nodes_of_.at(tenant); }
+  Node HostOf(uint32_t container) const;
+
+  // For a move, from a chore of that host's: an empty copy of a container comes, and one goes.
+  ContainerId Admit(uint32_t container, Node node);
+  void Evict(ContainerId id, Node node);
+  // Tells all routers that the container is on that host now.
+  void Announce(uint32_t container, Node node);
 
   const Scenario& scenario;
   const Observer observer;
   roce::Network network;
 
  private:
+  ContainerId Add(uint32_t container, Node node);
+  void Grant(Node node, const router::Entitlements& terms);
   void Apply(const records::Policy& policy);
   void Apply(const LinkChange& change);
   void RunEvents();
 
   std::vector<std::unique_ptr<SimulatedHost>> hosts_;  // by node, for those that have containers
+  std::vector<std::map<ContainerId, uint32_t>> residents_;  // by node, with their indices
+  uint64_t next_id_ = 0;
+  std::shared_ptr<const router::Entitlements> terms_;
   std::deque<Program> programs_;
   std::vector<TenantId> tenant_ids_;
   std::map<std::pair<TenantId, Gid>, NodeId> directory_;

@@ -1,21 +1,11 @@
 #include "sim/engine/conveyor.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "backends/sim/random.h"
 
 namespace freeflow::sim {
 namespace {
-
-// Where the fabric carries only sizes, all regions are this, which faults if anything touches it.
-std::byte* Untouchable() {
-  static void* const memory =
-      mmap(nullptr, size_t{1} << 30, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
-  return static_cast<std::byte*>(memory);
-}
 
 // Each message that is under way has a place of its own, if its bytes are real.
 uint64_t RealBytesOf(const Scenario& scenario, const Connection& connection) {
@@ -48,9 +38,11 @@ Conveyor::Conveyor(Cluster& cluster, uint32_t connection, Listener& listener)
 
 QueueEnd::Shape Conveyor::ShapeOf(bool posts) const {
   const uint64_t real_bytes = RealBytesOf(scenario_, connection_);
-  return {.region = real_bytes != 0 ? NewMemory(real_bytes)
-                                    : SharedMemory{Untouchable(), connection_.message_bytes},
+  const bool is_written = posts == (workload_.opcode == Opcode::kRead);
+  return {.region =
+              NewRegion(real_bytes != 0 ? real_bytes : connection_.message_bytes, real_bytes != 0),
           .address = uint64_t{index_} << kAddressBits,
+          .access = is_written ? access_flag::kAll : access_flag::kRemoteRead,
           .sends = posts ? workload_.depth : 1,
           .receives = !posts && workload_.opcode == Opcode::kSend ? workload_.depth : 1,
           .cookie = uint64_t{index_} << 1 | !posts};
@@ -63,7 +55,7 @@ uint64_t Conveyor::OffsetOf(uint64_t message) const {
 QueueEnd::Done Conveyor::AfterBoth(void (Conveyor::*next)()) {
   busy_ends_ = 2;
   return [this, next](int error) {
-    if (error != 0) Close(error == EACCES ? outcome::kDenied : outcome::kRefused);
+    if (error != 0) Close(outcome::OfError(error));
     if (--busy_ends_ == 0) closed_.empty() ? (this->*next)() : Destroy();
   };
 }
@@ -77,8 +69,6 @@ void Conveyor::Connect() {
 
 void Conveyor::Begin() {
   open_ = true;
-  for (uint32_t i = 0; i < workload_.depth && workload_.opcode == Opcode::kSend; ++i)
-    peer_.PostReceive(OffsetOf(i), connection_.message_bytes);
   Post();
 }
 
@@ -104,8 +94,13 @@ void Conveyor::Add(uint32_t flow) {
 }
 
 void Conveyor::Post() {
-  for (; open_ && flows_posted_ < flows_.size() && posted_ - completed_ < workload_.depth;
-       ++posted_) {
+  if (!open_) return;
+  if (workload_.opcode == Opcode::kSend && !peer_.MustWait()) {
+    for (; receives_posted_ - received_ < workload_.depth; ++receives_posted_)
+      peer_.PostReceive(receives_posted_, OffsetOf(receives_posted_), connection_.message_bytes);
+  }
+  if (poster_.MustWait()) return;
+  for (; flows_posted_ < flows_.size() && posted_ - completed_ < workload_.depth; ++posted_) {
     const uint64_t left = scenario_.flows[flows_[flows_posted_]].bytes - bytes_posted_;
     const auto length = static_cast<uint32_t>(std::min<uint64_t>(left, connection_.message_bytes));
     messages_[posted_ % workload_.depth] = {length, length == left};
@@ -115,13 +110,14 @@ void Conveyor::Post() {
         (workload_.opcode == Opcode::kRead ? peer_ : poster_).data() + OffsetOf(posted_);
     for (uint32_t i = 0; scenario_.fabric.carries_bytes && i < length; ++i)
       source[i] = ByteOf(posted_, i);
-    poster_.PostSend(workload_.opcode, OffsetOf(posted_), length, peer_);
+    poster_.PostSend(workload_.opcode, posted_, OffsetOf(posted_), length, peer_);
   }
 }
 
 void Conveyor::OnSent(const abi::WorkCompletion& completion) {
   if (completion.status != 0) return Close(kStatusNames.at(completion.status));
   const uint64_t number = completed_++;
+  if (completion.request_id != number || number == posted_) return Close(outcome::kCorrupt);
   const Message message = messages_[number % workload_.depth];
   const std::byte* target =
       (workload_.opcode == Opcode::kRead ? poster_ : peer_).data() + OffsetOf(number);
@@ -135,13 +131,18 @@ void Conveyor::OnSent(const abi::WorkCompletion& completion) {
   listener_.OnFlowEnded(flow, outcome::kFinished);
 }
 
+void Conveyor::OnReceived(const abi::WorkCompletion& completion) {
+  const uint64_t number = received_++;
+  if (completion.request_id != number || number == posted_) Close(outcome::kCorrupt);
+}
+
 void Conveyor::OnCompletions(uint64_t cookie) {
   QueueEnd& end = cookie % 2 == 0 ? poster_ : peer_;
   while (const std::optional<abi::WorkCompletion> completion = open_ ? end.Poll() : std::nullopt) {
     if (&end == &poster_) {
       OnSent(*completion);
     } else if (completion->status == 0) {
-      peer_.PostReceive(completion->request_id, connection_.message_bytes);
+      OnReceived(*completion);
     }
   }
   Post();

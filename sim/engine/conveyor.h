@@ -1,6 +1,7 @@
 // An open connection. It carries its flows in the order of their starts, as messages.
 #pragma once
 
+#include <cerrno>
 #include <deque>
 #include <string_view>
 
@@ -18,7 +19,10 @@ inline constexpr std::string_view kStopped = "stopped";      // by its workload'
 inline constexpr std::string_view kDenied = "denied";        // by the rules
 inline constexpr std::string_view kRefused = "refused";      // by a quota or a limit
 inline constexpr std::string_view kAbandoned = "abandoned";  // the one that it follows has failed
-inline constexpr std::string_view kCorrupt = "corrupt";      // wrong bytes have come
+inline constexpr std::string_view kCorrupt = "corrupt";      // wrong bytes or completions have come
+
+// Of a control request.
+inline std::string_view OfError(int error) { return error == EACCES ? kDenied : kRefused; }
 }  // namespace outcome
 
 class Conveyor {
@@ -61,6 +65,7 @@ class Conveyor {
   void Destroy();
   void Post();
   void OnSent(const abi::WorkCompletion& completion);
+  void OnReceived(const abi::WorkCompletion& completion);
   uint64_t OffsetOf(uint64_t message) const;
 
   const Scenario& scenario_;
@@ -83,6 +88,8 @@ class Conveyor {
       std::vector<Message>(workload_.depth);  // by number, round and round
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;
+  uint64_t receives_posted_ = 0;
+  uint64_t received_ = 0;
 };
 
 }  // namespace freeflow::sim

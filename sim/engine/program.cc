@@ -1,7 +1,10 @@
 #include "sim/engine/program.h"
 
+#include <sys/mman.h>
+
 #include <cassert>
 #include <cstring>
+#include <utility>
 
 namespace freeflow::sim {
 
@@ -9,33 +12,105 @@ SharedMemory NewMemory(size_t size) {
   constexpr std::align_val_t kAlignment{abi::kApart};
   const std::shared_ptr<void> memory(operator new(size, kAlignment),
                                      [](void* data) { operator delete(data, kAlignment); });
-  return {static_cast<std::byte*>(std::memset(memory.get(), 0, size)), size, memory};
+  return {static_cast<std::byte*>(std::memset(memory.get(), 0, size)), size, memory, nullptr,
+          reinterpret_cast<uintptr_t>(memory.get())};
 }
 
-Program::Program(SimulatedHost& host, ContainerId container)
-    : host_(host), context_(ContextId{Raw(container)}) {
+SharedMemory NewRegion(size_t size, bool real) {
+  if (real) return NewMemory(size);
+  static void* const untouchable =
+      mmap(nullptr, size_t{1} << 30, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (untouchable == MAP_FAILED) throw std::bad_alloc();
+  return {static_cast<std::byte*>(untouchable), size};
+}
+
+Program::Program(SimulatedHost& host, ContainerId container) : host_(&host), container_(container) {
   // No quota counts these.
   const Then succeeds = [](const abi::Reply& reply) { assert(reply.error == 0); };
-  succeeds(host_.shard().OpenContext(container, context_, page_));
+  succeeds(host.shard().OpenContext(container, context(), page_));
   Call(abi::CreatePd{kPd}, {}, succeeds);
   Call(abi::CreateChannel{kChannel}, {}, succeeds);
 }
 
 void Program::Call(const abi::Request& request, SharedMemory memory, Then then) {
-  calls_.push_back({request, std::move(memory), std::move(then)});
-  if (calls_.size() == 1) host_.Later([this] { MakeFirstCall(); });
+  calls_.push_back({{request, std::move(memory)}, std::move(then)});
+  if (calls_.size() == 1) host_->Later([this] { MakeFirstCall(); });
 }
 
 void Program::MakeFirstCall() {
+  if (calling_) return;
+  if (on_quiet_) host_->Later(std::exchange(on_quiet_, nullptr));
+  if (held_ || calls_.empty()) return;
+  calling_ = true;
   const Pending& call = calls_.front();
-  host_.shard().Execute(context_, call.request, call.memory, [this](const abi::Reply& reply) {
-    host_.Later([this, reply] {
+  host_->shard().Execute(context(), call.request, call.memory, [this](const abi::Reply& reply) {
+    host_->Later([this, reply] {
+      if (reply.error == 0) Remember(calls_.front());
       const Then then = std::move(calls_.front().then);
       calls_.pop_front();
-      if (!calls_.empty()) MakeFirstCall();
+      calling_ = false;
+      MakeFirstCall();
       then(reply);
     });
   });
+}
+
+void Program::Remember(const Step& done) {
+  const abi::Request* request = &done.request;
+  if (const auto* made = std::get_if<abi::RegisterMemory>(request))
+    regions_[made->region] = {abi::ReturnRegion{made->region, made->access}, done.memory};
+  if (const auto* made = std::get_if<abi::CreateCq>(request)) cq_rings_[made->cq] = done.memory;
+  if (const auto* made = std::get_if<abi::CreateQp>(request)) qp_rings_[made->qp] = done.memory;
+  if (const auto* gone = std::get_if<abi::DeregisterMemory>(request)) regions_.erase(gone->region);
+  if (const auto* gone = std::get_if<abi::DestroyCq>(request)) cq_rings_.erase(gone->cq);
+  if (const auto* gone = std::get_if<abi::DestroyQp>(request)) qp_rings_.erase(gone->qp);
+}
+
+void Program::Hold(std::function<void()> quiet) {
+  held_ = true;
+  on_quiet_ = std::move(quiet);
+  MakeFirstCall();
+}
+
+void Program::Settle(SimulatedHost& host, ContainerId container) {
+  host_ = &host;
+  container_ = container;
+}
+
+std::set<uint64_t> Program::Thaw() {
+  held_ = frozen_ = false;
+  MakeFirstCall();
+  return std::exchange(deferred_, {});
+}
+
+bool Program::Defers(uint64_t cookie) {
+  if (frozen_) deferred_.insert(cookie);
+  return frozen_;
+}
+
+uint64_t Program::CountWritableBytes() const {
+  uint64_t bytes = page_.size;
+  for (const auto& [handle, ring] : cq_rings_) bytes += ring.size;
+  for (const auto& [handle, ring] : qp_rings_) bytes += ring.size;
+  for (const auto& [handle, region] : regions_) {
+    if ((std::get<abi::ReturnRegion>(region.request).access & access_flag::kLocalWrite) != 0)
+      bytes += region.memory.size;
+  }
+  return bytes;
+}
+
+std::vector<Program::Step> Program::ListReturnSteps() const {
+  // Rings are wherever NewMemory() has put them, so their file is the whole address space.
+  const SharedMemory file{
+      reinterpret_cast<std::byte*>(abi::kApart),  // NOLINT(performance-no-int-to-ptr)
+      size_t{1} << 60,
+      std::make_shared<std::tuple<SharedMemory, decltype(cq_rings_), decltype(qp_rings_)>>(
+          page_, cq_rings_, qp_rings_),
+      nullptr, abi::kApart};
+  std::vector<Step> steps = {{abi::Return{context()}, file}};
+  for (const auto& [handle, region] : regions_) steps.push_back(region);
+  steps.push_back({abi::Resume{}});
+  return steps;
 }
 
 uint32_t Program::TakeHandle() {

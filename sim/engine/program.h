@@ -4,6 +4,8 @@
 
 #include <deque>
 #include <functional>
+#include <map>
+#include <set>
 #include <vector>
 
 #include "sim/engine/host.h"
@@ -12,10 +14,17 @@ namespace freeflow::sim {
 
 // Zeroed, and aligned for a ring.
 SharedMemory NewMemory(size_t size);
+// Unless its bytes are real, it faults if anything touches it.
+SharedMemory NewRegion(size_t size, bool real);
 
 class Program {
  public:
   using Then = std::function<void(const abi::Reply&)>;
+
+  struct Step {
+    abi::Request request;
+    SharedMemory memory;
+  };
 
   static constexpr PdHandle kPd{1};
   static constexpr ChannelHandle kChannel{1};
@@ -31,20 +40,45 @@ class Program {
   void ReturnHandle(uint32_t handle) { free_handles_.push_back(handle); }
 
   abi::DoorbellPage& page() const { return *reinterpret_cast<abi::DoorbellPage*>(page_.data); }
-  void Ring() { host_.shard().Ring(context_); }
+  void Ring() { host_->shard().Ring(context()); }
+  ContainerId container() const { return container_; }
+
+  // For a move, in this order. Calls wait from Hold() on, and `quiet` is a chore for when the last
+  // has been answered.
+  void Hold(std::function<void()> quiet);
+  void Freeze() { frozen_ = true; }
+  void Settle(SimulatedHost& host, ContainerId container);
+  // Returns the cookies that have waited.
+  std::set<uint64_t> Thaw();
+  // True while it is frozen. The owner of that cookie must then leave its rings alone.
+  bool Defers(uint64_t cookie);
+
+  uint32_t CountQps() const { return qp_rings_.size(); }
+  // Of its rings, and of the regions that the NIC may write.
+  uint64_t CountWritableBytes() const;
+  // The requests that give its memory to another host.
+  std::vector<Step> ListReturnSteps() const;
 
  private:
-  struct Pending {
-    abi::Request request;
-    SharedMemory memory;
+  struct Pending : Step {
     Then then;
   };
 
+  ContextId context() const { return ContextId{Raw(container_)}; }
   void MakeFirstCall();
+  void Remember(const Step& done);
 
-  SimulatedHost& host_;
-  ContextId context_;
+  SimulatedHost* host_;
+  ContainerId container_;
   SharedMemory page_ = NewMemory(sizeof(abi::DoorbellPage));
+  std::map<RegionHandle, Step> regions_;  // as they are returned
+  std::map<CqHandle, SharedMemory> cq_rings_;
+  std::map<QpHandle, SharedMemory> qp_rings_;
+  bool calling_ = false;
+  bool held_ = false;
+  bool frozen_ = false;
+  std::function<void()> on_quiet_;
+  std::set<uint64_t> deferred_;
   std::deque<Pending> calls_;
   uint32_t last_handle_ = 0;
   std::vector<uint32_t> free_handles_;

@@ -25,7 +25,7 @@ void QueueEnd::Call(const abi::Request& request, const SharedMemory& memory, con
 
 void QueueEnd::Create(const Done& done) {
   const CqHandle cq{handle_};
-  Call(abi::RegisterMemory{RegionHandle{handle_}, Program::kPd, shape_.address, access_flag::kAll},
+  Call(abi::RegisterMemory{RegionHandle{handle_}, Program::kPd, shape_.address, shape_.access},
        shape_.region);
   Call(abi::CreateCq{cq, cq_layout_.capacity(), shape_.cookie, Program::kChannel}, cq_memory_);
   Call(abi::CreateQp{QpHandle{handle_}, Program::kPd, cq, cq, shape_.cookie, layout_.granted(),
@@ -69,13 +69,14 @@ void QueueEnd::WriteScatter(std::byte* to, uint64_t offset, uint32_t length) con
   std::memcpy(to, &entry, sizeof entry);
 }
 
-void QueueEnd::PostSend(Opcode opcode, uint64_t offset, uint32_t length, const QueueEnd& peer) {
+void QueueEnd::PostSend(Opcode opcode, uint64_t id, uint64_t offset, uint32_t length,
+                        const QueueEnd& peer) {
   abi::SendEntry& entry = *sends_.Reserve();
   entry = {.sequence = entry.sequence,
            .opcode = opcode,
            .flags = send_flag::kSignalled,
            .count = 1,
-           .request_id = offset,
+           .request_id = id,
            .remote_address = peer.shape_.address + offset,
            .remote_key = peer.key_};
   WriteScatter(abi::PayloadOf(entry), offset, length);
@@ -83,9 +84,9 @@ void QueueEnd::PostSend(Opcode opcode, uint64_t offset, uint32_t length, const Q
   if (abi::AnnounceSends(program_.page(), header(), QpHandle{handle_})) program_.Ring();
 }
 
-void QueueEnd::PostReceive(uint64_t offset, uint32_t length) {
+void QueueEnd::PostReceive(uint64_t id, uint64_t offset, uint32_t length) {
   abi::ReceiveEntry& entry = *receives_.Reserve();
-  entry = {.sequence = entry.sequence, .count = 1, .request_id = offset};
+  entry = {.sequence = entry.sequence, .count = 1, .request_id = id};
   WriteScatter(abi::PayloadOf(entry), offset, length);
   receives_.Publish();
   if (abi::AnnounceReceives(program_.page(), header(), abi::DoorbellOf(QpHandle{handle_})))
@@ -93,6 +94,7 @@ void QueueEnd::PostReceive(uint64_t offset, uint32_t length) {
 }
 
 std::optional<abi::WorkCompletion> QueueEnd::Poll() {
+  if (MustWait()) return std::nullopt;
   const abi::WorkCompletion* next = completions_.Peek();
   if (next == nullptr) {
     cq_header().armed = abi::kArmedForAny;

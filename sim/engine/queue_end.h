@@ -13,6 +13,7 @@ class QueueEnd {
   struct Shape {
     SharedMemory region;
     uint64_t address;  // of the region
+    uint32_t access;   // to it
     uint32_t sends;
     uint32_t receives;
     uint64_t cookie;  // of the CQ's events
@@ -27,9 +28,11 @@ class QueueEnd {
   void Connect(const Gid& address, const QueueEnd& peer, uint8_t timeout, const Done& done);
   void Destroy(const Done& done);
 
-  // The rings have room. Offsets are in the regions.
-  void PostSend(Opcode opcode, uint64_t offset, uint32_t length, const QueueEnd& peer);
-  void PostReceive(uint64_t offset, uint32_t length);
+  // True while its program is frozen. Its CQ's event then comes when that runs again.
+  bool MustWait() { return program_.Defers(shape_.cookie); }
+  // The program runs, and the rings have room. Offsets are in the regions.
+  void PostSend(Opcode opcode, uint64_t id, uint64_t offset, uint32_t length, const QueueEnd& peer);
+  void PostReceive(uint64_t id, uint64_t offset, uint32_t length);
   // When there is none, the next one raises an event.
   std::optional<abi::WorkCompletion> Poll();
 

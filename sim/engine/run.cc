@@ -120,6 +120,7 @@ Observations Run(const Scenario& scenario, const std::function<void(double)>& pr
   using enum Observations::End;
   seen.end = traffic.has_ended() ? kFinished : clock.now() < end ? kStalled : kDuration;
   seen.flows = traffic.records();
+  seen.moves = traffic.moves();
   seen.window = Between(before, WindowUpToNow(traffic));
   seen.bytes_in_fabric = traffic.network().CountBytesInFabric();
   return seen;

@@ -31,7 +31,7 @@ struct PortUse {
   roce::Port::Counters counters;
 };
 
-// From the end of the warm-up, or the first flow's start if that is later, to the end.
+// From the end of the warm-up, or the first flow's or move's start if that is later, to the end.
 struct Window {
   Picos begin;
   Picos end;
@@ -51,14 +51,15 @@ struct Observations {
   static constexpr size_t kMaxPfcEvents = 2'000'000;
 
   enum class End : uint8_t {
-    kFinished,  // no flow is left
+    kFinished,  // no flow or move is left
     kDuration,
     kStalled,  // flows are left, and nothing can happen any more
   };
 
   End end;
   std::vector<FlowRecord> flows;
-  std::vector<Sample> samples;  // the first is at the first flow's start, and the last at the end
+  std::deque<MoveRecord> moves;
+  std::vector<Sample> samples;  // the first is at the first start, and the last at the end
   Window window;
   std::vector<PfcEvent> pfc;  // the first ones
   uint64_t bytes_in_fabric;   // at the end

@@ -12,10 +12,7 @@ constexpr uint64_t kMaxConveyorBytes = uint64_t{8} << 30;
 Traffic::Traffic(const Scenario& scenario)
     : scenario_(scenario),
       cluster_(scenario, {[this](uint64_t address, uint32_t bytes) { OnPlaced(address, bytes); },
-                          [this](uint64_t cookie) {
-                            if (Conveyor* open = carriers_[cookie / 2].conveyor.get())
-                              open->OnCompletions(cookie);
-                          }}),
+                          [this](uint64_t cookie) { OnCompletions(cookie); }}),
       records_(scenario.flows.size()),
       connections_(scenario.connections.size()),
       tenants_(scenario.tenants.size()),
@@ -26,6 +23,15 @@ Traffic::Traffic(const Scenario& scenario)
   std::ranges::stable_sort(starts_, {}, [&](uint32_t flow) { return scenario.flows[flow].start; });
   start_.Set(first_start());
   for (const Workload& workload : scenario.workloads) stop_.Set(workload.stop);
+}
+
+Picos Traffic::first_start() const {
+  return std::min(scenario_.flows[starts_.front()].start,
+                  scenario_.relocations.empty() ? kNoTime : scenario_.relocations.front().at);
+}
+
+void Traffic::InterruptIfEnded() {
+  if (has_ended()) network().clock.Interrupt();
 }
 
 Meter& Traffic::TenantOf(uint32_t connection) {
@@ -75,7 +81,8 @@ void Traffic::End(uint32_t flow, std::string_view how) {
   Carrier& carrier = carriers_[connection];
   if (++carrier.ended_flows == scenario_.connections[connection].flows && carrier.conveyor)
     carrier.conveyor->Close(outcome::kFinished);
-  if (++ended_flows_ == records_.size()) network().clock.Interrupt();
+  ++ended_flows_;
+  InterruptIfEnded();
 }
 
 void Traffic::OnFlowEnded(uint32_t flow, std::string_view how) {
@@ -94,8 +101,21 @@ void Traffic::OnClosed(uint32_t connection) {
   conveyor_bytes_ -= Conveyor::CostOf(scenario_, connection);
 }
 
+void Traffic::OnCompletions(uint64_t cookie) {
+  if (cookie / 2 >= carriers_.size()) return moves_.OnCompletions(cookie / 2);
+  if (Conveyor* open = carriers_[cookie / 2].conveyor.get()) open->OnCompletions(cookie);
+}
+
 void Traffic::OnPlaced(uint64_t address, uint32_t bytes) {
   const auto connection = static_cast<uint32_t>(address >> Conveyor::kAddressBits);
+  if (connection >= connections_.size()) {
+    tenants_.back().bytes += bytes;
+    return;
+  }
+  if (!moves_.records().empty()) {
+    moves_.OnPayload(scenario_.connections[connection].from);
+    moves_.OnPayload(scenario_.connections[connection].to);
+  }
   connections_[connection].bytes += bytes;
   TenantOf(connection).bytes += bytes;
   bytes_ += bytes;

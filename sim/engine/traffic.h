@@ -1,4 +1,5 @@
-// Starts a scenario's flows on its cluster, each at its time, and keeps what becomes of them.
+// Starts a scenario's flows and moves on its cluster, each at its time, and keeps what becomes of
+// them.
 #pragma once
 
 #include <memory>
@@ -6,6 +7,7 @@
 
 #include "core/stopwatch.h"
 #include "sim/engine/conveyor.h"
+#include "sim/engine/moves.h"
 
 namespace freeflow::sim {
 
@@ -27,11 +29,13 @@ class Traffic final : private Conveyor::Listener {
 
   roce::Network& network() { return cluster_.network; }
   // When this turns true, the clock is interrupted.
-  bool has_ended() const { return ended_flows_ == records_.size(); }
-  Picos first_start() const { return scenario_.flows[starts_.front()].start; }
+  bool has_ended() const { return ended_flows_ == records_.size() && moves_.has_ended(); }
+  // Of a flow or a move.
+  Picos first_start() const;
   uint64_t bytes() const { return bytes_; }
 
   const std::vector<FlowRecord>& records() const { return records_; }
+  const std::deque<MoveRecord>& moves() const { return moves_.records(); }
   const std::vector<Meter>& connections() const { return connections_; }
   const std::vector<Meter>& tenants() const { return tenants_; }
 
@@ -39,6 +43,8 @@ class Traffic final : private Conveyor::Listener {
   void OnFlowEnded(uint32_t flow, std::string_view how) override;
   void OnClosed(uint32_t connection) override;
   void OnPlaced(uint64_t address, uint32_t bytes);
+  void OnCompletions(uint64_t cookie);
+  void InterruptIfEnded();
 
   void StartDueFlows();
   void StopDueWorkloads();
@@ -62,6 +68,7 @@ class Traffic final : private Conveyor::Listener {
   };
   std::vector<Carrier> carriers_;  // by connection
   uint64_t conveyor_bytes_ = 0;
+  Moves moves_{cluster_, tenants_.back().busy, [this] { InterruptIfEnded(); }};
 
   std::vector<uint32_t> starts_;  // the flows that have a time, in its order
   size_t next_start_ = 0;

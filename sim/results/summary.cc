@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "sim/results/move_rows.h"
 #include "sim/results/statistics.h"
 
 namespace freeflow::sim {
@@ -147,6 +148,8 @@ Json Summarize(const Scenario& scenario, const Observations& seen,
   const auto switches = std::ranges::count(scenario.topology.is_switch, true);
   std::map<std::string_view, uint64_t> outcomes;
   for (const FlowRecord& record : seen.flows) ++outcomes[record.outcome];
+  Json moves = Json::array();
+  for (const MoveRecord& record : seen.moves) moves.push_back(RowOf(scenario, record));
   const auto bytes_of = [](const std::vector<Total>& tenants) {
     return std::transform_reduce(tenants.begin(), tenants.end(), uint64_t{0}, std::plus(),
                                  [](const Total& total) { return total.bytes; });
@@ -173,6 +176,7 @@ Json Summarize(const Scenario& scenario, const Observations& seen,
           {"fabric", FabricOf(seen)},
           {"tenants", TenantsOf(scenario, seen)},
           {"workloads", WorkloadsOf(scenario, seen, completions)},
+          {"moves", moves},
           {"warnings", WarningsOf(scenario, seen)}};
 }
 
@@ -185,6 +189,12 @@ std::string Describe(const Json& summary) {
   std::string text = fmt::format("Flows: {}. {:.4g} Gbit/s, {} pauses, {} drops.",
                                  fmt::join(outcomes, ", "), summary["gbps"].get<double>(),
                                  summary["fabric"]["pauses"].get<uint64_t>(), drops);
+  std::map<std::string, uint64_t> moves;
+  for (const Json& move : summary["moves"]) ++moves[move["outcome"].get<std::string>()];
+  outcomes.clear();
+  for (const auto& [outcome, count] : moves)
+    outcomes.push_back(fmt::format("{} {}", count, outcome));
+  if (!moves.empty()) text += fmt::format(" Moves: {}.", fmt::join(outcomes, ", "));
   for (const char* among : {"tenants", "connections"}) {
     if (const Json& index = summary["fairness"][among]; !index.is_null())
       return text + fmt::format(" Jain's index of {} {:.4f}.", among, index.get<double>());

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "sim/results/move_rows.h"
 #include "sim/results/statistics.h"
 #include "sim/results/text_file.h"
 
@@ -121,11 +122,26 @@ void WriteSlowdown(TextFile& file, const Results& of) {
   }
 }
 
-constexpr std::array<std::pair<const char*, void (*)(TextFile&, const Results&)>, 8> kTables = {
+void WriteMoves(TextFile& file, const Results& of) {
+  std::vector<std::string> cells;
+  const Json blank = RowOf(of.scenario, {});
+  for (const auto& field : blank.items()) cells.push_back(field.key());
+  file.Line("{}", fmt::join(cells, ","));
+  for (const MoveRecord& record : of.seen.moves) {
+    cells.clear();
+    // JSON's quotes are CSV's too, since no text here has a quote or a backslash of its own.
+    for (const Json& value : RowOf(of.scenario, record))
+      cells.push_back(value.is_null() ? "" : value.dump());
+    file.Line("{}", fmt::join(cells, ","));
+  }
+}
+
+constexpr std::array<std::pair<const char*, void (*)(TextFile&, const Results&)>, 9> kTables = {
     {{"fct.txt", WriteFct},
      {"pfc.txt", WritePfc},
      {"flows.csv", WriteFlows},
      {"connections.csv", WriteConnections},
+     {"moves.csv", WriteMoves},
      {"links.csv", WriteLinks},
      {"throughput.csv", WriteThroughput},
      {"fabric.csv", WriteFabric},

@@ -8,6 +8,7 @@
 #include "core/policies.h"
 #include "ffo/policy/reader.h"
 #include "sim/scenario/fabric_reader.h"
+#include "sim/scenario/migration_reader.h"
 #include "sim/scenario/workload_reader.h"
 
 namespace freeflow::sim {
@@ -77,11 +78,15 @@ void ReadEvent(Source& source, const Source::Value& value, Scenario& scenario) {
        {"node", links(1)},
        {"state",
         [&](const Value& given) { change.up = source.ReadChoice(given, {"up", "down"}) == 0; }},
-       {"loss", source.Fraction(change.loss)}},
+       {"loss", source.Fraction(change.loss)},
+       // Never called. They are here for the complaint about an unknown key.
+       {"move", nullptr},
+       {"drain", nullptr}},
       "at");
   if (subjects + policy.has_value() != 1 || (change.up || change.loss) == policy.has_value())
-    return source.Complain(
-        value, "an event has a `policy`; or a `link` or a `node`, with its `state` or `loss`");
+    return source.Complain(value,
+                           "an event has a `policy`; or a `link` or a `node`, with its `state` or "
+                           "`loss`; or a `move` or a `drain`");
   scenario.events.push_back(policy ? Event{at, *policy} : Event{at, change});
 }
 
@@ -153,6 +158,7 @@ os::Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
        {"router", [&](const Value& value) { ReadRouter(source, value, scenario); }},
        {"policy",
         [&](const Value& value) { scenario.policy = ReadPolicyAt(source, value, scenario); }},
+       {"migration", [&](const Value& value) { ReadMigration(source, value, scenario.migration); }},
        {"workloads", Source::Keep(workloads)},
        {"events", Source::Keep(events)},
        {"sweep", [](const Value&) {}}},
@@ -160,15 +166,18 @@ os::Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
   if (fabric) ReadFabric(source, *fabric, scenario);
   if (source.failure()) return *source.failure();
 
+  std::vector<Value> relocations;
   if (events)
-    source.ReadList(*events, kMaxEvents,
-                    [&](const Value& item) { ReadEvent(source, item, scenario); });
+    source.ReadList(*events, kMaxEvents, [&](const Value& item) {
+      IsRelocation(item) ? relocations.push_back(item) : ReadEvent(source, item, scenario);
+    });
   std::ranges::stable_sort(scenario.events, {}, &Event::at);
   Roster roster(scenario);
   if (workloads)
     source.ReadList(*workloads, kMaxWorkloads,
                     [&](const Value& item) { ReadWorkload(source, item, roster); });
   if (!source.failure()) CheckWhole(source, root, scenario);
+  if (!source.failure()) ReadRelocations(source, relocations, roster);
   if (source.failure()) return *source.failure();
   WarnOfStrangers(scenario.policy, scenario);
   for (const Event& event : scenario.events) {

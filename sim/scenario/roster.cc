@@ -110,6 +110,19 @@ os::Result<uint32_t> Roster::Connect(const Owner& owner, Node from, Node to, uin
   return index;
 }
 
+os::MaybeFailure Roster::AddCopiers(Node from, Node to) {
+  // A route is worked out for each destination, and a drain has many targets.
+  if (CheckPair(to, from)) return CheckPair(from, to);
+  const os::Result<Tenant*> tenant = FindTenant(std::string(kCopyTenant));
+  if (!tenant) return tenant.failure();
+  for (const Node host : {from, to}) {
+    const os::Result<uint32_t> container = FindContainer(**tenant, Owner().container, host);
+    if (!container) return container.failure();
+    scenario_.copiers[host] = *container;
+  }
+  return std::nullopt;
+}
+
 os::Result<uint32_t> Roster::AddFlow(uint32_t connection, uint64_t bytes, Picos start) {
   if (scenario_.flows.size() == kMaxFlows) return TooMany("flows", kMaxFlows);
   Connection& carrier = scenario_.connections[connection];

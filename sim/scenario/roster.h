@@ -36,6 +36,8 @@ class Roster {
   os::Result<uint32_t> AddFlow(uint32_t connection, uint64_t bytes, Picos start);
   // It starts when that one has finished, which no other follows.
   os::Result<uint32_t> AddFollower(uint32_t connection, uint64_t bytes, uint32_t leader);
+  // After the last workload: the containers that copy memory between those hosts.
+  os::MaybeFailure AddCopiers(Node from, Node to);
 
  private:
   struct Tenant {

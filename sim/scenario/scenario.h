@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -30,6 +31,8 @@ inline constexpr uint64_t kMostLinkBits = 10'000'000'000'000;
 inline constexpr Picos kLongestLinkDelay = std::chrono::seconds(1);
 inline constexpr uint32_t kMaxFlows = 4'000'000;
 inline constexpr uint64_t kMaxFlowBytes = uint64_t{1} << 40;
+inline constexpr uint32_t kMaxMoves = 1'000'000;
+inline constexpr std::string_view kCopyTenant = "migration";
 inline constexpr uint16_t kDefaultPort = 100;  // as in the field's files
 
 // As a policy has it.
@@ -46,7 +49,7 @@ struct Workload {
 struct Container {
   uint32_t tenant;
   std::string name;
-  Node host;
+  Node host;  // at the start
   Gid address;
 };
 
@@ -84,7 +87,33 @@ struct Event {
   std::variant<LinkChange, records::Policy> change;
 };
 
+// An event that moves one container, or all those of a host.
+struct Relocation {
+  Picos at{};
+  std::optional<uint32_t> container;  // none for a drain
+  Node from = 0;                      // of a drain
+  std::vector<Node> to;
+  uint32_t at_once = 1;
+  // Of each container.
+  uint64_t memory_bytes = 0;
+  uint64_t writable_bytes = 0;  // the part of that which the NIC may write
+  uint64_t dirty_bits = 0;      // in a second
+};
+
+struct Migration {
+  uint32_t rounds = 8;
+  uint64_t stop_below_bytes = 1 << 20;
+  uint64_t management_bits = 10'000'000'000;
+  Picos arbiter_delay = std::chrono::milliseconds(1);
+};
+
 struct Scenario {
+  // As an event names it.
+  std::string LabelOf(uint32_t container) const {
+    const Container& of = containers[container];
+    return tenants[of.tenant] + "/" + of.name + "@" + std::to_string(of.host);
+  }
+
   std::string title;
   uint32_t seed = 1;
   Picos duration = kNoTime;
@@ -98,10 +127,15 @@ struct Scenario {
   Picos message_delay{};  // between routers
   records::Policy policy = ffo::OpenPolicy();
   std::vector<Event> events;  // in order
+  Migration migration;
+  std::vector<Relocation> relocations;  // in order
 
   std::vector<Workload> workloads;
   std::vector<std::string> tenants;
   std::vector<Container> containers;
+  // Those come first. If anything moves, the last tenant is kCopyTenant, and the rest are its.
+  uint32_t workload_containers = 0;
+  std::map<Node, uint32_t> copiers;  // its container on each host that a move may touch
   std::vector<Connection> connections;
   std::vector<Flow> flows;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ffo/names.h"
+#include "sim/scenario/hosts_reader.h"
 #include "sim/scenario/patterns.h"
 
 namespace freeflow::sim {
@@ -95,43 +96,7 @@ class WorkloadReader {
     return fields;
   }
 
-  std::vector<Node> AllHosts() const {
-    std::vector<Node> hosts;
-    for (Node node = 0; node < scenario_.topology.is_switch.size(); ++node) {
-      if (!scenario_.topology.is_switch[node]) hosts.push_back(node);
-    }
-    return hosts;
-  }
-
-  void AddHosts(const Value& value, std::vector<Node>& hosts) {
-    const std::optional<std::string> text = source_.ReadText(value);
-    if (!text) return;
-    if (*text == "all") return void(std::ranges::copy(AllHosts(), std::back_inserter(hosts)));
-    const size_t slash = std::min(text->find('/'), text->size());
-    const os::Result<std::pair<uint64_t, uint64_t>> range = ffo::ParseRange(text->substr(0, slash));
-    const os::Result<uint64_t> step =
-        slash == text->size() ? 1 : ffo::ParseCount(text->substr(slash + 1));
-    if (!range || !step || *step == 0)
-      return source_.Complain(value, fmt::format("{} {} names no hosts; write 3, 0-15, 0-15/4 for "
-                                                 "every fourth, all, or a list of those in []",
-                                                 value.key, ffo::Quoted(*text)));
-    for (uint64_t node = range->first; node <= range->second; node += *step) {
-      if (const os::MaybeFailure failure = roster_.CheckHost(node))
-        return source_.Complain(value, failure->message);
-      hosts.push_back(node);
-    }
-  }
-
-  Source::Handler Hosts(std::vector<Node>& hosts) {
-    return [&](const Value& value) {
-      const Source::Handler add = [&](const Value& item) {
-        if (hosts.size() <= kMaxHosts) AddHosts(item, hosts);
-      };
-      value.node.IsSequence() ? source_.ReadList(value, kMaxHosts, add) : add(value);
-      if (!source_.failure() && (hosts.empty() || hosts.size() > kMaxHosts))
-        source_.Complain(value, fmt::format("`{}` needs 1 to {} hosts", value.key, kMaxHosts));
-    };
-  }
+  Source::Handler Hosts(std::vector<Node>& hosts) { return HostsInto(hosts, source_, roster_); }
 
   void ReadSizes(const Value& name) {
     const std::optional<Source::File> file = source_.ReadNamedFile(name);
@@ -147,8 +112,9 @@ class WorkloadReader {
     if (std::ranges::count(scenario_.workloads, workload_.name, &Workload::name) != 0)
       return os::Failure{"another workload has this name; rename one"};
     if (kind_.add == nullptr) return std::nullopt;
-    if (pattern_.from.empty()) pattern_.from = AllHosts();
-    if (pattern_.to.empty()) pattern_.to = kind_.add == AddPoisson ? AllHosts() : pattern_.from;
+    if (pattern_.from.empty()) pattern_.from = AllHosts(scenario_);
+    if (pattern_.to.empty())
+      pattern_.to = kind_.add == AddPoisson ? AllHosts(scenario_) : pattern_.from;
     if (pattern_.end <= pattern_.start) return os::Failure{"`stop` must come after `start`"};
     const bool endless = pattern_.bytes == Flow::kEndless;
     if (kind_.add == AddPoisson) {

@@ -46,7 +46,7 @@ def results(sim, *flags):
 
 def test_a_seed_gives_the_same_bytes_alone_or_in_a_sweep_and_another_does_not(sim):
     first = results(sim)
-    assert (results(sim), len(first)) == (first, 10)
+    assert (results(sim), len(first)) == (first, 11)
     swept = results(sim, "--sweep", "seed=1,2", "--no-report")
     assert swept["run-1/fct.txt"] == first["fct.txt"] != swept["run-2/fct.txt"]
     assert not {"fct.txt", "report.html"} & set(swept), "an earlier run's files are gone"

@@ -26,7 +26,7 @@ def policy(choose):
         containers = [{"name": "main", **terms()}]
         return {"name": name, **terms(), **rules, "quota": quota, "containers": containers}
 
-    return {"tenants": [tenant("a"), tenant("b")]}
+    return {"tenants": [tenant("a"), tenant("b"), tenant("migration")]}
 
 
 def workload(choose):
@@ -49,6 +49,16 @@ def event(choose):
     return {"at": choose(["0", "5us", "40us", "300us", "3ms"]), **what}
 
 
+def drain(choose):
+    return {
+        "at": choose(["0", "20us", "60us", "400us"]),
+        "drain": choose(range(4)),
+        "at_once": choose([1, 4]),
+        "memory": choose(["0B", "200kB"]),
+        "dirty_rate": choose(["0bit", "30Gbit"]),
+    }
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_flow_comes_to_an_end_and_a_finished_one_is_whole(sim, seed):
     choose = random.Random(seed).choice
@@ -57,7 +67,9 @@ def test_every_flow_comes_to_an_end_and_a_finished_one_is_whole(sim, seed):
         *(workload(choose) for _ in range(choose([1, 2, 4]))),
         seed=seed,
         policy=policy(choose),
-        events=[event(choose) for _ in range(choose([0, 2, 5]))],
+        events=[event(choose) for _ in range(choose([0, 2, 5]))]
+        + [drain(choose) for _ in range(choose([0, 1, 4]))],
+        migration={"stop_below": "10kB", "arbiter_delay": choose(["0", "100us"])},
         router={
             "scheduler": choose(["fair-share", "round-robin"]),
             "message_delay": choose(["0", "20us"]),
