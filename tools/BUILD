@@ -17,7 +17,10 @@ TREE.update({
     "share/freeflow/studies/%s.yaml" % name: "//sim:studies/%s.yaml" % name
     for name in [
         "bottlenecks",
+        "drain",
         "latency-under-incast",
+        "move-memory",
+        "move-qps",
         "paper-caps",
         "paper-flows",
         "unequal-tenants",
