@@ -137,14 +137,6 @@ Verdict Run(const Command& command, const abi::Return& /*request*/) {
   return std::nullopt;
 }
 
-// The host keeps the descriptor.
-Verdict Run(const Command& command, const abi::ReturnChannel& request) {
-  if (command.context.presence != Presence::kComing) return kNotComing;
-  if (!command.context.channels.contains(request.channel)) return kNoSuchObject;
-  command.reply({});
-  return std::nullopt;
-}
-
 Verdict Run(const Command& command, const abi::Resume& /*request*/) {
   Context& context = command.context;
   if (context.presence != Presence::kComing) return kNotComing;

@@ -47,6 +47,7 @@ void LeaveAllGroups(ShardState& shard, QueuePair& qp);
 
 // cq_commands.cc
 Verdict Run(const Command& command, const abi::CreateChannel& request);
+Verdict Run(const Command& command, const abi::ConnectChannel& request);
 Verdict Run(const Command& command, const abi::DestroyChannel& request);
 Verdict Run(const Command& command, const abi::CreateCq& request);
 Verdict Run(const Command& command, const abi::ResizeCq& request);
@@ -60,7 +61,6 @@ Verdict Run(const Command& command, const abi::DestroyQp& request);
 
 // arrival.cc
 Verdict Run(const Command& command, const abi::Return& request);
-Verdict Run(const Command& command, const abi::ReturnChannel& request);
 Verdict Run(const Command& command, const abi::Resume& request);
 
 inline constexpr Refusal kMoving{EINPROGRESS, "the container is moving; try again when it has"};

@@ -43,6 +43,13 @@ Verdict Run(const Command& command, const abi::CreateChannel& request) {
   return std::nullopt;
 }
 
+// The host keeps the descriptor.
+Verdict Run(const Command& command, const abi::ConnectChannel& request) {
+  if (!command.context.channels.contains(request.channel)) return kNoSuchObject;
+  command.reply({});
+  return std::nullopt;
+}
+
 Verdict Run(const Command& command, const abi::DestroyChannel& request) {
   Channel* channel = Find(command.context.channels, request.channel);
   if (channel == nullptr || request.channel == abi::kAsyncChannel) return kNoSuchObject;

@@ -29,6 +29,7 @@ class Host {
   virtual void Send(NodeId to, const peer::Message& message) = 0;
 
   // Appends one record to an event channel, whole. False if it is full; the shard tries again.
+  // A channel that can never be read drops it.
   virtual bool WriteEvent(ContextId context, ChannelHandle channel,
                           std::span<const std::byte> record) = 0;
 

@@ -88,7 +88,7 @@ bool Takes(const Context& context, const abi::Request& request) {
   if (context.presence != Presence::kComing) return context.presence == Presence::kHere;
   return std::holds_alternative<abi::Return>(request) ||
          std::holds_alternative<abi::ReturnRegion>(request) ||
-         std::holds_alternative<abi::ReturnChannel>(request) ||
+         std::holds_alternative<abi::ConnectChannel>(request) ||
          std::holds_alternative<abi::Resume>(request);
 }
 

@@ -28,14 +28,14 @@ bool Exists(const std::string& path) { return Syscall(SYS_access, path.c_str(), 
 
 }  // namespace
 
-abi::Reply Attachment::Greet(const std::string& container_folder, std::array<int, 2>& async_ends) {
+abi::Reply Attachment::Greet(const std::string& container_folder) {
   folder_ = container_folder;
   if (const int error = ring_memory.Open()) return {.error = error};
   const std::optional<RingMemory::Block> block = ring_memory.Allocate(sizeof(abi::DoorbellPage));
   if (!block) return {.error = ENOMEM};
   page = reinterpret_cast<abi::DoorbellPage*>(block->data);
 
-  std::array<int, 4> ends{};
+  std::array<int, 2> ends{};
   abi::Reply reply{};
   // A router that has just handed over hangs up on whoever was waiting for it.
   for (int hang_ups = 0; hang_ups < 2; hang_ups += reply.error == EIO) {
@@ -54,7 +54,6 @@ abi::Reply Attachment::Greet(const std::string& container_folder, std::array<int
   if (reply.error != 0) return reply;
   doorbell_.Adopt(ends[0]);
   lifeline_.Adopt(ends[1]);
-  async_ends = {ends[2], ends[3]};
   return reply;
 }
 

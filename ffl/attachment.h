@@ -20,7 +20,7 @@ class Attachment {
   // The thread calls these.
   class Owner {
    public:
-    // Sends ReturnChannel and ReturnRegion for each. Returns an errno value, or 0.
+    // Sends ConnectChannel and ReturnRegion for each. Returns an errno value, or 0.
     virtual int ReturnObjects(RouterLink& to) = 0;
     // The router has stopped touching the context's memory, for good.
     virtual void OnRouterGone() = 0;
@@ -33,8 +33,7 @@ class Attachment {
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
 
-  // If the reply has no error, the caller owns the async channel's reading and writing end.
-  abi::Reply Greet(const std::string& container_folder, std::array<int, 2>& async_ends);
+  abi::Reply Greet(const std::string& container_folder);
   // Each is called once the owner is whole, and before it is not. The first returns an errno value,
   // or 0. The second waits until the router has let go of everything.
   int Watch();

@@ -21,12 +21,13 @@ Context::~Context() {
 }
 
 int Context::Open(const std::string& container_folder) {
-  std::array<int, 2> ends{};
-  const abi::Reply reply = attachment.Greet(container_folder, ends);
+  const abi::Reply reply = attachment.Greet(container_folder);
   if (reply.error != 0) return reply.error;
   page = attachment.page;
   limits = reply.limits;
   address = reply.address;
+  std::array<int, 2> ends{};
+  if (const int error = link.OpenChannel(abi::kAsyncChannel, ends)) return error;
   channels.try_emplace(abi::kAsyncChannel, ends[0], ends[1], sizeof(abi::AsyncEventRecord));
   return attachment.Watch();
 }
@@ -34,7 +35,7 @@ int Context::Open(const std::string& container_folder) {
 // The gate is closed, so neither table changes.
 int Context::ReturnObjects(RouterLink& to) {
   for (const auto& [handle, channel] : channels) {
-    if (const int error = to.ReturnChannel(handle, channel.writing_end())) return error;
+    if (const int error = to.ConnectChannel(handle, channel.writing_end())) return error;
   }
   for (const auto& [handle, range] : regions) {
     ExtentList extents;

@@ -74,6 +74,18 @@ abi::Reply RouterLink::Call(const abi::Request& request, std::span<const FileRan
   return reply;
 }
 
+int RouterLink::OpenChannel(ChannelHandle channel, std::array<int, 2>& ends) {
+  if (const int error =
+          ErrorOf(Syscall(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data())))
+    return error;
+  const int error = channel == abi::kAsyncChannel
+                        ? ConnectChannel(channel, ends[1])
+                        : Call(abi::CreateChannel{channel}, std::array{FileRange{ends[1]}}).error;
+  if (error == 0) return 0;
+  for (const int end : ends) Syscall(SYS_close, end);
+  return error;
+}
+
 void RouterLink::HangUp() { Syscall(SYS_shutdown, socket_.get(), SHUT_RDWR); }
 
 int RouterLink::Send(const abi::Request& request, std::span<const FileRange> memory) {

@@ -29,9 +29,11 @@ class RouterLink {
   void Close() { socket_.Close(); }
   void TakeOver(RouterLink& other) { socket_.Adopt(other.socket_.Release()); }
 
-  // Sends ReturnChannel. Returns an errno value, or 0.
-  int ReturnChannel(ChannelHandle channel, int writing_end) {
-    return Call(abi::ReturnChannel{channel}, std::array{FileRange{writing_end}}).error;
+  // These return an errno value, or 0. The first makes a new channel, or the async one. The caller
+  // owns its reading and its writing end.
+  int OpenChannel(ChannelHandle channel, std::array<int, 2>& ends);
+  int ConnectChannel(ChannelHandle channel, int writing_end) {
+    return Call(abi::ConnectChannel{channel}, std::array{FileRange{writing_end}}).error;
   }
 
  private:

@@ -75,10 +75,7 @@ int CreateChannel(const Command& command) {
   Context& context = command.context;
   const ChannelHandle handle{++context.last_handle};
   std::array<int, 2> ends{};
-  if (const int error = context.link.Call(abi::CreateChannel{handle}, {}, ends).error) {
-    if (error == EMFILE) context.link.Call(abi::DestroyChannel{handle});
-    return error;
-  }
+  if (const int error = context.link.OpenChannel(handle, ends)) return error;
   const std::scoped_lock lock(context.mutex);
   context.channels.try_emplace(handle, ends[0], ends[1], sizeof(abi::CompletionEventRecord));
   SetKind(ends[0], DescriptorKind::kChannel);

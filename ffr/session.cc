@@ -24,8 +24,6 @@ struct SocketPair {
   os::UniqueFd far;
 };
 
-// Both ends block, as programs expect. The router never relies on that flag, which the container
-// can change, and passes MSG_DONTWAIT instead.
 std::optional<SocketPair> MakeSocketPair() {
   std::array<int, 2> fds{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds.data()) != 0) return std::nullopt;
@@ -77,10 +75,12 @@ Session::~Session() {
   setting_.shard.CloseContext(setting_.context, [lifeline] { lifeline->Close(); });
 }
 
+// The container can make the socket block, so each write says that it must not.
 bool Session::WriteEvent(ChannelHandle channel, std::span<const std::byte> record) {
   const auto found = channels_.find(channel);
-  return found != channels_.end() &&
-         send(found->second.get(), record.data(), record.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+  return found == channels_.end() ||
+         send(found->second.get(), record.data(), record.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0 ||
+         errno == EPIPE;
 }
 
 // A program that leaves its notices unread misses the move's deadline.
@@ -159,10 +159,10 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
       setting_.passage.on_news();
   } else if (std::holds_alternative<abi::Resume>(parsed.request) && !is_open()) {
     Resume();
-  } else if (const auto* channel = std::get_if<abi::ReturnChannel>(&parsed.request)) {
-    ReturnChannel(*channel, files);
+  } else if (const auto* channel = std::get_if<abi::ConnectChannel>(&parsed.request)) {
+    TakeChannel(*channel, channel->channel, files);
   } else if (const auto* creation = std::get_if<abi::CreateChannel>(&parsed.request)) {
-    CreateChannel(*creation);
+    TakeChannel(*creation, creation->channel, files);
   } else {
     serving_ = true;
     const auto reply_to = [this, request = parsed.request](const abi::Reply& reply) {
@@ -187,8 +187,7 @@ bool Session::MakeBells(Bells& bells) {
 
 void Session::Greet(SharedMemory doorbell_page) {
   Bells bells;
-  std::optional<SocketPair> events = MakeSocketPair();
-  if (!events || !MakeBells(bells)) {
+  if (!MakeBells(bells)) {
     Reply(kNoDescriptors.ToReply());
     return;
   }
@@ -198,42 +197,27 @@ void Session::Greet(SharedMemory doorbell_page) {
     Reply(reply);
     return;
   }
-  Reply(reply, std::array{bells.doorbell->fd(), bells.lifeline.far.get(), events->far.get(),
-                          events->near.get()});
+  Reply(reply, std::array{bells.doorbell->fd(), bells.lifeline.far.get()});
   has_context_ = true;
   doorbell_ = std::move(bells.doorbell);
   lifeline_ = std::move(bells.lifeline.near);
-  channels_[abi::kAsyncChannel] = std::move(events->near);
 }
 
-void Session::CreateChannel(const abi::CreateChannel& request) {
-  std::optional<SocketPair> made = MakeSocketPair();
-  if (!made) {
-    Reply(kNoDescriptors.ToReply());
+void Session::TakeChannel(const abi::Request& request, ChannelHandle channel,
+                          std::span<os::UniqueFd> files) {
+  if (files.size() != 1 || !IsEndOfSocketPair(files[0].get())) {
+    Reply(Refusal{EINVAL, "a channel must be one end of an unnamed pair of stream sockets"}
+              .ToReply());
     return;
   }
   serving_ = true;
-  const auto ends = std::make_shared<SocketPair>(std::move(*made));
-  setting_.shard.Execute(setting_.context, request, {}, [=, this](const abi::Reply& reply) {
-    if (reply.error != 0) {
-      Reply(reply);
-      return;
-    }
-    Reply(reply, std::array{ends->far.get(), ends->near.get()});
-    channels_[request.channel] = std::move(ends->near);
-  });
-}
-
-void Session::ReturnChannel(const abi::ReturnChannel& request, std::span<os::UniqueFd> files) {
-  if (files.size() != 1 || !IsEndOfSocketPair(files[0].get())) {
-    Reply(Refusal{EINVAL, "a channel comes back as the socket that it was given"}.ToReply());
-    return;
-  }
-  // The shard answers this one at once.
-  setting_.shard.Execute(setting_.context, request, {}, [&](const abi::Reply& reply) {
-    if (reply.error == 0) std::swap(channels_[request.channel], files[0]);
-    Reply(reply);
-  });
+  const auto end = std::make_shared<os::UniqueFd>(std::move(files[0]));
+  setting_.shard.Execute(setting_.context, request, {},
+                         [this, channel, end](const abi::Reply& reply) {
+                           if (reply.error == 0) std::swap(channels_[channel], *end);
+                           if (*end) setting_.janitor.Discard(std::move(*end));
+                           Reply(reply);
+                         });
 }
 
 void Session::Resume() {

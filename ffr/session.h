@@ -70,8 +70,8 @@ class Session {
   std::optional<Refusal> Admit(const abi::Request& request);
   bool MakeBells(Bells& bells);
   void Greet(SharedMemory doorbell_page);
-  void CreateChannel(const abi::CreateChannel& request);
-  void ReturnChannel(const abi::ReturnChannel& request, std::span<os::UniqueFd> files);
+  void TakeChannel(const abi::Request& request, ChannelHandle channel,
+                   std::span<os::UniqueFd> files);
   void Resume();
   void Reply(const abi::Reply& reply, std::span<const int> descriptors = {});
   void End(std::string_view fault) const;

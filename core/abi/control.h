@@ -102,8 +102,9 @@ struct QpAttributes {
   uint16_t reserved;
 };
 
-// An event channel is a stream socket. It carries records in the kernel's format, because programs
-// read them through stock libibverbs.
+// An event channel is a pair of stream sockets, which the library makes: CRIU moves only sockets of
+// the container's own network namespace. It carries records in the kernel's format, because
+// programs read them through stock libibverbs.
 inline constexpr ChannelHandle kAsyncChannel{0};
 struct CompletionEventRecord {
   uint64_t cookie;
@@ -114,9 +115,8 @@ struct AsyncEventRecord {
   uint32_t reserved;
 };
 
-// Memory: the DoorbellPage. The reply brings the doorbell, which is an eventfd; the lifeline, a
-// socket that the router closes once it has let go of the context; then the reading and the writing
-// end of the async channel.
+// Memory: the DoorbellPage. The reply brings the doorbell, which is an eventfd, and the lifeline, a
+// socket that the router closes once it has let go of the context.
 struct Hello {
   uint32_t reserved;
 };
@@ -137,7 +137,7 @@ struct RegisterMemory {
 struct DeregisterMemory {
   RegionHandle region;
 };
-// The reply brings the channel's reading and writing end.
+// It comes with one descriptor: the channel's writing end.
 struct CreateChannel {
   ChannelHandle channel;
 };
@@ -258,8 +258,8 @@ struct ReturnRegion {
   uint32_t access;
 };
 
-// It comes with one descriptor: the channel's writing end.
-struct ReturnChannel {
+// As CreateChannel, for one that exists: the async channel after Hello, and each after Return.
+struct ConnectChannel {
   ChannelHandle channel;
 };
 
@@ -281,7 +281,7 @@ using Request =
                  DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
                  CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
                  CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
-                 ReturnRegion, ReturnChannel, Resume>;
+                 ReturnRegion, ConnectChannel, Resume>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);

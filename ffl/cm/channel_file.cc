@@ -36,10 +36,8 @@ Channel* FindChannel(int fd) {
 }
 
 int Greet(CmLink& link) {
-  std::array<int, 2> async_ends{};
-  const abi::Reply reply = link.attachment.Greet(ContainerFolder(), async_ends);
+  const abi::Reply reply = link.attachment.Greet(ContainerFolder());
   if (reply.error != 0) return reply.error;
-  for (const int end : async_ends) Syscall(SYS_close, end);  // it has no queues
   link.address = reply.address;
   return link.attachment.Watch();
 }
@@ -49,10 +47,7 @@ int AddChannel(const std::shared_ptr<CmLink>& link) {
   const std::scoped_lock inside(link->attachment.gate);
   const ChannelHandle handle{++link->last_handle};
   std::array<int, 2> ends{};
-  if (const int error = link->router.Call(abi::CreateChannel{handle}, {}, ends).error) {
-    if (error == EMFILE) link->router.Call(abi::DestroyChannel{handle});
-    return -error;
-  }
+  if (const int error = link->router.OpenChannel(handle, ends)) return -error;
   const auto [fd, writing_end] = ends;
   if (!SetKind(fd, DescriptorKind::kCmChannel)) {
     Syscall(SYS_close, writing_end);

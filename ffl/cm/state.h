@@ -59,7 +59,7 @@ struct CmLink final : private Attachment::Owner {
  private:
   int ReturnObjects(RouterLink& to) override {
     for (const auto& [handle, end] : writing_ends) {
-      if (const int error = to.ReturnChannel(handle, end.get())) return error;
+      if (const int error = to.ConnectChannel(handle, end.get())) return error;
     }
     return 0;
   }

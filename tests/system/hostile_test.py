@@ -14,7 +14,7 @@ from tests.system.peers import connect, findings
 from tools.harness.host import finish, wait_until
 
 QP_ERROR = 6
-HELLO, CREATE_PD = 0, 1
+HELLO, CREATE_PD, CREATE_CHANNEL, AT_REST, RETURN, RESUME = 0, 1, 5, 39, 40, 43
 FILE_BYTES = 1 << 20
 
 
@@ -128,3 +128,28 @@ def test_a_flood_of_connections_stops_at_the_containers_limit(host, neighbour, d
     assert "PORT_ACTIVE" in finish(host.start(["ibv_devinfo"]))
     for connection in connections:
         connection.close()
+
+
+def test_a_channel_that_leads_to_a_named_socket_is_refused(host, dial):
+    with dial() as connection, memory_file() as file, socket.socket(socket.AF_UNIX) as named:
+        ends = greet(connection, file)
+        named.connect(str(host.folder / "orchestrator.sock"))
+        for channel in [named, file, None]:
+            error, reason, _ = call(connection, CREATE_CHANNEL, struct.pack("I", 1), file=channel)
+            assert (error, "unnamed pair" in reason) == (errno.EINVAL, True)
+        for end in ends:
+            end.close()
+
+
+def test_the_requests_of_a_move_do_nothing_outside_one(dial, neighbour):
+    with dial() as connection, memory_file() as file:
+        for token in range(20):
+            body = struct.pack("Q", token)
+            assert call(connection, RETURN, body, [(0, 65536, 0)], file)[0] == errno.EPROTO
+        ends = greet(connection, file)
+        assert call(connection, AT_REST, bytes(4))[0] == 0
+        assert call(connection, RESUME, bytes(4))[0] == errno.EPROTO
+        assert call(connection, RETURN, bytes(8), [(0, 65536, 0)], file)[0] == errno.EPROTO
+        assert call(connection, CREATE_PD, struct.pack("I", 1))[0] == 0
+        for end in ends:
+            end.close()

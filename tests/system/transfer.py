@@ -10,10 +10,10 @@ RECEIVER_IP = "10.77.1.2"
 class Transfer:
     """Its QPs retry for 4.3 s."""
 
-    def __init__(self, hosts, tenant="default", seed=1):
+    def __init__(self, hosts, tenant="default", seed=1, wrapper=()):
         self.hosts = hosts
         self.sender, self.receiver = [
-            host.start([PEER, role, seed], ip=ip, tenant=tenant, name=f"{tenant}-{role}")
+            host.start([*wrapper, PEER, role, seed], ip=ip, tenant=tenant, name=f"{tenant}-{role}")
             for host, role, ip in zip(
                 hosts, ["count-out", "count-in"], [SENDER_IP, RECEIVER_IP], strict=True
             )

@@ -115,6 +115,9 @@ pid_t Images::StartCriu(const std::string& action, const std::vector<std::string
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
+  // These are the container's.
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    dup2(os::UniqueFd(open("/dev/null", O_RDWR)).get(), fd);
   unsetenv("LD_PRELOAD");
   setenv(kHookVariable, (folder_ / "hook").c_str(), 1);
   Exec(command);
@@ -156,9 +159,11 @@ os::Result<pid_t> Images::Restore(const std::vector<std::string>& streams) const
   // As a sibling, or the signal that it gets at its parent's death would come when CRIU ends.
   std::vector<std::string> flags = {"--restore-detached", "--restore-sibling", "--pidfile",
                                     folder_ / "root.pid"};
+  std::vector<os::UniqueFd> copies;  // it closes these, and needs its own streams afterwards
   for (auto name = streams.begin(); name != streams.end(); ++name) {
-    if (!name->empty() && std::find(streams.begin(), name, *name) == name)
-      flags.push_back(fmt::format("--inherit-fd=fd[{}]:{}", name - streams.begin(), *name));
+    if (name->empty() || std::find(streams.begin(), name, *name) != name) continue;
+    copies.emplace_back(dup(static_cast<int>(name - streams.begin())));
+    flags.push_back(fmt::format("--inherit-fd=fd[{}]:{}", copies.back().get(), *name));
   }
   const pid_t criu = StartCriu("restore", flags);
   if (criu < 0) return os::SystemFailure("cannot start CRIU");
