@@ -3,7 +3,10 @@
 import json
 import os
 import signal
+import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +43,23 @@ def test_each_message_and_atomic_counts_once_over_many_restarts(host):
         transfer.assert_it_moves(10)
     transfer.assert_it_ends_whole()
     wait_until(lambda: not host.status()["containers"], "the containers to go")
+
+
+@pytest.mark.skipif(
+    not ON_SOFT and "LONG_TESTS" not in os.environ,
+    reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
+)
+def test_every_kind_of_object_and_memory_works_while_the_router_keeps_restarting(host):
+    finish(host.freeflow("up"))
+    suite = host.start([Path("tests/verbs/verbs_tests").absolute(), "--gtest_brief=1"])
+    with ThreadPoolExecutor(1) as pool:
+        output = pool.submit(finish, suite, 1000)
+        restarts = 0
+        while not output.done():
+            restarts += outcome(host.freeflow("restart"))[0] == 0
+            time.sleep(0.03 if ON_SOFT else 1)
+        assert "[  PASSED  ]" in output.result()
+    assert restarts >= 5
 
 
 @pytest.mark.skipif(ON_SOFT, reason="it needs a second kind of NIC, and runs on SoftRoCE")

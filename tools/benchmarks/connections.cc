@@ -4,12 +4,18 @@
 //   connections connect COUNT   prints the median µs from ibv_modify_qp to a WRITE's completion
 //   connections lose COUNT      connects, writes, prints "ready", and goes on writing. Once every
 //                               QP has failed, it prints the monotonic clock in ns.
+//   connections pulse COUNT     connects, prints "ready", and keeps a write under way on each QP.
+//                               Each line of input gets the longest wait of any since the last, in
+//                               ns.
 //   connections hold COUNT      writes on QPs of its own, prints "ready", and waits
+#include <unistd.h>
+
 #include <algorithm>
 #include <deque>
 #include <iostream>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include "tests/verbs/endpoint.h"
 
@@ -103,6 +109,25 @@ int64_t NanosecondsWhenAllHaveFailed(Side& side) {
   return Clock::now().time_since_epoch().count();
 }
 
+void Pulse(Side& side) {
+  side.ConnectAll();
+  std::vector<Clock::time_point> posted(side.ends.size(), Clock::now());
+  for (size_t i = 0; i < side.ends.size(); ++i) side.Write(i);
+  SayReady();
+  std::cin.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  Clock::duration longest{};
+  for (uint64_t count = 1;; ++count) {
+    const ibv_wc done = AwaitCompletion(side.cq.get());
+    Require(done.status == IBV_WC_SUCCESS, "writing");
+    const Clock::time_point now = Clock::now();
+    longest = std::max(longest, now - std::exchange(posted[done.wr_id], now));
+    side.Write(done.wr_id);
+    if (count % 256 != 0 || !IsReadable(STDIN_FILENO, {})) continue;
+    if (std::cin.get() != '\n') return;
+    std::cout << std::exchange(longest, {}).count() << '\n' << std::flush;
+  }
+}
+
 }  // namespace
 }  // namespace freeflow::test
 
@@ -122,6 +147,8 @@ int main(int argc, char** argv) {
   }
   if (role == "connect") {
     std::cout << test::MedianSetUpMicroseconds(side) << '\n';
+  } else if (role == "pulse") {
+    test::Pulse(side);
   } else if (role == "lose") {
     std::cout << test::NanosecondsWhenAllHaveFailed(side) << '\n' << std::flush;
     std::cin.ignore(std::numeric_limits<std::streamsize>::max());

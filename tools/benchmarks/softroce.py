@@ -82,27 +82,27 @@ def beside_softroce() -> Iterator[Figure]:
         yield from (Figure(**fields) for fields in json.loads(report.read_text()))
 
 
-def instructions() -> Iterator[Figure]:
+def instructions_a_request(batch: int) -> float:
     """All that Shard::Poll() runs, less the device's own posting and polling."""
     with Host(TREE) as host:
-        for batch, goal in [(16, 300), (1, None)]:
-            counts = host.scratch / "callgrind.out"
-            callgrind = ["valgrind", "-q", "--tool=callgrind", "--collect-atstart=no"]
-            program = [BUILT / "benchmarks/verbs_path", batch]
-            requests = int(
-                finish(host.spawn([*callgrind, f"--callgrind-out-file={counts}", *program]))
-            )
-            table = finish(
-                host.spawn(["callgrind_annotate", "--inclusive=yes", "--threshold=100", counts])
-            )
-            total, *device = (
-                int(count.replace(",", ""))
-                for count in re.findall(
-                    r"^ *([\d,]+) .*(?:PROGRAM TOTALS|::NullP)", table, re.MULTILINE
-                )
-            )
-            work = f"verbs path, 64 B writes, {batch} at a time"
-            yield Figure(work, (total - sum(device)) / requests, "instructions", at_most=goal)
+        counts = host.scratch / "callgrind.out"
+        callgrind = ["valgrind", "-q", "--tool=callgrind", "--collect-atstart=no"]
+        program = [BUILT / "benchmarks/verbs_path", batch]
+        requests = int(finish(host.spawn([*callgrind, f"--callgrind-out-file={counts}", *program])))
+        table = finish(
+            host.spawn(["callgrind_annotate", "--inclusive=yes", "--threshold=100", counts])
+        )
+    total, *device = (
+        int(count.replace(",", ""))
+        for count in re.findall(r"^ *([\d,]+) .*(?:PROGRAM TOTALS|::NullP)", table, re.MULTILINE)
+    )
+    return (total - sum(device)) / requests
+
+
+def instructions() -> Iterator[Figure]:
+    for batch, goal in [(16, 300), (1, None)]:
+        work = f"verbs path, 64 B writes, {batch} at a time"
+        yield Figure(work, instructions_a_request(batch), "instructions", at_most=goal)
 
 
 if __name__ == "__main__":
