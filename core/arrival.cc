@@ -14,6 +14,7 @@ using Letter = move::Message::Kind;
 
 // Bounds how long preparing keeps a poll from its other work.
 constexpr uint32_t kPreparationsAtOnce = 64;
+constexpr Duration kClosingCheckInterval = std::chrono::milliseconds(1);
 
 constexpr const char* kUnlikePlan = "the checkpoint does not fit its plan; try again";
 constexpr Refusal kNotComing{EPROTO, "the context is not on its way here; open the device again"};
@@ -96,6 +97,17 @@ void GetReady(ShardState& shard, Move& move) {
   Enter(move, move::Stage::kReady);
 }
 
+// A container that has just left may be coming back, while its old QPs still have their numbers.
+bool IsInItsOwnWay(const ShardState& shard, const Move& move) {
+  return std::ranges::any_of(shard.contexts, [&](const auto& entry) {
+    const Container& owner = *entry.second.container;
+    return entry.second.closing && std::ranges::any_of(move.order.containers, [&](ContainerId id) {
+             const Container& coming = shard.containers.at(id);
+             return coming.tenant == owner.tenant && coming.addresses == owner.addresses;
+           });
+  });
+}
+
 void Refuse(ShardState& shard, Move& move, const std::string& why) {
   SetAbsent(shard, move, Time::min());
   move.escort->Send({Letter::kRefusal, why});
@@ -118,6 +130,10 @@ void AdvanceArrival(ShardState& shard, Move& move) {
     SetAbsent(shard, move, kNever);
   }
   move.trouble = TroubleOf(shard, move);
+  if (!move.trouble && move.stage == kNew && IsInItsOwnWay(shard, move)) {
+    shard.next_move_review = std::min(shard.next_move_review, shard.now + kClosingCheckInterval);
+    return;
+  }
   for (const move::Message& message : std::exchange(move.inbox, {})) {
     if (!move.trouble) Read(shard, move, message);
   }

@@ -279,7 +279,7 @@ struct Pause {
   enum class Stage : uint8_t { kNone, kDraining, kSettled, kResetting, kRelinking };
 
   Stage stage = Stage::kNone;
-  bool offers = false;  // it is this end that moves
+  bool offers = false;  // this end has moved, or has had to turn down the peer's offer
   bool may_be_stuck = false;
   bool peer_may_be_stuck = false;
   bool peer_settled = false;

@@ -101,12 +101,24 @@ void RevokeKey(ShardState& shard, Context& context, Region& region) {
   context.container->regions.erase(region.key);
   context.container->virtual_regions -= HasVirtualKey(region);
   ++context.region_epoch;
-  TellRevoked(shard, region.told, *region.pd, region.key);
+  if (!context.IsAway()) TellRevoked(shard, region.told, *region.pd, region.key);
 }
 
 void RevokeKey(ShardState& shard, Context& context, Window& window) {
   context.container->windows.erase(StemOf(window.key));
-  TellRevoked(shard, window.told, *window.pd, StemOf(window.key));
+  if (!context.IsAway()) TellRevoked(shard, window.told, *window.pd, StemOf(window.key));
+}
+
+void RevokeAllKeys(ShardState& shard, const Context& context) {
+  std::set<std::pair<NodeId, peer::DomainId>> caches;
+  const auto note = [&caches](const auto& objects) {
+    for (const auto& [handle, object] : objects) {
+      for (const NodeId node : object.told) caches.emplace(node, object.pd->domain);
+    }
+  };
+  note(context.regions);
+  note(context.windows);
+  for (const auto& [node, domain] : caches) shard.Tell(node, peer::KeyRevoked{domain});
 }
 
 void ForgetKeysOf(ShardState& shard, NodeId node) {
@@ -144,7 +156,10 @@ void OnMessage(ShardState& shard, NodeId from, const peer::KeyAnswer& answer) {
 }
 
 void OnMessage(ShardState& shard, NodeId from, const peer::KeyRevoked& revoked) {
-  shard.remote_keys.erase({from, revoked.domain, revoked.key});
+  auto& keys = shard.remote_keys;
+  const VirtualKey last = revoked.key == VirtualKey{} ? VirtualKey{UINT32_MAX} : revoked.key;
+  keys.erase(keys.lower_bound({from, revoked.domain, revoked.key}),
+             keys.upper_bound({from, revoked.domain, last}));
   ++shard.remote_key_epoch;
 }
 

@@ -80,6 +80,8 @@ inline bool TranslateRemote(ShardState& shard, QueuePair& qp, VirtualKey key,
 void RevokeKey(ShardState& shard, Context& context, Region& region);
 void RevokeKey(ShardState& shard, Context& context, Window& window);
 
+// For a context that has left, whose objects then go untold.
+void RevokeAllKeys(ShardState& shard, const Context& context);
 // Revocations by that node may have been lost.
 void ForgetKeysOf(ShardState& shard, NodeId node);
 

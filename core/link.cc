@@ -145,6 +145,12 @@ void MovePhysical(ShardState& shard, QueuePair& qp, QpState to) {
   });
 }
 
+// A turn would only find that it has to wait.
+bool WaitsOutPause(const ShardState& shard, const QueuePair& qp) {
+  return qp.link.pause.stage != Pause::Stage::kNone && shard.now < qp.link.pause.patient_until &&
+         (qp.context->IsHeld() || qp.send.timer != kNever);
+}
+
 void FinishDraining(ShardState& shard, QueuePair& qp) {
   if (!qp.attributes.draining || qp.send.ring.in_flight() != 0 || qp.context->IsAway()) return;
   qp.attributes.draining = false;
@@ -174,7 +180,7 @@ void Reconcile(ShardState& shard, QueuePair& qp) {
     return;
   }
   FinishDraining(shard, qp);
-  Unblock(shard, qp);
+  if (!WaitsOutPause(shard, qp)) Unblock(shard, qp);
   if (auto settled = std::exchange(link.on_settled, nullptr)) settled(0);
 }
 
@@ -218,7 +224,9 @@ void ForgetPeerEnd(QueuePair& qp) {
 
 void DropLink(ShardState& shard, QueuePair& qp, const peer::Connection& connection) {
   FinishTally(shard, qp, connection);
-  if (qp.link.peer_node) shard.Tell(*qp.link.peer_node, peer::Unlink{connection, qp.link.nonce});
+  // The peer of one that has left never knew of this end.
+  if (qp.link.peer_node && !qp.context->IsAway())
+    shard.Tell(*qp.link.peer_node, peer::Unlink{connection, qp.link.nonce});
   qp.link.peer_node.reset();
   qp.link.nonce = 0;
   CancelPause(qp);
@@ -243,6 +251,8 @@ void OnContactChanged(ShardState& shard, NodeId node, bool reachable) {
 void OnDirectoryChanged(ShardState& shard) {
   for (QueuePair* qp : shard.flows) {
     if (qp == nullptr || qp->link.nonce == 0 || qp->link.peer) continue;
+    // A peer that has moved makes the offer itself.
+    if (qp->link.pause.stage == Pause::Stage::kRelinking && !qp->link.pause.offers) continue;
     const peer::Connection connection = ConnectionOf(*qp);
     const std::optional<NodeId> node = shard.host.Locate(connection.tenant, connection.to.address);
     if (node && node != qp->link.peer_node) OfferLink(shard, *qp);
@@ -294,7 +304,9 @@ void OnMessage(ShardState& shard, NodeId from, const peer::Link& message) {
   link.peer = message.end;
   link.peer_ready = message.receiving_from == link.nonce;
   link.peer_retries_for_ever = message.retries_for_ever;
-  if (message.wants_answer) TellEnd(shard, *qp, /*wants_answer=*/false);
+  // A NIC with no line connects at once, and the peer is told of that anyway.
+  const bool connects_now = shard.copies && !link.connected_to && !link.busy && link.state == kInit;
+  if (message.wants_answer && !connects_now) TellEnd(shard, *qp, /*wants_answer=*/false);
   Reconcile(shard, *qp);
 }
 

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "core/context_life.h"
+#include "core/keys.h"
 
 namespace freeflow {
 namespace {
 
 void EndMove(ShardState& shard, const Move& move) {
   for (Context* context : move.contexts) {
+    if (context->IsAway()) RevokeAllKeys(shard, *context);
     if (context->IsAway() || context->close_wanted) DiscardContext(shard, *context);
   }
   for (const ContainerId id : move.order.containers) {

@@ -239,6 +239,10 @@ void AnswerInVain(ShardState& shard, NodeId from, const peer::Link& offer) {
     AnswerFor(shard, from, connection, offer.end.nonce, Told::kAway);
   } else if (offer.resumes && HasGone(shard, connection)) {
     AnswerFor(shard, from, connection, offer.end.nonce, Told::kGone);
+  } else if (QueuePair* qp =
+                 offer.resumes ? shard.FindQp(connection.tenant, connection.to) : nullptr) {
+    // The directory has yet to say that the peer is there.
+    qp->link.pause.offers = qp->link.pause.stage != Pause::Stage::kNone;
   }
 }
 

@@ -88,7 +88,7 @@ struct KeyAnswer {
 
 struct KeyRevoked {
   DomainId domain{};
-  VirtualKey key{};
+  VirtualKey key{};  // 0 for all
 };
 
 // "Since I last said so, my QP has made these requests of yours."

@@ -203,7 +203,11 @@ Verdict FindRings(Context& context, const SharedMemory& file) {
     find(srq.memory);
     if (srq.resized) find(srq.resized->memory);
   }
-  for (auto& [handle, qp] : context.qps) find(qp.memory);
+  for (auto& [handle, qp] : context.qps) {
+    find(qp.memory);
+    // The page fault comes now, and not in the blackout.
+    if (all) static_cast<void>(*static_cast<const volatile std::byte*>(qp.memory.data));
+  }
   find(context.page_memory);
   if (all) return std::nullopt;
   context.page_memory.data = nullptr;

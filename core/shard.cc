@@ -31,6 +31,8 @@ namespace freeflow {
 namespace {
 
 constexpr int kChoresPerPoll = 64;
+// Or the connections that flow again would hold up those that do not yet.
+constexpr int kMessagesPerPollInAMove = 512;
 
 abi::Limits FitToNic(abi::Limits limits, const nic::Capabilities& nic) {
   limits.queue_depth = std::bit_floor(std::min(limits.queue_depth, nic.max_queue_depth));
@@ -58,7 +60,8 @@ void ReadMessage(ShardState& shard) {
 
 void DoChores(ShardState& shard) {
   shard.worked = true;
-  for (int i = 0; i < kChoresPerPoll && !shard.inbox.empty(); ++i) ReadMessage(shard);
+  const int most = shard.paused_flows.empty() ? kChoresPerPoll : kMessagesPerPollInAMove;
+  for (int i = 0; i < most && !shard.inbox.empty(); ++i) ReadMessage(shard);
   // Only those that are there now: one that defers another waits for the next poll.
   for (size_t i = std::min<size_t>(shard.deferred.size(), kChoresPerPoll); i > 0; --i) {
     const std::function<void()> chore = std::move(shard.deferred.front());

@@ -119,7 +119,8 @@ struct ShardState {
   void ReviewMovesSoon() { next_move_review = Time::min(); }
 
   QueuePair* FindQp(TenantId tenant, const peer::QpName& name) const {
-    for (auto [it, end] = qps.equal_range(name.qpn); it != end; ++it) {
+    // equal_range() would fetch the next node even when the first is the one.
+    for (auto it = qps.find(name.qpn); it != qps.end() && it->first == name.qpn; ++it) {
       const Container& container = *it->second->context->container;
       if (container.tenant->id == tenant && container.addresses.Has(name.address))
         return it->second;

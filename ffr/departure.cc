@@ -61,7 +61,7 @@ void Departure::Decide(bool moved) {
   if (resting_) return CallOff("it was cancelled");
   if (!in_shard_ || takes_back_ || (moved && stage_ < move::Stage::kHandedOver)) return;
   // What programs have detached from is of no more use. They return to new objects.
-  takes_back_ = !moved && !detached_.empty();
+  takes_back_ = !moved && has_let_go_;
   parts_.shard.Decide(id_, moved || takes_back_);
 }
 
@@ -99,7 +99,7 @@ void Departure::Detach() {
       return Cancel(os::SystemFailure("cannot write in " + container->folder.string()).message);
     for (const auto& [key, session] : container->sessions) {
       if (!session->is_open()) continue;
-      detached_.push_back(session->context());
+      has_let_go_ = true;
       session->LetGo();
     }
   }
@@ -116,14 +116,9 @@ void Departure::CheckDetached() {
   Report({Event::Kind::kDetached});
 }
 
-// It is an arrival from its own checkpoint, once the old objects have gone.
+// It is an arrival from its own checkpoint.
 void Departure::TakeBack() {
   detaching_ = false;
-  if (!detached_.empty()) {
-    parts_.shard.CloseContext(detached_.back(), Later([this] { TakeBack(); }));
-    detached_.pop_back();
-    return;
-  }
   if (containers().size() != order_.containers.size()) return CallOff(why_);
   move::Order order = order_;
   order.ignores_quotas = true;

@@ -48,7 +48,7 @@ class Departure final : public MoveEnd {
 
   // Of programs that travel.
   std::string state_;
-  std::vector<ContextId> detached_;
+  bool has_let_go_ = false;
   bool detaching_ = false;
   bool takes_back_ = false;
   std::shared_ptr<MoveEnd> way_back_;

@@ -1,4 +1,4 @@
-// The connection over which a router hands its containers to the next on the same host: version 1.
+// The connection over which a router hands its containers to the next on the same host.
 //
 // Each packet is one byte, and its body is a memfd that comes with it. A byte below kContainers is
 // the kind of a move::Message. The old router is the move's arbiter.

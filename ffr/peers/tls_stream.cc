@@ -57,7 +57,10 @@ TlsStream::TlsStream(const TlsContext& context, int socket, bool dialled)
 
 void TlsStream::Write(std::string_view frame) {
   const auto length = static_cast<uint32_t>(frame.size());
+  const size_t records = unsent_.size() / SSL3_RT_MAX_PLAIN_LENGTH;
   unsent_.append(reinterpret_cast<const char*>(&length), sizeof length).append(frame);
+  // So that the other side can start on a long burst. The next Flush() meets a failure again.
+  if (records == 0 && unsent_.size() >= SSL3_RT_MAX_PLAIN_LENGTH) Flush();
 }
 
 os::MaybeFailure TlsStream::Judge(int result) {

@@ -35,7 +35,7 @@ class TlsStream {
   // `socket` stays the caller's. It may still be connecting.
   TlsStream(const TlsContext& context, int socket, bool dialled);
 
-  // It goes out with a later Pump(), once the other side is authenticated.
+  // It goes out with a later Pump() at the latest, once the other side is authenticated.
   void Write(std::string_view frame);
   // Writes what it can, and reads up to so many TLS records. `on_frame` returns a failure to end
   // the stream.

@@ -5,7 +5,9 @@ import pytest
 from tools.harness.cluster import Cluster
 from tools.harness.host import wait_until
 
-pytest.register_assert_rewrite("tests.system.across", "tests.system.transfer", "tests.system.idle", "tests.system.peers")
+pytest.register_assert_rewrite(
+    "tests.system.across", "tests.system.transfer", "tests.system.idle", "tests.system.peers"
+)
 
 TREE = Path("tools/installed")
 

@@ -4,10 +4,10 @@ import json
 import os
 import signal
 
-from tests.system.transfer import RECEIVER_IP, Transfer
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import idle, outcome
 from tests.system.peers import connect_across, findings, program_pid
+from tests.system.transfer import RECEIVER_IP, Transfer
 from tools.harness.host import finish, wait_until
 
 RECEIVER = "default-count-in"

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from tests.system.transfer import Transfer
 from tests.system.idle import idle, outcome
 from tests.system.peers import check_isolation, connect_across, findings
+from tests.system.transfer import Transfer
 from tools.harness import perftest
 from tools.harness.host import STOCK_PORT, finish, finish_pair, wait_for_listener, wait_until
 

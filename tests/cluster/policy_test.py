@@ -2,9 +2,9 @@
 
 import json
 
-from tests.system.transfer import RECEIVER_IP, SENDER_IP, Transfer
 from tests.system.idle import idle, outcome
 from tests.system.peers import findings
+from tests.system.transfer import RECEIVER_IP, SENDER_IP, Transfer
 from tools.harness.cluster import STORE_ADDRESSES
 from tools.harness.host import STOCK_PORT, finish, wait_for_listener, wait_until
 

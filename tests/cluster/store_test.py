@@ -7,9 +7,9 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.system.transfer import Transfer
 from tests.system.idle import idle, outcome
 from tests.system.store_crashes import check_that_acknowledged_policies_survive
+from tests.system.transfer import Transfer
 from tools.harness.cluster import STORE_ADDRESSES
 from tools.harness.host import finish, wait_until
 

@@ -42,6 +42,7 @@ int main(int argc, char** argv) {
       {"pong", [=] { test::CheckAtomicsAndDatagrams(false, count); }},
       {"count-out", [=] { test::CountOut(count); }},
       {"count-in", [=] { test::CountIn(count); }},
+      {"last", test::Last},
       {"stream", test::Stream},
       {"sleep", test::Sleep},
       {"scribble", test::Scribble},

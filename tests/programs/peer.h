@@ -43,6 +43,9 @@ void CheckAtomicsAndDatagrams(bool first, size_t rounds);
 void CountOut(uint64_t seed);
 void CountIn(uint64_t seed);
 
+// lasting_role.cc
+void Last();
+
 // fault_roles.cc
 void Stream();
 void Sleep();

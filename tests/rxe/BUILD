@@ -4,6 +4,7 @@ PYTEST = "tests/system/pytest.sh "
 COMMANDS = {
     "bare_verbs": "--guest tests/verbs/verbs_tests --gtest_filter=-LateReceive.*",
     "contract": "tools/installed/libexec/freeflow/nic-check rxe",
+    "criu": "--guest " + PYTEST + "tests/rxe/criu_test.py",
     "middleware": PYTEST + "tests/middleware",
     "outside": "--guest " + PYTEST + "tests/rxe/outside_test.py",
     "stock_programs": PYTEST + "tests/system/stock_programs_test.py",
@@ -12,6 +13,7 @@ COMMANDS = {
         "tests/rxe/pyverbs_test.py",
         "tests/system/doctor_test.py",
         "tests/system/every_byte_test.py",
+        "tests/system/restart_test.py",
     ]),
     "two_hosts": "--guest " + PYTEST + "tests/rxe/two_hosts_test.py",
     "verbs": "tests/verbs/in_container.sh tests/verbs/verbs_tests",

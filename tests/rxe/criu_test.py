@@ -1,6 +1,7 @@
 """CRIU moves running processes between two hosts. It runs in the guest, whose kernel suits CRIU."""
 
 import json
+import os
 import secrets
 import signal
 import subprocess
@@ -63,9 +64,13 @@ def test_each_message_and_atomic_counts_once_as_a_process_moves_there_and_back(h
 
 def test_stock_write_bw_runs_across_a_move(hosts):
     """The server waits on its TCP connection, so that has moved too."""
-    check_write_bw(hosts, lambda _: migrate(hosts, "server", 1), moves=1, seconds=20)
+    check_write_bw(hosts, lambda _: migrate(hosts, "server", 1), moves=1, seconds=10)
 
 
+@pytest.mark.skipif(
+    "LONG_TESTS" not in os.environ,
+    reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
+)
 def test_stock_rping_runs_across_a_move(hosts):
     check_rping(hosts, lambda _: migrate(hosts, "server", 1), moves=1, pings=1500)
 

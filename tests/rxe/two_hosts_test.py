@@ -13,6 +13,7 @@ import pytest
 from tests.rxe import capture
 from tests.system.idle import idle
 from tests.system.peers import check_isolation, connect_across, findings, program_pid
+from tests.system.transfer import Transfer
 from tools.harness import perftest
 from tools.harness.host import Host, calibrated, finish, finish_pair, wait_for_listener, wait_until
 from tools.harness.recipes import Shell, recipe
@@ -100,6 +101,15 @@ def test_every_operation_crosses_the_link_under_the_hosts_own_addresses_and_ids(
     assert {packet.traffic_class for packet in packets} == {TRAFFIC_CLASS}
     virtual = {int(word) for line in lines + more_lines for word in line.split()[2:]}
     assert not virtual & {number for packet in packets for number in (packet.qpn, packet.key)}
+
+
+def test_a_container_moves_to_the_other_device_and_back_under_a_transfer(hosts):
+    transfer = Transfer(hosts)
+    for address in ADDRESSES:
+        to = f"{address}:{7460 + ADDRESSES.index(address)}"
+        assert "Blackout: " in finish(hosts[0].freeflow("migrate", "default-count-in", "--to", to))
+        transfer.assert_it_moves(10)
+    transfer.assert_it_ends_whole()
 
 
 def test_rdma_cm_connects_containers_across_the_link(hosts):

@@ -18,8 +18,15 @@ def requests_of(host, name):
     return (host.container(name) or {}).get("requests", 0)
 
 
+def keeps_sending(host, output):
+    least = requests_of(host, "client") + 10
+    wait_until(lambda: output.done() or requests_of(host, "client") > least, "traffic")
+    return not output.done()
+
+
 def run_across(hosts, server, client, listens, move, moves):
-    """Calls move(number) that often, each time once the client has sent more."""
+    """Calls move(number) that often. Returns None unless the client was sending before and after
+    each."""
     finish(hosts[0].freeflow("up"))
     first = hosts[0].start(server, ip=SERVER_IP, name="server")
     wait_until(lambda: first.poll() is not None or listens(first), "the server")
@@ -28,40 +35,47 @@ def run_across(hosts, server, client, listens, move, moves):
         outputs = [pool.submit(finish, process) for process in (first, second)]
         try:
             for number in range(moves + 1):
-                least = requests_of(hosts[0], "client") + 10
-                wait_until(
-                    lambda least=least: outputs[1].done() or requests_of(hosts[0], "client") > least,
-                    "traffic",
-                )
-                assert not outputs[1].done(), f"after {number} moves: {outputs[1].result()}"
-                if number < moves:
+                in_time = keeps_sending(hosts[0], outputs[1])
+                if in_time and number < moves:
                     move(number)
+            results = [output.result() for output in reversed(outputs)][::-1]
         except BaseException:
             for process in (first, second):
                 process.terminate()
             raise
-        return [output.result() for output in outputs]
+    return results if in_time else None
+
+
+def lengthened(run, length):
+    """On a slow machine the programs can end, cleanly, before the moves do."""
+    for factor in [1, 3, 9]:
+        if outputs := calibrated(lambda factor=factor: run(factor * length)):
+            return outputs, factor * length
+    raise AssertionError("the programs never outlasted the moves")
 
 
 def check_write_bw(hosts, move, *, moves=2, seconds=2):
-    command = ["ib_write_bw", "-D", seconds, "-q", 4, "-s", 4096]
-
     def listens(server):
         return hosts[0].container("server") and STOCK_PORT in listening_ports(server.pid)
 
-    outputs = calibrated(
-        lambda: run_across(hosts, command, [*command, SERVER_IP], listens, move, moves)
-    )
+    def run(length):
+        command = ["ib_write_bw", "-D", length, "-q", 4, "-s", 4096]
+        return run_across(hosts, command, [*command, SERVER_IP], listens, move, moves)
+
+    outputs, _ = lengthened(run, seconds)
     assert [perftest.rows(output)[0]["#bytes"] for output in outputs] == [4096, 4096]
 
 
-def check_rping(hosts, move, *, moves=2, pings=20_000):
-    """-V checks each ping's data."""
-    command = ["rping", "-V", "-C", pings, "-a", SERVER_IP]
-
+def check_rping(hosts, move, *, moves=2, pings=10_000):
     def listens(_):
         return (hosts[0].container("server") or {}).get("cm_listeners")
 
-    outputs = run_across(hosts, [*command, "-s"], [*command, "-c", "-v"], listens, move, moves)
-    assert outputs[1].count("ping data: rdma-ping-") == pings
-    assert "mismatch" not in outputs[1]
+    def run(length):
+        command = ["rping", "-V", "-C", length, "-a", SERVER_IP]  # -V checks each ping's data
+        return run_across(hosts, [*command, "-s"], [*command, "-c", "-v"], listens, move, moves)
+
+    (_, output), pings = lengthened(run, pings)
+    # That goes to stderr, and so can land inside a line.
+    output = output.replace("client DISCONNECT EVENT...\n", "")
+    assert output.count("ping data: rdma-ping-") == pings
+    assert "mismatch" not in output

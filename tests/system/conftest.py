@@ -6,7 +6,11 @@ import pytest
 from tools.harness.host import Host
 
 pytest.register_assert_rewrite(
-    "tests.system.across", "tests.system.transfer", "tests.system.idle", "tests.system.peers", "tests.system.store_crashes"
+    "tests.system.across",
+    "tests.system.transfer",
+    "tests.system.idle",
+    "tests.system.peers",
+    "tests.system.store_crashes",
 )
 
 TREE = Path("tools/installed")

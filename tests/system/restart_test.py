@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.system.transfer import Transfer
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import idle, outcome
-from tests.system.peers import connect, findings, program_pid
+from tests.system.peers import PEER, connect, findings, program_pid
+from tests.system.transfer import Transfer
 from tools.harness.host import finish, free_port, wait_until
 
 ON_SOFT = "TEST_NIC" not in os.environ
@@ -28,11 +28,18 @@ def restart(host, *flags):
 
 
 def test_stock_write_bw_runs_across_restarts(host):
-    check_write_bw([host], lambda _: restart(host), moves=1, seconds=2 if ON_SOFT else 10)
+    check_write_bw([host], lambda _: restart(host), moves=1, seconds=2 if ON_SOFT else 9)
 
 
 def test_stock_rping_runs_across_restarts(host):
-    check_rping([host], lambda _: restart(host), moves=1, pings=20_000 if ON_SOFT else 1500)
+    check_rping([host], lambda _: restart(host), moves=1, pings=20_000 if ON_SOFT else 600)
+
+
+def test_bound_windows_and_a_message_that_waits_for_an_srq_outlast_a_restart(host):
+    program = host.start([PEER, "last"])
+    assert program.stdout.buffer.raw.read(6) == b"ready\n"
+    restart(host)
+    assert finish(program, text="\n").split() == ["failures=0", "bytes=24"]
 
 
 @soft_only

@@ -117,7 +117,9 @@ void Pulse(Side& side) {
   std::cin.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   Clock::duration longest{};
   for (uint64_t count = 1;; ++count) {
-    const ibv_wc done = AwaitCompletion(side.cq.get());
+    ibv_wc done{};
+    // The routers of three hosts need this machine's cores more.
+    while (ibv_poll_cq(side.cq.get(), 1, &done) == 0) usleep(20);
     Require(done.status == IBV_WC_SUCCESS, "writing");
     const Clock::time_point now = Clock::now();
     longest = std::max(longest, now - std::exchange(posted[done.wr_id], now));

@@ -71,7 +71,9 @@ os::Result<json> MoveToNeighbour(ExitSide& exit, Residence& residence,
   unlink(next.c_str());
   if (!*exit.verdict) return os::Failure{exit.why};
 
-  json result = {{"freeflow_ns", exit.stopped_ns + relinked_ns}, {"criu_ns", nullptr}};
+  json result = {{"freeflow_ns", exit.stopped_ns + relinked_ns},
+                 {"relinked_ns", relinked_ns},
+                 {"criu_ns", nullptr}};
   os::MaybeFailure failure = Redirect(residence.home, target->folder());
   if (!failure) failure = target->TakeNetworkFrom(*residence.enrolment);
   if (failure) result["warning"] = failure->message;
@@ -183,7 +185,6 @@ os::Result<json> MoveByCriu(ExitSide& exit, Residence& residence, pid_t command,
   json& result = *shipped;
   result["freeflow_ns"] = exit.stopped_ns + result.value("relinked_ns", int64_t{0}) -
                           result.value("criu_ns", int64_t{0});
-  result.erase("relinked_ns");
   return result;
 }
 
