@@ -34,7 +34,8 @@ bool VisitContexts(const Move& move, const checkpoint::Checkpoint& images, Visit
   auto next = move.contexts.begin();
   for (const checkpoint::Container& container : images.containers) {
     for (const checkpoint::Context& image : container.contexts) {
-      if (next == move.contexts.end() || !visit(**next++, image)) return false;
+      if (next == move.contexts.end() || !visit(**next, image)) return false;
+      ++next;
     }
   }
   return next == move.contexts.end() && images.containers.size() == move.order.containers.size();

@@ -89,7 +89,7 @@ void TakeEvents(Context& context, checkpoint::Context& image) {
 }  // namespace
 
 std::optional<std::string> ObstacleIn(const ShardState& shard, const Context& context) {
-  const std::string outside =
+  const char* const outside =
       "it is connected to a host outside FreeFlow, which cannot follow it; end that connection";
   for (const auto& [handle, id] : context.cm_ids) {
     if (id.InCall() && id.node == kOutside) return outside;

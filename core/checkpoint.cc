@@ -82,7 +82,7 @@ std::string Encode(const Checkpoint& checkpoint) {
 }
 
 std::variant<Checkpoint, std::string> Decode(std::string_view bytes) {
-  const std::string damaged = "the checkpoint is damaged; try again";
+  const char* const damaged = "the checkpoint is damaged; try again";
   if (!bytes.starts_with(kMagic) || bytes.size() > kMaxBytes) return damaged;
   Decoder decoder{bytes.substr(kMagic.size())};
   uint32_t version = 0;

@@ -21,6 +21,7 @@ using std::chrono::milliseconds;
 // answers only when it next calls the library.
 constexpr Duration kWaitForRouter = std::chrono::seconds(15);
 constexpr Duration kWaitForProgram = std::chrono::minutes(10);
+constexpr Duration kWaitForListener = milliseconds(200);
 constexpr Duration kLeastRetryDelay = milliseconds(2);
 constexpr Duration kMostRetryDelay = milliseconds(500);
 constexpr Duration kTimewait = std::chrono::seconds(1);
@@ -227,6 +228,17 @@ void OnRequest(ShardState& shard, NodeId from, cm::Message request) {
   Ring(shard, *listener, *callee, request);
 }
 
+// Programs such as perftest agree over one connection to make a second, and count on the listener
+// being there before the call is. Here a call is fast enough to come first.
+bool MayHaveComeEarly(const ShardState& shard, const CmId& id, const cm::Message& end) {
+  const auto& introducers = id.context->container->introducers;
+  const auto other = introducers.lower_bound({id.view.peer_gid, {}});
+  return end.kind == Kind::kEnd && end.status == cm::reject_reason::kNoListener &&
+         id.stage == Stage::kCalling && id.node != kOutside &&
+         shard.now < id.waiting_since + kWaitForListener && other != introducers.end() &&
+         other->first.first == id.view.peer_gid;
+}
+
 void OnAccepted(ShardState& shard, CmId& id, const cm::Message& message) {
   SetCmTimer(shard, id, kNever);
   NotePeer(id, message);
@@ -338,7 +350,8 @@ void OnMessage(ShardState& shard, NodeId from, const cm::Message& message) {
   shard.cm.unanswered.erase(&id);
   const Stage stage = id.stage;
   const bool calling = stage == Stage::kCalling;
-  if (message.kind == Kind::kEnd) {
+  const bool came_early = MayHaveComeEarly(shard, id, message);
+  if (message.kind == Kind::kEnd && !came_early) {
     // What a datagram lookup has learnt lasts as long as its ID.
     if (id.IsDatagram() && stage == Stage::kConnected) return;
     Close(shard, id);
@@ -347,7 +360,7 @@ void OnMessage(ShardState& shard, NodeId from, const cm::Message& message) {
     if (!message.to_caller) TellStage(shard, id);
   } else if (message.kind == Kind::kPending && (calling || stage == Stage::kAccepted)) {
     WaitFor(shard, id, kWaitForProgram);
-  } else if (message.kind == Kind::kBusy && calling) {
+  } else if (came_early || (message.kind == Kind::kBusy && calling)) {
     id.retry_delay =
         std::clamp((shard.now - id.waiting_since) / 2, kLeastRetryDelay, kMostRetryDelay);
     SetCmTimer(shard, id, shard.now + id.retry_delay);

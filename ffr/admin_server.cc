@@ -38,12 +38,15 @@ os::MaybeFailure AdminServer::Listen(const std::filesystem::path& socket) {
   return std::nullopt;
 }
 
+bool AdminServer::AwaitsSupervisors() const {
+  return !orphans_.empty() && Now() - orphaned_at_ < std::chrono::seconds(5);
+}
+
 // Its supervisor has ended during the restart. One whose programs still run may only be stopped.
 void AdminServer::DropOrphans() {
   std::erase_if(orphans_, [this](const auto& orphan) {
     const Containers::Container& container = *parts_.containers.Find(orphan.second);
-    if (Now() - orphaned_at_ < std::chrono::seconds(5) || !container.sessions.empty() ||
-        container.passage.is_closed)
+    if (AwaitsSupervisors() || !container.sessions.empty() || container.passage.is_closed)
       return false;
     parts_.containers.Remove(orphan.second);
     return true;
@@ -172,7 +175,9 @@ os::MaybeFailure AdminServer::Join(Exchange& exchange) {
   }
   if (spec->own_network && parts_.containers.NetworkOf(spec->tenant).empty() &&
       exchange.request_descriptors.empty()) {
-    exchange.reply = json{{"needs_network", true}};
+    // After a restart, the supervisors that join again bring their tenants' networks.
+    exchange.reply = AwaitsSupervisors() ? json{{"not_yet", "the router has just been replaced"}}
+                                         : json{{"needs_network", true}};
     return std::nullopt;
   }
   const os::Result<ContainerId> container = Enrol(*spec, exchange.request);

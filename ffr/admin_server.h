@@ -59,6 +59,7 @@ class AdminServer {
   nlohmann::json Answer(const nlohmann::json& request);
   bool Tell(ContainerId container, nlohmann::json event);
   void DropOrphans();
+  bool AwaitsSupervisors() const;
   os::MaybeFailure Configure(const nlohmann::json& request);
 
   Parts parts_;

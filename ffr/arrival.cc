@@ -1,5 +1,7 @@
 #include "ffr/arrival.h"
 
+#include <fmt/format.h>
+
 namespace freeflow::router {
 namespace {
 
@@ -12,11 +14,10 @@ constexpr Duration kLongestWaitForFlow = std::chrono::seconds(2);
 void Arrival::Start() {
   for (Containers::Container* container : containers()) {
     container->passage.is_closed = true;
-    container->passage.on_failed_return = [weak = weak_from_this(),
-                                           name = container->spec.name](const std::string& why) {
-      if (const auto self = weak.lock())
-        static_cast<Arrival&>(*self).Later(
-            [self, name, why] { self->Cancel(name + ": " + why); })();
+    container->passage.on_failed_return = [this, name = container->spec.name,
+                                           weak = weak_from_this()](const std::string& why) {
+      if (const auto alive = weak.lock())
+        Later(std::bind_front(&Arrival::Cancel, this, fmt::format("{}: {}", name, why)))();
     };
   }
   in_shard_ = shared_from_this();

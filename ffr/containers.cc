@@ -41,9 +41,11 @@ Containers::~Containers() {
   if (owns_folder_) host_.RemoveContainerFolders();
 }
 
-void Containers::OwnFolder(bool inherited) {
+void Containers::OwnFolder() {
   owns_folder_ = true;
-  if (!inherited) host_.RemoveContainerFolders();
+  std::set<std::string> inherited;
+  for (const auto& [id, container] : containers_) inherited.insert(container.spec.id);
+  host_.RemoveContainerFolders(inherited);
   mkdir(host_.containers().c_str(), 0711);
   for (const auto& [id, container] : containers_)
     rename((container.folder / abi::kNextSocketName).c_str(),

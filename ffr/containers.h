@@ -54,7 +54,7 @@ class Containers {
 
   // The host's folder is this router's from now on. What an earlier one has left there goes,
   // unless this one has inherited it.
-  void OwnFolder(bool inherited);
+  void OwnFolder();
 
   os::Result<ContainerId> Add(const ContainerSpec& spec, Entry entry = Entry::kNew);
   void SetHeld(Container& container, bool held);

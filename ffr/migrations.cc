@@ -122,8 +122,8 @@ void Migrations::Forget(ContainerId container) {
       report.result = {{"error", "the container has ended"}};
   }
   if (const auto gone = ends_.extract(container)) {
-    gone.mapped().end->Decide(false);
     gone.mapped().end->Abandon();
+    gone.mapped().end->Decide(false);
   }
 }
 

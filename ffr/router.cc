@@ -104,7 +104,7 @@ os::MaybeFailure Router::ServeMetrics() {
 }
 
 os::MaybeFailure Router::OpenForBusiness() {
-  containers_.OwnFolder(daemon_.takes_over);
+  containers_.OwnFolder();
   if (daemon_.settings.advertise) {
     const os::Result<ffo::Token> token = admin::TokenOf(daemon_.settings);
     if (!token) return token.failure();

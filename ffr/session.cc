@@ -155,8 +155,8 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
     Greet(std::move(memory));
   } else if (std::holds_alternative<abi::AtRest>(parsed.request)) {
     Reply({});
-    if (rests_owed_ != 0 && --rests_owed_ == 0 && setting_.passage.on_news)
-      setting_.passage.on_news();
+    rests_owed_ -= rests_owed_ != 0;
+    if (setting_.passage.on_news) setting_.passage.on_news();
   } else if (std::holds_alternative<abi::Resume>(parsed.request) && !is_open()) {
     Resume();
   } else if (const auto* channel = std::get_if<abi::ConnectChannel>(&parsed.request)) {
@@ -179,9 +179,9 @@ bool Session::MakeBells(Bells& bells) {
   if (!lifeline) return false;
   // The container could send it descriptors, which would be slow to close.
   shutdown(lifeline->near.get(), SHUT_RD);
-  bells = {std::move(*lifeline),
-           setting_.loop.AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
-                                  [this] { setting_.shard.Ring(setting_.context); })};
+  bells.lifeline = std::move(*lifeline);
+  bells.doorbell = setting_.loop.AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+                                          [this] { setting_.shard.Ring(setting_.context); });
   return bells.doorbell != nullptr;
 }
 

@@ -18,8 +18,8 @@ FLAGS = [
 ]
 # Their subfolders are small, and use the same large headers.
 WHOLE = {"backends", "ffo", "ffr", "sim"}
-# A tenth of the default, which spends minutes on paths through the standard library.
-ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500"]
+# A twentieth of the default, which spends minutes on paths through the standard library.
+ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=11250"]
 
 
 def run(*command: object) -> subprocess.CompletedProcess[str]:

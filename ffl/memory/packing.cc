@@ -37,7 +37,7 @@ int UnpackArena() {
   if (packed_pages == nullptr) return unpacking_error;
   Arena* arena = sharing.arena;
   unpacking_error = arena == nullptr ? 0 : arena->Open();
-  if (unpacking_error == 0 && !packed_pages->empty())
+  if (arena != nullptr && unpacking_error == 0)
     unpacking_error = MoveIntoArena(*arena, *packed_pages);
   delete std::exchange(packed_pages, nullptr);
   sharing.pages_mutex.unlock();

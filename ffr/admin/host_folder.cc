@@ -16,11 +16,13 @@ std::string Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-void RemoveByContainerId(const std::filesystem::path& folder) {
+void RemoveByContainerId(const std::filesystem::path& folder,
+                         const std::set<std::string>& except = {}) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     // A link leads to a container that has moved to another host on this machine.
-    const bool in_use = entry.is_symlink(ignored) && std::filesystem::exists(entry, ignored);
+    const bool in_use = except.contains(entry.path().filename()) ||
+                        (entry.is_symlink(ignored) && std::filesystem::exists(entry, ignored));
     if (!in_use && IsContainerId(entry.path().filename().string()))
       std::filesystem::remove_all(entry, ignored);
   }
@@ -85,7 +87,9 @@ DaemonFiles HostFolder::FilesOf(const std::string& role, const std::string& prog
   return {role, program, stem + ".sock", stem + ".lock", stem + ".log", stem + ".1.log"};
 }
 
-void HostFolder::RemoveContainerFolders() const { RemoveByContainerId(containers()); }
+void HostFolder::RemoveContainerFolders(const std::set<std::string>& except) const {
+  RemoveByContainerId(containers(), except);
+}
 void HostFolder::RemoveClaims() const { RemoveByContainerId(claims()); }
 
 }  // namespace freeflow::admin

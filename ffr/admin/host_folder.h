@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "ffr/os/result.h"
 
@@ -31,7 +32,7 @@ class HostFolder {
   std::filesystem::path PrepareState() const;
 
   // These remove what FreeFlow has made under containers() and claims(), and nothing else there.
-  void RemoveContainerFolders() const;
+  void RemoveContainerFolders(const std::set<std::string>& except = {}) const;
   void RemoveClaims() const;
 
   const std::filesystem::path& path() const { return path_; }

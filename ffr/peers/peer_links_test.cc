@@ -125,10 +125,30 @@ TEST(Frames, CountsKeepEveryField) {
             std::tuple(kBlue, Limit{5, 6}, Limit{UINT64_MAX, 7}));
 }
 
+TEST(Frames, APauseKeepsEveryField) {
+  const auto fields = [](const peer::Pause& of) {
+    return std::tuple(of.connection.to, of.nonce, of.peer_nonce, of.stage, of.wants_answer,
+                      of.may_be_stuck, of.delivered);
+  };
+  for (const std::optional<uint32_t> delivered : {std::optional<uint32_t>(), {0}, {7}}) {
+    const peer::Pause sent{{kBlue, {}, {kAddress}},
+                           2,
+                           3,
+                           peer::Pause::Stage::kSettled,
+                           !delivered,
+                           !!delivered,
+                           delivered};
+    const auto got =
+        std::get<peer::Pause>(std::get<peer::Message>(*Decode(Encode(peer::Message(sent)))));
+    EXPECT_TRUE(fields(got) == fields(sent));
+  }
+}
+
 TEST(Frames, ACallKeepsEveryField) {
   const cm::Message sent{cm::Message::Kind::kEnd,
                          true,
                          3,
+                         true,
                          {4, 5, 6, 7, 8, 9, 10, 11, 2, 0, {12, 13}},
                          kBlue,
                          cm::PortSpace::kUdp,
@@ -141,7 +161,7 @@ TEST(Frames, ACallKeepsEveryField) {
   const auto got =
       std::get<cm::Message>(std::get<peer::Message>(*Decode(Encode(peer::Message(sent)))));
   const auto fields = [](const cm::Message& of) {
-    return std::tuple(of.kind, of.to_caller, of.call,
+    return std::tuple(of.kind, of.to_caller, of.call, of.wants_answer,
                       std::bit_cast<std::array<char, sizeof of.offer>>(of.offer), of.tenant,
                       of.space, of.type, of.from.address, of.from.port, of.to.address, of.to.port,
                       of.status, of.cause);

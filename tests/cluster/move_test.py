@@ -124,3 +124,30 @@ def test_a_target_that_dies_during_the_move_leaves_the_container_running(cluster
     assert (status, "stays where it is" in output) == (1, True)
     transfer.assert_it_moves()
     transfer.assert_it_ends_whole()
+
+
+def test_a_target_without_the_memory_refuses_before_anything_stops(cluster):
+    source, target = cluster.hosts[0], cluster.add_host()
+    (target.scratch / "meminfo").write_text("MemAvailable: 1024 kB\n")
+    script = 'mount --bind meminfo /proc/meminfo && exec "$@"'
+    target.prefix = [*target.prefix, "unshare", "--mount", "sh", "-c", script, "sh"]
+    cluster.join(target, "--accept-processes")
+    cluster.wait_for_links()
+    transfer = Transfer([source, source])
+    output = refusal(source, RECEIVER, target.address, "--criu")
+    assert "on the target, 1 MiB of memory are free" in output
+    assert "at rest" not in output
+    transfer.assert_it_moves()
+    transfer.assert_it_ends_whole()
+
+
+def test_a_container_that_is_killed_during_its_move_leaves_nothing(hosts):
+    transfer = Transfer(hosts)
+    routers = [host.router_pid() for host in hosts]
+    os.kill(program_pid(transfer.receiver), signal.SIGSTOP)
+    move = hosts[0].freeflow("migrate", RECEIVER, "--to", hosts[0].address)
+    wait_until(lambda: len(hosts_of(hosts[0], RECEIVER)) == 2, "the target to expect it")
+    transfer.receiver.kill()
+    assert "the container has ended" in outcome(move)[1]
+    wait_until(lambda: not hosts_of(hosts[0], RECEIVER), "it to go")
+    assert [host.router_pid() for host in hosts] == routers

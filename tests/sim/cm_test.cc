@@ -148,6 +148,19 @@ TEST_F(Cm, AConnectionThatHasMovedIsStillJudgedByItsPort) {
   EXPECT_EQ(b_.StateOf(b_.qp), QpState::kError);
 }
 
+TEST_F(Cm, ASecondCallToAPeerWaitsAMomentForItsListener) {
+  Dial(a_, b_.address);
+  Expect(a_, kRejected);
+  Listen(b_);
+  Establish();
+  Dial(a_, b_.address, kPort + 1);
+  cluster_.RunFor(milliseconds(50));
+  Listen(b_, kPort + 1);
+  Expect(b_, kConnectRequest, milliseconds(100));
+  Dial(a_, b_.address, kPort + 2);
+  EXPECT_EQ(Expect(a_, kRejected, milliseconds(310)).event.status, cm::reject_reason::kNoListener);
+}
+
 TEST_F(Cm, ASilentRouterIsGivenSecondsAndASilentProgramMinutes) {
   Listen(b_);
   Dial(a_, b_.address);

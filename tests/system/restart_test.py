@@ -100,6 +100,7 @@ def test_a_stopped_program_is_left_behind_only_by_force_and_its_neighbours_go_on
     transfer.assert_it_moves()
 
     restart(host, "--force")
+    wait_until(lambda: host.container("sleep-10.77.2"), "it to join the new router")
     os.kill(stopped, signal.SIGCONT)
     assert findings(sleeper)["fatal"] == 1
     transfer.assert_it_ends_whole()

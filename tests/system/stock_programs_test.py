@@ -76,6 +76,11 @@ def scaled(host, command):
     """SoftRoCE may be emulated, and is then a thousand times slower."""
     if host.nic == "soft":
         return command.split()
+    if command == "ib_send_lat -e":
+        pytest.skip(
+            "it takes any event for its send's, so it fails when SoftRoCE completes the reply "
+            "first; on bare SoftRoCE too"
+        )
     count = 5 if "-a" in command or "-q" in command else 50
     return [*command.replace("-a", "-s 1048576").split(), "-n", count]
 
@@ -84,14 +89,10 @@ def scaled(host, command):
     "command", variants(PERFTEST, ["_bw -a", "_bw -c", "srq", "_lat -e", "write_lat", "CMP"])
 )
 def test_perftest_on_both_kinds_of_network(host, other_host, command):
-    if command == "ib_send_lat -e" and host.nic != "soft":
-        pytest.skip(
-            "it takes any event for its send's, so it fails when SoftRoCE completes the reply "
-            "first; on bare SoftRoCE too"
-        )
     runs = [partial(host.run_pair, own_ip=True), partial(other_host.run_pair, own_ip=False)]
     words = scaled(host, command)
-    for run in runs if host.nic == "soft" else runs[:1]:
+    # perftest times the processor's clock anew for each size.
+    for run in runs if host.nic == "soft" and "-a" not in words else runs[:1]:
         assert len(perftest.rows(run(words)[1])) == (23 if "-a" in words else 1)
 
 

@@ -117,14 +117,15 @@ os::Result<pid_t> Land(Tunnel& tunnel, const json& offer, Residence& residence) 
   if (!images) return images.failure();
   tunnel.Send({{"expecting", true}});
 
-  if ((failure = ReceiveImages(tunnel, **images))) return *failure;
+  if (os::MaybeFailure lost = ReceiveImages(tunnel, **images)) return *lost;
   os::Result<pid_t> command =
       (*images)->Restore(offer.value("streams", std::vector<std::string>()));
   if (!command) return command;
   tunnel.Send({{"restored", true}});
   const os::Result<int64_t> relinked_ns = AwaitReturn(enrolment, offer, *command);
   if (!relinked_ns) return relinked_ns.failure();
-  if ((failure = enrolment.port().Open())) std::cerr << "freeflow: " << failure->message << '\n';
+  if (const os::MaybeFailure shut = enrolment.port().Open())
+    std::cerr << "freeflow: " << shut->message << '\n';
   tunnel.Send({{"relinked_ns", *relinked_ns}});
   return command;
 }

@@ -216,7 +216,7 @@ os::Result<json> ReplaceRouter(const HostFolder& folder, const std::optional<std
   if (failure) return *failure;
   if (!start.empty()) {
     start["flags"] = WithNic(start["flags"], nic);
-    if ((failure = SaveStart(folder, start))) return *failure;
+    if (os::MaybeFailure unsaved = SaveStart(folder, start)) return *unsaved;
   }
   return RouterStatus(folder);
 }
