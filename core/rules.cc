@@ -16,6 +16,32 @@ Gid Subnet::AddressAt(Number number) {
   return address;
 }
 
+Subnets::Subnets(std::span<const Subnet> subnets) {
+  if (subnets.size() == 1) only_ = subnets.front();
+  if (subnets.size() <= 1) return;
+  const Subnet ipv4(Gid::FromIpv4(0), Subnet::kIpv4Offset);
+  std::vector<Range> all;
+  for (const Subnet& subnet : subnets) {
+    if (subnet.first() > ipv4.first() || subnet.last() < ipv4.last() ||
+        subnet.Contains(ipv4.first())) {
+      all.emplace_back(subnet.first(), subnet.last());
+      continue;
+    }
+    all.emplace_back(subnet.first(), ipv4.first() - 1);
+    if (subnet.last() > ipv4.last()) all.emplace_back(ipv4.last() + 1, subnet.last());
+  }
+  std::ranges::sort(all);
+  for (const Range& range : all) {
+    if (ranges_.empty() || range.first > ranges_.back().second) ranges_.push_back(range);
+    ranges_.back().second = std::max(ranges_.back().second, range.second);
+  }
+}
+
+bool Subnets::Search(Subnet::Number address) const {
+  const auto range = std::ranges::lower_bound(ranges_, address, {}, &Range::second);
+  return range != ranges_.end() && range->first <= address;
+}
+
 Decision Rules::Decide(const Gid& from, const Gid& to, Port port) const {
   const Subnet::Number source = Subnet::NumberOf(from);
   const Subnet::Number destination = Subnet::NumberOf(to);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/ids.h"
@@ -41,6 +42,27 @@ class Subnet {
   bool ipv6_ = false;
 };
 
+// Any number of subnets. The default holds every address.
+class Subnets {
+ public:
+  Subnets() = default;
+  Subnets(const Gid& base, int prefix_bits) : only_(base, prefix_bits) {}
+  // With none, it is the default.
+  explicit Subnets(std::span<const Subnet> subnets);
+
+  bool Contains(Subnet::Number address) const {
+    return ranges_.empty() ? only_.Contains(address) : Search(address);
+  }
+
+ private:
+  using Range = std::pair<Subnet::Number, Subnet::Number>;  // its first address and its last
+
+  bool Search(Subnet::Number address) const;
+
+  Subnet only_;
+  std::vector<Range> ranges_;  // if there are several: in order, and apart
+};
+
 struct PortRange {
   uint16_t first = 0;
   uint16_t last = UINT16_MAX;
@@ -54,8 +76,8 @@ using Port = std::optional<uint16_t>;
 
 struct Rule {
   bool allow = false;
-  Subnet from;
-  Subnet to;
+  Subnets from;
+  Subnets to;
   std::optional<PortRange> ports;  // with these, it matches only traffic that has a port
 };
 

@@ -10,9 +10,10 @@ constexpr Gid kTwo = Gid::FromIpv4(0x0a000201);
 constexpr Gid kSix{{0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
 
 Subnet Ipv4(const Gid& base, int length) { return {base, Subnet::kIpv4Offset + length}; }
+Subnets Only(const Gid& base, int length) { return {base, Subnet::kIpv4Offset + length}; }
 
 TEST(Rules, TheFirstMatchDecidesAndTheRestIsDenied) {
-  const Rules rules({{false, Ipv4(kOne, 32), {}}, {true, Ipv4(kOne, 24), Ipv4(kTwo, 24)}});
+  const Rules rules({{false, Only(kOne, 32), {}}, {true, Only(kOne, 24), Only(kTwo, 24)}});
   const Gid neighbour = Gid::FromIpv4(0x0a000102);
   EXPECT_EQ(rules.Decide(kOne, kTwo).rule, 0);
   EXPECT_FALSE(rules.AllowsConnection(kOne, kTwo));
@@ -21,6 +22,25 @@ TEST(Rules, TheFirstMatchDecidesAndTheRestIsDenied) {
   EXPECT_FALSE(rules.Allows(kTwo, neighbour));
   EXPECT_TRUE(rules.AllowsConnection(kTwo, neighbour));
   EXPECT_TRUE(Rules().Decide(kOne, kSix).allowed);
+}
+
+TEST(Subnets, HoldJustWhatOneOfThemHolds) {
+  const std::vector<Subnet> all = {Ipv4(kOne, 32), Ipv4(kOne, 24), Ipv4(kTwo, 31), Ipv4(kOne, 0),
+                                   {kSix, 128},    {kSix, 8},      {Gid{}, 0},     {Gid{}, 80}};
+  std::vector<Subnet::Number> probes;
+  for (const Subnet& subnet : all)
+    probes.insert(probes.end(),
+                  {subnet.first() - 1, subnet.first(), subnet.last(), subnet.last() + 1});
+  for (unsigned choice = 1; choice < 1U << all.size(); ++choice) {
+    std::vector<Subnet> chosen;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if ((choice >> i & 1) != 0) chosen.push_back(all[i]);
+    }
+    for (const Subnet::Number probe : probes) {
+      const auto holds = [&](const Subnet& subnet) { return subnet.Contains(probe); };
+      ASSERT_EQ(Subnets(chosen).Contains(probe), std::ranges::any_of(chosen, holds)) << choice;
+    }
+  }
 }
 
 TEST(Subnet, EachFamilysWidestHoldsOnlyItsOwn) {

@@ -7,6 +7,12 @@ Subnet SubnetOf(bool given, const records::Subnet& record) {
   return given ? PrefixOf(record).subnet() : Subnet();
 }
 
+Subnets SubnetsOf(const google::protobuf::RepeatedPtrField<records::Subnet>& records) {
+  std::vector<Subnet> subnets;
+  for (const records::Subnet& record : records) subnets.push_back(PrefixOf(record).subnet());
+  return Subnets(subnets);
+}
+
 PortRange RangeOf(const records::Ports& record) {
   return {static_cast<uint16_t>(record.first()), static_cast<uint16_t>(record.last())};
 }
@@ -51,8 +57,7 @@ Rules RulesOf(const records::Policy& policy, const records::TenantPolicy* tenant
   std::vector<Rule> rules;
   rules.reserve(tenant->rules_size());
   for (const records::Rule& rule : tenant->rules()) {
-    rules.push_back({rule.allow(), SubnetOf(rule.has_from(), rule.from()),
-                     SubnetOf(rule.has_to(), rule.to()),
+    rules.push_back({rule.allow(), SubnetsOf(rule.from()), SubnetsOf(rule.to()),
                      rule.has_ports() ? std::optional(RangeOf(rule.ports())) : std::nullopt});
   }
   return Rules(std::move(rules));

@@ -45,6 +45,20 @@ TEST(PolicyFile, GivesEachKeyItsValue) {
   EXPECT_EQ(blue.containers(0).priority(), 2);
 }
 
+TEST(PolicyFile, TakesAListAtEitherEndOfARule) {
+  const std::string text = With("10.1.1.0/24", "[10.1.1.5, 10.1.3.0/24, fd00::1]");
+  const records::Policy policy = ReadPolicy("p", Meaning(text))->policy;
+  EXPECT_EQ(Describe(policy.tenants(0).rules(0)),
+            "allow from 10.1.1.5/32, 10.1.3.0/24, fd00::1/128 to 10.1.2.0/24");
+  const Rules rules = RulesOf(policy, &policy.tenants(0));
+  EXPECT_TRUE(rules.Allows(*ParseAddress("10.1.3.9"), *ParseAddress("10.1.2.1")));
+  EXPECT_FALSE(rules.Allows(*ParseAddress("10.1.1.6"), *ParseAddress("10.1.2.1")));
+  EXPECT_EQ(Meaning(With("10.1.1.0/24", "[]")),
+            "p:8: `from` is an empty list; write `any`, or remove the rule");
+  EXPECT_EQ(Meaning(With("10.1.1.0/24", "[fd00::1, fd00::2]")),
+            "p:8: this rule joins IPv4 to IPv6; write one for each");
+}
+
 TEST(PolicyFile, GivesEachTermOfSchedulingItsValue) {
   const records::Policy policy = ReadPolicy("p", R"(
 hosts: [{name: h, rate: 1Mbit, request_rate: 2/s}]

@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kMaxTenants = 4096;
 constexpr size_t kMaxRules = 1024;
+constexpr size_t kMaxSubnetsInAList = 8192;
 constexpr size_t kMaxContainers = 4096;
 constexpr size_t kMaxOutsideEntries = 64;
 constexpr uint64_t kLeastRate = 1000;
@@ -169,6 +170,27 @@ class Reader : public Document {
     };
   }
 
+  // One, or a list.
+  Handler Ends(const std::function<records::Subnet*()>& add) {
+    return [=, this](const Value& given) {
+      if (!given.node.IsSequence()) return End(add)(given);
+      if (given.node.size() == 0)
+        Complain(given,
+                 fmt::format("`{}` is an empty list; write `any`, or remove the rule", given.key));
+      ReadList(given, kMaxSubnetsInAList, [&](const Value& item) {
+        if (const std::optional<Prefix> prefix = ReadSubnet(item)) *add() = RecordOf(*prefix);
+      });
+    };
+  }
+
+  // A bit for IPv4 and one for IPv6.
+  static unsigned FamiliesOf(const google::protobuf::RepeatedPtrField<records::Subnet>& subnets) {
+    unsigned families = subnets.empty() ? 3 : 0;
+    for (const records::Subnet& subnet : subnets)
+      families |= PrefixOf(subnet).address.IsIpv4() ? 1 : 2;
+    return families;
+  }
+
   Handler Ports(const std::function<records::Ports*()>& field) {
     return [=, this](const Value& given) {
       const std::optional<std::string> text = ReadText(given);
@@ -187,13 +209,12 @@ class Reader : public Document {
   void Read(const Value& value, records::Rule& rule, Names& taken) {
     ReadMap(value, "a rule",
             {{"action", [&](const Value& action) { rule.set_allow(Allows(action)); }},
-             {"from", End([&] { return rule.mutable_from(); })},
-             {"to", End([&] { return rule.mutable_to(); })},
+             {"from", Ends([&] { return rule.add_from(); })},
+             {"to", Ends([&] { return rule.add_to(); })},
              {"port", Ports([&] { return rule.mutable_ports(); })},
              {"name", Name("rule", rule.mutable_name(), taken)}},
             "action");
-    if (rule.has_from() && rule.has_to() &&
-        PrefixOf(rule.from()).longest() != PrefixOf(rule.to()).longest())
+    if ((FamiliesOf(rule.from()) & FamiliesOf(rule.to())) == 0)
       Complain(value, "this rule joins IPv4 to IPv6; write one for each");
   }
 

@@ -17,6 +17,22 @@ std::string End(bool given, const records::Subnet& subnet) {
   return given ? PrefixOf(subnet).Format() : "any";
 }
 
+Tree Ends(const google::protobuf::RepeatedPtrField<records::Subnet>& subnets) {
+  Tree list = Tree::array();
+  for (const records::Subnet& subnet : subnets) list.push_back(PrefixOf(subnet).Format());
+  if (list.empty()) return "any";
+  return list.size() == 1 ? list[0] : list;
+}
+
+std::string InBrief(const google::protobuf::RepeatedPtrField<records::Subnet>& subnets) {
+  constexpr int kShown = 4;
+  std::string text;
+  for (int i = 0; i < std::min(subnets.size(), kShown); ++i)
+    text += (i == 0 ? "" : ", ") + PrefixOf(subnets[i]).Format();
+  if (subnets.size() > kShown) text += " and " + std::to_string(subnets.size() - kShown) + " more";
+  return subnets.empty() ? "any" : text;
+}
+
 std::string Text(const records::Ports& ports) {
   return std::to_string(ports.first()) +
          (ports.first() == ports.last() ? "" : "-" + std::to_string(ports.last()));
@@ -55,9 +71,8 @@ void AddTerms(Tree& owner, const auto& record) {
 }
 
 Tree TreeOf(const records::Rule& rule) {
-  Tree tree = {{"action", Action(rule.allow())},
-               {"from", End(rule.has_from(), rule.from())},
-               {"to", End(rule.has_to(), rule.to())}};
+  Tree tree = {
+      {"action", Action(rule.allow())}, {"from", Ends(rule.from())}, {"to", Ends(rule.to())}};
   if (rule.has_ports()) tree["port"] = Text(rule.ports());
   if (!rule.name().empty()) tree["name"] = rule.name();
   return tree;
@@ -127,8 +142,8 @@ std::string PolicyAsYaml(const records::Policy& policy) {
 std::string PolicyAsJson(const records::Policy& policy) { return TreeOf(policy).dump(2) + '\n'; }
 
 std::string Describe(const records::Rule& rule) {
-  return Action(rule.allow()) + (" from " + End(rule.has_from(), rule.from())) + " to " +
-         End(rule.has_to(), rule.to()) + (rule.has_ports() ? " port " + Text(rule.ports()) : "");
+  return Action(rule.allow()) + (" from " + InBrief(rule.from())) + " to " + InBrief(rule.to()) +
+         (rule.has_ports() ? " port " + Text(rule.ports()) : "");
 }
 
 }  // namespace freeflow::ffo
