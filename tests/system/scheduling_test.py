@@ -50,3 +50,8 @@ def test_an_unknown_scheduler_is_refused_with_the_known_ones(host):
     status, output = outcome(host.freeflow("up", "--scheduler", "fifo"))
     assert status != 0
     assert "fair-share" in output and "round-robin" in output
+
+
+def test_applying_rates_weights_and_priorities_warns_of_nothing(host):
+    policy = "tenants: [{name: a, rate: 1Gbit, weight: 2, containers: [{name: b, priority: high}]}]"
+    assert host.apply(policy)["warnings"] == []

@@ -80,16 +80,6 @@ void WarnOfEffects(const records::Policy& policy, const api::Reply& state, Lines
     if (!state.hosts().empty() && std::ranges::none_of(state.hosts(), is_it))
       found.insert(fmt::format("no host is named {} yet", host.name()));
   }
-  const auto has_rate = [](const records::ContainerPolicy& container) {
-    return container.has_rate_bps() || container.has_flow_rate_bps() || container.has_priority();
-  };
-  for (const records::TenantPolicy& tenant : policy.tenants()) {
-    if (tenant.has_rate_bps() || tenant.has_weight() ||
-        std::ranges::any_of(tenant.containers(), has_rate))
-      found.insert(
-          "rates, weights and priorities are stored, but the router's scheduler does not enforce "
-          "them");
-  }
   warnings.insert(warnings.end(), found.begin(), found.end());
 }
 
