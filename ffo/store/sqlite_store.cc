@@ -21,13 +21,29 @@ constexpr const char* kSetUp = R"(
   PRAGMA synchronous = FULL;
   BEGIN EXCLUSIVE;
   CREATE TABLE IF NOT EXISTS entries (
-    key BLOB PRIMARY KEY, value BLOB, revision INTEGER NOT NULL, lease INTEGER NOT NULL) WITHOUT ROWID;
+    key BLOB PRIMARY KEY, value BLOB, revision INTEGER NOT NULL, lease INTEGER NOT NULL,
+    checksum INTEGER NOT NULL) WITHOUT ROWID;
   CREATE TABLE IF NOT EXISTS latest (revision INTEGER NOT NULL);
   INSERT INTO latest SELECT 1 WHERE NOT EXISTS (SELECT * FROM latest);
   UPDATE latest SET revision = revision + 1 WHERE EXISTS (SELECT * FROM entries WHERE lease != 0);
   DELETE FROM entries WHERE lease != 0;
   PRAGMA user_version = 1;
   COMMIT;)";
+
+// FNV-1a. SQLite checks the structure of its file, but not what a row holds.
+int64_t ChecksumOf(std::string_view key, std::string_view value) {
+  uint64_t sum = 0xcbf29ce484222325 ^ key.size();
+  for (const std::string_view part : {key, value}) {
+    for (const char c : part) sum = (sum ^ static_cast<uint8_t>(c)) * 0x100000001b3;
+  }
+  return static_cast<int64_t>(sum);
+}
+
+os::Failure Damage(const std::filesystem::path& file, std::string_view cause) {
+  return {fmt::format(
+      "{} is damaged ({}); move it and its -wal file aside, and apply your exported policy",
+      file.string(), cause)};
+}
 
 class SqliteStore final : public Store {
  public:
@@ -42,6 +58,7 @@ class SqliteStore final : public Store {
       return Trouble();
     if (version > kSchemaVersion)
       return os::Failure{file.string() + " was written by a later FreeFlow; install that version"};
+    if (os::MaybeFailure failure = Verify(version)) return failure;
     if (sqlite3_exec(database, kSetUp, nullptr, nullptr, nullptr) != SQLITE_OK ||
         !ReadNumber("SELECT revision FROM latest", {}, revision_))
       return Trouble();
@@ -77,6 +94,8 @@ class SqliteStore final : public Store {
         return os::Failure{"the lease has run out"};
     }
     if (os::MaybeFailure failure = Write(transaction.writes)) return *failure;
+    // SQLite takes a damaged log for one that a crash has cut short, and drops the rest in silence.
+    if (transaction.is_irreplaceable) Run("PRAGMA wal_checkpoint(TRUNCATE)");
     return std::optional(revision_);
   }
 
@@ -155,9 +174,32 @@ class SqliteStore final : public Store {
     return Run(sql, arguments, [&](sqlite3_stmt* row) { number = sqlite3_column_int64(row, 0); });
   }
 
+  // Before anything is written. To take damage for a new file would be to run with no policy.
+  os::MaybeFailure Verify(int64_t version) {
+    bool sound = true;
+    int64_t tables = 0;
+    if (!Run("PRAGMA integrity_check", {},
+             [&](sqlite3_stmt* row) { sound &= Bytes(row, 0) == "ok"; }) ||
+        !ReadNumber("SELECT count(*) FROM sqlite_schema", {}, tables))
+      return Trouble();
+    if (sound && version == 0 && tables == 0) return std::nullopt;
+    const auto check = [&](sqlite3_stmt* row) {
+      sound &= ChecksumOf(Bytes(row, 0), Bytes(row, 1)) == sqlite3_column_int64(row, 2);
+    };
+    if (!sound || version != kSchemaVersion ||
+        !Run("SELECT key, value, checksum FROM entries", {}, check) || !sound)
+      return Damage(file_, "it fails its checks");
+    return std::nullopt;
+  }
+
   os::Failure Trouble() const {
-    return {fmt::format("cannot use {}: {}; mend that, or set FREEFLOW_DIR to another folder",
-                        file_.string(), sqlite3_errmsg(database_.get()))};
+    const char* cause = sqlite3_errmsg(database_.get());
+    const int code = sqlite3_errcode(database_.get());
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR)
+      return Damage(file_, cause);
+    return {fmt::format("cannot use {}: {}; {}", file_.string(), cause,
+                        code == SQLITE_FULL ? "free some space there"
+                                            : "mend that, or set FREEFLOW_DIR to another folder")};
   }
 
   os::MaybeFailure Write(const std::vector<Transaction::Write>& writes) {
@@ -165,9 +207,10 @@ class SqliteStore final : public Store {
     std::vector<Entry> changes;
     bool ok = Run("BEGIN");
     for (const auto& [key, value, lease] : writes) {
-      ok = ok && (value ? Run("REPLACE INTO entries VALUES (?, ?, ?, ?)",
-                              {key, *value, next, static_cast<int64_t>(lease)})
-                        : Run("DELETE FROM entries WHERE key = ?", {key}));
+      ok = ok &&
+           (value ? Run("REPLACE INTO entries VALUES (?, ?, ?, ?, ?)",
+                        {key, *value, next, static_cast<int64_t>(lease), ChecksumOf(key, *value)})
+                  : Run("DELETE FROM entries WHERE key = ?", {key}));
       if (sqlite3_changes(database_.get()) != 0) changes.push_back({key, value, next});
     }
     if (!ok || !Run("UPDATE latest SET revision = ?", {next}) || !Run("COMMIT")) {
@@ -208,8 +251,15 @@ class SqliteStore final : public Store {
 }  // namespace
 
 os::Result<std::unique_ptr<Store>> OpenSqlite(const std::filesystem::path& file) {
+  std::error_code absent;
+  if (std::filesystem::file_size(file, absent) == 0) return Damage(file, "it is empty");
   auto store = std::make_unique<SqliteStore>();
-  if (os::MaybeFailure failure = store->Open(file)) return *failure;
+  if (os::MaybeFailure failure = store->Open(file)) {
+    store.reset();
+    std::error_code ignored;
+    if (std::filesystem::file_size(file, ignored) == 0) RemoveSqlite(file);
+    return *failure;
+  }
   return std::unique_ptr<Store>(std::move(store));
 }
 

@@ -46,6 +46,8 @@ struct Transaction {
 
   std::vector<Condition> conditions;
   std::vector<Write> writes;
+  // No host could write it again, so later damage to the store must not undo it unnoticed.
+  bool is_irreplaceable = false;
 };
 
 class Store {
