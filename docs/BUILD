@@ -11,4 +11,7 @@ filegroup(
     visibility = ["//:integrators"],
 )
 
-exports_files(["simulator.md"] + glob(["monitoring/*"]))
+exports_files(glob([
+    "*.md",
+    "monitoring/*",
+]))

@@ -58,11 +58,6 @@ abi::Reply Attachment::Greet(const std::string& container_folder) {
 }
 
 int Attachment::Watch() {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  sigset_t all;
-  sigfillset(&all);
-  pthread_attr_setsigmask_np(&attributes, &all);  // the program's signals are for its own threads
   const auto run = [](void* self) -> void* {
     Syscall(SYS_prctl, PR_SET_NAME, "freeflow");
     AddOwnThread();
@@ -71,8 +66,13 @@ int Attachment::Watch() {
     return nullptr;
   };
   pthread_t thread{};
-  const int error = pthread_create(&thread, &attributes, run, this);
-  pthread_attr_destroy(&attributes);
+  // The thread inherits this mask: the program's signals are for its own threads.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, &before);
+  const int error = pthread_create(&thread, nullptr, run, this);
+  sigprocmask(SIG_SETMASK, &before, nullptr);
   if (error == 0) watcher_ = thread;
   return error;
 }

@@ -150,7 +150,6 @@ void InstallExtendedQp(ibv_qp_ex& qp) {
   qp.wr_atomic_fetch_add = [](ibv_qp_ex* self, uint32_t key, uint64_t address, uint64_t add) {
     BeginAtomic(self, Opcode::kFetchAndAdd, key, address, {add, 0});
   };
-  qp.wr_atomic_write = AtomicWrite;
   qp.wr_bind_mw = Bind;
   qp.wr_set_ud_addr = SetAddress;
   qp.wr_send_imm = [](ibv_qp_ex* self, __be32 immediate) {
@@ -188,14 +187,20 @@ ibv_qp* CreateExtendedQp(ibv_context* context, ibv_qp_init_attr_ex* attributes) 
     return nullptr;
   }
   ibv_qp* qp = provider_create_qp_ex.load()(context, attributes);
-  if (qp != nullptr) InstallExtendedQp(*reinterpret_cast<ibv_qp_ex*>(qp));
+  if (qp == nullptr || !(attributes->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) return qp;
+  auto& extended = *reinterpret_cast<ibv_qp_ex*>(qp);
+  InstallExtendedQp(extended);
+  // Before rdma-core 44 the structure ends earlier, and the provider refuses this flag.
+  if (attributes->send_ops_flags & IBV_QP_EX_WITH_ATOMIC_WRITE)
+    extended.wr_atomic_write = AtomicWrite;
   return qp;
 }
 
 }  // namespace
 
 void InstallQpCreation(ibv_context& context) {
-  provider_create_qp_ex = std::exchange(verbs_get_ctx(&context)->create_qp_ex, CreateExtendedQp);
+  if (verbs_context* extended = verbs_get_ctx_op(&context, create_qp_ex))
+    provider_create_qp_ex = std::exchange(extended->create_qp_ex, CreateExtendedQp);
 }
 
 }  // namespace freeflow::ffl

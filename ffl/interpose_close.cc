@@ -93,7 +93,12 @@ int close_range(unsigned first, unsigned last, int flags) noexcept {
 }
 
 void closefrom(int first) noexcept {
-  ffl::next_closefrom(static_cast<int>(ffl::CloseAroundPrivate(first < 0 ? 0 : first, UINT_MAX)));
+  first = static_cast<int>(ffl::CloseAroundPrivate(first < 0 ? 0 : first, UINT_MAX));
+  if (ffl::next_closefrom.Resolve() != nullptr) {
+    ffl::next_closefrom(first);
+  } else {
+    ffl::Syscall(SYS_close_range, first, UINT_MAX, 0);
+  }
 }
 
 // NOLINTEND(bugprone-exception-escape)

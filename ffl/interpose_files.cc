@@ -38,6 +38,8 @@ constinit NextSymbol<int(const char*, struct stat*)> next_stat("stat");
 constinit NextSymbol<int(const char*, struct stat64*)> next_stat64("stat64");
 constinit NextSymbol<int(int, struct stat*)> next_fstat("fstat");
 constinit NextSymbol<int(int, struct stat64*)> next_fstat64("fstat64");
+constinit NextSymbol<int(int, const char*, struct stat*)> next_xstat("__xstat");
+constinit NextSymbol<int(int, int, struct stat*)> next_fxstat("__fxstat");
 constinit NextSymbol<ssize_t(int, const void*, size_t)> next_write("write");
 constinit NextSymbol<int(int, int, int)> next_socket("socket");
 
@@ -78,13 +80,13 @@ int DescribeDevice(Stat* status, bool is_cm) {
 }
 
 template <typename Next, typename Stat>
-int StatPath(Next& next, const char* path, Stat* status) {
+int StatPath(Next&& next, const char* path, Stat* status) {
   if (IsDevicePath(path) || IsCmPath(path)) return DescribeDevice(status, IsCmPath(path));
   return WithSysfsPath(path, [&](const char* moved) { return next(moved, status); });
 }
 
 template <typename Next, typename Stat>
-int StatDescriptor(Next& next, int fd, Stat* status) {
+int StatDescriptor(Next&& next, int fd, Stat* status) {
   if (const int result = next(fd, status)) return result;
   const bool is_cm = KindOf(fd) == DescriptorKind::kCmChannel && S_ISSOCK(status->st_mode);
   const bool is_device = status->st_size == kStubFileBytes && status->st_nlink == 0;
@@ -133,6 +135,16 @@ int openat64(int folder, const char* path, int flags, ...) {
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 int __open_2(const char* path, int flags) { return ffl::Open(ffl::next_open_2, path, flags); }
 int __open64_2(const char* path, int flags) { return ffl::Open(ffl::next_open64_2, path, flags); }
+
+// Programs that were built for a glibc before 2.33 call these in place of stat() and fstat().
+int __xstat(int version, const char* path, struct stat* status) {
+  return ffl::StatPath(std::bind_front(std::ref(ffl::next_xstat), version), path, status);
+}
+int __fxstat(int version, int fd, struct stat* status) {
+  return ffl::StatDescriptor(std::bind_front(std::ref(ffl::next_fxstat), version), fd, status);
+}
+int __xstat64(int version, const char* path, struct stat* status) __attribute__((alias("__xstat")));
+int __fxstat64(int version, int fd, struct stat* status) __attribute__((alias("__fxstat")));
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 int stat(const char* path, struct stat* status) noexcept {

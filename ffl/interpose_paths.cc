@@ -32,6 +32,8 @@ constinit NextSymbol<int(const char*, struct stat64*)> next_lstat64("lstat64");
 constinit NextSymbol<int(int, const char*, struct stat*, int)> next_fstatat("fstatat");
 constinit NextSymbol<int(int, const char*, struct stat64*, int)> next_fstatat64("fstatat64");
 constinit NextSymbol<int(int, const char*, int, unsigned, struct statx*)> next_statx("statx");
+constinit NextSymbol<int(int, const char*, struct stat*)> next_lxstat("__lxstat");
+constinit NextSymbol<int(int, int, const char*, struct stat*, int)> next_fxstatat("__fxstatat");
 constinit NextSymbol<int(const char*, int)> next_access("access");
 constinit NextSymbol<int(int, const char*, int, int)> next_faccessat("faccessat");
 constinit NextSymbol<ssize_t(const char*, char*, size_t)> next_readlink("readlink");
@@ -95,6 +97,22 @@ int fstatat64(int folder, const char* path, struct stat64* status, int flags) no
 int statx(int folder, const char* path, int flags, unsigned mask, struct statx* status) noexcept {
   return ffl::PassAt(ffl::next_statx, folder, path, flags, mask, status);
 }
+
+// Programs that were built for a glibc before 2.33 call these in place of lstat() and fstatat().
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+int __lxstat(int version, const char* path, struct stat* status) {
+  return ffl::PassAt(ffl::next_lxstat, version, path, status);
+}
+int __fxstatat(int version, int folder, const char* path, struct stat* status, int flags) {
+  return ffl::WithSysfsPath(path, [&](const char* moved) {
+    return ffl::next_fxstatat(version, folder, moved, status, flags);
+  });
+}
+int __lxstat64(int version, const char* path, struct stat* status)
+    __attribute__((alias("__lxstat")));
+int __fxstatat64(int version, int folder, const char* path, struct stat* status, int flags)
+    __attribute__((alias("__fxstatat")));
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 int access(const char* path, int mode) noexcept {
   return ffl::MayUseDevice(path, mode) ? 0 : ffl::Pass(ffl::next_access, path, mode);

@@ -62,7 +62,8 @@ abi::Reply RouterLink::Call(const abi::Request& request, std::span<const FileRan
   abi::Reply reply{};
   const std::scoped_lock lock(mutex_);
   int error = Send(request, memory);
-  if (error == 0) error = Receive(reply, descriptors);
+  // A router that hangs up at once may have said why.
+  if (error == 0 || error == EIO) error = Receive(reply, descriptors);
   if (error != 0) return {.error = error};
 
   reply.reason.back() = '\0';

@@ -14,9 +14,12 @@ Cq* UseCq(Context& context, uint32_t handle) {
   const auto found = context.cqs.find(CqHandle{handle});
   if (found == context.cqs.end()) return nullptr;
   // The provider fills in an extended CQ's functions after it is created. Until it has a QP, those
-  // are right: it is empty. Every CQ has room for them.
+  // are right: it is empty.
   auto& extended = *reinterpret_cast<ibv_cq_ex*>(found->second->program_cq);
-  if (extended.start_poll != nullptr) InstallExtendedCq(extended);
+  // Before rdma-core 34 a CQ has no room for them, and the provider keeps the size of its queue
+  // here.
+  const bool has_room = extended.wr_id != kCqStub.size;
+  if (has_room && extended.start_poll != nullptr) InstallExtendedCq(extended);
   return found->second.get();
 }
 

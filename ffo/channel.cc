@@ -23,10 +23,15 @@ void Channel::SetPatience(std::chrono::seconds patience) {
     setsockopt(socket_.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
 }
 
-os::MaybeFailure Channel::Send(const google::protobuf::MessageLite& message) {
+std::string Channel::Framed(const google::protobuf::MessageLite& message) {
   const auto length = static_cast<uint32_t>(message.ByteSizeLong());
   std::string bytes(reinterpret_cast<const char*>(&length), sizeof length);
   message.AppendToString(&bytes);
+  return bytes;
+}
+
+os::MaybeFailure Channel::Send(const google::protobuf::MessageLite& message) {
+  const std::string bytes = Framed(message);
   for (size_t sent = 0; sent < bytes.size();) {
     const ssize_t count =
         TEMP_FAILURE_RETRY(send(socket_.get(), &bytes[sent], bytes.size() - sent, MSG_NOSIGNAL));
@@ -65,7 +70,8 @@ os::MaybeFailure Channel::Receive(google::protobuf::MessageLite& message, bool w
 os::Result<api::Reply> Channel::Call(api::Request request) {
   request.set_version(kApiVersion);
   api::Reply reply;
-  if (os::MaybeFailure failure = Send(request)) return *failure;
+  // An orchestrator that hangs up at once may have said why.
+  if (os::MaybeFailure failure = Send(request); failure && failure->error != EPIPE) return *failure;
   if (os::MaybeFailure failure = Receive(reply)) return *failure;
   if (!reply.error().empty()) return os::Failure{reply.error()};
   return reply;

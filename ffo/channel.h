@@ -22,6 +22,8 @@ class Channel {
   // How long the calls here wait for the other side. With 0, they wait for ever.
   void SetPatience(std::chrono::seconds patience);
 
+  // As it goes on the connection.
+  static std::string Framed(const google::protobuf::MessageLite& message);
   os::MaybeFailure Send(const google::protobuf::MessageLite& message);
   // Without `wait`, a message that is not all there yet is a failure whose `error` is EAGAIN.
   os::MaybeFailure Receive(google::protobuf::MessageLite& message, bool wait = true);

@@ -24,6 +24,7 @@ struct AdminReports {
   const Time& policy_learned_at;
   std::string nic;
   admin::Settings settings;
+  bool is_service;
   std::optional<Duration> restart_blackout;  // if this router has taken over from another
 };
 

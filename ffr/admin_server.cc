@@ -14,6 +14,9 @@ namespace freeflow::router {
 
 using nlohmann::json;
 
+constexpr const char* kNotInStep =
+    "the router has not heard from the orchestrator; run `freeflow up`";
+
 struct AdminServer::Exchange {
   uint64_t id;
   Connection& connection;
@@ -32,7 +35,9 @@ os::MaybeFailure AdminServer::Listen(const std::filesystem::path& socket) {
   if (!listener) return listener.failure();
   listener_ = parts_.loop.Add(std::move(*listener), [this] { Accept(); });
   if (!listener_) return os::SystemFailure("cannot watch " + socket.string());
-  for (const auto& [id, container] : parts_.containers.all()) orphans_[container.spec.id] = id;
+  for (const auto& [id, container] : parts_.containers.all()) {
+    if (!container.spec.attached) orphans_[container.spec.id] = id;
+  }
   orphaned_at_ = Now();
   orphan_ticker_.Start(std::chrono::milliseconds(500));
   return std::nullopt;
@@ -64,7 +69,10 @@ bool AdminServer::Tell(ContainerId container, json event) {
 }
 
 void AdminServer::Accept() {
-  os::UniqueFd connection = parts_.loop.Accept(listener_->fd());
+  static const std::string refusal =
+      Dump({{"error",
+             "the router has no free descriptors; stop a container, or raise its `ulimit -Hn`"}});
+  os::UniqueFd connection = parts_.loop.Accept(listener_->fd(), std::as_bytes(std::span(refusal)));
   if (!connection) {
     spdlog::warn("turned a command away; the router may be out of descriptors (`ulimit -Hn`)");
     return;
@@ -117,6 +125,7 @@ os::MaybeFailure AdminServer::Serve(Exchange& exchange) {
     return os::Failure{"the router is of another version; run `freeflow down`, then try again"};
   }
   if (op == "join") return Join(exchange);
+  if (op == "attach") return Attach(exchange);
   if (op == "readdress") return Readdress(exchange);
   if (op == "configure") return Configure(request);
   if (op == "tunnel" || op == "hand_over") return Divert(exchange, op);
@@ -169,8 +178,7 @@ os::MaybeFailure AdminServer::Join(Exchange& exchange) {
   const os::Result<ContainerSpec> spec = ReadSpec(exchange.request);
   if (!spec) return spec.failure();
   if (!parts_.reports.follower.in_step()) {
-    exchange.reply =
-        json{{"not_yet", "the router has not heard from the orchestrator; run `freeflow up`"}};
+    exchange.reply = json{{"not_yet", kNotInStep}};
     return std::nullopt;
   }
   if (spec->own_network && parts_.containers.NetworkOf(spec->tenant).empty() &&
@@ -198,6 +206,15 @@ os::MaybeFailure AdminServer::Join(Exchange& exchange) {
                                   : "; that needs root, and `modprobe vxlan`");
         Reply(id, std::move(reply), parts_.containers.NetworkOf(tenant));
       });
+  return std::nullopt;
+}
+
+os::MaybeFailure AdminServer::Attach(Exchange& exchange) const {
+  const std::string id = Text(exchange.request, "id");
+  // Without the policy, it would run unchecked.
+  if (parts_.reports.follower.in_step() || !parts_.attachments.HasRecord(id))
+    return parts_.attachments.Follow(id);
+  exchange.reply = json{{"not_yet", kNotInStep}};
   return std::nullopt;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ffr/admin_reports.h"
+#include "ffr/attachments.h"
 #include "ffr/handover.h"
 #include "ffr/migrations.h"
 #include "ffr/tunnels.h"
@@ -21,6 +22,7 @@ class AdminServer {
   struct Parts {
     EventLoop& loop;
     Containers& containers;
+    Attachments& attachments;
     Pacer& pacer;
     PeerLinks& links;
     Migrations& migrations;
@@ -52,6 +54,7 @@ class AdminServer {
   void Close(uint64_t id);
   os::MaybeFailure Serve(Exchange& exchange);
   os::MaybeFailure Join(Exchange& exchange);
+  os::MaybeFailure Attach(Exchange& exchange) const;
   os::MaybeFailure Readdress(Exchange& exchange);
   os::MaybeFailure Relay(Exchange& exchange);
   os::MaybeFailure Divert(Exchange& exchange, const std::string& op);

@@ -17,6 +17,7 @@ struct ContainerSpec {
   std::string interface;
   bool own_network = false;  // otherwise it shares its addresses with others like it
   uint32_t vni = 0;          // of its tenant's network between hosts
+  bool attached = false;     // an engine runs it (ffr/admin/attachment.h)
 };
 
 os::Result<ContainerSpec> ReadSpec(const nlohmann::json& request);

@@ -57,9 +57,12 @@ os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry) 
     return os::Failure{
         fmt::format("this host has {} containers, the limit; stop one", kMaxContainers)};
   }
-  const std::filesystem::path folder = host_.containers() / spec.id;
+  const std::filesystem::path folder =
+      (spec.attached ? host_.attachments() : host_.containers()) / spec.id;
   const bool inherited = entry == Entry::kInherited;
-  if (!inherited && mkdir(folder.c_str(), 0755) != 0)
+  // An attached container has its folder mounted, so that outlives routers.
+  const bool makes_folder = !inherited && !spec.attached;
+  if (makes_folder && mkdir(folder.c_str(), 0755) != 0)
     return os::SystemFailure("cannot make a folder in " + host_.containers().string());
   const ContainerId id{++last_id_};
   os::Result<os::UniqueFd> socket =
@@ -70,7 +73,7 @@ os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry) 
   if (!listener) {
     const os::Failure failure =
         socket ? os::SystemFailure("cannot watch a socket") : socket.failure();
-    if (!inherited) RemoveFolder(folder);
+    if (makes_folder) RemoveFolder(folder);
     return failure;
   }
 
@@ -118,7 +121,7 @@ void Containers::Remove(ContainerId id) {
   ended_traffic_ -= container.brought;
   shard_.RemoveContainer(id);
   SetHeld(container, false);
-  RemoveFolder(container.folder);
+  if (!container.spec.attached) RemoveFolder(container.folder);
   if (Tenant& tenant = tenants_.at(container.spec.tenant); --tenant.containers == 0) {
     if (overlay_) overlay_->Leave(tenant.id);
     tenants_.erase(container.spec.tenant);
@@ -208,7 +211,12 @@ Containers::Container* Containers::Find(ContainerId id) {
 }
 
 void Containers::Accept(Container& container) {
-  os::UniqueFd connection = loop_.Accept(container.listener->fd());
+  abi::Reply refusal{.error = EMFILE};
+  std::string_view(
+      "the router has no free descriptors; stop a container, or raise its `ulimit -Hn`")
+      .copy(refusal.reason.data(), refusal.reason.size() - 1);
+  os::UniqueFd connection =
+      loop_.Accept(container.listener->fd(), std::as_bytes(std::span(&refusal, 1)));
   if (!connection || container.sessions.size() >= kMaxSessionsPerContainer) return;
   const ContextId context{++last_id_};
   const auto end = [this, &container, context](std::string_view fault) {

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <span>
 
+#include "ffr/os/packet_socket.h"
+
 namespace freeflow::router {
 namespace {
 
@@ -60,11 +62,11 @@ std::unique_ptr<EventLoop::Watch> EventLoop::Add(os::UniqueFd fd, uint32_t event
   return std::make_unique<Watch>(*this, std::move(fd), last_id_);
 }
 
-os::UniqueFd EventLoop::Accept(int listener) {
+os::UniqueFd EventLoop::Accept(int listener, std::span<const std::byte> refusal) {
   os::UniqueFd connection(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!connection && (errno == EMFILE || errno == ENFILE)) {
     spare_.Close();
-    os::UniqueFd(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)).Close();
+    os::TurnAway(listener, refusal);
     spare_ = OpenSpare();
   }
   return connection;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -50,7 +51,8 @@ class EventLoop {
 
   // Takes one connection from a listener. With no descriptor to spare it turns the connection away,
   // so that the caller neither hangs nor keeps the listener readable.
-  os::UniqueFd Accept(int listener);
+  // One that is turned away is sent `refusal` first.
+  os::UniqueFd Accept(int listener, std::span<const std::byte> refusal = {});
 
   // Both collect the ready descriptors. The first does not wait, and is true if there are any. The
   // second may return early with none.

@@ -39,6 +39,8 @@ json Migrations::Order(const json& request) {
   if (found == all.end())
     return {{"error", "its router has no container " + ffo::Quoted(Text(request, "name")) +
                           "; see `freeflow status`"}};
+  if (found->second.spec.attached)
+    return {{"error", "a container engine runs it, and only those of `freeflow run` can move"}};
   const auto is_open = [](const Report& report) { return report.result.is_null(); };
   if (found->second.passage.is_closed || std::ranges::any_of(reports_, [&](const Report& report) {
         return is_open(report) && report.container == found->first;

@@ -79,13 +79,14 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       containers_(folder_, *loop_, shard_, janitor_, directory_, entitlements_),
       follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this)),
       port_counters_(shard_, containers_, janitor_),
-      reports_{shard_, containers_,        directory_,   follower_,      pacer_,
-               links_, policy_learned_at_, nic_->name(), daemon.settings},
+      reports_{shard_, containers_,        directory_,   follower_,       pacer_,
+               links_, policy_learned_at_, nic_->name(), daemon.settings, daemon.is_service},
       migrations_({*loop_, shard_, containers_}, links_),
+      attachments_(folder_, containers_, migrations_),
       tunnels_(*loop_, links_, janitor_, daemon.settings.accept_processes),
       handover_({*loop_, shard_, containers_}, links_, follower_, daemon.lock),
-      admin_({*loop_, containers_, pacer_, links_, migrations_, tunnels_, handover_, reports_,
-              [this] { stopping_ = true; }}),
+      admin_({*loop_, containers_, attachments_, pacer_, links_, migrations_, tunnels_, handover_,
+              reports_, [this] { stopping_ = true; }}),
       census_(*loop_, reports_),
       metrics_retry_(*loop_, [this] {
         const os::MaybeFailure failure = ServeMetrics();
@@ -123,6 +124,7 @@ void Router::OnTakenOver(const os::Result<Duration>& blackout) {
     return;
   }
   reports_.restart_blackout = *blackout;
+  attachments_.FollowAll();
   SayReady();
   metrics_retry_.Start(std::chrono::milliseconds(20));
 }
@@ -164,6 +166,7 @@ records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
   const std::string name = directory_.NameOf(directory_.self());
   pacer_.SetFastpath(entitlements_.FastpathOfHost(name));
   if (update.has_policy() || changes.hosts) shard_.SetLinkLimit(entitlements_.LimitOfHost(name));
+  if (update.complete() && !follower_.in_step() && !takeover_) attachments_.FollowAll();
   return containers_.Usage();
 }
 

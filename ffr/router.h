@@ -64,6 +64,7 @@ class Router final : private Host {
   PortCounters port_counters_;
   AdminReports reports_;
   Migrations migrations_;
+  Attachments attachments_;
   Tunnels tunnels_;
   Handover handover_;
   AdminServer admin_;

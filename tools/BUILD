@@ -1,16 +1,31 @@
+load("//docs:pages.bzl", "PAGES")
+
 # The installed tree. Tests and benchmarks run from it too, so they see what users get.
 TREE = {
     "bin/ffo": "//ffo/daemon:ffo",
     "bin/ffr": "//ffr",
     "bin/freeflow": "//tools/freeflow",
     "include/freeflow/ibv_malloc.h": "//ffl:include/freeflow/ibv_malloc.h",
+    "lib/freeflow/libffl-old-glibc.so": "//ffl:libffl-old-glibc.so",
     "lib/libffl.so": "//ffl:libffl.so",
+    "lib/systemd/system/freeflow-orchestrator.service": "//tools/packaging:systemd/freeflow-orchestrator.service",
+    "lib/systemd/system/freeflow.service": "//tools/packaging:systemd/freeflow.service",
+    "lib/sysusers.d/freeflow.conf": "//tools/packaging:systemd/sysusers.conf",
+    "libexec/freeflow/kubernetes-controller": "//tools/kubernetes:launcher.py",
+    "libexec/freeflow/kubernetes-node": "//tools/kubernetes:node_installer.py",
     "libexec/freeflow/nic-check": "//tests/nic:nic_check",
     "libexec/freeflow/sim-report": "//sim:report.py",
     "libexec/freeflow/simulator": "//sim:simulator",
+    "share/bash-completion/completions/freeflow": "//tools/packaging:completion/bash.sh",
     "share/doc/freeflow/LICENSE": "//:LICENSE",
     "share/freeflow/alerts.yaml": "//docs:monitoring/alerts.yaml",
     "share/freeflow/dashboard.json": "//docs:monitoring/dashboard.json",
+    "share/freeflow/kubernetes/Containerfile": "//tools/kubernetes:Containerfile",
+    "share/freeflow/kubernetes/freeflow.yaml": "//tools/kubernetes:freeflow.yaml",
+    "share/man/man1/freeflow.1": "//tools/packaging:freeflow.1",
+    "share/man/man8/ffo.8": "//tools/packaging:ffo.8",
+    "share/man/man8/ffr.8": "//tools/packaging:ffr.8",
+    "share/zsh/vendor-completions/_freeflow": "//tools/packaging:completion/zsh",
 }
 
 TREE.update({
@@ -26,6 +41,17 @@ TREE.update({
         "unequal-tenants",
     ]
 })
+
+TREE.update({
+    "share/freeflow/python/tools/kubernetes/%s.py" % name: "//tools/kubernetes:%s.py" % name
+    for name in [
+        "controller",
+        "network_policy",
+        "translation",
+    ]
+})
+
+TREE.update({"share/doc/freeflow/" + page: "//docs:" + page for page in PAGES})
 
 genrule(
     name = "tree",

@@ -17,7 +17,7 @@ FLAGS = [
     "-isystem/usr/include/x86_64-linux-gnu/mpi",
 ]
 # Their subfolders are small, and use the same large headers.
-WHOLE = {"backends", "ffo", "ffr", "sim"}
+WHOLE = set(map(Path, ["backends", "ffo", "ffr", "sim", "tools/freeflow"]))
 # A twentieth of the default, which spends minutes on paths through the standard library.
 ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=11250"]
 
@@ -69,7 +69,7 @@ def main(*folders: str) -> int:
     for file in sources("*.cc"):
         if not folders or file.parent in map(Path, folders):
             unit_test = file.stem.endswith("_test") and file.parts[0] != "tests"
-            folder = file.parts[0] if file.parts[0] in WHOLE else file.parent
+            folder = next((whole for whole in file.parents if whole in WHOLE), file.parent)
             groups.setdefault("unit tests" if unit_test else folder, []).append(file)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         subprocess.run(["protoc", f"--cpp_out={scratch}", *sources("*.proto")], check=True)

@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <cerrno>
+#include <type_traits>
 
 namespace freeflow::ffl {
 
@@ -13,15 +15,28 @@ class NextSymbol {
  public:
   explicit constexpr NextSymbol(const char* name) : name_(name) {}
 
+  // An old glibc lacks some. A program that looks for one at run time finds the interposer.
   template <typename... Arguments>
   auto operator()(Arguments... arguments) {
-    return Resolve()(arguments...);
+    Function* function = Resolve();
+    if constexpr (std::is_same_v<decltype(function(arguments...)), int>) {
+      if (function == nullptr) {
+        errno = ENOSYS;
+        return -1;
+      }
+    }
+    return function(arguments...);
   }
 
   Function* Resolve() {
     Function* function = function_.load(std::memory_order_relaxed);
     if (function == nullptr) {
       function = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name_));
+      // Some are kept only for old programs, and dlsym() may pass over those.
+      if (function == nullptr)
+        function = reinterpret_cast<Function*>(dlvsym(RTLD_NEXT, name_, "GLIBC_2.2.5"));
+      if (function == nullptr)
+        function = reinterpret_cast<Function*>(dlvsym(RTLD_NEXT, name_, "GLIBC_2.4"));
       function_.store(function, std::memory_order_relaxed);
     }
     return function;

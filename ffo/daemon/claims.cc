@@ -152,7 +152,7 @@ std::vector<records::Container> Claims::Close() {
   return running;
 }
 
-// A claim ends only on proof: a file that is gone, or a lock that can be had.
+// A claim ends only on proof: a file that is gone, or a lock that can be had and no record.
 void Claims::ReadFolder() {
   std::set<std::string> ids;
   std::ranges::copy(held_ | std::views::keys, std::inserter(ids, ids.end()));
@@ -164,14 +164,17 @@ void Claims::ReadFolder() {
   for (const std::string& id : ids) {
     const os::UniqueFd file = Open(folder_ / id);
     ClaimFile contents;
-    if (file ? flock(file.get(), LOCK_SH | LOCK_NB) == 0 : errno == ENOENT) {
+    // In this order, since the record is written while the lock is held.
+    if (file ? flock(file.get(), LOCK_SH | LOCK_NB) == 0 && !host_.IsAttached(id)
+             : errno == ENOENT) {
       unlink((folder_ / id).c_str());
       if (held_.erase(id) + arriving_.erase(id) != 0) in_step_at_.reset();
     } else if (!held_.contains(id) &&
                pread(file.get(), &contents, sizeof contents, 0) == sizeof contents &&
                contents.length <= contents.record.size()) {
       auto container = Decoded<records::Container>({contents.record.data(), contents.length});
-      // It claims again when it joins the router of a host that has moved to another store.
+      if (host_.IsAttached(id)) container.set_node(Raw(view_.self()));
+      // A supervisor claims again when it joins the router of a host that has another store now.
       if (container.node() != Raw(view_.self())) continue;
       held_[id] = std::move(container);
       in_step_at_.reset();

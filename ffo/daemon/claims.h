@@ -2,13 +2,15 @@
 //
 // A container's supervisor locks a file in the host's folder, and its record is written there. So
 // an orchestrator that starts after a crash knows which containers live, and the kernel says when
-// one has ended.
+// one has ended. An engine's container has no supervisor, and lives while it has a record
+// (ffr/admin/attachment.h).
 #pragma once
 
 #include <filesystem>
 
 #include "ffo/api.pb.h"
 #include "ffo/daemon/view.h"
+#include "ffr/admin/host_folder.h"
 #include "ffr/os/unique_fd.h"
 
 namespace freeflow::ffo {
@@ -16,7 +18,8 @@ namespace freeflow::ffo {
 // Any thread may call it.
 class Claims {
  public:
-  Claims(View& view, std::filesystem::path folder) : view_(view), folder_(std::move(folder)) {}
+  Claims(View& view, admin::HostFolder host)
+      : view_(view), host_(std::move(host)), folder_(host_.claims()) {}
 
   // As `claim` in api.proto.
   os::Result<records::Container> Claim(records::Container wish);
@@ -34,6 +37,7 @@ class Claims {
   os::MaybeFailure Reconcile();
 
   View& view_;
+  admin::HostFolder host_;
   std::filesystem::path folder_;
   std::timed_mutex mutex_;
   std::map<std::string, records::Container> held_;  // by id

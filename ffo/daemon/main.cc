@@ -96,7 +96,7 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
   host.set_name(daemon.settings.name.value_or(DefaultName(self)));
   host.set_folder(daemon.folder.path());
   Membership membership(view, host);
-  Claims claims(view, daemon.folder.claims());
+  Claims claims(view, daemon.folder);
   const auto stop = [&] { return Stop(daemon.folder, view, claims, membership); };
   Server server(view, claims, membership, stop);
   // Before the host joins, so that a port that is taken leaves nothing behind.

@@ -1,5 +1,6 @@
 #include "ffo/daemon/server.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
@@ -9,6 +10,7 @@
 #include "ffo/daemon/arbiter.h"
 #include "ffo/daemon/feed.h"
 #include "ffo/daemon/keys.h"
+#include "ffr/os/packet_socket.h"
 
 namespace freeflow::ffo {
 namespace {
@@ -19,10 +21,20 @@ constexpr std::chrono::seconds kSpreadPatience{3};
 }  // namespace
 
 void Server::Run(int listener) {
+  api::Reply refusal;
+  refusal.set_error("the orchestrator has no free descriptors; raise its `ulimit -Hn`");
+  // Giving this up makes room to say so.
+  os::UniqueFd spare;
   for (;;) {
+    if (!spare) spare = os::UniqueFd(fcntl(listener, F_DUPFD_CLOEXEC, 0));
     pollfd waiting{listener, POLLIN, 0};
     poll(&waiting, 1, -1);
     os::UniqueFd socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
+    if (!socket && (errno == EMFILE || errno == ENFILE)) {
+      spare.Close();
+      const std::string bytes = Channel::Framed(refusal);
+      os::TurnAway(listener, std::as_bytes(std::span(bytes)));
+    }
     if (!socket) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
       continue;
@@ -103,8 +115,8 @@ os::MaybeFailure Server::Apply(const records::Policy& policy, api::Reply& reply)
   for (;;) {
     const ClusterState::Stored stored = View::Lock(view_).cluster.At(keys::kPolicy);
     if (stored.revision != 0 && stored.value == value) break;
-    const os::Result<bool> committed =
-        view_.Commit({{{keys::kPolicy, stored.revision}}, {{keys::kPolicy, value}}});
+    const os::Result<bool> committed = view_.Commit(
+        {{{keys::kPolicy, stored.revision}}, {{keys::kPolicy, value}}, /*is_irreplaceable=*/true});
     if (!committed)
       return os::Failure{"the policy may or may not have been stored, so apply it again: " +
                          committed.failure().message};

@@ -29,13 +29,20 @@ cc_library(
         ":protocol",
         "//third_party:cli11",
         "//third_party:spdlog",
+        "//third_party:systemd",
     ],
 )
 
 cc_library(
     name = "client",
-    srcs = ["client.cc"],
-    hdrs = ["client.h"],
+    srcs = [
+        "attachment.cc",
+        "client.cc",
+    ],
+    hdrs = [
+        "attachment.h",
+        "client.h",
+    ],
     deps = [
         ":protocol",
         "//third_party:json",

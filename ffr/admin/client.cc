@@ -37,7 +37,10 @@ os::MaybeFailure Client::Send(nlohmann::json request, std::span<const int> descr
 }
 
 os::Result<Client::Reply> Client::Call(nlohmann::json request, std::span<const int> descriptors) {
-  if (os::MaybeFailure failure = Send(std::move(request), descriptors)) return *failure;
+  // A router that hangs up at once may have said why.
+  if (os::MaybeFailure failure = Send(std::move(request), descriptors);
+      failure && failure->error != EPIPE)
+    return *failure;
   for (;;) {
     os::Result<Reply> reply = Receive();
     if (!reply || !reply->fields.contains("event")) return reply;

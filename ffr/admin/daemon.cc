@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/sinks/syslog_sink.h>
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 
 #include <iostream>
 
@@ -38,8 +40,13 @@ os::MaybeFailure Serve(Daemon& daemon, const std::function<os::MaybeFailure(Daem
         fmt::format("the {} runs in {} already; stop it with `freeflow down`, or set FREEFLOW_DIR",
                     files.role, daemon.folder.path().string())};
   }
-  if (daemon.background)
+  if (daemon.is_service && daemon.background) {
+    // One that has taken over has no stream to the journal.
+    spdlog::set_default_logger(
+        spdlog::syslog_logger_mt(files.program, files.program, LOG_PID, LOG_DAEMON));
+  } else if (daemon.background) {
     spdlog::set_default_logger(spdlog::rotating_logger_mt(files.program, files.log, kLogBytes, 1));
+  }
   spdlog::flush_on(spdlog::level::info);
   RaiseLimit(RLIMIT_NOFILE);
   RaiseLimit(RLIMIT_MEMLOCK);
@@ -49,6 +56,7 @@ os::MaybeFailure Serve(Daemon& daemon, const std::function<os::MaybeFailure(Daem
 }  // namespace
 
 void Daemon::SayReady() const {
+  if (is_service) sd_notifyf(0, "READY=1\nMAINPID=%d", getpid());
   if (!background) return;
   const os::UniqueFd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
   const os::UniqueFd log(open(files.log.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
@@ -73,6 +81,7 @@ int RunDaemon(std::span<char*> arguments, DaemonFiles (HostFolder::*files)() con
     app.add_flag("!--no-realtime", daemon.allow_realtime, "Never let the router use SCHED_FIFO");
     app.add_flag("--background", daemon.background,
                  "Log to a file, and close stdout and stderr once ready");
+    app.add_flag("--service", daemon.is_service, "Tell systemd when it is ready");
     if (files == &HostFolder::router) {
       app.add_flag("--take-over", daemon.takes_over,
                    "Replace the running router, as `freeflow restart` does");

@@ -23,6 +23,7 @@ struct Daemon {
   Mode mode = Mode::kAdaptive;
   bool allow_realtime = true;
   bool background = false;
+  bool is_service = false;  // of systemd
   // A router that replaces the one that runs. It gets the lock from that.
   bool takes_over = false;
   bool leaves_behind = false;

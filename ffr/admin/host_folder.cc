@@ -61,7 +61,9 @@ os::MaybeFailure HostFolder::Prepare() const {
         fix};
   }
   if (folder.st_uid != geteuid() || (link.st_uid != geteuid() && link.st_uid != 0)) {
-    return os::Failure{path_.string() + " belongs to another user" + fix};
+    return os::Failure{
+        path_.string() + " belongs to another user" + fix +
+        (geteuid() == 0 ? ", or if it is the service's, run `systemctl start freeflow`" : "")};
   }
   if ((folder.st_mode & S_IWOTH) != 0 && (folder.st_mode & S_ISVTX) == 0) {
     return os::Failure{"anyone can write to " + path_.string() + "; run `chmod o-w` on it"};
@@ -90,6 +92,23 @@ DaemonFiles HostFolder::FilesOf(const std::string& role, const std::string& prog
 void HostFolder::RemoveContainerFolders(const std::set<std::string>& except) const {
   RemoveByContainerId(containers(), except);
 }
-void HostFolder::RemoveClaims() const { RemoveByContainerId(claims()); }
+void HostFolder::RemoveClaims() const {
+  RemoveByContainerId(claims(), AttachmentIds());
+  rmdir(attachments().c_str());
+}
+
+bool HostFolder::IsAttached(const std::string& id) const {
+  return access(RecordOf(id).c_str(), F_OK) == 0 || errno != ENOENT;
+}
+
+std::set<std::string> HostFolder::AttachmentIds() const {
+  std::set<std::string> ids;
+  std::error_code ignored;  // there is no folder until one is attached
+  for (const auto& entry : std::filesystem::directory_iterator(attachments(), ignored)) {
+    if (entry.path().extension() == ".json" && IsContainerId(entry.path().stem().native()))
+      ids.insert(entry.path().stem());
+  }
+  return ids;
+}
 
 }  // namespace freeflow::admin

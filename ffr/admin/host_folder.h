@@ -32,6 +32,7 @@ class HostFolder {
   std::filesystem::path PrepareState() const;
 
   // These remove what FreeFlow has made under containers() and claims(), and nothing else there.
+  // The claim of an attached container stays.
   void RemoveContainerFolders(const std::set<std::string>& except = {}) const;
   void RemoveClaims() const;
 
@@ -42,6 +43,15 @@ class HostFolder {
   std::filesystem::path flags() const { return path_ / "flags.json"; }
   std::filesystem::path claims() const { return path_ / "claims"; }
   std::filesystem::path containers() const { return path_ / "containers"; }
+  // For each container of an engine, a record and a folder (attachment.h). Only the owner may
+  // enter, since any user can read a mount's source.
+  std::filesystem::path attachments() const { return path_ / "attachments"; }
+  std::filesystem::path RecordOf(const std::string& attachment) const {
+    return attachments() / (attachment + ".json");
+  }
+  // In doubt, it is.
+  bool IsAttached(const std::string& id) const;
+  std::set<std::string> AttachmentIds() const;
 
  private:
   explicit HostFolder(std::filesystem::path path) : path_(std::move(path)) {}

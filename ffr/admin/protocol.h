@@ -10,6 +10,7 @@
 //   join         {id, name, tenant, addresses, interface, own_network, vni}
 //                                 -> {mtu, warning}, {needs_network: true} or {not_yet: why}
 //   readdress    {addresses, interface} -> {}
+//   attach       {id}             -> {} or {not_yet: why}
 //   migrate      {tenant, name, to, ...} -> {id}
 //   migration    {id}             -> {steps: [...], result}
 //   tunnel       {to}             -> {}, and then packets to and from `freeflow adopt` on that host
@@ -22,6 +23,8 @@
 // addresses from the orchestrator. With `own_network`, the reply carries the namespaces of the
 // tenant's network. If the tenant has none, the router asks for one, and the next `join` carries
 // its descriptors. Of two that race, the first wins.
+//
+// `attach` says that the record of that id (attachment.h) has come, changed or gone.
 //
 // A container's supervisor carries out its moves (core/move.h). The router sends it packets with an
 // `event`: `migrate` with the order, and then how far the move has come (ffr/migrations.h). A

@@ -25,6 +25,9 @@ MaybeFailure CheckOwner(int connection, const std::filesystem::path& path);
 bool SendPacket(int socket, std::span<const std::byte> bytes,
                 std::span<const int> descriptors = {});
 
+// Takes one connection, sends it that, and closes it. It never waits.
+void TurnAway(int listener, std::span<const std::byte> refusal);
+
 struct Packet {
   enum class Kind : uint8_t { kData, kNothingYet, kClosed };
   Kind kind = Kind::kClosed;

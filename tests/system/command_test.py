@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -198,11 +199,14 @@ def test_doctor_passes_a_sound_host_and_gives_the_fix_for_an_unsound_one(host):
     assert (status, "ulimit -f unlimited" in output) == (1, True)
 
 
-def test_the_library_needs_only_libc_and_exports_only_what_it_must(host):
+def test_the_library_needs_only_glibc_and_exports_only_what_it_must(host):
     library = host.tree / "lib/libffl.so"
     dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
     needed = {line.split("[")[1] for line in dynamic.splitlines() if "NEEDED" in line}
     assert needed <= {"libc.so.6]", "ld-linux-x86-64.so.2]"}
+    for file, glibc in [(library, 34), (host.tree / "lib/freeflow/libffl-old-glibc.so", 25)]:
+        versions = subprocess.check_output(["readelf", "-V", file], text=True)
+        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) == glibc
 
     def symbols(path):
         listing = subprocess.check_output(["nm", "-D", "--defined-only", path], text=True)

@@ -4,10 +4,10 @@ one_unit(
     name = "freeflow",
     rule = "cc_binary",
     srcs = glob([
-        "*.cc",
-        "*.h",
+        "**/*.cc",
+        "**/*.h",
     ]),
-    visibility = ["//tools:__pkg__"],
+    visibility = ["//tools:__subpackages__"],
     deps = [
         "//core/abi",
         "//ffo:client",

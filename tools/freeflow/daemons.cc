@@ -204,6 +204,11 @@ os::Result<json> ReplaceRouter(const HostFolder& folder, const std::optional<std
     return os::Failure{"the router is in another network namespace; run this there"};
   Words flags = WithNic(old->at("flags"), nic);
   flags.insert(flags.end(), {"--take-over", "--mode=" + old->value("mode", "")});
+  if (old->value("service", false)) {
+    if (std::getenv("NOTIFY_SOCKET") == nullptr)
+      return os::Failure{"systemd runs this router; use `systemctl reload freeflow`"};
+    flags.emplace_back("--service");
+  }
   if (!old->value("realtime", true)) flags.emplace_back("--no-realtime");
   if (force) flags.emplace_back("--force");
 

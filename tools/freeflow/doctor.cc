@@ -9,7 +9,9 @@
 #include <fstream>
 #include <iostream>
 
+#include "ffr/admin/attachment.h"
 #include "tools/freeflow/daemons.h"
+#include "tools/freeflow/engines/image.h"
 #include "tools/freeflow/environment.h"
 #include "tools/freeflow/installation.h"
 #include "tools/freeflow/nic_report.h"
@@ -151,6 +153,28 @@ Finding CheckDevices(const verbs::HostFacts& host) {
           "type rxe netdev NETDEV`"};
 }
 
+verbs::Finding CheckImage(const std::string& root) {
+  const os::Result<Image> image = Image::At(root);
+  if (!image) return {"image", kError, image.failure().message};
+  const std::string problem = image->Inspect().problem;
+  if (problem.empty()) return {"image", kOk, root + " has what RDMA programs need"};
+  return {"image", kError, root + " " + problem};
+}
+
+void CheckAttachments(std::vector<verbs::Finding>& findings) {
+  const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
+  for (const std::string& id : folder.AttachmentIds()) {
+    const os::Result<nlohmann::json> record = admin::ReadAttachment(folder, id);
+    if (!record && record.failure().error != ENOENT)
+      findings.push_back({"container", kWarning, record.failure().message});
+    if (!record) continue;
+    for (const std::string& text : record->value("findings", std::vector<std::string>()))
+      findings.push_back({"container", kWarning,
+                          fmt::format("{} of tenant {}: {}", record->value("name", ""),
+                                      record->value("tenant", ""), text)});
+  }
+}
+
 std::vector<verbs::Finding> CheckHost(const verbs::HostFacts& host) {
   const std::vector<std::pair<std::string, Finding>> checks = {
       {"installation", CheckInstallation()},
@@ -175,6 +199,8 @@ std::vector<verbs::Finding> CheckHost(const verbs::HostFacts& host) {
 os::Result<int> Doctor(const DoctorOptions& options, bool as_json) {
   const verbs::HostFacts host = verbs::Survey();
   std::vector<verbs::Finding> findings = CheckHost(host);
+  CheckAttachments(findings);
+  if (options.image) findings.push_back(CheckImage(*options.image));
   nlohmann::json report;
   if (options.nic) {
     if (os::MaybeFailure failure = CheckNic(*options.nic, host, findings, report)) return *failure;

@@ -10,6 +10,7 @@ namespace freeflow::cli {
 
 struct DoctorOptions {
   std::optional<std::string> nic;
+  std::optional<std::string> image;
   std::string report = "freeflow-report.json";
 };
 

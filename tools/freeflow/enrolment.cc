@@ -1,16 +1,14 @@
 #include "tools/freeflow/enrolment.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
 #include <iostream>
 #include <random>
 
 #include "ffo/names.h"
 #include "ffr/admin/protocol.h"
+#include "tools/freeflow/claim.h"
 #include "tools/freeflow/daemons.h"
 #include "tools/freeflow/verdict.h"
 #include "tools/freeflow/wait.h"
@@ -19,30 +17,6 @@ namespace freeflow::cli {
 namespace {
 
 constexpr std::chrono::milliseconds kLeastTimeAtAnAddress{100};
-
-// An address that stays keeps its prefix length. A new one gets the tenant's.
-records::Container WithAddresses(const records::Container& before, const Addresses& addresses) {
-  records::Container after = before;
-  after.clear_addresses();
-  for (const std::optional<Gid>& address : {addresses.ipv4, addresses.ipv6}) {
-    if (!address) continue;
-    const auto kept =
-        std::ranges::find(before.addresses(), ffo::BytesOf(*address), &records::Subnet::address);
-    *after.add_addresses() = kept != before.addresses().end() ? *kept : ffo::RecordOf({*address});
-  }
-  return after;
-}
-
-// It is locked before it has its name, or the orchestrator could take it for one that has ended.
-os::Result<os::UniqueFd> CreateLocked(const std::filesystem::path& path) {
-  const std::string draft = path.string() + ".new";
-  mkdir(path.parent_path().c_str(), 0700);
-  os::UniqueFd file(open(draft.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (file.get() >= 0 && flock(file.get(), LOCK_EX) == 0 &&
-      rename(draft.c_str(), path.c_str()) == 0)
-    return file;
-  return os::SystemFailure("cannot create a file in " + path.parent_path().string());
-}
 
 }  // namespace
 
@@ -65,15 +39,7 @@ Enrolment::Enrolment(admin::HostFolder folder, records::Container record, std::s
 
 Enrolment::~Enrolment() {
   router_.reset();
-  if (!claim_file_) return;
-  unlink((host_.claims() / record_.id()).c_str());
-  // If this fails, the orchestrator's next sweep does it.
-  os::Result<ffo::Channel> orchestrator = ffo::Channel::Connect(host_.orchestrator().socket);
-  if (!orchestrator) return;
-  api::Request request;
-  request.mutable_release();
-  orchestrator->SetPatience(std::chrono::seconds(1));
-  static_cast<void>(orchestrator->Call(request));
+  if (claim_file_) EndClaim(host_, record_.id());
 }
 
 os::MaybeFailure Enrolment::Begin() {
@@ -121,7 +87,7 @@ os::MaybeFailure Enrolment::EnterNetwork() {
 os::MaybeFailure Enrolment::LockClaim() {
   const std::filesystem::path path = host_.claims() / record_.id();
   if (claim_file_ && access(path.c_str(), F_OK) == 0) return std::nullopt;
-  os::Result<os::UniqueFd> file = CreateLocked(path);
+  os::Result<os::UniqueFd> file = CreateClaimFile(host_, record_.id());
   if (!file) return file.failure();
   claim_file_ = std::move(*file);
   return std::nullopt;
@@ -129,11 +95,9 @@ os::MaybeFailure Enrolment::LockClaim() {
 
 os::MaybeFailure Enrolment::Claim(const records::Container& wish) {
   if (os::MaybeFailure failure = LockClaim()) return failure;
-  api::Request request;
-  *request.mutable_claim() = wish;
-  const os::Result<api::Reply> reply = AskOrchestrator(host_, request);
-  if (!reply) return reply.failure();
-  record_ = reply->container();
+  os::Result<records::Container> claimed = MakeClaim(host_, wish);
+  if (!claimed) return claimed.failure();
+  record_ = std::move(*claimed);
   return std::nullopt;
 }
 

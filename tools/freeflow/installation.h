@@ -8,6 +8,7 @@ namespace freeflow::cli {
 struct Installation {
   std::filesystem::path programs;
   std::filesystem::path library;
+  std::filesystem::path library_for_old_glibc;
   std::filesystem::path nic_check;
   std::filesystem::path simulator;
 
@@ -15,6 +16,7 @@ struct Installation {
     std::error_code ignored;  // the paths then lead nowhere, which their users report
     const auto bin = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
     return {bin, bin.parent_path() / "lib" / "libffl.so",
+            bin.parent_path() / "lib/freeflow/libffl-old-glibc.so",
             bin.parent_path() / "libexec/freeflow/nic-check",
             bin.parent_path() / "libexec/freeflow/simulator"};
   }

@@ -10,14 +10,18 @@
 #include "tools/freeflow/adopt.h"
 #include "tools/freeflow/criu.h"
 #include "tools/freeflow/doctor.h"
+#include "tools/freeflow/engines/cni.h"
+#include "tools/freeflow/engines/commands.h"
 #include "tools/freeflow/explain.h"
 #include "tools/freeflow/host_commands.h"
+#include "tools/freeflow/manual.h"
 #include "tools/freeflow/move_commands.h"
 #include "tools/freeflow/policy_commands.h"
 #include "tools/freeflow/run.h"
 #include "tools/freeflow/simulate.h"
 #include "tools/freeflow/status.h"
 #include "tools/freeflow/top.h"
+#include "tools/freeflow/version.h"
 
 namespace freeflow::cli {
 namespace {
@@ -51,8 +55,6 @@ struct Options {
   bool dry_run = false;
   bool as_json = false;
 };
-
-using Commands = std::map<CLI::App*, std::function<os::Result<int>()>>;
 
 CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   CLI::App* run =
@@ -232,7 +234,13 @@ void AddReportCommands(CLI::App& app, Options& options, Commands& commands) {
       ->type_name("FILE")
       ->capture_default_str()
       ->needs(nic);
-  doctor->footer("Example:\n  freeflow doctor --nic mlx5:mlx5_0");
+  doctor
+      ->add_option("--image", options.doctor.image,
+                   "Also check an image, given as the folder of its root file system")
+      ->type_name("DIR");
+  doctor->footer(
+      "Examples:\n  freeflow doctor --nic mlx5:mlx5_0\n  freeflow doctor --image \"$(podman image "
+      "mount IMAGE)\"");
   commands[doctor] = [&] { return Doctor(options.doctor, options.as_json); };
 }
 
@@ -295,8 +303,10 @@ int RunWith(RunOptions options, const std::vector<std::string>& unparsed,
 
 int Main(std::span<char*> arguments) {
   if (const std::optional<int> status = RunAsCriuHook()) return *status;
+  if (arguments.size() == 1 && std::getenv("CNI_COMMAND") != nullptr) return RunAsCniPlugin();
   CLI::App app("FreeFlow: virtual RDMA networking for containers.", "freeflow");
   app.require_subcommand(0, 1);
+  app.set_version_flag("--version", kVersion);
   Options options;
   Commands commands;
   CLI::App* run = AddRun(app, options.run);
@@ -305,7 +315,18 @@ int Main(std::span<char*> arguments) {
   AddMoveCommands(app, options, commands);
   AddReportCommands(app, options, commands);
   AddSimCommands(app, options.simulation, commands);
+  AddEngineCommands(app, commands);
   app.footer(kExamples);
+  commands[app.add_subcommand("manual", "Print the manual page")->group("")] = [&] {
+    std::cout << ManualOf(app);
+    return 0;
+  };
+  // The shell's words are not for the parser.
+  if (arguments.size() > 1 && std::string_view(arguments[1]) == "complete") {
+    for (const std::string& word : Completions(app, arguments.subspan(2)))
+      std::cout << word << '\n';
+    return 0;
+  }
 
   // The parser never sees what follows `--`, so the command gets its words exactly as typed.
   const auto own =

@@ -51,12 +51,13 @@ void PrintTables(ClusterList& all) {
   std::vector<Row> rows = {{"CONTAINER", "TENANT", "HOST", "ADDRESS", "QPS", "REGIONS", "MEMORY",
                             "REQUESTS", "MOVED", "ERRORS", "DENIED"}};
   for (json& container : all.items) {
-    rows.push_back({Cell(container["name"]), Cell(container["tenant"]), Cell(container["host"]),
-                    Cell(container["address"]) + (container["own_network"] ? "" : " (host)"),
-                    Cell(container["qps"]), Cell(container["regions"]),
-                    Bytes(container["registered_bytes"]), Cell(container["requests"]),
-                    Bytes(container["bytes"]), Cell(container["errors"]),
-                    Cell(container["denials"])});
+    rows.push_back(
+        {Cell(container["name"]), Cell(container["tenant"]), Cell(container["host"]),
+         Cell(container["address"]) +
+             (container["own_network"] || container.value("attached", false) ? "" : " (host)"),
+         Cell(container["qps"]), Cell(container["regions"]), Bytes(container["registered_bytes"]),
+         Cell(container["requests"]), Bytes(container["bytes"]), Cell(container["errors"]),
+         Cell(container["denials"])});
   }
   std::cout << FormatTable(hosts) << '\n'
             << (all.items.empty() ? "No containers.\n" : FormatTable(rows));

@@ -1,0 +1,25 @@
+"""The manual, as it is installed."""
+
+PAGES = [
+    "architecture.md",
+    "cluster.md",
+    "commands.md",
+    "compatibility.md",
+    "engines.md",
+    "kubernetes.md",
+    "limits.md",
+    "memory.md",
+    "metrics.md",
+    "migration.md",
+    "nics.md",
+    "operations.md",
+    "performance.md",
+    "policy.md",
+    "rdma-cm.md",
+    "recipes.md",
+    "scheduling.md",
+    "security.md",
+    "simulator-model.md",
+    "simulator.md",
+    "testing.md",
+]

@@ -1,0 +1,16 @@
+# Container engines, the packages and Kubernetes. Only programs that spin need the machine alone.
+[
+    sh_test(
+        name = file[:-len(".py")],
+        size = "large",
+        srcs = ["//tests/system:pytest.sh"],
+        args = ["$(rootpath %s)" % file],
+        data = glob(["*.py"]) + [
+            "//tests/system:support",
+            "//tools/kubernetes",
+            "//tools/packaging",
+        ],
+        tags = ["exclusive"] if file == "containers_test.py" else [],
+    )
+    for file in glob(["*_test.py"])
+]

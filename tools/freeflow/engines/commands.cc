@@ -1,0 +1,124 @@
+#include "tools/freeflow/engines/commands.h"
+
+#include <iostream>
+
+#include "ffo/names.h"
+#include "tools/freeflow/cluster_query.h"
+#include "tools/freeflow/engines/attachment.h"
+#include "tools/freeflow/engines/hook.h"
+#include "tools/freeflow/installation.h"
+
+namespace freeflow::cli {
+namespace {
+
+using nlohmann::json;
+
+constexpr const char* kDeviceOfTheNetwork = "cni";
+constexpr int kHookTimeoutSeconds = 90;
+
+json HookWith(const std::vector<std::string>& flags) {
+  json arguments = {"freeflow", "oci-hook",
+                    "--dir=" + admin::HostFolder::FromEnvironment().path().string()};
+  for (const std::string& flag : flags) arguments.push_back(flag);
+  // On a Kubernetes node, a script starts this program and names itself.
+  const char* script = std::getenv("FREEFLOW_COMMAND");
+  const std::string program = Installation::OfThisProgram().programs / "freeflow";
+  return {{"path", script != nullptr ? script : program},
+          {"args", std::move(arguments)},
+          {"timeout", kHookTimeoutSeconds}};
+}
+
+json CdiDevice(const std::string& name, const std::string& flag,
+               std::initializer_list<const char*> stages) {
+  json hooks = json::array();
+  for (const char* stage : stages) {
+    hooks.push_back(HookWith({flag}));
+    hooks.back()["hookName"] = stage;
+  }
+  return {{"name", name}, {"containerEdits", {{"hooks", std::move(hooks)}}}};
+}
+
+os::Result<int> PrintCdi(const std::vector<std::string>& tenants) {
+  json devices = json::array({CdiDevice(kDeviceOfTheNetwork, "--required", {"createRuntime"})});
+  for (const std::string& tenant : std::set(tenants.begin(), tenants.end())) {
+    if (os::MaybeFailure failure = ffo::CheckName("tenant", tenant)) return *failure;
+    if (tenant == kDeviceOfTheNetwork || std::isalnum(tenant.back()) == 0)
+      return os::Failure{"no device can be named for the tenant " + tenant + "; rename it"};
+    devices.push_back(CdiDevice(tenant, "--tenant=" + tenant, {"createRuntime", "poststop"}));
+  }
+  PrintJson({{"cdiVersion", "0.5.0"}, {"kind", "freeflow/nic"}, {"devices", std::move(devices)}});
+  return 0;
+}
+
+os::Result<int> PrintHook() {
+  PrintJson({{"version", "1.0.0"},
+             {"hook", HookWith({})},
+             {"when", {{"always", true}}},
+             {"stages", {"createRuntime"}}});
+  return 0;
+}
+
+os::Result<int> PrintRuntimeSpec() {
+  json spec = json::parse(std::cin, nullptr, false);
+  if (!spec.is_object() || !spec.contains("ociVersion"))
+    return os::Failure{"the standard input is not an OCI configuration; give it `ctr oci spec`"};
+  json& hooks = spec["hooks"]["createRuntime"];
+  if (std::count(hooks.begin(), hooks.end(), HookWith({})) == 0) hooks.push_back(HookWith({}));
+  PrintJson(spec);
+  return 0;
+}
+
+os::Result<int> Detach(const std::string& tenant, const std::string& name) {
+  for (auto& [attachment, record] : Attachment::All(admin::HostFolder::FromEnvironment())) {
+    if (record["tenant"] != tenant || record["name"] != name) continue;
+    if (os::MaybeFailure failure = attachment.Remove()) return *failure;
+    std::cout << "The container has no NIC now, and its name and addresses are free.\n";
+    return 0;
+  }
+  return os::Failure{"no engine has attached " + ffo::Quoted(name) + " of tenant " +
+                     ffo::Quoted(tenant) + " on this host; see `freeflow status`"};
+}
+
+}  // namespace
+
+void AddEngineCommands(CLI::App& app, Commands& commands) {
+  struct EngineOptions {
+    std::vector<std::string> tenants = {"default"};
+    std::string tenant = "default";
+    std::string name;
+    HookOptions hook;
+  };
+  const auto options = std::make_shared<EngineOptions>();
+
+  CLI::App* config = app.add_subcommand("config", "Print a file that a container engine needs")
+                         ->require_subcommand(1);
+  config->footer(
+      "Examples:\n  freeflow config cdi --tenant blue >/etc/cdi/freeflow.json\n"
+      "  freeflow config hook >/etc/containers/oci/hooks.d/freeflow.json\n"
+      "  ctr oci spec | freeflow config runtime-spec >/etc/containerd/freeflow.json");
+  CLI::App* cdi =
+      config->add_subcommand("cdi", "The devices freeflow/nic=cni and freeflow/nic=TENANT");
+  cdi->add_option("--tenant", options->tenants, "Each gets a device; by default, `default`")
+      ->type_name("NAME");
+  commands[cdi] = [options] { return PrintCdi(options->tenants); };
+  commands[config->add_subcommand("hook", "The OCI hook, for Podman and CRI-O")] = PrintHook;
+  commands[config->add_subcommand(
+      "runtime-spec", "The standard input with that hook, for containerd's base_runtime_spec")] =
+      PrintRuntimeSpec;
+
+  CLI::App* detach =
+      app.add_subcommand("detach", "Free the NIC of a container that its engine has lost track of");
+  detach->add_option("name", options->name, "The container")->type_name("NAME")->required();
+  detach->add_option("--tenant", options->tenant, "Its tenant")
+      ->type_name("NAME")
+      ->capture_default_str();
+  commands[detach] = [options] { return Detach(options->tenant, options->name); };
+
+  CLI::App* hook = app.add_subcommand("oci-hook", "For OCI runtimes alone")->group("");
+  hook->add_option("--tenant", options->hook.tenant, "For a container that CNI has given no NIC");
+  hook->add_flag("--required", options->hook.required, "Fail for such a container");
+  hook->add_option("--dir", options->hook.folder, "In place of FREEFLOW_DIR");
+  commands[hook] = [options] { return RunHook(options->hook); };
+}
+
+}  // namespace freeflow::cli

@@ -1,0 +1,10 @@
+// The commands that join FreeFlow to container engines.
+#pragma once
+
+#include "tools/freeflow/commands.h"
+
+namespace freeflow::cli {
+
+void AddEngineCommands(CLI::App& app, Commands& commands);
+
+}  // namespace freeflow::cli

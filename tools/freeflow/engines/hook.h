@@ -1,0 +1,22 @@
+// `freeflow oci-hook`: what an OCI runtime calls at `createRuntime` and at `poststop`.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ffr/os/result.h"
+
+namespace freeflow::cli {
+
+struct HookOptions {
+  // For a container to which the CNI plugin has given no NIC: it joins this tenant, with the
+  // addresses that it has. Without one it is left alone, unless a NIC is required.
+  std::optional<std::string> tenant;
+  bool required = false;
+  std::optional<std::string> folder;
+};
+
+// Reads the container's state from the standard input.
+os::Result<int> RunHook(const HookOptions& options);
+
+}  // namespace freeflow::cli

@@ -1,0 +1,46 @@
+// A container's root file system. It is untrusted: no link in it leads out, and no file blocks.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ffr/os/result.h"
+#include "ffr/os/unique_fd.h"
+
+namespace freeflow::cli {
+
+class Image {
+ public:
+  // Loading the wrong one would stop all its programs.
+  enum class Library : uint8_t { kNone, kForOldGlibc, kCurrent };
+  struct Survey {
+    bool has_verbs = false;  // it has libibverbs
+    Library library = Library::kNone;
+    std::string problem;  // why RDMA programs in it would find no NIC, with the fix
+  };
+
+  static os::Result<Image> At(const std::string& root);
+
+  // With errno set on failure.
+  os::UniqueFd Open(const std::string& path, int flags) const;
+  // None unless it is a plain file of at most that size.
+  std::optional<std::string> Read(const std::string& path, size_t limit_bytes) const;
+  Survey Inspect() const;
+
+ private:
+  explicit Image(os::UniqueFd root) : root_(std::move(root)) {}
+
+  // The path of a file with such a name in `subfolder` of the usual folders for libraries.
+  std::optional<std::string> FindLibrary(const std::string& subfolder,
+                                         std::string_view prefix) const;
+  Library ChooseLibrary() const;
+
+  os::UniqueFd root_;
+};
+
+// Names what a descriptor stands for.
+inline std::string PathOf(const os::UniqueFd& file) {
+  return "/proc/self/fd/" + std::to_string(file.get());
+}
+
+}  // namespace freeflow::cli

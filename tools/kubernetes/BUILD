@@ -1,0 +1,7 @@
+exports_files(glob(["*"]))
+
+filegroup(
+    name = "kubernetes",
+    srcs = glob(["*.py"]),
+    visibility = ["//:integrators"],
+)

@@ -1,0 +1,1 @@
+"""Keeps FreeFlow's policy in step with a Kubernetes cluster."""
