@@ -25,6 +25,12 @@ void Report(ibv_wc_status status, uint64_t messages, uint64_t wrong) {
   std::cout << "status=" << status << " messages=" << messages << " wrong=" << wrong << '\n';
 }
 
+// At once, since the program may be killed before its report.
+bool Announce(bool is_wrong, uint64_t number) {
+  if (is_wrong) std::cout << "WRONG " + std::to_string(number) + "\n";
+  return is_wrong;
+}
+
 // Each line of input gets the count as its answer. False at the end of the input.
 bool Attend(uint64_t count) {
   char letter = 0;
@@ -56,7 +62,7 @@ void CountOut(uint64_t seed) {
       Report(status, done, wrong);
       return;
     }
-    wrong += std::memcmp(&peer.buffer.bytes[8 * (done % kSlots)], &done, 8) != 0;
+    wrong += Announce(std::memcmp(&peer.buffer.bytes[8 * (done % kSlots)], &done, 8) != 0, done);
     ++done;
   }
   Report(peer.endpoint.Do(Request(IBV_WR_SEND)), done, wrong);
@@ -77,8 +83,10 @@ void CountIn(uint64_t seed) {
       Report(received.status, number, wrong);
       break;
     }
-    wrong += received.byte_len != LengthOf(number) ||
-             !HasPattern(peer.buffer.Part(OffsetOf(number), LengthOf(number)), seed << 24 | number);
+    wrong += Announce(
+        received.byte_len != LengthOf(number) ||
+            !HasPattern(peer.buffer.Part(OffsetOf(number), LengthOf(number)), seed << 24 | number),
+        number);
     post(number + kSlots);
   }
 }

@@ -1,0 +1,1 @@
+"""The soak: a cluster under churn, kills, moves, new policies and packet loss."""
