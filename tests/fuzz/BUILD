@@ -1,5 +1,6 @@
 package(default_testonly = True)
 
+# What a container can reach. tools/fuzz builds and runs the others too.
 FUZZERS = [
     "control_fuzzer",
     "ring_fuzzer",
@@ -23,8 +24,7 @@ genrule(
     outs = FUZZERS,
     cmd = """
         work=$$(mktemp -d) && trap 'rm -r "$$work"' EXIT
-        make -s -j"$$(nproc)" -f $(location Makefile) WORK="$$work" OUT=$(RULEDIR) \\
-            SOURCES="$$(printf '%s\\n' $(SRCS) | grep '[.]cc$$' | xargs)"
+        make -s -j"$$(nproc)" -f $(location Makefile) WORK="$$work" OUT=$(RULEDIR) $(OUTS)
     """,
 )
 

@@ -1,5 +1,5 @@
-// What both fuzzers act in: a hostile container with one of everything, beside a neighbour that
-// must notice nothing.
+// What the fuzzers of a container act in: a hostile container with one of everything, beside a
+// neighbour that must notice nothing.
 #pragma once
 
 #include <fuzzer/FuzzedDataProvider.h>

@@ -54,6 +54,7 @@ int Journey::CountHosts() const {
 
 void Journey::End::Send(move::Message message) {
   End& other = this == &journey.source_ ? journey.target_ : journey.source_;
+  journey.on_letter(message);
   if (message.kind == move::Message::Kind::kState) journey.state = message.body;
   cut_off = cut_off || crashed || !journey.cluster_.HaveContact(node.id(), other.node.id());
   if (cut_off) return;

@@ -36,6 +36,8 @@ class Journey {
   std::string state;  // the checkpoint that was handed over
   // At each stage of either end, and at the verdict with kNew. It must not call a shard.
   std::function<void(move::Stage)> on_step = [](move::Stage) {};
+  // It may change a message on its way.
+  std::function<void(move::Message&)> on_letter = [](move::Message&) {};
   Duration longest_lookup = std::chrono::milliseconds(3);
 
  private:

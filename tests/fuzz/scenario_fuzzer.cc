@@ -1,0 +1,26 @@
+// Any bytes as a scenario, and as each file of the field's simulators.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "ffr/os/unique_fd.h"
+#include "sim/scenario/field_files.h"
+#include "sim/scenario/study.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  namespace sim = freeflow::sim;
+  const std::string text(data, data + size);
+  sim::Warnings warnings;
+  static_cast<void>(sim::ReadTopologyFile({"t", text}, warnings));
+  sim::ReadFlowFile({"f", text}, [](const sim::FlowRow&) { return std::nullopt; }, warnings);
+  if (const auto sizes = sim::SizeDistribution::Read({"s", text});
+      sizes && sizes->At(0.25) > sizes->At(0.75))
+    std::abort();
+
+  const freeflow::os::UniqueFd file(memfd_create("scenario", MFD_CLOEXEC));
+  if (file.get() < 0 || write(file.get(), data, size) != std::ssize(text)) std::abort();
+  sim::Files files;
+  const auto study =
+      sim::Study::Read({.scenario = "/proc/self/fd/" + std::to_string(file.get())}, files);
+  if (study) static_cast<void>(study->ScenarioOf(study->runs() - 1));
+  return 0;
+}
