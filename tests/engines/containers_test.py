@@ -231,7 +231,8 @@ def test_a_container_in_a_user_namespace_gets_the_address_that_comes_after_the_h
 def containerd(machine):
     machine.write(
         "/run/containerd.toml",
-        'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n',
+        "version = 2\n"
+        'disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n',
     )
     daemon = machine.spawn(["containerd", "--config=/run/containerd.toml", "--log-level=error"])
     wait_until(lambda: outcome(machine.spawn(["ctr", "version"]))[0] == 0, "containerd")

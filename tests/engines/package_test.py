@@ -44,7 +44,8 @@ INSTALL_AND_PURGE = """
 mount -t tmpfs none "$2"; mount -t tmpfs none /run
 for folder in etc usr var; do
   mkdir "$2/$folder" "$2/$folder.work"
-  mount -t overlay none -o "lowerdir=/$folder,upperdir=$2/$folder,workdir=$2/$folder.work" "/$folder"
+  layers="lowerdir=/$folder,upperdir=$2/$folder,workdir=$2/$folder.work"
+  mount -t overlay none -o "$layers" "/$folder"
 done
 cd /
 dpkg --no-triggers --install "$1" >/dev/null
@@ -57,7 +58,8 @@ echo '{}' | CNI_COMMAND=VERSION /usr/lib/cni/freeflow | grep -o supportedVersion
 dpkg --no-triggers --remove freeflow >/dev/null
 ls /var/lib/freeflow/state.db
 dpkg --no-triggers --purge freeflow >/dev/null
-find "$2" /run -path '*freeflow*' -mindepth 2 -printf '%P\\n' | grep freeflow || echo nothing is left
+find "$2" /run -path '*freeflow*' -mindepth 2 -printf '%P\\n' | grep freeflow ||
+  echo nothing is left
 """
 
 

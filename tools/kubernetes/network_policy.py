@@ -50,7 +50,8 @@ class Group:
 
 def selects(selector: Object, labels: Mapping[str, str]) -> bool:
     def holds(expression: Object) -> bool:
-        operator, value = expression["operator"], labels.get(expression["key"])
+        operator: str = expression["operator"]
+        value = labels.get(expression["key"])
         if operator in ("Exists", "DoesNotExist"):
             return (value is not None) == (operator == "Exists")
         return (value in expression.get("values", [])) == (operator == "In")

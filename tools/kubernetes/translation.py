@@ -116,9 +116,9 @@ def make_room(tenants: Sequence[Object], warnings: list[str]) -> None:
     for tenant in sorted(tenants, key=size, reverse=True):
         rules = tenant.get("rules", [])
         fits = len(rules) <= MAX_RULES and addresses_in(rules) <= MAX_ADDRESSES
-        if fits and len(tenant.get("containers", [])) <= MAX_CONTAINERS:
-            if total <= ROOM_IN_ADDRESSES:
-                continue
+        fits = fits and len(tenant.get("containers", [])) <= MAX_CONTAINERS
+        if fits and total <= ROOM_IN_ADDRESSES:
+            continue
         total -= size(tenant) - ADDRESSES_PER_ENTRY
         tenant.update(rules=DENY_ALL, containers=[])
         warnings.append(
@@ -162,7 +162,7 @@ def translate(
         generated[name] = tenant
     make_room(list(generated.values()), warnings)
 
-    policy = {"unknown_tenants": "allow", **copy.deepcopy(base)}
+    policy: dict[str, Any] = {"unknown_tenants": "allow", **copy.deepcopy(base)}
     for given in policy.get("tenants") or []:
         generated[given["name"]] = merge(given, generated.get(given["name"], {}))
     policy["tenants"] = [generated[name] for name in sorted(generated)]
