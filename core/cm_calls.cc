@@ -45,6 +45,7 @@ void Tell(ShardState& shard, const CmId& id, cm::Message message) {
   if (id.node != kOutside && message.kind != Kind::kRequest) {
     message.tenant = id.context->container->tenant->id;
     message.to.address = id.view.peer_gid;
+    message.from.address = id.view.own_gid;
   }
   Send(shard, id.node, message);
 }
@@ -52,6 +53,11 @@ void Tell(ShardState& shard, const CmId& id, cm::Message message) {
 void Answer(ShardState& shard, NodeId to, const cm::Message& question, cm::Message answer) {
   answer.call = question.call;
   answer.to_caller = !question.to_caller;
+  if (to != kOutside) {
+    answer.tenant = question.tenant;
+    answer.from.address = question.to.address;
+    answer.to.address = question.from.address;
+  }
   Send(shard, to, answer);
 }
 

@@ -120,7 +120,7 @@ struct Message {
   bool wants_answer = false;  // "I have moved, and may have missed your last"
   Offer offer;
 
-  // Of a request. Others between nodes have `tenant` and the address in `to`.
+  // Of a request. Others between nodes have `tenant` and the two addresses.
   TenantId tenant{};
   PortSpace space{};
   QpType type{};

@@ -245,18 +245,23 @@ void DeliverDatagram(ShardState& shard, const nic::Address& from,
   const Label label = CopyOut<Label>(datagram.data()).value;
   if (label.version != kLabelVersion) return;
   const auto home = shard.host.Locate(label.tenant, label.route.source.Address());
-  if (!home || shard.host.PortOf(*home) != from) return;
+  if (!home || !shard.host.SendsFrom(*home, from)) return;
 
   const std::span<const std::byte> payload = datagram.subspan(sizeof label);
   const Gid destination = label.route.destination.Address();
+  const ArrivedDatagram arrived{*home, label.tenant, destination, from, datagram};
   if (destination.IsMulticast()) {
+    shard.host.ShareDatagram(arrived);
     const auto group = shard.groups.find({label.tenant, destination});
     if (group == shard.groups.end() || label.to != kMulticastQpn) return;
     for (QueuePair* member : group->second) Receive(shard, *member, label, payload);
     return;
   }
-  if (QueuePair* qp = shard.FindQp(label.tenant, {destination, label.to}))
+  if (QueuePair* qp = shard.FindQp(label.tenant, {destination, label.to})) {
     Receive(shard, *qp, label, payload);
+  } else {
+    shard.host.ShareDatagram(arrived);
+  }
 }
 
 }  // namespace freeflow

@@ -49,8 +49,8 @@ struct SharedLimit {
   Time reviewed_at{};
   Duration throttled{};  // as it was then
   bool was_active = false;
-  std::array<double, 2> excess_seconds{};  // in bits and in requests, over the limit
-  std::map<NodeId, Report> reports;
+  std::array<double, 2> excess_seconds{};                // in bits and in requests, over the limit
+  std::map<std::pair<NodeId, uint8_t>, Report> reports;  // by node and shard
 };
 
 // It lasts while it has containers on this shard.

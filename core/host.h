@@ -12,6 +12,14 @@
 
 namespace freeflow {
 
+struct ArrivedDatagram {
+  NodeId source;
+  TenantId tenant;
+  Gid destination;
+  const nic::Address& port;
+  std::span<const std::byte> bytes;
+};
+
 class Host {
  public:
   // Bits that a container cannot predict.
@@ -22,8 +30,13 @@ class Host {
 
   // The nodes that host any of a tenant's addresses. Valid until the next call.
   virtual std::span<const NodeId> NodesOf(TenantId tenant) = 0;
-  // Where a node's port is. None until it has been heard from.
+  // Where a node takes datagrams. None until it has been heard from.
   virtual std::optional<nic::Address> PortOf(NodeId node) = 0;
+
+  // The next two matter where several shards look like one node to those of other hosts.
+  virtual bool SendsFrom(NodeId node, const nic::Address& port) { return PortOf(node) == port; }
+  // A datagram has passed the check of its source. It may be for a shard beside this one.
+  virtual void ShareDatagram(const ArrivedDatagram& /*datagram*/) {}
 
   // Delivers `message` to another node's Shard::Deliver().
   virtual void Send(NodeId to, const peer::Message& message) = 0;

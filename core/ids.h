@@ -34,7 +34,7 @@ enum class TenantId : uint64_t {};  // the same on every node
 enum class CmHandle : uint32_t {};  // an RDMA-CM ID, within its context
 enum class ContainerId : uint64_t {};
 enum class ContextId : uint64_t {};
-// One shard of one router, anywhere in the cluster.
+// Where containers are: another host, or a shard of this one.
 enum class NodeId : uint64_t {};
 
 template <typename Enum>

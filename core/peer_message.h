@@ -102,8 +102,9 @@ struct Tally {
 // "This is how the tenant uses its limit here."
 struct Demand {
   TenantId tenant{};
-  Limit sent;    // in all, since I last said so
-  Limit wanted;  // a second; UINT64_MAX if it is being held back
+  Limit sent;         // in all, since I last said so
+  Limit wanted;       // a second; UINT64_MAX if it is being held back
+  uint8_t shard = 0;  // tells apart those that speak as one node
 };
 
 using Message =

@@ -33,6 +33,7 @@ namespace {
 constexpr int kChoresPerPoll = 64;
 // Or the connections that flow again would hold up those that do not yet.
 constexpr int kMessagesPerPollInAMove = 512;
+constexpr size_t kMaxWaitingDatagrams = 4096;
 
 abi::Limits FitToNic(abi::Limits limits, const nic::Capabilities& nic) {
   limits.queue_depth = std::bit_floor(std::min(limits.queue_depth, nic.max_queue_depth));
@@ -303,6 +304,12 @@ bool Shard::IsRelinking(std::span<const ContainerId> ids) const {
 
 void Shard::Deliver(NodeId from, const peer::Message& message) {
   state_->inbox.emplace_back(from, message);
+}
+
+void Shard::Deliver(const nic::Address& from, std::vector<std::byte> datagram) {
+  if (state_->deferred.size() >= kMaxWaitingDatagrams) return;
+  state_->deferred.emplace_back(
+      [this, from, datagram = std::move(datagram)] { OnDatagram(from, datagram); });
 }
 
 void Shard::SetReachable(NodeId node, bool reachable) {

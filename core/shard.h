@@ -104,6 +104,8 @@ class Shard final : private nic::Listener {
   bool IsRelinking(std::span<const ContainerId> ids) const;
 
   void Deliver(NodeId from, const peer::Message& message);
+  // From another shard's Host::ShareDatagram(). It is dropped if too many wait.
+  void Deliver(const nic::Address& from, std::vector<std::byte> datagram);
   // Messages to and from that node are being lost, or flow again. RC connections go on meanwhile.
   void SetReachable(NodeId node, bool reachable);
 

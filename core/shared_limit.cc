@@ -44,10 +44,12 @@ std::vector<double> WantedElsewhere(ShardState& shard, const Tenant& tenant,
   for (const NodeId node : shard.host.NodesOf(tenant.id)) {
     if (shard.unreachable.contains(node)) {
       wanted.push_back(HUGE_VAL);
-    } else if (const auto report = tenant.shared.reports.find(node);
-               report != tenant.shared.reports.end()) {
-      wanted.push_back(static_cast<double>(report->second.wanted.*measure));
+      continue;
     }
+    const auto& reports = tenant.shared.reports;
+    for (auto it = reports.lower_bound({node, 0}); it != reports.end() && it->first.first == node;
+         ++it)
+      wanted.push_back(static_cast<double>(it->second.wanted.*measure));
   }
   return wanted;
 }
@@ -143,7 +145,7 @@ void OnMessage(ShardState& shard, NodeId from, const peer::Demand& message) {
       std::ranges::count(shard.host.NodesOf(message.tenant), from) == 0)
     return;
   Tenant& tenant = found->second;
-  tenant.shared.reports[from] = {message.wanted, shard.now};
+  tenant.shared.reports[{from, message.shard}] = {message.wanted, shard.now};
   CountExcess(tenant, message.sent);
   if (tenant.shared.next_review == kNever) Schedule(shard, tenant);
 }

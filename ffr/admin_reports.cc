@@ -15,37 +15,47 @@ constexpr std::array kStateNames = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE",
 
 json Describe(const AdminReports& of, const Containers::Container& container) {
   const ContainerSpec& spec = container.spec;
-  const ContainerReport report = of.shard.Report(container.id);
-  return {
-      {"name", spec.name},
-      {"tenant", spec.tenant},
-      {"address", ffo::FormatAddress(spec.addresses.Primary())},
-      {"ipv6_address",
-       spec.addresses.ipv6 ? json(ffo::FormatAddress(*spec.addresses.ipv6)) : json()},
-      {"own_network", spec.own_network},
-      {"attached", spec.attached},
-      {"contexts", report.usage.contexts},
-      {"pds", report.usage.pds},
-      {"cqs", report.usage.cqs},
-      {"qps", report.usage.qps},
-      {"cm_ids", report.usage.cm_ids},
-      {"cm_listeners", report.usage.cm_listeners},
-      {"memberships", report.usage.memberships},
-      {"regions", report.usage.regions},
-      {"registered_bytes", report.usage.registered_bytes},
-      {"requests", report.traffic.requests},
-      {"bytes", report.traffic.bytes},
-      {"errors", report.traffic.errors},
-      {"denials", report.traffic.denials},
-      {"protocol_faults", container.faults},
-      {"transmit_bytes", report.traffic.bytes_out()},
-      {"receive_bytes", report.traffic.bytes_in()},
-      {"throttled_ns", report.throttled.count()},
-      {"tenant_throttled_ns", of.shard.Report(of.containers.IdOf(spec.tenant)).throttled.count()},
-      {"turns", std::reduce(report.waits.counts.begin(), report.waits.counts.end())},
-      {"wait_ns", report.waits.sum.count()},
-      {"serial", Raw(container.id)},
-      {"sampled_at_ns", Now().count()}};
+  const ContainerReport report = container.Report();
+  return {{"name", spec.name},
+          {"tenant", spec.tenant},
+          {"address", ffo::FormatAddress(spec.addresses.Primary())},
+          {"ipv6_address",
+           spec.addresses.ipv6 ? json(ffo::FormatAddress(*spec.addresses.ipv6)) : json()},
+          {"own_network", spec.own_network},
+          {"attached", spec.attached},
+          {"shard", container.runner.index()},
+          {"contexts", report.usage.contexts},
+          {"pds", report.usage.pds},
+          {"cqs", report.usage.cqs},
+          {"qps", report.usage.qps},
+          {"cm_ids", report.usage.cm_ids},
+          {"cm_listeners", report.usage.cm_listeners},
+          {"memberships", report.usage.memberships},
+          {"regions", report.usage.regions},
+          {"registered_bytes", report.usage.registered_bytes},
+          {"requests", report.traffic.requests},
+          {"bytes", report.traffic.bytes},
+          {"errors", report.traffic.errors},
+          {"denials", report.traffic.denials},
+          {"protocol_faults", container.faults},
+          {"transmit_bytes", report.traffic.bytes_out()},
+          {"receive_bytes", report.traffic.bytes_in()},
+          {"throttled_ns", report.throttled.count()},
+          {"tenant_throttled_ns", of.containers.ReportOn(spec.tenant).throttled.count()},
+          {"turns", std::reduce(report.waits.counts.begin(), report.waits.counts.end())},
+          {"wait_ns", report.waits.sum.count()},
+          {"serial", Raw(container.id)},
+          {"sampled_at_ns", Now().count()}};
+}
+
+json DescribeShards(const Shards& shards) {
+  json all = json::array();
+  for (uint32_t i = 0; i < shards.size(); ++i) {
+    all.push_back({{"cpu", shards.cpus().empty() ? json() : json(shards.cpus()[i])},
+                   {"containers", shards.placement.LoadOf(i)},
+                   {"busy_ns", shards[i].pacer().busy().count()}});
+  }
+  return all;
 }
 
 json DescribeHost(const AdminReports& of) {
@@ -57,7 +67,9 @@ json DescribeHost(const AdminReports& of) {
                      {"problem", problem}});
   }
   const NodeId self = of.directory.self();
-  const Traffic traffic = of.containers.TotalTraffic();
+  Traffic traffic;
+  for (const Traffic& part : of.containers.TrafficByShard()) traffic += part;
+  const Pacer& pacer = of.shards[0].pacer();
   return {
       {"name", of.directory.NameOf(self)},
       {"address", self == ffo::kLoneNode ? json() : json(ffo::FormatNode(self))},
@@ -66,16 +78,17 @@ json DescribeHost(const AdminReports& of) {
       {"nic", of.nic},
       {"flags", of.settings.AsFlags()},
       {"peers", std::move(peers)},
-      {"mode", admin::kModeNames.at(Raw(of.pacer.mode()))},
-      {"realtime", of.pacer.may_use_realtime()},
+      {"shards", DescribeShards(of.shards)},
+      {"mode", admin::kModeNames.at(Raw(pacer.mode()))},
+      {"realtime", pacer.may_use_realtime()},
       {"follows_orchestrator", of.follower.in_step()},
       {"policy_learned_at_ns", of.policy_learned_at.count()},
       {"requests", traffic.requests},
       {"bytes", traffic.bytes},
       {"errors", traffic.errors},
       {"denials", traffic.denials},
-      {"busy_ns", of.pacer.busy().count()},
-      {"throttled_ns", of.shard.LinkThrottled().count()},
+      {"busy_ns", of.Busy().count()},
+      {"throttled_ns", of.Throttled().count()},
       {"sampled_at_ns", Now().count()},
       {"restart_blackout_ns", of.restart_blackout ? json(of.restart_blackout->count()) : json()},
       {"remote_addresses", of.directory.remote_addresses()}};
@@ -92,9 +105,14 @@ json Status(const AdminReports& of, uint64_t from) {
   return reply;
 }
 
-json Connections(const AdminReports& of, uint32_t cursor) {
+// The upper half of `from` is the shard, and the lower its cursor.
+json Connections(const AdminReports& of, uint64_t from) {
   json reply = {{"connections", json::array()}};
-  for (const ConnectionReport& report : of.shard.ListConnections(cursor, admin::kItemsPerReply)) {
+  const uint64_t shard = from >> 32;
+  if (shard >= of.shards.size()) return reply;
+  auto cursor = static_cast<uint32_t>(from);
+  for (const ConnectionReport& report :
+       of.shards[shard].shard().ListConnections(cursor, admin::kItemsPerReply)) {
     const auto container = of.containers.all().find(report.container);
     if (container == of.containers.all().end()) continue;
     reply["connections"].push_back(
@@ -110,14 +128,29 @@ json Connections(const AdminReports& of, uint32_t cursor) {
          {"port", report.port ? json(*report.port) : json()},
          {"bytes", report.bytes},
          {"peer_is_outside", report.outside},
-         {"peer_host", report.peer_node ? json(of.directory.NameOf(*report.peer_node)) : json()},
+         {"peer_host",
+          report.peer_node ? json(of.directory.NameOf(ffo::HostOf(*report.peer_node))) : json()},
          {"peer_physical_qpn", report.peer_physical ? json(Raw(*report.peer_physical)) : json()}});
   }
-  if (cursor != 0) reply["next"] = cursor;
+  if (cursor != 0) reply["next"] = shard << 32 | cursor;
+  if (cursor == 0 && shard + 1 < of.shards.size()) reply["next"] = (shard + 1) << 32;
   return reply;
 }
 
 }  // namespace
+
+Duration AdminReports::Busy() const {
+  Duration sum{};
+  for (const auto& runner : shards.all()) sum += runner->pacer().busy();
+  return sum;
+}
+
+Duration AdminReports::Throttled() const {
+  Duration longest{};
+  for (const auto& runner : shards.all())
+    longest = std::max(longest, runner->shard().LinkThrottled());
+  return longest;
+}
 
 json AdminReports::Answer(const json& request) const {
   const auto has = [&](const char* op) { return request.contains("op") && request["op"] == op; };

@@ -6,7 +6,6 @@
 #include "ffr/admin/settings.h"
 #include "ffr/cluster/follower.h"
 #include "ffr/containers.h"
-#include "ffr/pacer.h"
 #include "ffr/peers/peer_links.h"
 
 namespace freeflow::router {
@@ -14,12 +13,14 @@ namespace freeflow::router {
 struct AdminReports {
   // An object with an `error` if the request is for neither.
   nlohmann::json Answer(const nlohmann::json& request) const;
+  // Of all shards together, and of the one that has waited longest for the host's limit.
+  Duration Busy() const;
+  Duration Throttled() const;
 
-  const Shard& shard;
+  const Shards& shards;
   const Containers& containers;
   const Directory& directory;
   const Follower& follower;
-  const Pacer& pacer;
   const PeerLinks& links;
   const Time& policy_learned_at;
   std::string nic;

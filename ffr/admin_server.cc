@@ -152,6 +152,7 @@ os::MaybeFailure AdminServer::Divert(Exchange& exchange, const std::string& op) 
   if (os::MaybeFailure failure =
           op == "tunnel" ? std::nullopt : parts_.handover.Check(changes_network))
     return failure;
+  (*exchange.reply)["shards"] = parts_.shards.size();
   Reply(exchange.id, *std::exchange(exchange.reply, std::nullopt));
   const auto connection = connections_.extract(exchange.id);
   if (!connection) return std::nullopt;
@@ -252,7 +253,7 @@ void AdminServer::OnRelayed(NodeId from, const Relayed& relayed) {
 os::MaybeFailure AdminServer::Configure(const json& request) {
   const std::optional<admin::Mode> mode = admin::ParseMode(Text(request, "mode"));
   if (!mode) return os::Failure{"unknown mode; use adaptive, fastpath or lowcpu"};
-  parts_.pacer.Configure(*mode, Has(request, "realtime", true));
+  parts_.shards.Configure(*mode, Has(request, "realtime", true));
   spdlog::info("mode is now {}", Text(request, "mode"));
   return std::nullopt;
 }

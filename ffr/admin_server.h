@@ -23,7 +23,7 @@ class AdminServer {
     EventLoop& loop;
     Containers& containers;
     Attachments& attachments;
-    Pacer& pacer;
+    Shards& shards;
     PeerLinks& links;
     Migrations& migrations;
     Tunnels& tunnels;

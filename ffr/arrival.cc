@@ -21,7 +21,7 @@ void Arrival::Start() {
     };
   }
   in_shard_ = shared_from_this();
-  parts_.shard.Expect(id_, order_, *this);
+  shard().Expect(id_, order_, *this);
 }
 
 void Arrival::Decide(bool moved) {
@@ -29,7 +29,7 @@ void Arrival::Decide(bool moved) {
   for (Containers::Container* container : containers()) {
     if (moved) parts_.containers.SetHeld(*container, true);
   }
-  parts_.shard.Decide(id_, moved);
+  shard().Decide(id_, moved);
 }
 
 ContextId Arrival::NameContext(ContainerId container, ContextId token) {
@@ -46,7 +46,7 @@ void Arrival::React(move::Stage stage, const std::string& why) {
     Report({Event::Kind::kReady});
   } else if (stage == kMoved) {
     for (Containers::Container* container : containers()) {
-      if (!order_.ignores_quotas) container->brought = parts_.shard.Report(container->id).traffic;
+      if (!order_.ignores_quotas) container->brought = shard().Report(container->id).traffic;
     }
     OpenPassages();
     ticker_.Start(kFlowCheckInterval);
@@ -54,7 +54,7 @@ void Arrival::React(move::Stage stage, const std::string& why) {
     OpenPassages();
     for (Containers::Container* container : containers()) {
       while (!container->sessions.empty())
-        parts_.containers.EndSession(*container, container->sessions.begin()->first, {});
+        Containers::EndSession(*container, container->sessions.begin()->first, {});
     }
     Report({Event::Kind::kCalledOff, why});
   }
@@ -66,7 +66,7 @@ void Arrival::OpenPassages() {
 
 void Arrival::OnTick() {
   const Duration took = Now() - decided_at_;
-  if (took < kLongestWaitForFlow && parts_.shard.IsRelinking(order_.containers)) return;
+  if (took < kLongestWaitForFlow && shard().IsRelinking(order_.containers)) return;
   ticker_.Stop();
   Report({.kind = Event::Kind::kMoved, .took = took});
 }

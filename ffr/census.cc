@@ -47,8 +47,8 @@ void Census::CopySome() {
   for (int i = 0; i < kContainersPerStep && next != all.end(); ++i, ++next) {
     const ContainerSpec& spec = next->second.spec;
     job_->counts.containers.push_back(
-        {spec.tenant, spec.name, of_.shard.Report(next->first), next->second.faults});
-    job_->counts.tenants[spec.tenant] = of_.shard.Report(of_.containers.IdOf(spec.tenant));
+        {spec.tenant, spec.name, next->second.Report(), next->second.faults});
+    job_->counts.tenants[spec.tenant] = of_.containers.ReportOn(spec.tenant);
   }
   if (next != all.end()) {
     job_->next = next->first;
@@ -61,11 +61,13 @@ void Census::CopySome() {
 
 void Census::CopyHost(Counts& counts) const {
   counts.follows_orchestrator = of_.follower.in_step();
-  counts.port_is_up = of_.shard.IsPortUp();
+  counts.port_is_up = of_.shards[0].shard().IsPortUp();
   for (const auto& [node, problem] : of_.links.Problems())
     ++(problem.empty() ? counts.linked_peers : counts.unlinked_peers);
-  counts.busy = of_.pacer.busy();
-  counts.link_throttled = of_.shard.LinkThrottled();
+  counts.busy = of_.Busy();
+  for (const auto& runner : of_.shards.all())
+    counts.busy_by_shard.push_back(runner->pacer().busy());
+  counts.link_throttled = of_.Throttled();
 }
 
 }  // namespace freeflow::router

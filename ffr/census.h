@@ -24,6 +24,7 @@ struct Counts {
   size_t linked_peers = 0;
   size_t unlinked_peers = 0;
   Duration busy{};
+  std::vector<Duration> busy_by_shard;
   Duration link_throttled{};
   std::map<std::string, TenantReport> tenants;
   std::deque<Container> containers;  // oldest first

@@ -16,6 +16,13 @@ constexpr size_t kMaxSessionsPerContainer = abi::Limits{}.contexts + 16;
 // `freeflow status` goes on counting after the log has stopped.
 constexpr uint64_t kFaultsLoggedPerContainer = 10;
 
+constexpr const char* kOnAnotherShard =
+    "containers on two of the router's shards have its addresses; stop one of them";
+
+Placement::Resident ResidentOf(const ContainerSpec& spec) {
+  return {ffo::TenantIdOf(spec.tenant), spec.addresses, !spec.own_network && !spec.attached};
+}
+
 void RemoveFolder(const std::filesystem::path& folder) {
   std::error_code ignored;
   // A link is the supervisor's, and leads to where the container is now.
@@ -24,12 +31,10 @@ void RemoveFolder(const std::filesystem::path& folder) {
 
 }  // namespace
 
-Containers::Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor,
+Containers::Containers(admin::HostFolder host, EventLoop& loop, Shards& shards,
                        Directory& directory, const Entitlements& entitlements)
     : host_(std::move(host)),
-      loop_(loop),
-      shard_(shard),
-      janitor_(janitor),
+      shards_(shards),
       directory_(directory),
       entitlements_(entitlements),
       mapping_budget_(std::make_shared<MappingBudget>(kRouterMappings, kRouterMappedBytes)) {
@@ -52,11 +57,15 @@ void Containers::OwnFolder() {
            (container.folder / abi::kSocketName).c_str());
 }
 
-os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry) {
+os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
+                                        std::optional<uint32_t> shard) {
   if (containers_.size() >= kMaxContainers) {
     return os::Failure{
         fmt::format("this host has {} containers, the limit; stop one", kMaxContainers)};
   }
+  const Placement::Resident resident = ResidentOf(spec);
+  ShardRunner& runner = shards_[shards_.placement.Choose(resident, shard, Now())];
+  if (!shards_.placement.Fits(resident, runner.index())) return os::Failure{kOnAnotherShard};
   const std::filesystem::path folder =
       (spec.attached ? host_.attachments() : host_.containers()) / spec.id;
   const bool inherited = entry == Entry::kInherited;
@@ -69,7 +78,8 @@ os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry) 
       inherited ? os::Listen(folder / abi::kNextSocketName, 0666)
                 : FillContainerFolder(folder, spec.addresses, spec.interface);
   std::unique_ptr<EventLoop::Watch> listener;
-  if (socket) listener = loop_.Add(std::move(*socket), [this, id] { Accept(containers_.at(id)); });
+  if (socket)
+    listener = runner.loop().Add(std::move(*socket), [this, id] { Accept(containers_.at(id)); });
   if (!listener) {
     const os::Failure failure =
         socket ? os::SystemFailure("cannot watch a socket") : socket.failure();
@@ -78,21 +88,27 @@ os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry) 
   }
 
   Tenant& tenant = tenants_[spec.tenant];
-  tenant.id = ffo::TenantIdOf(spec.tenant);
-  shard_.AddContainer(id, tenant.id, spec.addresses);
-  shard_.Grant(id, entitlements_.OfContainer(spec.tenant, spec.name));
-  if (tenant.containers++ == 0) {
-    shard_.Grant(tenant.id, entitlements_.OfTenant(spec.tenant));
-    shard_.SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
-  }
+  tenant.id = resident.tenant;
+  ++tenant.containers;
+  runner.shard().AddContainer(id, tenant.id, spec.addresses);
+  runner.shard().Grant(id, entitlements_.OfContainer(spec.tenant, spec.name));
+  if (!shards_.placement.Has(tenant.id, runner.index()))
+    runner.shard().Grant(tenant.id, entitlements_.OfTenant(spec.tenant));
+  shards_.placement.Add(resident, runner.index());
+  runner.port_counters().Add(id, folder);
+  ShareHoldings(spec.tenant);
   spdlog::info("container {} of tenant {} {} at {}", spec.name, spec.tenant,
                entry == Entry::kNew ? "started" : "is coming",
                ffo::FormatAddress(spec.addresses.Primary()));
-  Container& container =
-      containers_
-          .emplace(id,
-                   Container{spec, id, folder, {janitor_, mapping_budget_}, std::move(listener)})
-          .first->second;
+  Container& container = containers_
+                             .emplace(id, Container{spec,
+                                                    id,
+                                                    tenant.id,
+                                                    runner,
+                                                    folder,
+                                                    {shards_.janitor, mapping_budget_},
+                                                    std::move(listener)})
+                             .first->second;
   SetHeld(container, entry != Entry::kArriving);
   return id;
 }
@@ -101,14 +117,20 @@ os::MaybeFailure Containers::Readdress(ContainerId id, const Addresses& addresse
                                        const std::string& interface) {
   Container& container = containers_.at(id);
   if (container.passage.is_closed) return os::Failure{"the container is moving"};
+  const uint32_t shard = container.runner.index();
+  Placement::Resident resident = ResidentOf(container.spec);
+  resident.addresses = addresses;
+  if (!shards_.placement.Fits(resident, shard)) return os::Failure{kOnAnotherShard};
   // First, since a program reads the table when it gets the event.
   if (os::MaybeFailure failure = WriteGidTable(container.folder, addresses, interface))
     return failure;
   SetHeld(container, false);
+  shards_.placement.Remove(ResidentOf(container.spec), shard, /*moved=*/false, Now());
+  shards_.placement.Add(resident, shard);
   container.spec.addresses = addresses;
   container.spec.interface = interface;
   SetHeld(container, true);
-  shard_.SetAddresses(id, addresses);
+  container.runner.shard().SetAddresses(id, addresses);
   spdlog::info("container {} is now at {}", container.spec.name,
                ffo::FormatAddress(addresses.Primary()));
   return std::nullopt;
@@ -117,14 +139,21 @@ os::MaybeFailure Containers::Readdress(ContainerId id, const Addresses& addresse
 void Containers::Remove(ContainerId id) {
   Container& container = containers_.at(id);
   while (!container.sessions.empty()) EndSession(container, container.sessions.begin()->first, {});
-  ended_traffic_ += shard_.Report(id).traffic;
-  ended_traffic_ -= container.brought;
-  shard_.RemoveContainer(id);
+  ShardRunner& runner = container.runner;
+  ended_traffic_[runner.index()] += container.Report().traffic;
+  ended_traffic_[runner.index()] -= container.brought;
+  runner.shard().RemoveContainer(id);
+  runner.port_counters().Remove(id);
   SetHeld(container, false);
+  shards_.placement.Remove(ResidentOf(container.spec), runner.index(), container.passage.is_closed,
+                           Now());
   if (!container.spec.attached) RemoveFolder(container.folder);
   if (Tenant& tenant = tenants_.at(container.spec.tenant); --tenant.containers == 0) {
     if (overlay_) overlay_->Leave(tenant.id);
+    shards_.ledger.Close(tenant.id);
     tenants_.erase(container.spec.tenant);
+  } else {
+    ShareHoldings(container.spec.tenant);
   }
   spdlog::info("container {} ended", container.spec.name);
   containers_.erase(id);
@@ -133,11 +162,12 @@ void Containers::Remove(ContainerId id) {
 void Containers::SetHeld(Container& container, bool held) {
   if (std::exchange(container.holds_addresses, held) == held) return;
   const ContainerSpec& spec = container.spec;
-  const TenantId tenant = tenants_.at(spec.tenant).id;
+  const TenantId tenant = container.tenant;
   for (const std::optional<Gid>& address : {spec.addresses.ipv4, spec.addresses.ipv6}) {
     if (address) held ? directory_.Hold(tenant, *address) : directory_.Release(tenant, *address);
   }
-  if (held || container.passage.is_closed) shard_.OnDirectoryChanged();
+  if (!held && !container.passage.is_closed) return;
+  for (ShardRunner* runner : RunnersOf(tenant)) runner->shard().OnDirectoryChanged();
 }
 
 void Containers::ProvideNetwork(const ContainerSpec& spec, std::vector<os::UniqueFd> offered,
@@ -159,20 +189,50 @@ std::vector<int> Containers::NetworkOf(const std::string& tenant) const {
   return descriptors;
 }
 
-Overlay::Nodes Containers::NodesOf(TenantId tenant) {
-  const std::span<const NodeId> nodes = directory_.NodesOf(tenant);
+Overlay::Nodes Containers::NodesOf(TenantId tenant) const {
+  std::vector<NodeId> nodes;
+  directory_.ListNodesOf(tenant, nodes);
   return {nodes.begin(), nodes.end()};
 }
 
+std::vector<ShardRunner*> Containers::RunnersOf(TenantId tenant) const {
+  std::vector<ShardRunner*> runners;
+  for (const auto& runner : shards_.all()) {
+    if (shards_.placement.Has(tenant, runner->index())) runners.push_back(runner.get());
+  }
+  return runners;
+}
+
 void Containers::OnPolicyChanged() {
-  for (const auto& [name, tenant] : tenants_) shard_.Grant(tenant.id, entitlements_.OfTenant(name));
+  for (const auto& [name, tenant] : tenants_) {
+    for (ShardRunner* runner : RunnersOf(tenant.id))
+      runner->shard().Grant(tenant.id, entitlements_.OfTenant(name));
+    ShareHoldings(name);
+  }
   for (const auto& [id, container] : containers_)
-    shard_.Grant(id, entitlements_.OfContainer(container.spec.tenant, container.spec.name));
+    container.runner.shard().Grant(
+        id, entitlements_.OfContainer(container.spec.tenant, container.spec.name));
 }
 
 void Containers::OnUsageChanged() {
-  for (const auto& [name, tenant] : tenants_)
-    shard_.SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
+  for (const auto& [name, tenant] : tenants_) ShareHoldings(name);
+}
+
+void Containers::ShareHoldings(const std::string& tenant) {
+  const TenantId id = tenants_.at(tenant).id;
+  const Holdings elsewhere = entitlements_.HeldElsewhere(id);
+  const std::vector<ShardRunner*> runners = RunnersOf(id);
+  if (runners.size() == 1 || !entitlements_.HasQuota(tenant)) {
+    shards_.ledger.Close(id);
+    for (ShardRunner* runner : runners) runner->shard().SetHoldingsElsewhere(id, elsewhere);
+    return;
+  }
+  shards_.ledger.Open(id, elsewhere);
+  // Each enters its own part, and then learns the others'.
+  for (int round = 0; round < 2; ++round) {
+    for (ShardRunner* runner : runners)
+      shards_.ledger.Run(id, runner->index(), runner->shard(), [] {});
+  }
 }
 
 void Containers::OnNodesChanged(const std::set<TenantId>& tenants) {
@@ -185,24 +245,37 @@ void Containers::OnNodesChanged(const std::set<TenantId>& tenants) {
 records::Usage Containers::Usage() const {
   records::Usage usage;
   for (const auto& [name, tenant] : tenants_) {
-    if (overlay_ && entitlements_.HasQuota(name))
-      *usage.add_tenants() = RecordOf(tenant.id, shard_.HoldingsOf(tenant.id));
+    if (!overlay_ || !entitlements_.HasQuota(name)) continue;
+    Holdings holdings;
+    for (ShardRunner* runner : RunnersOf(tenant.id))
+      holdings += runner->shard().HoldingsOf(tenant.id);
+    *usage.add_tenants() = RecordOf(tenant.id, holdings);
   }
   return usage;
 }
 
-Traffic Containers::TotalTraffic() const {
-  Traffic total = ended_traffic_;
+std::vector<Traffic> Containers::TrafficByShard() const {
+  std::vector<Traffic> totals(shards_.size());
+  for (const auto& [shard, traffic] : ended_traffic_) totals[shard] = traffic;
   for (const auto& [id, container] : containers_) {
-    total += shard_.Report(id).traffic;
-    total -= container.brought;
+    totals[container.runner.index()] += container.Report().traffic;
+    totals[container.runner.index()] -= container.brought;
   }
-  return total;
+  return totals;
 }
 
-Session* Containers::FindSession(ContextId context) {
-  const auto found = sessions_.find(context);
-  return found == sessions_.end() ? nullptr : found->second;
+// Each shard knows what it could have if it wanted everything, so their parts overlap.
+TenantReport Containers::ReportOn(const std::string& tenant) const {
+  const TenantId id = tenants_.at(tenant).id;
+  const Limit whole = entitlements_.LimitOfTenant(tenant);
+  TenantReport total;
+  for (ShardRunner* runner : RunnersOf(id)) {
+    const TenantReport report = runner->shard().Report(id);
+    total.limit.bits = std::min(total.limit.bits + report.limit.bits, whole.bits);
+    total.limit.requests = std::min(total.limit.requests + report.limit.requests, whole.requests);
+    total.throttled = std::max(total.throttled, report.throttled);
+  }
+  return total;
 }
 
 Containers::Container* Containers::Find(ContainerId id) {
@@ -215,23 +288,24 @@ void Containers::Accept(Container& container) {
   std::string_view(
       "the router has no free descriptors; stop a container, or raise its `ulimit -Hn`")
       .copy(refusal.reason.data(), refusal.reason.size() - 1);
-  os::UniqueFd connection =
-      loop_.Accept(container.listener->fd(), std::as_bytes(std::span(&refusal, 1)));
+  os::UniqueFd connection = container.runner.loop().Accept(container.listener->fd(),
+                                                           std::as_bytes(std::span(&refusal, 1)));
   if (!connection || container.sessions.size() >= kMaxSessionsPerContainer) return;
   const ContextId context{++last_id_};
-  const auto end = [this, &container, context](std::string_view fault) {
+  const auto end = [&container, context](std::string_view fault) {
     EndSession(container, context, fault);
   };
-  const auto rename = [this, context](ContextId next) {
-    Session* session = sessions_.extract(context).mapped();
-    sessions_[next] = session;
+  auto& sessions = container.runner.switchboard().sessions;
+  const auto rename = [&sessions, context](ContextId next) {
+    Session* session = sessions.extract(context).mapped();
+    sessions[next] = session;
   };
   std::unique_ptr<Session> session =
-      Session::Start({loop_, shard_, janitor_, container.mapper, container.id, context,
-                      container.passage, rename, end},
+      Session::Start({container.runner, shards_.janitor, container.mapper, container.tenant,
+                      container.id, context, container.passage, rename, end},
                      std::move(connection));
   if (!session) return;
-  sessions_[context] = session.get();
+  sessions[context] = session.get();
   container.sessions[context] = std::move(session);
 }
 
@@ -239,7 +313,7 @@ void Containers::EndSession(Container& container, ContextId key, std::string_vie
   if (!fault.empty() && ++container.faults <= kFaultsLoggedPerContainer) {
     spdlog::warn("closed a connection of container {}: {}", container.spec.name, fault);
   }
-  sessions_.erase(container.sessions.at(key)->context());
+  container.runner.switchboard().sessions.erase(container.sessions.at(key)->context());
   container.sessions.erase(key);
   if (container.passage.on_news) container.passage.on_news();
 }

@@ -1,15 +1,14 @@
 // The containers on this host: their names, addresses, folders and sessions.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
-#include "core/shard.h"
 #include "ffr/admin/host_folder.h"
 #include "ffr/cluster/directory.h"
 #include "ffr/cluster/entitlements.h"
@@ -20,6 +19,7 @@
 #include "ffr/net/overlay.h"
 #include "ffr/os/result.h"
 #include "ffr/session.h"
+#include "ffr/shards.h"
 
 namespace freeflow::router {
 
@@ -30,6 +30,8 @@ class Containers {
   struct Container {
     ContainerSpec spec;
     ContainerId id;
+    TenantId tenant;
+    ShardRunner& runner;
     std::filesystem::path folder;
     MemoryMapper mapper;
     std::unique_ptr<EventLoop::Watch> listener;
@@ -38,6 +40,8 @@ class Containers {
     Passage passage;
     bool holds_addresses = false;
     Traffic brought;  // from other hosts
+
+    ContainerReport Report() const { return runner.shard().Report(id); }
   };
 
   enum class Entry : uint8_t {
@@ -46,8 +50,8 @@ class Containers {
     kInherited,  // its folder is still another router's
   };
 
-  Containers(admin::HostFolder host, EventLoop& loop, Shard& shard, Janitor& janitor,
-             Directory& directory, const Entitlements& entitlements);
+  Containers(admin::HostFolder host, EventLoop& loop, Shards& shards, Directory& directory,
+             const Entitlements& entitlements);
   ~Containers();
   Containers(const Containers&) = delete;
   Containers& operator=(const Containers&) = delete;
@@ -56,7 +60,8 @@ class Containers {
   // unless this one has inherited it.
   void OwnFolder();
 
-  os::Result<ContainerId> Add(const ContainerSpec& spec, Entry entry = Entry::kNew);
+  os::Result<ContainerId> Add(const ContainerSpec& spec, Entry entry = Entry::kNew,
+                              std::optional<uint32_t> shard = std::nullopt);
   void SetHeld(Container& container, bool held);
   os::MaybeFailure Readdress(ContainerId id, const Addresses& addresses,
                              const std::string& interface);
@@ -78,13 +83,12 @@ class Containers {
   records::Usage Usage() const;
 
   // Of all that have run here, since the router started.
-  Traffic TotalTraffic() const;
-
+  std::vector<Traffic> TrafficByShard() const;
   // Of a tenant that has a container here.
-  TenantId IdOf(const std::string& tenant) const { return tenants_.at(tenant).id; }
-  Session* FindSession(ContextId context);
+  TenantReport ReportOn(const std::string& tenant) const;
+
   // `key` is the session's in its container.
-  void EndSession(Container& container, ContextId key, std::string_view fault);
+  static void EndSession(Container& container, ContextId key, std::string_view fault);
   ContextId NewContextId() { return ContextId{++last_id_}; }
   // Null once it has been removed.
   Container* Find(ContainerId id);
@@ -98,23 +102,23 @@ class Containers {
     std::vector<os::UniqueFd> network;
   };
 
-  Overlay::Nodes NodesOf(TenantId tenant);
+  Overlay::Nodes NodesOf(TenantId tenant) const;
+  std::vector<ShardRunner*> RunnersOf(TenantId tenant) const;
+  void ShareHoldings(const std::string& tenant);
+  // On the container's shard's thread.
   void Accept(Container& container);
 
   admin::HostFolder host_;
-  EventLoop& loop_;
-  Shard& shard_;
-  Janitor& janitor_;
+  Shards& shards_;
   Directory& directory_;
   const Entitlements& entitlements_;
   std::optional<Overlay> overlay_;  // in a cluster
   std::shared_ptr<MappingBudget> mapping_budget_;
   std::map<std::string, Tenant> tenants_;
   std::map<ContainerId, Container> containers_;
-  std::unordered_map<ContextId, Session*> sessions_;
-  uint64_t last_id_ = 0;
+  std::atomic<uint64_t> last_id_ = 0;
   bool owns_folder_ = false;
-  Traffic ended_traffic_;
+  std::map<uint32_t, Traffic> ended_traffic_;  // by shard
 };
 
 }  // namespace freeflow::router

@@ -7,10 +7,13 @@
 namespace freeflow::os {
 namespace {
 
-TEST(CpuList, HasRangesAndSingles) {
-  const cpu_set_t cpus = ParseCpuList("0-2,8,30-31,99999");
-  EXPECT_EQ(CPU_COUNT(&cpus), 6);
-  for (const int cpu : {0, 2, 8, 31}) EXPECT_TRUE(CPU_ISSET(cpu, &cpus));
+TEST(CpuList, HasRangesAndSinglesInTheOrderWritten) {
+  EXPECT_EQ(ReadCpuList("8,0-2,30-31\n"), (std::vector<unsigned>{8, 0, 1, 2, 30, 31}));
+}
+
+TEST(CpuList, IsRefusedWholeIfAnyPartIsBad) {
+  for (const char* list : {"", "1,", ",1", "1-", "-1", "3-2", "1,1", "0-3,2", "1024", "1;2", "a"})
+    EXPECT_EQ(ReadCpuList(list), std::nullopt) << list;
 }
 
 TEST(CpuList, AThreadKeepsToThoseThatItMayUse) {

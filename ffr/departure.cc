@@ -42,7 +42,7 @@ void Departure::CheckRest() {
   for (const Containers::Container* container : present) {
     const std::optional<std::string> obstacle =
         IsAtRest(*container)
-            ? parts_.shard.ObstacleTo(container->id)
+            ? shard().ObstacleTo(container->id)
             : "a program in it does not answer; it may be stopped, or registering much memory";
     if (obstacle && !leaves_behind)
       return CallOff("the container " + container->spec.name + " cannot move: " + *obstacle);
@@ -52,7 +52,7 @@ void Departure::CheckRest() {
   ticker_.Stop();
   order_.containers = std::move(movers);
   in_shard_ = shared_from_this();
-  parts_.shard.Depart(id_, order_, *this);
+  shard().Depart(id_, order_, *this);
 }
 
 void Departure::Cancel(const std::string& why) { resting_ ? CallOff(why) : MoveEnd::Cancel(why); }
@@ -62,7 +62,7 @@ void Departure::Decide(bool moved) {
   if (!in_shard_ || takes_back_ || (moved && stage_ < move::Stage::kHandedOver)) return;
   // What programs have detached from is of no more use. They return to new objects.
   takes_back_ = !moved && has_let_go_;
-  parts_.shard.Decide(id_, moved || takes_back_);
+  shard().Decide(id_, moved || takes_back_);
 }
 
 void Departure::Send(move::Message message) {
@@ -131,7 +131,7 @@ void Departure::TakeBack() {
                 ? why_
                 : why_ + "; and its devices have failed, since " + event.why);
   };
-  way_back_ = std::make_shared<Arrival>(parts_, order, Handlers{nullptr, on_event});
+  way_back_ = std::make_shared<Arrival>(parts_, shard_index_, order, Handlers{nullptr, on_event});
   way_back_->Start();
   way_back_->Deliver({move::Message::Kind::kPlan, state_});
   way_back_->Deliver({move::Message::Kind::kState, state_});

@@ -1,6 +1,7 @@
 #include "ffr/event_loop.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 
@@ -19,9 +20,12 @@ os::UniqueFd OpenSpare() { return os::UniqueFd(open("/dev/null", O_RDONLY | O_CL
 EventLoop::Watch::Watch(EventLoop& loop, os::UniqueFd fd, uint64_t id)
     : loop_(loop), fd_(std::move(fd)), id_(id) {}
 
-EventLoop::Watch::~Watch() {
+EventLoop::Watch::~Watch() { Release(); }
+
+os::UniqueFd EventLoop::Watch::Release() {
   loop_.handlers_.erase(id_);
-  epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, fd_.get(), nullptr);
+  if (fd_) epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, fd_.get(), nullptr);
+  return std::move(fd_);
 }
 
 void EventLoop::Watch::WatchForRoom(bool wanted) {
@@ -42,6 +46,8 @@ os::Result<std::unique_ptr<EventLoop>> EventLoop::Create() {
       loop->AddEdges(os::UniqueFd(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)),
                      [made = loop.get()] { made->alarm_at_ = kNever; });
   if (!loop->alarm_) return os::SystemFailure("cannot create a timer");
+  loop->bell_ = loop->AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)), [] {});
+  if (!loop->bell_) return os::SystemFailure("cannot create an eventfd");
   return loop;
 }
 
@@ -81,7 +87,33 @@ void EventLoop::WaitUntil(Time deadline) {
     const itimerspec once{.it_value = {deadline.count() / kBillion, deadline.count() % kBillion}};
     timerfd_settime(alarm_->fd(), TFD_TIMER_ABSTIME, &once, nullptr);
   }
-  Collect(-1);
+  waiting_ = true;
+  Collect(woken_.exchange(false) ? 0 : -1);
+  waiting_.store(false, std::memory_order_relaxed);
+}
+
+// Each side sets its flag and then reads the other's, so one of them sees both.
+void EventLoop::Wake() {
+  if (!woken_.exchange(true) && waiting_) eventfd_write(bell_->fd(), 1);
+}
+
+void EventLoop::Soon(std::function<void()> action) {
+  {
+    const std::scoped_lock lock(soon_mutex_);
+    soon_.push_back(std::move(action));
+    has_soon_ = true;
+  }
+  Wake();
+}
+
+void EventLoop::RunAllSoon() {
+  std::vector<std::function<void()>> actions;
+  {
+    const std::scoped_lock lock(soon_mutex_);
+    actions.swap(soon_);
+    has_soon_ = false;
+  }
+  for (const std::function<void()>& action : actions) action();
 }
 
 bool EventLoop::Collect(int timeout_ms) {

@@ -4,9 +4,11 @@
 #include <sys/epoll.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <unordered_map>
 #include <utility>
@@ -34,6 +36,8 @@ class EventLoop {
     // Whether the handler is also called while the descriptor is writable.
     void WatchForRoom(bool wanted);
     void SetHandler(std::function<void()> handler);
+    // Takes the descriptor out of the loop.
+    os::UniqueFd Release();
 
    private:
     EventLoop& loop_;
@@ -60,12 +64,14 @@ class EventLoop {
   void WaitUntil(Time deadline);
   void Dispatch();
 
-  // For the shard's callbacks, which must not call it back: `action` runs once it has returned.
-  void Soon(std::function<void()> action) { soon_.push_back(std::move(action)); }
+  // Any thread may call these two. After Wake(), the present or the next wait ends at once.
+  void Wake();
+  // Also for a shard's callbacks, which must not call it back. Actions run in order.
+  void Soon(std::function<void()> action);
   // True if there were any.
   bool RunSoon() {
-    if (soon_.empty()) return false;
-    for (const std::function<void()>& action : std::exchange(soon_, {})) action();
+    if (!has_soon_.load(std::memory_order_relaxed)) return false;
+    RunAllSoon();
     return true;
   }
 
@@ -76,6 +82,7 @@ class EventLoop {
   std::unique_ptr<Watch> Add(os::UniqueFd fd, uint32_t events, std::function<void()> handler);
 
   bool Collect(int timeout_ms);
+  void RunAllSoon();
 
   os::UniqueFd epoll_;
   os::UniqueFd spare_;
@@ -85,6 +92,11 @@ class EventLoop {
   std::array<epoll_event, 64> ready_{};
   int ready_count_ = 0;
   std::unique_ptr<Watch> alarm_;
+  std::unique_ptr<Watch> bell_;
+  std::atomic<bool> waiting_ = false;
+  std::atomic<bool> woken_ = false;
+  std::atomic<bool> has_soon_ = false;
+  std::mutex soon_mutex_;
   std::vector<std::function<void()>> soon_;
 };
 

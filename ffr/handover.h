@@ -1,6 +1,7 @@
 // The old router's side of `freeflow restart`.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "ffr/cluster/follower.h"
@@ -21,9 +22,10 @@ class Handover {
   void Start(std::unique_ptr<EventLoop::Watch> connection, bool leaves_behind);
 
  private:
-  void Send(const move::Message& message);
+  void Send(uint32_t shard, const move::Message& message);
   void OnLetter(HandoverLink::Letter letter);
-  void OnEvent(const MoveEnd::Event& event);
+  void OnEvent(uint32_t shard, const MoveEnd::Event& event);
+  void CancelAll(const std::string& why);
   [[noreturn]] void Commit();
 
   MoveEnd::Parts parts_;
@@ -31,7 +33,8 @@ class Handover {
   Follower& follower_;
   const os::UniqueFd& lock_;
   std::unique_ptr<HandoverLink> link_;
-  std::shared_ptr<Departure> departure_;
+  std::map<uint32_t, std::shared_ptr<Departure>> departures_;  // by shard, until they end
+  bool is_off_ = false;
 };
 
 }  // namespace freeflow::router

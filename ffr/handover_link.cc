@@ -26,25 +26,27 @@ HandoverLink::HandoverLink(std::unique_ptr<EventLoop::Watch> watch,
     : watch_(std::move(watch)) {
   watch_->SetHandler([this, on_letter = std::move(on_letter)] {
     Letter letter{kClosed};
-    std::array<std::byte, 1> kind{};
-    os::Packet packet = os::ReceivePacket(watch_->fd(), kind);
+    std::array<std::byte, 2> head{};
+    os::Packet packet = os::ReceivePacket(watch_->fd(), head);
     if (packet.kind == os::Packet::Kind::kNothingYet) return;
     if (packet.descriptors.empty() || !ReadBody(packet.descriptors[0].get(), letter.body)) {
       Close();
     } else {
-      letter.kind = std::to_integer<uint8_t>(kind[0]);
+      letter.kind = std::to_integer<uint8_t>(head[0]);
+      letter.shard = std::to_integer<uint8_t>(head[1]);
       if (packet.descriptors.size() > 1) letter.descriptor = std::move(packet.descriptors[1]);
     }
     on_letter(std::move(letter));
   });
 }
 
-void HandoverLink::Send(uint8_t kind, const std::string& body, int descriptor) const {
+void HandoverLink::Send(uint8_t kind, const std::string& body, uint8_t shard,
+                        int descriptor) const {
   if (!watch_) return;
   const os::UniqueFd file(memfd_create("freeflow-handover", MFD_CLOEXEC));
   const std::array descriptors = {file.get(), descriptor};
   if (file.get() < 0 || write(file.get(), body.data(), body.size()) != std::ssize(body) ||
-      !os::SendPacket(watch_->fd(), std::array{std::byte{kind}},
+      !os::SendPacket(watch_->fd(), std::array{std::byte{kind}, std::byte{shard}},
                       std::span(descriptors).first(descriptor < 0 ? 1 : 2)))
     shutdown(watch_->fd(), SHUT_RDWR);
 }

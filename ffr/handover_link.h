@@ -1,7 +1,8 @@
 // The connection over which a router hands its containers to the next on the same host.
 //
-// Each packet is one byte, and its body is a memfd that comes with it. A byte below kContainers is
-// the kind of a move::Message. The old router is the move's arbiter.
+// Each of the old router's shards makes one move, and that router is the arbiter of all together. A
+// packet is two bytes, its kind and the shard, and its body is a memfd that comes with it. A kind
+// below kContainers is that of a move::Message.
 #pragma once
 
 #include <functional>
@@ -16,6 +17,7 @@ class HandoverLink {
  public:
   enum Kind : uint8_t {
     kContainers = 100,  // a JSON list of specs, and the router's lock as a second descriptor
+    // The rest are about all shards.
     kReady,
     kCommit,  // when the containers stopped, in nanoseconds of the monotonic clock
     kDone,    // the new router takes commands
@@ -24,13 +26,15 @@ class HandoverLink {
 
   struct Letter {
     uint8_t kind;
+    uint8_t shard = 0;
     std::string body;
     os::UniqueFd descriptor;
   };
 
   HandoverLink(std::unique_ptr<EventLoop::Watch> watch, std::function<void(Letter)> on_letter);
   // A failure shows as kClosed, at both ends.
-  void Send(uint8_t kind, const std::string& body = {}, int descriptor = -1) const;
+  void Send(uint8_t kind, const std::string& body = {}, uint8_t shard = 0,
+            int descriptor = -1) const;
   void Close() { watch_.reset(); }
   // Blocks until there is a letter or the end.
   void AwaitLetter() const;

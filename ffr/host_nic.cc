@@ -21,12 +21,13 @@ verbs::PerPriority Spread(const std::vector<unsigned>& values) {
   return spread;
 }
 
-os::Result<verbs::Plan> PlanFor(NicName name, const admin::Settings& settings) {
+os::Result<verbs::Plan> PlanFor(NicName name, const admin::Settings& settings, bool logs) {
   name.wish.traffic_classes = Spread(settings.traffic_classes);
   name.wish.service_levels = Spread(settings.service_levels);
   const verbs::Choice choice = name.Choose();
   for (const verbs::Finding& finding : choice.findings) {
     if (finding.level == verbs::Finding::Level::kError) return os::Failure{finding.detail};
+    if (!logs) continue;
     spdlog::log(
         finding.level == verbs::Finding::Level::kOk ? spdlog::level::info : spdlog::level::warn,
         "{}: {}", finding.check, finding.detail);
@@ -37,7 +38,7 @@ os::Result<verbs::Plan> PlanFor(NicName name, const admin::Settings& settings) {
 }  // namespace
 
 os::Result<std::unique_ptr<HostNic>> HostNic::Open(const admin::Settings& settings, NodeId node,
-                                                   EventLoop& loop) {
+                                                   EventLoop& loop, soft::Fabric& fabric) {
   for (const size_t count : {settings.traffic_classes.size(), settings.service_levels.size()}) {
     if (count == 2 || count > 3)
       return os::Failure{
@@ -48,20 +49,21 @@ os::Result<std::unique_ptr<HostNic>> HostNic::Open(const admin::Settings& settin
   host->name_ = settings.nic.value_or("soft");
   const os::Result<NicName> name = NicName::Parse(host->name_);
   if (!name) return name.failure();
-  if (name->is_soft() && node == ffo::kLoneNode) {
-    host->nic_ = soft::MakeNic(host->fabric_, 0);
+  const uint32_t shard = ffo::ShardOf(node);
+  if (name->is_soft() && ffo::HostOf(node) == ffo::kLoneNode) {
+    host->nic_ = soft::MakeNic(fabric, shard);
   } else if (name->is_soft()) {
     // The random part keeps the QPs of an earlier run of this router apart from this one's.
     std::unique_ptr<soft::NetworkNic> nic =
-        soft::MakeNetworkNic(host->fabric_, 0,
+        soft::MakeNetworkNic(fabric, shard,
                              {.gid = ffo::AddressOf(node),
-                              .datagram_qpn = ffo::PortOf(node),
+                              .datagram_qpn = shard << 16 | ffo::PortOf(node),
                               .datagram_qkey = std::random_device()()});
     host->networked_ = nic.get();
     host->nic_ = std::move(nic);
   }
   if (name->is_soft()) return host;
-  const os::Result<verbs::Plan> plan = PlanFor(*name, settings);
+  const os::Result<verbs::Plan> plan = PlanFor(*name, settings, /*logs=*/shard == 0);
   if (!plan) return plan.failure();
   // First, so that the queues are allocated on that node.
   os::KeepToCpus(plan->local_cpus);

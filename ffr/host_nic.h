@@ -1,4 +1,4 @@
-// This host's NIC: the backend that `--nic` names, joined to the event loop.
+// A shard's port on this host's NIC: the backend that `--nic` names, joined to the event loop.
 #pragma once
 
 #include <memory>
@@ -14,7 +14,7 @@ class HostNic {
  public:
   // It may confine the calling thread to the NIC's cores.
   static os::Result<std::unique_ptr<HostNic>> Open(const admin::Settings& settings, NodeId node,
-                                                   EventLoop& loop);
+                                                   EventLoop& loop, soft::Fabric& fabric);
 
   nic::Nic& nic() { return *nic_; }
   // The device lets go of all memory. Nothing may use it afterwards.
@@ -32,7 +32,6 @@ class HostNic {
  private:
   std::string name_;
   bool has_failed_ = false;
-  soft::Fabric fabric_{{[] {}}};  // a lone port gets no mail
   std::unique_ptr<nic::Nic> nic_;
   soft::NetworkNic* networked_ = nullptr;
   std::vector<std::unique_ptr<EventLoop::Watch>> watches_;

@@ -78,11 +78,12 @@ void Migrations::Begin(ContainerId container, const json& move, bool arrives) {
   if (order.programs_travel) order.time_to_hand_over = kTimeToTravel;
   MoveEnd::Handlers handlers{std::bind_front(&Migrations::Send, this, other, id),
                              std::bind_front(&Migrations::OnEvent, this, container)};
+  const uint32_t shard = parts_.containers.Find(container)->runner.index();
   std::shared_ptr<MoveEnd> end;
   if (arrives) {
-    end = std::make_shared<Arrival>(parts_, order, handlers);
+    end = std::make_shared<Arrival>(parts_, shard, order, handlers);
   } else {
-    end = std::make_shared<Departure>(parts_, order, handlers);
+    end = std::make_shared<Departure>(parts_, shard, order, handlers);
   }
   ends_[container] = {end, id, other, arrives};
   end->Start();

@@ -2,8 +2,9 @@
 
 namespace freeflow::router {
 
-MoveEnd::MoveEnd(Parts parts, move::Order order, Handlers handlers)
+MoveEnd::MoveEnd(Parts parts, uint32_t shard, move::Order order, Handlers handlers)
     : parts_(parts),
+      shard_index_(shard),
       order_(std::move(order)),
       id_(move::Id{Raw(parts.containers.NewContextId())}),
       handlers_(std::move(handlers)),
@@ -15,7 +16,9 @@ MoveEnd::MoveEnd(Parts parts, move::Order order, Handlers handlers)
 void MoveEnd::Abandon() { handlers_ = {}; }
 
 void MoveEnd::Send(move::Message message) {
-  if (handlers_.send) handlers_.send(std::move(message));
+  parts_.loop.Soon([self = shared_from_this(), message = std::move(message)]() mutable {
+    if (const auto send = self->handlers_.send) send(std::move(message));
+  });
 }
 
 void MoveEnd::OnStage(move::Stage stage, const std::string& why) {

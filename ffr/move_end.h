@@ -19,7 +19,7 @@ class MoveEnd : public std::enable_shared_from_this<MoveEnd>, protected move::Es
  public:
   struct Parts {
     EventLoop& loop;
-    Shard& shard;
+    Shards& shards;
     Containers& containers;
   };
 
@@ -42,18 +42,19 @@ class MoveEnd : public std::enable_shared_from_this<MoveEnd>, protected move::Es
   };
 
   struct Handlers {
-    std::function<void(move::Message)> send;  // the shard may be on the stack
+    std::function<void(move::Message)> send;
     std::function<void(const Event&)> on_event;
   };
 
-  MoveEnd(Parts parts, move::Order order, Handlers handlers);
+  // That shard has all the containers.
+  MoveEnd(Parts parts, uint32_t shard, move::Order order, Handlers handlers);
   MoveEnd(const MoveEnd&) = delete;
   MoveEnd& operator=(const MoveEnd&) = delete;
   virtual ~MoveEnd() = default;
 
   virtual void Start() = 0;
   virtual void Decide(bool moved) = 0;
-  void Deliver(move::Message message) { parts_.shard.Deliver(id_, std::move(message)); }
+  void Deliver(move::Message message) { shard().Deliver(id_, std::move(message)); }
   // If it is too late for that, a source comes to be in doubt, and a target goes on.
   virtual void Cancel(const std::string& why) { Deliver({move::Message::Kind::kRefusal, why}); }
   // The handlers are called no more.
@@ -67,6 +68,7 @@ class MoveEnd : public std::enable_shared_from_this<MoveEnd>, protected move::Es
   void OnStage(move::Stage stage, const std::string& why) override;
   ContextId NameContext(ContainerId /*container*/, ContextId /*token*/) override { return {}; }
 
+  Shard& shard() const { return parts_.shards[shard_index_].shard(); }
   // Those that have not been removed meanwhile.
   std::vector<Containers::Container*> containers() const;
   void Report(const Event& event) const;
@@ -74,6 +76,7 @@ class MoveEnd : public std::enable_shared_from_this<MoveEnd>, protected move::Es
   std::function<void()> Later(std::function<void()> action);
 
   Parts parts_;
+  uint32_t shard_index_;
   move::Order order_;
   move::Id id_;
   Handlers handlers_;

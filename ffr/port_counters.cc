@@ -18,8 +18,8 @@ Time PortCounters::Refresh(Time now) {
   if (writing_->exchange(true)) return next_;
   std::vector<std::pair<std::string, Traffic>> news;
   for (const ContainerId id : shard_.TakeTrafficNews()) {
-    if (const auto found = containers_.all().find(id); found != containers_.all().end())
-      news.emplace_back(found->second.folder, shard_.Report(id).traffic);
+    if (const auto found = folders_.find(id); found != folders_.end())
+      news.emplace_back(found->second, shard_.Report(id).traffic);
   }
   next_ = std::max(next_, now + kIntervalPerContainer * std::ssize(news));
   janitor_.Do([news = std::move(news), writing = writing_] {

@@ -2,24 +2,29 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
+#include <string>
 
-#include "ffr/containers.h"
+#include "core/shard.h"
+#include "ffr/janitor.h"
 
 namespace freeflow::router {
 
 class PortCounters {
  public:
-  PortCounters(Shard& shard, const Containers& containers, Janitor& janitor)
-      : shard_(shard), containers_(containers), janitor_(janitor) {}
+  PortCounters(Shard& shard, Janitor& janitor) : shard_(shard), janitor_(janitor) {}
+
+  void Add(ContainerId id, std::string folder) { folders_[id] = std::move(folder); }
+  void Remove(ContainerId id) { folders_.erase(id); }
 
   // Returns when to call it again, if the shard is not polled before.
   Time Refresh(Time now);
 
  private:
   Shard& shard_;
-  const Containers& containers_;
   Janitor& janitor_;
+  std::map<ContainerId, std::string> folders_;
   Time next_{};
   std::shared_ptr<std::atomic<bool>> writing_ = std::make_shared<std::atomic<bool>>(false);
 };

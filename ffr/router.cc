@@ -1,34 +1,14 @@
 #include "ffr/router.h"
 
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
-#include <sys/random.h>
 #include <sys/signalfd.h>
 
-#include <algorithm>
 #include <csignal>
-#include <cstdlib>
-
-#include "core/policies.h"
-#include "ffo/names.h"
 
 namespace freeflow::router {
 namespace {
 
-// A router that does not sleep looks at its descriptors this often: sooner while they are in use,
-// and after every poll while streams to other hosts are.
-constexpr Duration kShortestIoInterval = std::chrono::microseconds(20);
-constexpr Duration kLongestIoInterval = std::chrono::microseconds(500);
 constexpr Duration kTimeForOldRouterToEnd = std::chrono::seconds(10);
-
-os::Result<std::unique_ptr<SchedulingPolicy>> PolicyOf(const admin::Settings& settings) {
-  if (!settings.scheduler) return Policies().front().make();
-  if (auto policy = MakePolicy(*settings.scheduler)) return policy;
-  std::vector<std::string_view> names;
-  for (const NamedPolicy& policy : Policies()) names.push_back(policy.name);
-  return os::Failure{fmt::format("no scheduler is named {}; use one of {}",
-                                 ffo::Quoted(*settings.scheduler), fmt::join(names, ", "))};
-}
 
 }  // namespace
 
@@ -38,24 +18,22 @@ os::Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
   if (!loop) return loop.failure();
   const os::Result<NodeId> self = admin::NodeOf(daemon.settings);
   if (!self) return self.failure();
-  os::Result<std::unique_ptr<SchedulingPolicy>> policy = PolicyOf(daemon.settings);
-  if (!policy) return policy.failure();
-  os::Result<std::unique_ptr<HostNic>> nic = HostNic::Open(daemon.settings, *self, **loop);
-  if (!nic) return nic.failure();
-  std::unique_ptr<Router> router(
-      new Router(daemon, *self, std::move(*loop), std::move(*nic), std::move(*policy)));
+  std::unique_ptr<Router> router(new Router(daemon, *self, std::move(*loop)));
+  if (os::MaybeFailure failure = router->shards_.Open(daemon)) return *failure;
+  router->reports_.nic = router->shards_[0].nic().name();
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
-  if (!router->signals_ || !router->follower_.works() || !router->census_.works())
+  if (!router->signals_ || !router->follower_.works() || !router->census_.works() ||
+      !router->host_limit_.works())
     return os::SystemFailure("cannot watch for signals and timers");
   os::MaybeFailure failure;
   if (daemon.takes_over) {
     router->takeover_.emplace(
-        MoveEnd::Parts{*router->loop_, router->shard_, router->containers_}, router->follower_,
+        MoveEnd::Parts{*router->loop_, router->shards_, router->containers_}, router->follower_,
         daemon,
         Takeover::Handlers{std::bind_front(&Router::OpenForBusiness, router.get()),
                            std::bind_front(&Router::OnTakenOver, router.get())});
-    failure = router->takeover_->Start(router->nic_->name() == "soft");
+    failure = router->takeover_->Start(router->reports_.nic == "soft");
   } else {
     failure = router->ServeMetrics();
     if (!failure) failure = router->OpenForBusiness();
@@ -64,28 +42,24 @@ os::Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
   return router;
 }
 
-Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop,
-               std::unique_ptr<HostNic> nic, std::unique_ptr<SchedulingPolicy> policy)
+Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop)
     : daemon_(daemon),
       folder_(daemon.folder),
       loop_(std::move(loop)),
-      nic_(std::move(nic)),
       directory_(self),
       links_(*loop_,
              {std::bind_front(&Router::OnContact, this), std::bind_front(&Router::OnFrame, this)}),
-      policy_(std::move(policy)),
-      shard_(self, abi::Limits{}, *this, nic_->nic(), *policy_),
-      pacer_(shard_, daemon.mode, daemon.allow_realtime),
-      containers_(folder_, *loop_, shard_, janitor_, directory_, entitlements_),
+      shards_(*loop_, daemon.settings, janitor_, directory_, links_),
+      containers_(folder_, *loop_, shards_, directory_, entitlements_),
       follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this)),
-      port_counters_(shard_, containers_, janitor_),
-      reports_{shard_, containers_,        directory_,   follower_,       pacer_,
-               links_, policy_learned_at_, nic_->name(), daemon.settings, daemon.is_service},
-      migrations_({*loop_, shard_, containers_}, links_),
+      host_limit_(*loop_, shards_, containers_),
+      reports_{shards_, containers_,     directory_,       follower_, links_, policy_learned_at_,
+               {},      daemon.settings, daemon.is_service},
+      migrations_({*loop_, shards_, containers_}, links_),
       attachments_(folder_, containers_, migrations_),
       tunnels_(*loop_, links_, janitor_, daemon.settings.accept_processes),
-      handover_({*loop_, shard_, containers_}, links_, follower_, daemon.lock),
-      admin_({*loop_, containers_, attachments_, pacer_, links_, migrations_, tunnels_, handover_,
+      handover_({*loop_, shards_, containers_}, links_, follower_, daemon.lock),
+      admin_({*loop_, containers_, attachments_, shards_, links_, migrations_, tunnels_, handover_,
               reports_, [this] { stopping_ = true; }}),
       census_(*loop_, reports_),
       metrics_retry_(*loop_, [this] {
@@ -109,8 +83,9 @@ os::MaybeFailure Router::OpenForBusiness() {
   if (daemon_.settings.advertise) {
     const os::Result<ffo::Token> token = admin::TokenOf(daemon_.settings);
     if (!token) return token.failure();
-    if (os::MaybeFailure failure = links_.Listen(
-            directory_.self(), nic_->nic().capabilities().address, nic_->networked(), *token))
+    std::vector<PeerLinks::Port> ports;
+    for (const auto& runner : shards_.all()) ports.push_back(runner->AsPort());
+    if (os::MaybeFailure failure = links_.Listen(directory_.self(), std::move(ports), *token))
       return failure;
     links_.SetHosts(directory_.hosts());
   }
@@ -136,14 +111,14 @@ void Router::SayReady() {
 }
 
 void Router::OnContact(NodeId node, bool reachable) {
-  shard_.SetReachable(node, reachable);
+  for (const auto& runner : shards_.all()) runner->shard().SetReachable(node, reachable);
   if (reachable) return;
   migrations_.OnContactLost(node);
   tunnels_.OnContactLost(node);
 }
 
 void Router::OnFrame(NodeId from, const Frame& frame) {
-  if (const auto* message = std::get_if<peer::Message>(&frame)) shard_.Deliver(from, *message);
+  if (const auto* message = std::get_if<peer::Message>(&frame)) shards_.Deliver(from, *message);
   if (const auto* relayed = std::get_if<Relayed>(&frame)) admin_.OnRelayed(from, *relayed);
   if (const auto* part = std::get_if<MovePart>(&frame)) migrations_.OnFrame(from, *part);
   if (const auto* part = std::get_if<TunnelPart>(&frame)) tunnels_.OnFrame(from, *part);
@@ -161,11 +136,13 @@ records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
   }
   const Directory::Changes changes = directory_.Apply(update);
   if (changes.hosts) links_.SetHosts(directory_.hosts());
-  if (changes.addresses) shard_.OnDirectoryChanged();
   containers_.OnNodesChanged(changes.nodes_of);
   const std::string name = directory_.NameOf(directory_.self());
-  pacer_.SetFastpath(entitlements_.FastpathOfHost(name));
-  if (update.has_policy() || changes.hosts) shard_.SetLinkLimit(entitlements_.LimitOfHost(name));
+  for (const auto& runner : shards_.all()) {
+    if (changes.addresses) runner->shard().OnDirectoryChanged();
+    runner->pacer().SetFastpath(entitlements_.FastpathOfHost(name));
+  }
+  if (update.has_policy() || changes.hosts) host_limit_.Set(entitlements_.LimitOfHost(name));
   if (update.complete() && !follower_.in_step() && !takeover_) attachments_.FollowAll();
   return containers_.Usage();
 }
@@ -174,73 +151,13 @@ Router::~Router() {
   if (admin_.is_listening()) unlink(folder_.router().socket.c_str());
   links_.Close();
   // Before the mappings go, and before programs take over their rings.
-  nic_->Close();
+  for (const auto& runner : shards_.all()) runner->nic().Close();
 }
 
 os::MaybeFailure Router::Run() {
   if (!takeover_) SayReady();
-  while (!stopping_ && !nic_->has_failed()) {
-    links_.Flush();
-    const Time now = Now();
-    const Shard::PollResult result = shard_.Poll(now);
-    pacer_.OnPoll(now, result, links_.TakeDataActivity());
-    if (loop_->RunSoon()) continue;
-    const bool io_is_due = now >= next_io_check_;
-    if (!io_is_due && !result.worked && !pacer_.Spin(now)) {
-      Sleep(now, std::min(result.next, port_counters_.Refresh(now)));
-    } else if (io_is_due || pacer_.streams_are_busy(now)) {
-      CheckDescriptors();
-    }
-  }
-  return stopping_ ? failure_ : os::Failure{"the NIC has failed"};
-}
-
-void Router::CheckDescriptors() {
-  const bool any = loop_->Check();
-  loop_->Dispatch();
-  const Time now = Now();
-  port_counters_.Refresh(now);
-  if (any) last_io_ = now;
-  next_io_check_ = now + std::clamp((now - last_io_) / 8, kShortestIoInterval, kLongestIoInterval);
-}
-
-void Router::Sleep(Time now, Time until) {
-  pacer_.BeforeSleep(now);
-  if (links_.has_output() || !shard_.PrepareToSleep()) return;
-  loop_->WaitUntil(until);
-  shard_.Wake();
-  last_io_ = Now();
-  next_io_check_ = last_io_ + kShortestIoInterval;
-  pacer_.OnWake(last_io_);
-  loop_->Dispatch();
-}
-
-uint64_t Router::Random() {
-  if (random_left_ == 0) {
-    // The kernel never cuts short a request of up to 256 bytes.
-    static_assert(sizeof random_ <= 256);
-    if (getentropy(random_.data(), sizeof random_) != 0) std::abort();
-    random_left_ = random_.size();
-  }
-  return random_.at(--random_left_);
-}
-
-std::optional<NodeId> Router::Locate(TenantId tenant, const Gid& address) {
-  return directory_.Locate(tenant, address);
-}
-
-std::span<const NodeId> Router::NodesOf(TenantId tenant) { return directory_.NodesOf(tenant); }
-
-std::optional<nic::Address> Router::PortOf(NodeId node) {
-  return node == directory_.self() ? nic_->nic().capabilities().address : links_.PortOf(node);
-}
-
-void Router::Send(NodeId to, const peer::Message& message) { links_.Send(to, message); }
-
-bool Router::WriteEvent(ContextId context, ChannelHandle channel,
-                        std::span<const std::byte> record) {
-  Session* session = containers_.FindSession(context);
-  return session != nullptr && session->WriteEvent(channel, record);
+  const os::MaybeFailure failure = shards_.Run(stopping_);
+  return failure ? failure : failure_;
 }
 
 }  // namespace freeflow::router

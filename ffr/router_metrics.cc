@@ -113,8 +113,11 @@ os::MaybeFailure CheckReadiness(const Counts& counts) {
 }
 
 void AddHost(Page& page, const Counts& counts) {
-  page.Counter("freeflow_router_busy_seconds_total", "Time that the poll loop spent on work.")
+  page.Counter("freeflow_router_busy_seconds_total", "Time that all shards spent on work.")
       .Add(Seconds(counts.busy));
+  page.Counter("freeflow_shard_busy_seconds_total", "Time that the shard spent on work.");
+  for (size_t i = 0; i < counts.busy_by_shard.size(); ++i)
+    page.Add(Seconds(counts.busy_by_shard[i]), {{"shard", std::to_string(i)}});
   page.Counter("freeflow_router_throttled_seconds_total",
                "Time during which the host's limits kept work waiting.")
       .Add(Seconds(counts.link_throttled));

@@ -63,8 +63,8 @@ struct Session::Bells {
 std::unique_ptr<Session> Session::Start(Setting setting, os::UniqueFd connection) {
   std::unique_ptr<Session> session(new Session(std::move(setting)));
   session->peer_ = Credentials::OfPeer(connection.get());
-  session->control_ = session->setting_.loop.Add(std::move(connection),
-                                                 [self = session.get()] { self->OnRequest(); });
+  session->control_ = session->setting_.runner.loop().Add(
+      std::move(connection), [self = session.get()] { self->OnRequest(); });
   return session->control_ ? std::move(session) : nullptr;
 }
 
@@ -72,7 +72,11 @@ std::unique_ptr<Session> Session::Start(Setting setting, os::UniqueFd connection
 Session::~Session() {
   if (!has_context_) return;
   const auto lifeline = std::make_shared<os::UniqueFd>(std::move(lifeline_));
-  setting_.shard.CloseContext(setting_.context, [lifeline] { lifeline->Close(); });
+  ShardRunner& runner = setting_.runner;
+  runner.shard().CloseContext(setting_.context, [lifeline, &runner, tenant = setting_.tenant] {
+    lifeline->Close();
+    runner.Recount(tenant);
+  });
 }
 
 // The container can make the socket block, so each write says that it must not.
@@ -164,13 +168,12 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
   } else if (const auto* creation = std::get_if<abi::CreateChannel>(&parsed.request)) {
     TakeChannel(*creation, creation->channel, files);
   } else {
-    serving_ = true;
     const auto reply_to = [this, request = parsed.request](const abi::Reply& reply) {
       const auto* destroyed = std::get_if<abi::DestroyChannel>(&request);
       if (destroyed != nullptr && reply.error == 0) channels_.erase(destroyed->channel);
       Reply(reply);
     };
-    setting_.shard.Execute(setting_.context, parsed.request, std::move(memory), reply_to);
+    Execute(parsed.request, std::move(memory), reply_to);
   }
 }
 
@@ -180,8 +183,9 @@ bool Session::MakeBells(Bells& bells) {
   // The container could send it descriptors, which would be slow to close.
   shutdown(lifeline->near.get(), SHUT_RD);
   bells.lifeline = std::move(*lifeline);
-  bells.doorbell = setting_.loop.AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
-                                          [this] { setting_.shard.Ring(setting_.context); });
+  bells.doorbell =
+      setting_.runner.loop().AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+                                      [this] { setting_.runner.shard().Ring(setting_.context); });
   return bells.doorbell != nullptr;
 }
 
@@ -191,8 +195,8 @@ void Session::Greet(SharedMemory doorbell_page) {
     Reply(kNoDescriptors.ToReply());
     return;
   }
-  const abi::Reply reply =
-      setting_.shard.OpenContext(setting_.container, setting_.context, std::move(doorbell_page));
+  const abi::Reply reply = setting_.runner.shard().OpenContext(setting_.container, setting_.context,
+                                                               std::move(doorbell_page));
   if (reply.error != 0) {
     Reply(reply);
     return;
@@ -210,14 +214,12 @@ void Session::TakeChannel(const abi::Request& request, ChannelHandle channel,
               .ToReply());
     return;
   }
-  serving_ = true;
   const auto end = std::make_shared<os::UniqueFd>(std::move(files[0]));
-  setting_.shard.Execute(setting_.context, request, {},
-                         [this, channel, end](const abi::Reply& reply) {
-                           if (reply.error == 0) std::swap(channels_[channel], *end);
-                           if (*end) setting_.janitor.Discard(std::move(*end));
-                           Reply(reply);
-                         });
+  Execute(request, {}, [this, channel, end](const abi::Reply& reply) {
+    if (reply.error == 0) std::swap(channels_[channel], *end);
+    if (*end) setting_.janitor.Discard(std::move(*end));
+    Reply(reply);
+  });
 }
 
 void Session::Resume() {
@@ -226,14 +228,18 @@ void Session::Resume() {
     Reply(kNoDescriptors.ToReply());
     return;
   }
+  Execute(abi::Resume{}, {}, [this, bells](const abi::Reply& reply) {
+    if (reply.error != 0) return Reply(reply);
+    Reply(reply, std::array{bells->doorbell->fd(), bells->lifeline.far.get()});
+    doorbell_ = std::move(bells->doorbell);
+    lifeline_ = std::move(bells->lifeline.near);
+  });
+}
+
+void Session::Execute(const abi::Request& request, SharedMemory memory, Shard::ReplyTo reply) {
   serving_ = true;
-  setting_.shard.Execute(
-      setting_.context, abi::Resume{}, {}, [this, bells](const abi::Reply& reply) {
-        if (reply.error != 0) return Reply(reply);
-        Reply(reply, std::array{bells->doorbell->fd(), bells->lifeline.far.get()});
-        doorbell_ = std::move(bells->doorbell);
-        lifeline_ = std::move(bells->lifeline.near);
-      });
+  setting_.runner.Execute(setting_.tenant, setting_.context, request, std::move(memory),
+                          std::move(reply));
 }
 
 void Session::Reply(const abi::Reply& reply, std::span<const int> descriptors) {

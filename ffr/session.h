@@ -11,10 +11,9 @@
 #include <vector>
 
 #include "core/request_parser.h"
-#include "core/shard.h"
-#include "ffr/event_loop.h"
 #include "ffr/janitor.h"
 #include "ffr/memory_mapper.h"
+#include "ffr/shard_runner.h"
 
 namespace freeflow::router {
 
@@ -29,10 +28,10 @@ struct Passage {
 class Session {
  public:
   struct Setting {
-    EventLoop& loop;
-    Shard& shard;
+    ShardRunner& runner;
     Janitor& janitor;
     MemoryMapper& mapper;
+    TenantId tenant;
     ContainerId container;
     ContextId context;
     Passage& passage;
@@ -73,6 +72,7 @@ class Session {
   void TakeChannel(const abi::Request& request, ChannelHandle channel,
                    std::span<os::UniqueFd> files);
   void Resume();
+  void Execute(const abi::Request& request, SharedMemory memory, Shard::ReplyTo reply);
   void Reply(const abi::Reply& reply, std::span<const int> descriptors = {});
   void End(std::string_view fault) const;
 

@@ -2,7 +2,10 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "ffr/admin/client.h"
+#include "ffr/json_fields.h"
 
 namespace freeflow::router {
 namespace {
@@ -21,7 +24,9 @@ Takeover::Takeover(MoveEnd::Parts parts, const Follower& follower, admin::Daemon
       ticker_(parts.loop, [this] { ExpectIfInStep(); }) {}
 
 Takeover::~Takeover() {
-  if (arrival_) arrival_->Abandon();
+  for (const Part& part : moves_) {
+    if (part.arrival) part.arrival->Abandon();
+  }
   for (const auto& [id, container] : parts_.containers.all()) {
     if (!stopped_at_) unlink((container.folder / abi::kNextSocketName).c_str());
   }
@@ -33,6 +38,7 @@ os::MaybeFailure Takeover::Start(bool is_soft) {
   const auto agreed =
       old->Call({{"op", "hand_over"}, {"force", daemon_.leaves_behind}, {"soft", is_soft}});
   if (!agreed) return agreed.failure();
+  moves_.resize(std::clamp<uint64_t>(Number(agreed->fields, "shards"), 1, ffo::kMaxShards));
   std::unique_ptr<EventLoop::Watch> watch = parts_.loop.Add(old->Release(), [] {});
   if (!watch || !ticker_.works()) return os::SystemFailure("cannot watch the running router");
   link_ =
@@ -43,53 +49,70 @@ os::MaybeFailure Takeover::Start(bool is_soft) {
 }
 
 void Takeover::OnLetter(HandoverLink::Letter letter) {
-  if (stopped_at_) return;
+  if (stopped_at_ || letter.shard >= moves_.size()) return;
+  Part& part = moves_[letter.shard];
   if (letter.kind == HandoverLink::kContainers) {
-    specs_ = std::move(letter.body);
+    part.specs = std::move(letter.body);
     daemon_.lock = std::move(letter.descriptor);
   } else if (letter.kind == Raw(move::Message::Kind::kPlan)) {
-    plan_ = std::move(letter.body);
+    part.plan = std::move(letter.body);
   } else if (letter.kind == Raw(move::Message::Kind::kRefusal)) {
     Fail(letter.body);
-  } else if (letter.kind == HandoverLink::kClosed || !arrival_) {
+  } else if (letter.kind == HandoverLink::kClosed || !part.arrival) {
     Fail("the running router has gone; run `freeflow up`");
   } else if (letter.kind == HandoverLink::kCommit) {
     stopped_at_ = Time(std::strtoll(letter.body.c_str(), nullptr, 10));
-    arrival_->Decide(true);
+    for (const Part& each : moves_) each.arrival->Decide(true);
     if (const os::MaybeFailure failure = handlers_.open_for_business())
       return Fail(failure->message);
     link_->Send(HandoverLink::kDone);
   } else {
-    arrival_->Deliver({static_cast<move::Message::Kind>(letter.kind), std::move(letter.body)});
+    part.arrival->Deliver({static_cast<move::Message::Kind>(letter.kind), std::move(letter.body)});
   }
 }
 
 void Takeover::ExpectIfInStep() {
   if (!follower_.in_step() && Now() > deadline_)
     return Fail("it does not hear from the orchestrator; run `freeflow up`");
-  if (!follower_.in_step() || !plan_ || !specs_) return;
+  if (!follower_.in_step() ||
+      !std::ranges::all_of(moves_, [](const Part& part) { return part.plan && part.specs; }))
+    return;
   ticker_.Stop();
-  move::Order order{.ignores_quotas = true};
-  for (const nlohmann::json& written : nlohmann::json::parse(*specs_, nullptr, false)) {
-    const os::Result<ContainerSpec> spec = ReadSpec(written);
-    const os::Result<ContainerId> id =
-        spec ? parts_.containers.Add(*spec, Containers::Entry::kInherited) : spec.failure();
-    if (!id) return Fail(id.failure().message);
-    order.containers.push_back(*id);
+  for (uint32_t from = 0; from < moves_.size(); ++from) {
+    Part& part = moves_[from];
+    const uint32_t shard = from % parts_.shards.size();
+    move::Order order{.ignores_quotas = true};
+    for (const nlohmann::json& written : nlohmann::json::parse(*part.specs, nullptr, false)) {
+      const os::Result<ContainerSpec> spec = ReadSpec(written);
+      const os::Result<ContainerId> id =
+          spec ? parts_.containers.Add(*spec, Containers::Entry::kInherited, shard)
+               : spec.failure();
+      if (!id) return Fail(id.failure().message);
+      order.containers.push_back(*id);
+    }
+    part.arrival =
+        std::make_shared<Arrival>(parts_, shard, order,
+                                  MoveEnd::Handlers{std::bind_front(&Takeover::Send, this, from),
+                                                    std::bind_front(&Takeover::OnEvent, this)});
+    part.arrival->Start();
+    part.arrival->Deliver({move::Message::Kind::kPlan, *std::exchange(part.plan, std::nullopt)});
   }
-  arrival_ = std::make_shared<Arrival>(
-      parts_, order,
-      MoveEnd::Handlers{
-          [this](const move::Message& message) { link_->Send(Raw(message.kind), message.body); },
-          std::bind_front(&Takeover::OnEvent, this)});
-  arrival_->Start();
-  arrival_->Deliver({move::Message::Kind::kPlan, *std::exchange(plan_, std::nullopt)});
+}
+
+// No shard stops before all are prepared, or it would wait out the slowest.
+void Takeover::Send(uint32_t shard, const move::Message& message) {
+  if (message.kind != move::Message::Kind::kPrepared)
+    return link_->Send(Raw(message.kind), message.body, shard);
+  if (++prepared_ != moves_.size()) return;
+  for (uint32_t each = 0; each < moves_.size(); ++each) link_->Send(Raw(message.kind), {}, each);
 }
 
 void Takeover::OnEvent(const MoveEnd::Event& event) {
-  if (event.kind == MoveEnd::Event::Kind::kReady) link_->Send(HandoverLink::kReady);
+  if (event.kind == MoveEnd::Event::Kind::kReady && ++ready_ == moves_.size())
+    link_->Send(HandoverLink::kReady);
   if (event.kind == MoveEnd::Event::Kind::kCalledOff) Fail(event.why);
-  if (event.kind == MoveEnd::Event::Kind::kMoved) handlers_.on_end(Now() - *stopped_at_);
+  if (event.kind == MoveEnd::Event::Kind::kMoved && ++moved_ == moves_.size())
+    handlers_.on_end(Now() - *stopped_at_);
 }
 
 void Takeover::Fail(const std::string& why) {

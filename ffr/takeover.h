@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "ffr/admin/daemon.h"
 #include "ffr/arrival.h"
@@ -29,6 +30,14 @@ class Takeover {
   os::MaybeFailure Start(bool is_soft);
 
  private:
+  // From one of the old router's shards.
+  struct Part {
+    std::optional<std::string> specs;
+    std::optional<std::string> plan;
+    std::shared_ptr<Arrival> arrival;
+  };
+
+  void Send(uint32_t shard, const move::Message& message);
   void OnLetter(HandoverLink::Letter letter);
   void OnEvent(const MoveEnd::Event& event);
   // It needs the policy and the directory too.
@@ -42,9 +51,11 @@ class Takeover {
   std::unique_ptr<HandoverLink> link_;
   Ticker ticker_;
   Time deadline_{};
-  std::optional<std::string> specs_;
-  std::optional<std::string> plan_;
-  std::shared_ptr<Arrival> arrival_;
+  std::vector<Part> moves_;
+  // How many of them have come that far.
+  size_t prepared_ = 0;
+  size_t ready_ = 0;
+  size_t moved_ = 0;
   std::optional<Time> stopped_at_;  // from the commit on
 };
 

@@ -8,15 +8,19 @@ Fabric::Fabric(std::vector<std::function<void()>> wakers) {
   for (std::function<void()>& wake : wakers) {
     ports_.push_back(std::make_unique<Port>());
     ports_.back()->wake = std::move(wake);
+    ports_.back()->address = AddressOf(ports_.size() - 1);
   }
 }
 
 nic::Address Fabric::AddressOf(uint32_t port) { return {.lid = static_cast<uint16_t>(port + 1)}; }
 
 std::optional<uint32_t> Fabric::PortAt(const nic::Address& address) const {
-  const uint32_t port = address.lid - 1U;
-  if (port >= ports_.size() || address != AddressOf(port)) return std::nullopt;
-  return port;
+  if (const uint32_t port = address.lid - 1U; port < ports_.size())
+    return address == AddressAt(port) ? std::optional(port) : std::nullopt;
+  for (uint32_t port = 0; address.lid == 0 && port < ports_.size(); ++port) {
+    if (address == AddressAt(port)) return port;
+  }
+  return std::nullopt;
 }
 
 void Fabric::Send(uint32_t port, Mail mail) {

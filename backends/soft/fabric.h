@@ -36,14 +36,16 @@ class Fabric {
   // One port for each entry. An entry wakes that port's thread, and is called from any thread.
   explicit Fabric(std::vector<std::function<void()>> wakers);
 
+  // What a port has until it is given an address on a network, which must be before any is polled.
   static nic::Address AddressOf(uint32_t port);
+  void SetAddress(uint32_t port, const nic::Address& address) { ports_[port]->address = address; }
+  const nic::Address& AddressAt(uint32_t port) const { return ports_[port]->address; }
   std::optional<uint32_t> PortAt(const nic::Address& address) const;
 
   // A port with this much unread mail gets no more datagrams.
   static constexpr size_t kMaxUnreadDatagrams = 16384;
 
   void Send(uint32_t port, Mail mail);
-  void Wake(uint32_t port) const { ports_[port]->wake(); }
   bool HasMail(uint32_t port) const {
     return ports_[port]->has_mail.load(std::memory_order_relaxed);
   }
@@ -52,6 +54,7 @@ class Fabric {
 
  private:
   struct Port {
+    nic::Address address;
     std::function<void()> wake;
     std::atomic<bool> has_mail{false};
     std::mutex mutex;

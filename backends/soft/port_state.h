@@ -110,7 +110,7 @@ struct PortState {
   bool has_network() const { return capabilities.address != Fabric::AddressOf(port); }
   std::optional<uint32_t> PortAt(const nic::Address& address) const {
     if (address == capabilities.address) return port;
-    return has_network() ? std::nullopt : fabric.PortAt(address);
+    return fabric.PortAt(address);
   }
 
   QueuePair* FindQp(PhysicalQpn qpn) {

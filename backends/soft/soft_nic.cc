@@ -140,7 +140,7 @@ class SoftNic final : public NetworkNic {
         if (QueuePair* qp = port_.FindQp(mail.qpn)) OnPeerPostedReceive(port_, *qp);
         break;
       case Mail::Kind::kDatagram:
-        port_.listener->OnDatagram(Fabric::AddressOf(mail.from), mail.datagram);
+        port_.listener->OnDatagram(port_.fabric.AddressAt(mail.from), mail.datagram);
         break;
     }
   }
@@ -198,6 +198,7 @@ std::unique_ptr<nic::Nic> MakeNic(Fabric& fabric, uint32_t port) {
 
 std::unique_ptr<NetworkNic> MakeNetworkNic(Fabric& fabric, uint32_t port,
                                            const nic::Address& address) {
+  fabric.SetAddress(port, address);
   return std::make_unique<SoftNic>(fabric, port, address);
 }
 

@@ -8,6 +8,7 @@
 #include "ffo/address_text.h"
 #include "ffo/names.h"
 #include "ffo/store_url.h"
+#include "ffr/os/cpu_list.h"
 #include "ffr/os/unique_fd.h"
 
 namespace freeflow::admin {
@@ -59,6 +60,7 @@ std::vector<std::string> Settings::AsFlags() const {
   for (const auto& [flag, value] : {std::pair("nic", &nic),
                                     {"name", &name},
                                     {"scheduler", &scheduler},
+                                    {"shard-cpus", &shard_cpus},
                                     {"metrics", &metrics},
                                     {"orchestrator-metrics", &orchestrator_metrics},
                                     {"store", &store},
@@ -69,6 +71,7 @@ std::vector<std::string> Settings::AsFlags() const {
                                     {"etcd-key", &etcd_key}}) {
     if (*value) flags.push_back(fmt::format("--{}={}", flag, **value));
   }
+  if (shards) flags.push_back(fmt::format("--shards={}", *shards));
   if (accept_processes) flags.emplace_back("--accept-processes");
   return flags;
 }
@@ -76,6 +79,9 @@ std::vector<std::string> Settings::AsFlags() const {
 os::MaybeFailure CompleteSettings(Settings& settings) {
   if (auto failure = ffo::CheckName("host", settings.name.value_or("unset"))) return failure;
   if (auto failure = CompleteMetrics(settings)) return failure;
+  const os::Result<std::vector<unsigned>> cpus = ShardCpusOf(settings);
+  if (!cpus) return cpus.failure();
+  if (!cpus->empty()) settings.shards = cpus->size();
   if (!settings.store) return std::nullopt;
   const os::Result<ffo::StoreUrl> store = ffo::StoreUrl::Parse(*settings.store);
   if (!store) return store.failure();
@@ -105,6 +111,19 @@ ListenAddress AddressIn(const std::optional<std::string>& flag) {
 
 os::Result<NodeId> NodeOf(const Settings& settings) {
   return settings.advertise ? ffo::ParseNode(*settings.advertise) : ffo::kLoneNode;
+}
+
+os::Result<std::vector<unsigned>> ShardCpusOf(const Settings& settings) {
+  if (!settings.shard_cpus) return std::vector<unsigned>();
+  const std::optional<std::vector<unsigned>> cpus = os::ReadCpuList(*settings.shard_cpus);
+  if (!cpus)
+    return os::Failure{ffo::Quoted(*settings.shard_cpus) +
+                       " is not a list of CPUs; write it as 2-5 or 2,4,6"};
+  if (cpus->size() > ffo::kMaxShards || cpus->size() != settings.shards.value_or(cpus->size()))
+    return os::Failure{
+        fmt::format("--shard-cpus names {} CPUs; name one for each shard, and at most {}",
+                    cpus->size(), ffo::kMaxShards)};
+  return *cpus;
 }
 
 os::Result<ffo::Token> TokenOf(const Settings& settings) {

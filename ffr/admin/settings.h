@@ -21,6 +21,8 @@ struct Settings {
   std::vector<unsigned> service_levels;
   std::optional<std::string> name;
   std::optional<std::string> scheduler;
+  std::optional<unsigned> shards;
+  std::optional<std::string> shard_cpus;
   std::optional<std::string> metrics;
   std::optional<std::string> orchestrator_metrics;
   std::optional<std::string> store;
@@ -38,6 +40,8 @@ os::MaybeFailure CompleteSettings(Settings& settings);
 
 // Of complete settings.
 os::Result<NodeId> NodeOf(const Settings& settings);
+// One for each shard, or none.
+os::Result<std::vector<unsigned>> ShardCpusOf(const Settings& settings);
 os::Result<ffo::Token> TokenOf(const Settings& settings);
 // `flag` is one of the two for metrics, and is set.
 ListenAddress AddressIn(const std::optional<std::string>& flag);

@@ -8,6 +8,14 @@
 
 namespace freeflow::admin {
 
+inline void AddShardFlags(CLI::App& app, Settings& settings) {
+  app.add_option("--shards", settings.shards, "Threads that the containers are spread over")
+      ->type_name("N")
+      ->check(CLI::Range(1U, ffo::kMaxShards));
+  app.add_option("--shard-cpus", settings.shard_cpus, "A CPU for each of them, such as 2-5")
+      ->type_name("LIST");
+}
+
 inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   app.add_option("--nic", settings.nic,
                  "soft (the default), rxe:DEV or mlx5:DEV[:PORT[:GID_INDEX]]")
@@ -26,6 +34,7 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
       ->type_name("NAME");
   app.add_option("--scheduler", settings.scheduler, "The scheduling policy: fair-share by default")
       ->type_name("NAME");
+  AddShardFlags(app, settings);
   app.add_option(
          "--metrics", settings.metrics,
          "Serve the router's metrics and health there, and the orchestrator's on the next port")

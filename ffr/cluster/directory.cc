@@ -60,12 +60,11 @@ std::optional<NodeId> Directory::Locate(TenantId tenant, const Gid& address) con
   return found == remote_.end() ? std::nullopt : std::optional(found->second.value);
 }
 
-std::span<const NodeId> Directory::NodesOf(TenantId tenant) {
-  nodes_.clear();
+void Directory::ListNodesOf(TenantId tenant, std::vector<NodeId>& nodes) const {
+  nodes.clear();
   for (auto it = counts_.lower_bound({tenant, {}});
        it != counts_.end() && it->first.first == tenant; ++it)
-    nodes_.push_back(it->first.second);
-  return nodes_;
+    nodes.push_back(it->first.second);
 }
 
 std::vector<NodeId> Directory::hosts() const {

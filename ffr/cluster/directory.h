@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -19,7 +18,7 @@ class Directory {
   struct Changes {
     bool hosts = false;
     bool addresses = false;
-    std::set<TenantId> nodes_of;  // the tenants for which NodesOf() has changed
+    std::set<TenantId> nodes_of;  // the tenants whose nodes have changed
   };
 
   explicit Directory(NodeId self) : self_(self) {}
@@ -32,7 +31,8 @@ class Directory {
 
   // As Host has them (core/host.h).
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) const;
-  std::span<const NodeId> NodesOf(TenantId tenant);
+  // Replaces what `nodes` holds.
+  void ListNodesOf(TenantId tenant, std::vector<NodeId>& nodes) const;
 
   NodeId self() const { return self_; }
   std::vector<NodeId> hosts() const;
@@ -58,7 +58,6 @@ class Directory {
   std::map<std::pair<TenantId, NodeId>, int64_t> counts_;
   uint32_t round_ = 0;
   bool starting_over_ = false;
-  std::vector<NodeId> nodes_;
 };
 
 }  // namespace freeflow::router

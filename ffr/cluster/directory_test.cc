@@ -27,11 +27,14 @@ TEST(Directory, KnowsAnAddressInItsTenantAloneUntilItGoes) {
   EXPECT_EQ(directory.Locate(kBlue, Gid::FromIpv4(1)), kOther);
   EXPECT_FALSE(directory.Locate(TenantId{2}, Gid::FromIpv4(1)));
   directory.Hold(kBlue, Gid::FromIpv4(2));
-  EXPECT_EQ(directory.NodesOf(kBlue).size(), 2);
+  std::vector<NodeId> nodes;
+  directory.ListNodesOf(kBlue, nodes);
+  EXPECT_EQ(nodes.size(), 2);
   EXPECT_TRUE(directory.Apply(Placing(1, NodeId{})).nodes_of.contains(kBlue));
   directory.Release(kBlue, Gid::FromIpv4(2));
   EXPECT_FALSE(directory.Locate(kBlue, Gid::FromIpv4(1)));
-  EXPECT_TRUE(directory.NodesOf(kBlue).empty());
+  directory.ListNodesOf(kBlue, nodes);
+  EXPECT_TRUE(nodes.empty());
 }
 
 TEST(Directory, KeepsAnsweringWhileItStartsOverAndThenDropsWhatWasNotNamed) {

@@ -74,6 +74,11 @@ Limit Entitlements::LimitOfHost(const std::string& name) const {
   return host == nullptr ? Limit() : Limit{host->rate_bps(), host->request_rate()};
 }
 
+Limit Entitlements::LimitOfTenant(const std::string& tenant) const {
+  const records::TenantPolicy* found = Find(tenant);
+  return found == nullptr ? Limit() : TermsOf(*found).limit;
+}
+
 bool Entitlements::HasQuota(const std::string& tenant) const {
   return Find(tenant) != nullptr && Find(tenant)->has_quota();
 }

@@ -18,6 +18,7 @@ class Entitlements {
   ContainerGrant OfContainer(const std::string& tenant, const std::string& name) const;
   std::optional<bool> FastpathOfHost(const std::string& name) const;
   Limit LimitOfHost(const std::string& name) const;
+  Limit LimitOfTenant(const std::string& tenant) const;
   bool HasQuota(const std::string& tenant) const;
   Holdings HeldElsewhere(TenantId tenant) const;
 

@@ -3,11 +3,14 @@
 
 #include <sched.h>
 
+#include <optional>
 #include <string_view>
+#include <vector>
 
 namespace freeflow::os {
 
-cpu_set_t ParseCpuList(std::string_view list);
+// In the order written. None if it is malformed or empty, or names a CPU twice.
+std::optional<std::vector<unsigned>> ReadCpuList(std::string_view list);
 
 // Confines this thread to those of them that it may use now. With no such, it does nothing.
 void KeepToCpus(std::string_view list);

@@ -114,9 +114,11 @@ struct Writer {
     to.set_version(from.version);
     to.set_node(Raw(from.node));
     to.set_run(from.run);
-    Put(from.port, *to.mutable_port());
+    for (const nic::Address& port : from.ports) Put(port, *to.add_ports());
     to.set_soft(from.soft);
-    to.set_for_data(from.purpose == Purpose::kData);
+    to.set_for_data(from.purpose.for_data);
+    to.set_dialling_shard(from.purpose.own_shard);
+    to.set_answering_shard(from.purpose.peer_shard);
     to.set_generation(from.generation);
   }
   void operator()(const peer::Link& from) const {
@@ -190,6 +192,7 @@ struct Writer {
     to.set_sent_requests(from.sent.requests);
     to.set_wanted_bits(from.wanted.bits);
     to.set_wanted_requests(from.wanted.requests);
+    to.set_shard(from.shard);
   }
   void operator()(const cm::Message& from) const { Put(from, *frame.mutable_call()); }
   void operator()(const peer::Message& from) const { std::visit(*this, from); }
@@ -198,10 +201,12 @@ struct Writer {
 };
 
 Hello Get(const wire::Hello& from) {
-  return {from.version(),   NodeId{from.node()},
-          from.run(),       Get(from.port()),
-          from.soft(),      from.for_data() ? Purpose::kData : Purpose::kControl,
-          from.generation()};
+  Hello hello{from.version(),   NodeId{from.node()},
+              from.run(),       {},
+              from.soft(),      {from.for_data(), from.dialling_shard(), from.answering_shard()},
+              from.generation()};
+  for (const wire::Port& port : from.ports()) hello.ports.push_back(Get(port));
+  return hello;
 }
 
 peer::Link Get(const wire::Link& from) {
@@ -230,7 +235,8 @@ peer::Tally Get(const wire::Tally& from) {
 peer::Demand Get(const wire::Demand& from) {
   return {TenantId{from.tenant()},
           {from.sent_bits(), from.sent_requests()},
-          {from.wanted_bits(), from.wanted_requests()}};
+          {from.wanted_bits(), from.wanted_requests()},
+          static_cast<uint8_t>(from.shard())};
 }
 
 }  // namespace

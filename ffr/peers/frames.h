@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "core/peer_message.h"
 
@@ -12,7 +13,15 @@ namespace freeflow::router {
 
 inline constexpr uint32_t kPeerProtocolVersion = 1;
 
-enum class Purpose : uint8_t { kControl, kData };
+// Of a connection: control, or the data of a shard at each end.
+struct Purpose {
+  bool for_data = false;
+  uint32_t own_shard = 0;
+  uint32_t peer_shard = 0;
+
+  Purpose AsPeerSeesIt() const { return {for_data, peer_shard, own_shard}; }
+  auto operator<=>(const Purpose&) const = default;
+};
 
 struct Relayed {
   uint64_t id = 0;
@@ -43,9 +52,9 @@ struct Hello {
   uint32_t version = kPeerProtocolVersion;
   NodeId node{};
   uint64_t run = 0;
-  nic::Address port;
+  std::vector<nic::Address> ports;  // by shard
   bool soft = false;
-  Purpose purpose = Purpose::kControl;
+  Purpose purpose;
   uint64_t generation = 0;
 };
 

@@ -91,6 +91,8 @@ void Greeter::Pump(Place place) {
   if (place->dialled) {
     hello->purpose = place->hello.purpose;
     hello->generation = place->hello.generation;
+  } else {
+    hello->purpose = hello->purpose.AsPeerSeesIt();
   }
   PeerConnection greeted = std::move(*place);
   connections_.erase(place);
@@ -101,14 +103,17 @@ void Greeter::Pump(Place place) {
 os::MaybeFailure Greeter::Check(const PeerConnection& connection,
                                 const std::optional<Frame>& frame) const {
   const Hello* hello = frame ? std::get_if<Hello>(&*frame) : nullptr;
-  if (hello == nullptr || hello->version != kPeerProtocolVersion)
+  if (hello == nullptr || hello->version != kPeerProtocolVersion || hello->ports.empty() ||
+      hello->ports.size() > ffo::kMaxShards || ffo::ShardOf(hello->node) != 0)
     return os::Failure{
         "it speaks another version of the protocol; run one version of FreeFlow on all hosts"};
   if (hello->node == self_.node || (connection.dialled && hello->node != connection.hello.node))
     return os::Failure{"it advertises " + ffo::FormatNode(hello->node) +
                        "; give each host its own --advertise"};
-  if (hello->soft != self_.soft || hello->port.gid.IsIpv4() != self_.port.gid.IsIpv4() ||
-      (hello->port.lid == 0) != (self_.port.lid == 0))
+  const nic::Address& theirs = hello->ports.front();
+  const nic::Address& ours = self_.ports.front();
+  if (hello->soft != self_.soft || theirs.gid.IsIpv4() != ours.gid.IsIpv4() ||
+      (theirs.lid == 0) != (ours.lid == 0))
     return os::Failure{
         "its NIC is on another kind of network; use soft, IPv4, IPv6 or InfiniBand on all hosts"};
   return std::nullopt;

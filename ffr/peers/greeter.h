@@ -14,8 +14,8 @@ struct PeerConnection {
   std::unique_ptr<EventLoop::Watch> watch;
   std::optional<TlsStream> stream;
   bool dialled = false;
-  // Until it is greeted, `node` is the address at the other end. `purpose` and `generation` are
-  // the dialling side's.
+  // Until it is greeted, `node` is the address at the other end. The dialling side chooses
+  // `purpose` and `generation`.
   Hello hello;
   Time since{};
 };

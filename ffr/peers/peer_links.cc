@@ -25,36 +25,47 @@ std::pair<uint64_t, NodeId> RankOf(const PeerConnection& connection, NodeId self
 }  // namespace
 
 PeerLinks::PeerLinks(EventLoop& loop, Handlers handlers)
-    : handlers_(std::move(handlers)),
+    : loop_(loop),
+      handlers_(std::move(handlers)),
       greeter_(loop, {std::bind_front(&PeerLinks::OnGreeted, this),
                       std::bind_front(&PeerLinks::OnFailed, this)}),
       ticker_(loop, [this] { Tick(); }) {}
 
-os::MaybeFailure PeerLinks::Listen(NodeId self, const nic::Address& port, soft::NetworkNic* soft,
-                                   const ffo::Token& token) {
+os::MaybeFailure PeerLinks::Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token) {
   if (!ticker_.works()) return os::Failure{"cannot make a timer; see `ulimit -n`"};
   self_ = self;
-  soft_ = soft;
+  ports_ = std::move(ports);
   ticker_.Start(kTick);
   std::random_device random;
-  return greeter_.Listen({.node = self,
-                          .run = std::uniform_int_distribution<uint64_t>()(random),
-                          .port = port,
-                          .soft = soft != nullptr},
-                         token);
+  Hello hello{.node = self,
+              .run = std::uniform_int_distribution<uint64_t>()(random),
+              .soft = ports_.front().soft != nullptr};
+  std::ranges::transform(ports_, std::back_inserter(hello.ports), &Port::address);
+  return greeter_.Listen(hello, token);
 }
 
 void PeerLinks::SetHosts(const std::vector<NodeId>& hosts) {
   if (self_ == NodeId{}) return;
   for (auto& [node, peer] : peers_) peer.wanted = false;
   for (const NodeId node : hosts) {
-    if (node != self_) peers_[node].wanted = true;
+    if (node == self_) continue;
+    peers_[node].wanted = true;
+    FitSlots(peers_[node]);
   }
   ticker_.Start(kTick);
 }
 
-bool PeerLinks::IsLinked(const Peer& peer) const {
-  return peer.slots[0].link && (soft_ == nullptr || peer.slots[1].link);
+void PeerLinks::FitSlots(Peer& peer) const {
+  const size_t theirs = std::max<size_t>(peer.ports.size(), 1);
+  std::erase_if(peer.slots, [&](const auto& slot) { return slot.first.peer_shard >= theirs; });
+  peer.slots.try_emplace({});
+  for (uint32_t own = 0; own < ports_.size() && ports_[own].soft != nullptr; ++own) {
+    for (uint32_t other = 0; other < theirs; ++other) peer.slots.try_emplace({true, own, other});
+  }
+}
+
+bool PeerLinks::IsLinked(const Peer& peer) {
+  return std::ranges::all_of(peer.slots, [](const auto& slot) { return !!slot.second.link; });
 }
 
 void PeerLinks::Tick() {
@@ -62,11 +73,11 @@ void PeerLinks::Tick() {
   greeter_.DropSlowOnes(now);
   std::erase_if(peers_, [](const auto& entry) {
     const Peer& peer = entry.second;
-    return !peer.wanted && !peer.slots[0].link && !peer.slots[1].link;
+    return !peer.wanted &&
+           std::ranges::none_of(peer.slots, [](const auto& slot) { return !!slot.second.link; });
   });
   for (auto& [node, peer] : peers_) {
-    Tend(node, Purpose::kControl, peer.slot(Purpose::kControl), now);
-    if (soft_ != nullptr) Tend(node, Purpose::kData, peer.slot(Purpose::kData), now);
+    for (auto& [purpose, slot] : peer.slots) Tend(node, purpose, slot, now);
   }
 }
 
@@ -84,11 +95,14 @@ void PeerLinks::Tend(NodeId node, Purpose purpose, Slot& slot, Time now) {
 void PeerLinks::OnGreeted(PeerConnection connection) {
   const Hello hello = connection.hello;
   const NodeId node = hello.node;
-  const bool for_data = hello.purpose == Purpose::kData;
-  if ((peers_.size() >= ffo::kMaxHosts && !peers_.contains(node)) || (for_data && soft_ == nullptr))
-    return;
+  const bool for_data = hello.purpose.for_data;
+  if (peers_.size() >= ffo::kMaxHosts && !peers_.contains(node)) return;
   Peer& peer = peers_[node];
-  Slot& slot = peer.slot(hello.purpose);
+  const bool has_new_shards = std::exchange(peer.ports, hello.ports).size() != hello.ports.size();
+  FitSlots(peer);
+  if (has_new_shards) ticker_.Start(kTick);
+  if (!peer.slots.contains(hello.purpose)) return;
+  Slot& slot = peer.slots.at(hello.purpose);
   slot.generation = std::max(slot.generation, hello.generation);
   if (slot.link) {
     const PeerConnection& older = slot.link->connection;
@@ -98,16 +112,34 @@ void PeerLinks::OnGreeted(PeerConnection connection) {
   }
   slot.link = std::make_unique<Link>(std::move(connection));
   Link& link = *slot.link;
-  link.connection.watch->SetHandler([this, node, &link] { Pump(node, link); });
-  if (for_data) {
-    link.connection.stream.reset();
-    link.data.emplace(*soft_, hello.port, *link.connection.watch, link.stalls, data_moved_);
-  } else {
-    peer.port = hello.port;
+  if (!for_data) {
+    link.connection.watch->SetHandler([this, node, &link] { Pump(node, link); });
     handlers_.on_contact(node, true);
+  } else if (!StartStream(node, link)) {
+    slot.link.reset();
   }
   if (IsLinked(peer) && !std::exchange(peer.problem, {}).empty())
     spdlog::info("linked to the router at {}", ffo::FormatNode(node));
+}
+
+// From here on the shard's thread serves it, and only tells this one of its end.
+bool PeerLinks::StartStream(NodeId node, Link& link) {
+  PeerConnection& connection = link.connection;
+  const Purpose purpose = connection.hello.purpose;
+  const Port& port = ports_.at(purpose.own_shard);
+  connection.stream.reset();
+  connection.watch = port.loop->Add(connection.watch->Release(), [this, node, purpose, &link] {
+    const os::MaybeFailure failure = link.data->OnReady();
+    if (!failure || std::exchange(link.has_ended, true)) return;
+    loop_.Soon([this, node, purpose, failure] {
+      if (Link* same = Find(node, purpose); same != nullptr && same->has_ended)
+        Settle(node, *same, failure);
+    });
+  });
+  if (!connection.watch) return false;
+  link.data.emplace(*port.soft, connection.hello.ports.at(purpose.peer_shard), *connection.watch,
+                    link.stalls, *port.data_moved);
+  return true;
 }
 
 void PeerLinks::OnFailed(NodeId node, const std::string& problem) {
@@ -120,10 +152,6 @@ void PeerLinks::OnFailed(NodeId node, const std::string& problem) {
 }
 
 void PeerLinks::Pump(NodeId node, Link& link) {
-  if (link.data) {
-    if (const os::MaybeFailure failure = link.data->OnReady()) Settle(node, link, failure);
-    return;
-  }
   Settle(
       node, link,
       link.connection.stream->Pump(
@@ -142,18 +170,19 @@ void PeerLinks::Settle(NodeId node, Link& link, const os::MaybeFailure& failure)
     return;
   }
   const Purpose purpose = link.connection.hello.purpose;
-  peers_.at(node).slot(purpose).link.reset();
+  peers_.at(node).slots.at(purpose).link.reset();
   OnFailed(node, failure->message);
-  if (purpose == Purpose::kControl) handlers_.on_contact(node, false);
+  if (!purpose.for_data) handlers_.on_contact(node, false);
 }
 
-PeerLinks::Link* PeerLinks::ControlLinkTo(NodeId node) {
-  const auto found = peers_.find(node);
-  return found == peers_.end() ? nullptr : found->second.slot(Purpose::kControl).link.get();
+PeerLinks::Link* PeerLinks::Find(NodeId node, Purpose purpose) {
+  const auto peer = peers_.find(node);
+  if (peer == peers_.end() || !peer->second.slots.contains(purpose)) return nullptr;
+  return peer->second.slots.at(purpose).link.get();
 }
 
 bool PeerLinks::Send(NodeId node, const Frame& frame) {
-  Link* link = ControlLinkTo(node);
+  Link* link = Find(node);
   if (link == nullptr) return false;
   link->connection.stream->Write(Encode(frame));
   link->stalls.OnWrite();
@@ -163,14 +192,14 @@ bool PeerLinks::Send(NodeId node, const Frame& frame) {
 
 void PeerLinks::FlushAll() {
   for (const NodeId node : std::exchange(unflushed_, {})) {
-    Link* link = ControlLinkTo(node);
+    Link* link = Find(node);
     if (link != nullptr) Settle(node, *link, link->connection.stream->Flush());
   }
 }
 
-std::optional<nic::Address> PeerLinks::PortOf(NodeId node) const {
+std::span<const nic::Address> PeerLinks::PortsOf(NodeId node) const {
   const auto found = peers_.find(node);
-  return found == peers_.end() ? std::nullopt : found->second.port;
+  return found == peers_.end() ? std::span<const nic::Address>() : found->second.ports;
 }
 
 std::map<NodeId, std::string> PeerLinks::Problems() const {

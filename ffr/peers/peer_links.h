@@ -1,5 +1,5 @@
-// The links to each other router, made again whenever they break or stall: one for control, and one
-// for a soft NIC's data.
+// The links to each other router, made again whenever they break or stall: one for control, and
+// with soft NICs one for the data of each pair of shards.
 #pragma once
 
 #include <map>
@@ -19,11 +19,18 @@ class PeerLinks {
     std::function<void(NodeId, const Frame&)> on_frame;
   };
 
+  // Of a shard. The rest is null for a NIC that has a network of its own.
+  struct Port {
+    nic::Address address;
+    soft::NetworkNic* soft = nullptr;
+    EventLoop* loop = nullptr;  // serves its streams
+    bool* data_moved = nullptr;
+  };
+
   PeerLinks(EventLoop& loop, Handlers handlers);
 
-  // Without this, the host is alone. `soft` is null for a NIC that has a network of its own.
-  os::MaybeFailure Listen(NodeId self, const nic::Address& port, soft::NetworkNic* soft,
-                          const ffo::Token& token);
+  // Without this, the host is alone.
+  os::MaybeFailure Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token);
   // Keeps trying to reach these. Any router that has the token may reach this one.
   void SetHosts(const std::vector<NodeId>& hosts);
   // The NIC is about to go, or another router to take this one's address.
@@ -38,11 +45,9 @@ class PeerLinks {
     if (has_output()) FlushAll();
   }
   bool has_output() const { return !unflushed_.empty(); }
-  // Whether data has moved since the last call.
-  bool TakeDataActivity() { return std::exchange(data_moved_, false); }
 
-  // None until it has been heard from.
-  std::optional<nic::Address> PortOf(NodeId node) const;
+  // By shard. None until it has been heard from.
+  std::span<const nic::Address> PortsOf(NodeId node) const;
   // For each peer, why it is not linked. Empty if it is.
   std::map<NodeId, std::string> Problems() const;
 
@@ -51,6 +56,7 @@ class PeerLinks {
     PeerConnection connection;
     StallWatch stalls;
     std::optional<DataStream> data;
+    bool has_ended = false;
   };
   struct Slot {
     std::unique_ptr<Link> link;
@@ -59,31 +65,32 @@ class PeerLinks {
     Time dialled_at{};
   };
   struct Peer {
-    Slot& slot(Purpose purpose) { return slots.at(Raw(purpose)); }
-
-    std::array<Slot, 2> slots;
+    std::map<Purpose, Slot> slots;
     bool wanted = false;
-    std::optional<nic::Address> port;
+    std::vector<nic::Address> ports;
     std::string problem = "not reached yet";
   };
 
-  bool IsLinked(const Peer& peer) const;
+  // Adds the slots that the peer's shards need, and drops any others.
+  void FitSlots(Peer& peer) const;
+  static bool IsLinked(const Peer& peer);
   // Null if there is none.
-  Link* ControlLinkTo(NodeId node);
+  Link* Find(NodeId node, Purpose purpose = {});
   void Tick();
   void Tend(NodeId node, Purpose purpose, Slot& slot, Time now);
   void OnGreeted(PeerConnection connection);
+  bool StartStream(NodeId node, Link& link);
   void OnFailed(NodeId node, const std::string& problem);
   void Pump(NodeId node, Link& link);
   void Settle(NodeId node, Link& link, const os::MaybeFailure& failure);
   void FlushAll();
 
+  EventLoop& loop_;
   Handlers handlers_;
   NodeId self_{};
-  soft::NetworkNic* soft_ = nullptr;
+  std::vector<Port> ports_;
   Greeter greeter_;
   Ticker ticker_;
-  bool data_moved_ = false;
   std::map<NodeId, Peer> peers_;
   std::vector<NodeId> unflushed_;
   int64_t strangers_logged_ = 0;

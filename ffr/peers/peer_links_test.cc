@@ -39,7 +39,7 @@ struct Member {
                      [this](NodeId, const Frame& frame) {
                        messages.push_back(std::get<peer::Message>(frame));
                      }}) {
-    EXPECT_FALSE(links.Listen(at, {.mtu = 3}, nullptr, TokenOf(token)));
+    EXPECT_FALSE(links.Listen(at, {{{.mtu = 3}}, {{.mtu = 4}}}, TokenOf(token)));
   }
 
   NodeId node;
@@ -81,7 +81,8 @@ TEST_F(PeerLinksTest, RoutersThatDialEachOtherAgreeOnALinkAfterEveryRestart) {
       return b_->messages.size() > 100;
     }));
     EXPECT_TRUE(std::get<peer::Unlink>(b_->messages[0]).severed);
-    EXPECT_EQ(a_.links.PortOf(b_node_)->mtu, 3);
+    ASSERT_EQ(a_.links.PortsOf(b_node_).size(), 2);
+    EXPECT_EQ(a_.links.PortsOf(b_node_)[1].mtu, 4);
     b_.reset();
     ASSERT_TRUE(RunUntil([&] { return !a_.reachable; }));
   }
@@ -120,9 +121,9 @@ TEST(Frames, CountsKeepEveryField) {
   const peer::Tally tally = carried(peer::Tally{{kBlue, {}, {kAddress, VirtualQpn{1}}}, 2, 3, 4});
   EXPECT_EQ(tally.connection.to, (peer::QpName{kAddress, VirtualQpn{1}}));
   EXPECT_EQ(std::tuple(tally.requests, tally.sent_bytes, tally.fetched_bytes), std::tuple(2, 3, 4));
-  const peer::Demand demand = carried(peer::Demand{kBlue, {5, 6}, {UINT64_MAX, 7}});
-  EXPECT_EQ(std::tuple(demand.tenant, demand.sent, demand.wanted),
-            std::tuple(kBlue, Limit{5, 6}, Limit{UINT64_MAX, 7}));
+  const peer::Demand demand = carried(peer::Demand{kBlue, {5, 6}, {UINT64_MAX, 7}, 8});
+  EXPECT_EQ(std::tuple(demand.tenant, demand.sent, demand.wanted, demand.shard),
+            std::tuple(kBlue, Limit{5, 6}, Limit{UINT64_MAX, 7}, 8));
 }
 
 TEST(Frames, APauseKeepsEveryField) {

@@ -3,12 +3,10 @@
 import json
 
 from tests.system.idle import idle, outcome
-from tests.system.peers import findings
 from tests.system.transfer import RECEIVER_IP, SENDER_IP, Transfer
 from tools.harness.cluster import STORE_ADDRESSES
 from tools.harness.host import STOCK_PORT, finish, wait_for_listener, wait_until
 
-FLUSHED = 5
 ALLOWING = f"""
 tenants:
   - name: blue
@@ -38,13 +36,6 @@ def test_a_denied_connection_fails_at_once_and_explain_names_the_rule(hosts):
     assert "rule 1 (guests): deny from 10.77.9.0/24 to any" in explanation
 
 
-def assert_it_was_stopped(transfer):
-    for end in [transfer.sender, transfer.receiver]:
-        end.wait(60)
-        found = findings(end)
-        assert (found["status"], found["wrong"]) == (FLUSHED, 0)
-
-
 def test_revoking_a_rule_stops_its_transfer_on_both_hosts_and_no_other(hosts):
     hosts[0].apply(ALLOWING)
     blue, red = Transfer(hosts, "blue"), Transfer(hosts, "red")
@@ -53,7 +44,7 @@ def test_revoking_a_rule_stops_its_transfer_on_both_hosts_and_no_other(hosts):
         "changes": ["tenant blue changed"],
         "warnings": [],
     }
-    assert_it_was_stopped(blue)
+    blue.assert_it_was_stopped()
     red.assert_it_moves()
     red.assert_it_ends_whole()
 
@@ -66,7 +57,7 @@ def test_a_host_that_is_cut_off_still_loses_the_connection_and_then_catches_up(c
     wait_until(lambda: not near.status()["hosts"][1]["in_touch"], "its lease to run out")
     transfer.assert_it_moves()
     assert far.address in near.apply(REVOKED)["warnings"][0]
-    assert_it_was_stopped(transfer)
+    transfer.assert_it_was_stopped()
     idle(near, tenant="red", ip="10.77.5.1")
     # Its watch cannot go on from where it was.
     cluster.etcd.compact()

@@ -38,7 +38,7 @@ void FuzzWords(const std::string& text) {
   if (const auto ports = ffo::ParsePorts(text); ports && ports->first > ports->last) std::abort();
   if (const auto url = ffo::StoreUrl::Parse(text); url && url->HttpUrls().empty()) std::abort();
   if (ffo::Quoted(text).find_first_of("\n\r\x1b") != std::string::npos) std::abort();
-  os::ParseCpuList(text);
+  if (const auto cpus = os::ReadCpuList(text); cpus && cpus->empty()) std::abort();
 }
 
 }  // namespace

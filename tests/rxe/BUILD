@@ -14,6 +14,7 @@ COMMANDS = {
         "tests/system/doctor_test.py",
         "tests/system/every_byte_test.py",
         "tests/system/restart_test.py",
+        "tests/system/shards_test.py",
     ]),
     "two_hosts": "--guest " + PYTEST + "tests/rxe/two_hosts_test.py",
     "verbs": "tests/verbs/in_container.sh tests/verbs/verbs_tests",

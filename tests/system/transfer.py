@@ -5,6 +5,7 @@ from tools.harness.host import wait_until
 
 SENDER_IP = "10.77.1.1"
 RECEIVER_IP = "10.77.1.2"
+FLUSHED = 5
 
 
 class Transfer:
@@ -35,3 +36,9 @@ class Transfer:
         sent, received = findings(self.sender), findings(self.receiver)
         assert sent == {"status": 0, "messages": received["messages"], "wrong": 0}
         assert received == sent
+
+    def assert_it_was_stopped(self):
+        for end in [self.sender, self.receiver]:
+            end.wait(60)
+            found = findings(end)
+            assert (found["status"], found["wrong"]) == (FLUSHED, 0)

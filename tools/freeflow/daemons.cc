@@ -142,10 +142,13 @@ os::MaybeFailure SaveStart(const HostFolder& folder, const json& start) {
   return os::SystemFailure("cannot write " + folder.flags().string());
 }
 
-Words WithNic(Words flags, const std::optional<std::string>& nic) {
-  if (!nic) return flags;
-  std::erase_if(flags, [](const std::string& flag) { return flag.starts_with("--nic="); });
-  flags.push_back("--nic=" + *nic);
+// The number of shards and their CPUs must agree, so either replaces both.
+Words WithChanges(Words flags, const admin::Settings& changes) {
+  std::erase_if(flags, [&](const std::string& flag) {
+    return (changes.nic && flag.starts_with("--nic=")) ||
+           ((changes.shards || changes.shard_cpus) && flag.starts_with("--shard"));
+  });
+  std::ranges::copy(changes.AsFlags(), std::back_inserter(flags));
   return flags;
 }
 
@@ -193,7 +196,7 @@ os::MaybeFailure EnsureDaemons(const HostFolder& folder, const UpOptions& option
   return AwaitReadiness(folder, !*has_router);
 }
 
-os::Result<json> ReplaceRouter(const HostFolder& folder, const std::optional<std::string>& nic,
+os::Result<json> ReplaceRouter(const HostFolder& folder, const admin::Settings& changes,
                                bool force) {
   if (const os::Result<Client> router = ConnectToRouter(folder); !router) return router.failure();
   const os::Result<os::UniqueFd> lock = LockFolder(folder);
@@ -202,7 +205,7 @@ os::Result<json> ReplaceRouter(const HostFolder& folder, const std::optional<std
   json start = SavedStart(folder);
   if (!start.empty() && start["network"] != OwnNetwork())
     return os::Failure{"the router is in another network namespace; run this there"};
-  Words flags = WithNic(old->at("flags"), nic);
+  Words flags = WithChanges(old->at("flags"), changes);
   flags.insert(flags.end(), {"--take-over", "--mode=" + old->value("mode", "")});
   if (old->value("service", false)) {
     if (std::getenv("NOTIFY_SOCKET") == nullptr)
@@ -220,7 +223,7 @@ os::Result<json> ReplaceRouter(const HostFolder& folder, const std::optional<std
   });
   if (failure) return *failure;
   if (!start.empty()) {
-    start["flags"] = WithNic(start["flags"], nic);
+    start["flags"] = WithChanges(start["flags"], changes);
     if (os::MaybeFailure unsaved = SaveStart(folder, start)) return *unsaved;
   }
   return RouterStatus(folder);

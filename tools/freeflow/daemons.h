@@ -23,7 +23,7 @@ os::MaybeFailure EnsureDaemons(const admin::HostFolder& folder, const UpOptions&
 // Starts a router that takes over from the running one, with its settings. Returns the new one's
 // status. After a failure, the old one goes on.
 os::Result<nlohmann::json> ReplaceRouter(const admin::HostFolder& folder,
-                                         const std::optional<std::string>& nic, bool force);
+                                         const admin::Settings& changes, bool force);
 
 // With a failure that says what to do if it does not run.
 os::Result<admin::Client> ConnectToRouter(const admin::HostFolder& folder);

@@ -191,8 +191,9 @@ void AddMoveCommands(CLI::App& app, Options& options, Commands& commands) {
 
   CLI::App* restart = AddReporting(app, options, "restart",
                                    "Replace this host's router under its running programs");
-  restart->add_option("--nic", options.restart.nic, "As for `up`; by default the same")
+  restart->add_option("--nic", options.restart.changes.nic, "As for `up`; by default the same")
       ->type_name("NIC");
+  admin::AddShardFlags(*restart, options.restart.changes);
   restart->add_flag("--force", options.restart.force,
                     "Go ahead without the containers that cannot come, whose devices fail");
   restart->footer("Examples:\n  freeflow restart\n  freeflow restart --nic rxe:rxe0");

@@ -124,10 +124,11 @@ os::Result<int> Migrate(const MigrateOptions& options, bool as_json) {
 }
 
 os::Result<int> Restart(const RestartOptions& options, bool as_json) {
-  if (const auto name = router::NicName::Parse(options.nic.value_or("soft")); !name)
+  if (const auto name = router::NicName::Parse(options.changes.nic.value_or("soft")); !name)
     return name.failure();
+  if (const auto cpus = admin::ShardCpusOf(options.changes); !cpus) return cpus.failure();
   const os::Result<json> status =
-      ReplaceRouter(admin::HostFolder::FromEnvironment(), options.nic, options.force);
+      ReplaceRouter(admin::HostFolder::FromEnvironment(), options.changes, options.force);
   if (!status) return status.failure();
   const json result = {{"pid", status->at("pid")},
                        {"nic", status->at("nic")},

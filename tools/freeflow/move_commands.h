@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "ffr/admin/settings.h"
 #include "ffr/os/result.h"
 
 namespace freeflow::cli {
@@ -16,7 +17,7 @@ struct MigrateOptions {
 };
 
 struct RestartOptions {
-  std::optional<std::string> nic;
+  admin::Settings changes;  // of the NIC and the shards
   bool force = false;
 };
 

@@ -14,7 +14,12 @@ class Load:
     """A client of that name and its server, on one host. They end with it, or by themselves."""
 
     def __init__(
-        self, host: Host, name: str, command: Sequence[object], tenant: str = "default"
+        self,
+        host: Host,
+        name: str,
+        command: Sequence[object],
+        tenant: str = "default",
+        own_ips: bool = False,
     ) -> None:
         self.host = host
         self.name = name
@@ -23,9 +28,11 @@ class Load:
         length = ["-n", MOST_MESSAGES, "--noPeak"] if "-e" in command else ["-D", LONGEST_SECONDS]
         # With many QPs it prints more than a pipe holds.
         words = ["sh", "-c", 'exec "$@" >/dev/null', "sh", *command, "-F", *length, "-p", port]
-        self.server = host.start(words, tenant=tenant, name=f"{name}-server")
+        ip = "auto" if own_ips else None
+        self.server = host.start(words, tenant=tenant, name=f"{name}-server", ip=ip)
         wait_for_listener(self.server, port)
-        self.client = host.start([*words, "127.0.0.1"], tenant=tenant, name=name)
+        address = host.container(f"{name}-server")["address"] if own_ips else "127.0.0.1"
+        self.client = host.start([*words, address], tenant=tenant, name=name, ip=ip)
         wait_until(lambda: (self.counters() or {}).get("bytes"), f"{name} to send")
 
     def counters(self) -> Any:

@@ -1,0 +1,88 @@
+#include "ffr/shard_runner.h"
+
+#include <algorithm>
+
+#include "ffr/shards.h"
+
+namespace freeflow::router {
+namespace {
+
+// A shard that does not sleep looks at its descriptors this often: sooner while they are in use,
+// and after every poll while streams to other hosts are.
+constexpr Duration kShortestIoInterval = std::chrono::microseconds(20);
+constexpr Duration kLongestIoInterval = std::chrono::microseconds(500);
+
+}  // namespace
+
+ShardRunner::ShardRunner(Shards& shards, uint32_t index, Parts parts, admin::Mode mode,
+                         bool allow_realtime)
+    : shards_(shards),
+      index_(index),
+      parts_(std::move(parts)),
+      address_(nic().nic().capabilities().address),
+      switchboard_(shards, index),
+      shard_(ffo::ShardNode(shards.self(), index), abi::Limits{}, switchboard_, nic().nic(),
+             *parts_.policy),
+      pacer_(shard_, mode, allow_realtime),
+      port_counters_(shard_, shards.janitor) {}
+
+void ShardRunner::Step() {
+  const Time now = Now();
+  const Shard::PollResult result = shard_.Poll(now);
+  if (result.last_sender != nullptr) last_send_ = now;
+  pacer_.OnPoll(now, result, std::exchange(data_moved_, false));
+  bool disturbed = loop().RunSoon();
+  if (shards_.have_threads()) disturbed = gate_.Offer() || disturbed;
+  const bool io_is_due = now >= next_io_check_;
+  if (!io_is_due && !disturbed && !result.worked && !pacer_.Spin(now)) {
+    Sleep(now, std::min(result.next, port_counters_.Refresh(now)));
+  } else if (io_is_due || pacer_.streams_are_busy(now)) {
+    CheckDescriptors();
+  }
+}
+
+void ShardRunner::CheckDescriptors() {
+  const bool any = loop().Check();
+  loop().Dispatch();
+  const Time now = Now();
+  port_counters_.Refresh(now);
+  if (any) last_io_ = now;
+  next_io_check_ = now + std::clamp((now - last_io_) / 8, kShortestIoInterval, kLongestIoInterval);
+}
+
+void ShardRunner::Sleep(Time now, Time until) {
+  const bool has_thread = shards_.have_threads();
+  pacer_.BeforeSleep(now);
+  if ((!has_thread && shards_.links.has_output()) || !shard_.PrepareToSleep()) return;
+  if (has_thread) gate_.Leave();
+  loop().WaitUntil(until);
+  if (has_thread) gate_.Enter();
+  shard_.Wake();
+  last_io_ = Now();
+  next_io_check_ = last_io_ + kShortestIoInterval;
+  pacer_.OnWake(last_io_);
+  loop().Dispatch();
+}
+
+void ShardRunner::Execute(TenantId tenant, ContextId context, const abi::Request& request,
+                          SharedMemory memory, Shard::ReplyTo reply) {
+  if (!shards_.ledger.Has(tenant))
+    return shard_.Execute(context, request, std::move(memory), std::move(reply));
+  shards_.ledger.Run(tenant, index_, shard_, [&] {
+    shard_.Execute(context, request, std::move(memory),
+                   [this, tenant, reply = std::move(reply)](const abi::Reply& answer) {
+                     Recount(tenant);
+                     reply(answer);
+                   });
+  });
+}
+
+void ShardRunner::Recount(TenantId tenant) {
+  if (!shards_.ledger.Has(tenant)) return;
+  loop().Soon([this, tenant] {
+    if (shards_.ledger.Has(tenant) && shards_.placement.Has(tenant, index_))
+      shards_.ledger.Run(tenant, index_, shard_, [] {});
+  });
+}
+
+}  // namespace freeflow::router
