@@ -6,6 +6,7 @@
 
 #include "core/cm_calls.h"
 #include "core/completion_path.h"
+#include "core/datagram_label.h"
 #include "core/keys.h"
 #include "core/receive_path.h"
 #include "core/route_header.h"
@@ -14,29 +15,10 @@
 namespace freeflow {
 namespace {
 
-constexpr uint8_t kLabelVersion = 1;
-constexpr VirtualQpn kMulticastQpn{0xffffff};
 // A send whose Q_Key has this bit uses its QP's own.
 constexpr uint32_t kUseOwnQkey = 1U << 31;
 constexpr uint8_t kIpv6Packet = 1;
 constexpr uint8_t kIpv4Packet = 2;
-
-// What comes before the payload, between two shards.
-struct Label {
-  uint8_t version;
-  uint8_t with_immediate;
-  uint8_t solicited;
-  uint8_t has_port;
-  uint16_t port;  // on which the sender learnt of the destination from RDMA-CM
-  uint16_t reserved;
-  TenantId tenant;
-  Route route;
-  VirtualQpn from;
-  VirtualQpn to;
-  uint32_t qkey;
-  uint32_t immediate;
-};
-static_assert(sizeof(Label) + abi::kMaxDatagramBytes == nic::kMaxDatagramBytes);
 
 std::byte* BytesAt(const Region& region, uint64_t address) {
   return region.memory.data + (address - region.creation.address);
@@ -72,15 +54,15 @@ std::optional<Gid> SourceFor(const Addresses& own, const Gid& destination) {
   return destination.Address() == destination && own.ipv6 ? own.ipv6 : own.GidAt(0);
 }
 
-bool Allows(Container& container, const Gid& from, const Gid& to, const Label& label) {
+bool Allows(Container& container, const Gid& from, const Gid& to, const DatagramLabel& label) {
   const Port port = label.has_port != 0 ? Port(label.port) : std::nullopt;
   if (container.tenant->grant.rules.Allows(from, to, port)) return true;
   ++container.traffic.denials;
   return false;
 }
 
-Label MakeLabel(const QueuePair& qp, const abi::SendEntry& entry, const Gid& source,
-                const abi::DatagramOperands& to) {
+DatagramLabel MakeLabel(const QueuePair& qp, const abi::SendEntry& entry, const Gid& source,
+                        const abi::DatagramOperands& to) {
   const abi::Path& path = to.path;
   const Container& container = *qp.context->container;
   const CmId* id = container.tenant->grant.rules.names_ports()
@@ -101,7 +83,7 @@ Label MakeLabel(const QueuePair& qp, const abi::SendEntry& entry, const Gid& sou
           .immediate = HasImmediate(entry.opcode) ? entry.immediate : 0};
 }
 
-void Transmit(ShardState& shard, const Label& label, size_t payload_bytes) {
+void Transmit(ShardState& shard, const DatagramLabel& label, size_t payload_bytes) {
   std::memcpy(shard.datagram.data(), &label, sizeof label);
   const std::span datagram(shard.datagram.data(), sizeof label + payload_bytes);
   const auto post = [&](NodeId node) {
@@ -124,14 +106,14 @@ Status SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
     return Status::kLocalQpOperation;
   }
   const Status status =
-      Gather(qp, entry, payload + sizeof to, shard.datagram.data() + sizeof(Label), length);
+      Gather(qp, entry, payload + sizeof to, shard.datagram.data() + sizeof(DatagramLabel), length);
   // As on SoftRoCE (rxe_requester), one that is too long is not sent, and that is no error.
   if (status != Status::kSuccess || length > abi::kMaxDatagramBytes) return status;
   Container& container = *qp.context->container;
   const Gid& destination = to.path.destination;
   const std::optional<Gid> source = SourceFor(container.addresses, destination);
   if (!source) return status;
-  const Label label = MakeLabel(qp, entry, *source, to);
+  const DatagramLabel label = MakeLabel(qp, entry, *source, to);
   // The rules judge a multicast for each member, where it arrives.
   if (destination.IsMulticast() ||
       Allows(container, source->Address(), destination.Address(), label)) {
@@ -178,13 +160,13 @@ bool Scatter(Target*& target, std::span<const std::byte> bytes) {
   return true;
 }
 
-bool Accepts(const QueuePair& qp, const Label& label) {
+bool Accepts(const QueuePair& qp, const DatagramLabel& label) {
   const QpState state = qp.attributes.state;
   return qp.IsDatagram() && state >= QpState::kReadyToReceive && state != QpState::kError &&
          qp.attributes.qkey == label.qkey && qp.send.phase != SendPhase::kStopped;
 }
 
-void Receive(ShardState& shard, QueuePair& qp, const Label& label,
+void Receive(ShardState& shard, QueuePair& qp, const DatagramLabel& label,
              std::span<const std::byte> payload) {
   ReceiveQueue& receive = qp.srq == nullptr ? qp.receive : qp.srq->receive;
   if (!Accepts(qp, label) || !receive.ring.HasNext()) return;
@@ -241,8 +223,8 @@ Work SendDatagrams(ShardState& shard, QueuePair& qp, const Work& allowance) {
 
 void DeliverDatagram(ShardState& shard, const nic::Address& from,
                      std::span<const std::byte> datagram) {
-  if (datagram.size() < sizeof(Label) || datagram.size() > nic::kMaxDatagramBytes) return;
-  const Label label = CopyOut<Label>(datagram.data()).value;
+  if (datagram.size() < sizeof(DatagramLabel) || datagram.size() > nic::kMaxDatagramBytes) return;
+  const DatagramLabel label = CopyOut<DatagramLabel>(datagram.data()).value;
   if (label.version != kLabelVersion) return;
   const auto home = shard.host.Locate(label.tenant, label.route.source.Address());
   if (!home || !shard.host.SendsFrom(*home, from)) return;

@@ -46,6 +46,7 @@ class Fabric {
   static constexpr size_t kMaxUnreadDatagrams = 16384;
 
   void Send(uint32_t port, Mail mail);
+  void Wake(uint32_t port) const { ports_[port]->wake(); }
   bool HasMail(uint32_t port) const {
     return ports_[port]->has_mail.load(std::memory_order_relaxed);
   }

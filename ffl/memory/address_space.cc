@@ -2,16 +2,15 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <climits>
 #include <string_view>
 
+#include "ffl/memory/proc_text.h"
 #include "ffl/runtime/syscall.h"
 
 namespace freeflow::ffl {
@@ -69,33 +68,6 @@ bool Query(int64_t fd, uintptr_t start, uintptr_t end, std::vector<Mapping>& map
   return true;
 }
 
-// Takes a number and the one character after it.
-uint64_t TakeNumber(std::string_view& text, int base) {
-  uint64_t value = 0;
-  const char* rest = std::from_chars(text.begin(), text.end(), value, base).ptr;
-  text.remove_prefix(std::min<size_t>(rest - text.begin() + 1, text.size()));
-  return value;
-}
-
-// Such as "7f00-7f10 rw-s 00001000 00:01 42    /name".
-Mapping ParseLine(std::string_view line) {
-  Mapping mapping;
-  mapping.start = TakeNumber(line, 16);
-  mapping.end = TakeNumber(line, 16);
-  mapping.protection = (line[0] == 'r' ? PROT_READ : 0) | (line[1] == 'w' ? PROT_WRITE : 0) |
-                       (line[2] == 'x' ? PROT_EXEC : 0);
-  mapping.shared = line[3] == 's';
-  line.remove_prefix(5);
-  mapping.offset = TakeNumber(line, 16);
-  const uint64_t major_number = TakeNumber(line, 16);
-  mapping.file.device = makedev(major_number, TakeNumber(line, 16));
-  mapping.file.inode = TakeNumber(line, 10);
-  mapping.name = line.substr(std::min(line.find_first_not_of(' '), line.size()));
-  // The text does not say, so this is right only for the usual size of huge page.
-  mapping.page_bytes = mapping.name.starts_with("/anon_hugepage") ? uint64_t{2} << 20 : kPageSize;
-  return mapping;
-}
-
 bool Read(int64_t fd, uintptr_t start, uintptr_t end, std::vector<Mapping>& mappings) {
   constexpr size_t kChunk = 16384;
   std::string text;
@@ -107,7 +79,7 @@ bool Read(int64_t fd, uintptr_t start, uintptr_t end, std::vector<Mapping>& mapp
     text.resize(kept + size);
     size_t from = 0;
     for (size_t to = 0; (to = text.find('\n', from)) != std::string::npos; from = to + 1) {
-      Mapping mapping = ParseLine(std::string_view(text).substr(from, to - from));
+      Mapping mapping = ParseMapsLine(std::string_view(text).substr(from, to - from));
       if (mapping.start >= end) return true;
       // The list can change between two reads, and then repeats a range.
       AddClipped(mappings, std::move(mapping), mappings.empty() ? start : mappings.back().end, end);

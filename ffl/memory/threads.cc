@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "core/abi/limits.h"
+#include "ffl/memory/proc_text.h"
 #include "ffl/runtime/syscall.h"
 
 namespace freeflow::ffl {
@@ -70,7 +71,6 @@ std::span<const int32_t> ThreadList::FindNew() {
 }
 
 bool ThreadList::RunsUserCode(int32_t tid) const {
-  constexpr uint64_t kIoWorker = 0x10;  // PF_IO_WORKER
   constexpr std::string_view kFile = "/stat";
   std::array<char, 512> text{};
   std::ranges::copy(kFile, std::to_chars(text.data(), text.data() + 16, tid).ptr);
@@ -78,17 +78,7 @@ bool ThreadList::RunsUserCode(int32_t tid) const {
   if (fd < 0) return fd != -ENOENT && fd != -ESRCH;
   const int64_t size = Syscall(SYS_read, fd, text.data(), text.size());
   Syscall(SYS_close, fd);
-  if (size <= 0) return false;
-
-  // "tid (name) state ppid pgrp session tty tpgid flags ...". The name can hold anything.
-  const char* end = text.data() + size;
-  const char* at = end;
-  while (at[-1] != ')') --at;
-  if (at[1] == 'Z' || at[1] == 'X') return false;
-  for (int spaces = 0; spaces < 7; ++at) spaces += *at == ' ' ? 1 : 0;
-  uint64_t flags = 0;
-  std::from_chars(at, end, flags);
-  return (flags & kIoWorker) == 0;
+  return size > 0 && StatShowsUserCode({text.data(), static_cast<size_t>(size)});
 }
 
 }  // namespace freeflow::ffl

@@ -16,16 +16,18 @@ frames := ffr/peers/frames.cc
 words := ffo/address_text.cc ffo/names.cc ffo/node_address.cc ffo/store_url.cc ffo/policy/units.cc \
          ffr/admin/listen_address.cc ffr/os/cpu_list.cc
 policy := ffo/records.cc ffo/policy/document.cc ffo/policy/reader.cc ffo/policy/writer.cc
+proc := ffl/memory/proc_text.cc
 scenario := sim/scenario/*.cc backends/sim/congestion.cc backends/sim/routes.cc
 
 objects = $(patsubst %,$(WORK)/%.o,$(1))
 CLUSTER := $(call objects,core backends cluster)
 POLICY := $(call objects,core words policy ffo/records.pb)
 
-$(OUT)/control_fuzzer $(OUT)/ring_fuzzer: $(CLUSTER)
+$(OUT)/control_fuzzer $(OUT)/ring_fuzzer $(OUT)/datagram_fuzzer: $(CLUSTER)
 $(OUT)/checkpoint_fuzzer $(OUT)/wire_fuzzer: $(CLUSTER) $(call objects,travel)
 $(OUT)/peer_fuzzer: $(CLUSTER) $(call objects,words frames ffr/peers/wire.pb)
 $(OUT)/words_fuzzer $(OUT)/policy_fuzzer: $(POLICY)
+$(OUT)/proc_fuzzer: $(call objects,proc)
 $(OUT)/scenario_fuzzer: $(POLICY) $(call objects,scenario)
 $(OUT)/scenario_fuzzer: LIBS := -lns3-core
 $(call objects,frames): $(WORK)/ffr/peers/wire.pb.cc
@@ -43,7 +45,7 @@ $(WORK)/%.pb.cc: %.proto
 $(WORK)/%.pb.o: $(WORK)/%.pb.cc
 	$(CXX) $(FLAGS) $(GUIDED) -c $< -o $@
 
-$(call objects,core backends cluster travel frames words policy scenario): $(WORK)/%.o:
+$(call objects,core backends cluster travel frames words policy proc scenario): $(WORK)/%.o:
 	printf '#include "%s"\n' $(filter-out %_test.cc,$(sort $(wildcard $($*)))) | \
 	  $(CXX) $(FLAGS) $(if $(filter cluster travel,$*),-O0,$(GUIDED)) -x c++ -c - -o $@
 

@@ -1,0 +1,28 @@
+// Any bytes as a line of /proc, and as the name of a file or a thread inside a sound one.
+#include <cstdlib>
+
+#include "ffl/memory/proc_text.h"
+
+namespace freeflow::test {
+namespace {
+
+void FuzzProc(const std::string& text) {
+  ffl::ParseMapsLine(text);
+  ffl::StatShowsUserCode(text);
+
+  const ffl::Mapping mapping = ffl::ParseMapsLine("1000-3000 rw-s 00002000 00:01 42    /" + text);
+  if (mapping.length() != 0x2000 || mapping.file.inode != 42 || mapping.name != '/' + text)
+    std::abort();
+  if (!ffl::StatShowsUserCode("7 (" + text + ") S 1 7 7 0 -1 4194304 0") ||
+      ffl::StatShowsUserCode("7 (" + text + ") S 1 7 7 0 -1 4194320 0") ||
+      ffl::StatShowsUserCode("7 (" + text + ") Z 1 7 7 0 -1 4194304 0"))
+    std::abort();
+}
+
+}  // namespace
+}  // namespace freeflow::test
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  freeflow::test::FuzzProc({data, data + size});
+  return 0;
+}
