@@ -14,3 +14,8 @@ config_setting(
     define_values = {"sanitizer": "thread"},
     visibility = [":__subpackages__"],
 )
+
+sh_binary(
+    name = "under_sanitizer",
+    srcs = ["under_sanitizer.sh"],
+)

@@ -146,7 +146,8 @@ class Soak:
         )
 
     def restart_a_router(self) -> None:
-        finish(self._chance.choice(self.others).freeflow("restart"))
+        shards = self._chance.randint(1, 3)
+        finish(self._chance.choice(self.others).freeflow("restart", "--shards", shards))
         self.cluster.wait_for_links()
 
     def kill_a_router(self) -> None:
