@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.system.marks import long_on_softroce
 from tools.harness.cluster import Cluster
 from tools.harness.host import Host
 from tools.harness.recipes import Shell
@@ -21,13 +22,10 @@ ALWAYS_ON_SOFTROCE = {
 }
 
 
-def pytest_runtest_setup(item):
-    if (
-        NIC != "soft"
-        and "LONG_TESTS" not in os.environ
-        and item.originalname not in ALWAYS_ON_SOFTROCE
-    ):
-        pytest.skip("it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1")
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.originalname not in ALWAYS_ON_SOFTROCE:
+            item.add_marker(long_on_softroce)
 
 
 @pytest.fixture(scope="session", params=["one host", "two hosts"] if NIC == "soft" else [NIC])

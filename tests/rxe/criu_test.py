@@ -1,7 +1,6 @@
 """CRIU moves running processes between two hosts. It runs in the guest, whose kernel suits CRIU."""
 
 import json
-import os
 import secrets
 import signal
 import subprocess
@@ -11,6 +10,7 @@ import pytest
 
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import outcome
+from tests.system.marks import long_on_softroce
 from tests.system.transfer import Transfer
 from tools.harness.host import Host, finish, wait_for_listener, wait_until
 
@@ -67,10 +67,7 @@ def test_stock_write_bw_runs_across_a_move(hosts):
     check_write_bw(hosts, lambda _: migrate(hosts, "server", 1), moves=1, seconds=10)
 
 
-@pytest.mark.skipif(
-    "LONG_TESTS" not in os.environ,
-    reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
-)
+@long_on_softroce
 def test_stock_rping_runs_across_a_move(hosts):
     check_rping(hosts, lambda _: migrate(hosts, "server", 1), moves=1, pings=1500)
 

@@ -12,6 +12,7 @@ import pytest
 
 from tests.rxe import capture
 from tests.system.idle import idle
+from tests.system.marks import LONG
 from tests.system.peers import check_isolation, connect_across, findings, program_pid
 from tests.system.transfer import Transfer
 from tools.harness import perftest
@@ -119,7 +120,7 @@ def test_rdma_cm_connects_containers_across_the_link(hosts):
 
 
 def test_no_datagram_is_lost_to_a_receive_that_was_posted_just_in_time(hosts):
-    peers, _ = connect_across(hosts, ["ping", "pong"], 20_000)
+    peers, _ = connect_across(hosts, ["ping", "pong"], 20_000 if LONG else 4_000)
     assert [findings(peer)["wrong"] for peer in peers] == [0, 0]
 
 

@@ -12,12 +12,10 @@ import pytest
 
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import idle, outcome
+from tests.system.marks import ON_SOFT, long_on_softroce, soft_only
 from tests.system.peers import PEER, connect, findings, program_pid
 from tests.system.transfer import Transfer
 from tools.harness.host import finish, free_port, wait_until
-
-ON_SOFT = "TEST_NIC" not in os.environ
-soft_only = pytest.mark.skipif(not ON_SOFT, reason="it does not depend on the NIC")
 
 
 def restart(host, *flags):
@@ -27,6 +25,7 @@ def restart(host, *flags):
     return result
 
 
+@long_on_softroce
 def test_stock_write_bw_runs_across_restarts(host):
     check_write_bw([host], lambda _: restart(host), moves=1, seconds=2 if ON_SOFT else 9)
 
@@ -52,10 +51,7 @@ def test_each_message_and_atomic_counts_once_over_many_restarts(host):
     wait_until(lambda: not host.status()["containers"], "the containers to go")
 
 
-@pytest.mark.skipif(
-    not ON_SOFT and "LONG_TESTS" not in os.environ,
-    reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
-)
+@long_on_softroce
 def test_every_kind_of_object_and_memory_works_while_the_router_keeps_restarting(host):
     finish(host.freeflow("up"))
     suite = host.start([Path("tests/verbs/verbs_tests").absolute(), "--gtest_brief=1"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.system.idle import idle, outcome
+from tests.system.marks import soft_only
 from tests.system.peers import check_isolation
 from tests.system.transfer import Transfer
 from tools.harness.host import finish, wait_until
@@ -14,7 +15,6 @@ from tools.harness.load import Load, gigabits
 from tools.harness.recipes import Shell, pair
 
 WRITES = ["ib_write_bw", "-s", 1000]
-soft_only = pytest.mark.skipif("TEST_NIC" in os.environ, reason="it does not depend on the NIC")
 
 
 @pytest.fixture

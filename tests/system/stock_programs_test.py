@@ -1,10 +1,10 @@
 """Debian's own RDMA programs, unmodified."""
 
-import os
 from functools import partial
 
 import pytest
 
+from tests.system.marks import long_on_softroce
 from tools.harness import perftest
 from tools.harness.host import finish
 
@@ -27,11 +27,9 @@ PERFTEST = [
 
 def variants(flags, always):
     """In the guest, those with none of `always` in them run only on request."""
-    slow = pytest.mark.skipif(
-        os.environ.get("TEST_NIC", "soft") != "soft" and "LONG_TESTS" not in os.environ,
-        reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
-    )
-    return [f if any(a in f for a in always) else pytest.param(f, marks=slow) for f in flags]
+    return [
+        f if any(a in f for a in always) else pytest.param(f, marks=long_on_softroce) for f in flags
+    ]
 
 
 def test_ibv_devices_lists_the_virtual_device_alone(host):
@@ -58,7 +56,7 @@ def test_ibv_rc_pingpong(host, own_ip, flags):
 
 
 @pytest.mark.parametrize("kind", ["uc", "ud", "srq"])
-@pytest.mark.parametrize("flags", variants(["-c", "-g 0", "-g 1 -c", "-g 1 -e"], ["-g 1"]))
+@pytest.mark.parametrize("flags", variants(["-c", "-g 0", "-g 1 -c", "-g 1 -e"], ["-g 1 -c"]))
 def test_the_other_pingpongs(host, kind, flags):
     for output in host.run_pair([f"ibv_{kind}_pingpong", *flags.split()]):
         assert "1000 iters in" in output
@@ -85,9 +83,7 @@ def scaled(host, command):
     return [*command.replace("-a", "-s 1048576").split(), "-n", count]
 
 
-@pytest.mark.parametrize(
-    "command", variants(PERFTEST, ["_bw -a", "_bw -c", "srq", "_lat -e", "write_lat", "CMP"])
-)
+@pytest.mark.parametrize("command", variants(PERFTEST, ["_bw -a", "UD", "read_lat -e", "lat -A"]))
 def test_perftest_on_both_kinds_of_network(host, other_host, command):
     runs = [partial(host.run_pair, own_ip=True), partial(other_host.run_pair, own_ip=False)]
     words = scaled(host, command)
@@ -97,7 +93,9 @@ def test_perftest_on_both_kinds_of_network(host, other_host, command):
 
 
 @pytest.mark.parametrize("mode", ["fastpath", "lowcpu"])
-@pytest.mark.parametrize("command", ["ib_send_lat -e", "ib_write_bw", "ib_read_lat"])
+@pytest.mark.parametrize(
+    "command", variants(["ib_send_lat -e", "ib_write_bw", "ib_read_lat"], ["read"])
+)
 def test_perftest_in_the_other_modes(host, mode, command):
     finish(host.freeflow("up", "--mode", mode))
     _, output = host.run_pair(scaled(host, command))
