@@ -126,7 +126,9 @@ void RunHeldRequests(ShardState& shard) {
     HeldRequest& held = *context.held;
     if (held.turns_taken == 2) {
       shard.worked = true;
-      Start(shard, context, *std::exchange(context.held, std::nullopt));
+      HeldRequest request = std::move(held);
+      context.held.reset();
+      Start(shard, context, std::move(request));
       continue;
     }
     held.due =

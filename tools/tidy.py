@@ -1,6 +1,6 @@
 """Runs clang-tidy on all C++ code, or on the folders that are named: tidy.py [FOLDER...]
 
-Most of its time goes into system headers, so it gets the files of a folder as one unit.
+Much of its time goes into parsing system headers, so it gets the files of a folder as one unit.
 """
 
 import os
@@ -20,6 +20,7 @@ FLAGS = [
 WHOLE = set(map(Path, ["backends", "ffo", "ffr", "sim", "tools/freeflow"]))
 # A twentieth of the default, which spends minutes on paths through the standard library.
 ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=11250"]
+COMPILE_ERROR = re.compile(r"^(\S+\.cc):\d+:\d+: error: .*\[clang-diagnostic-error]", re.MULTILINE)
 
 
 def run(*command: object) -> subprocess.CompletedProcess[str]:
@@ -34,29 +35,21 @@ def write_unit(files: list[Path], scratch: Path) -> Path:
     return unit
 
 
-def units(files: list[Path], scratch: Path) -> list[Path]:
-    """Files whose private names clash with an earlier file's go into another unit."""
-    unit = write_unit(files, scratch)
-    output = run("clang++-19", "-fsyntax-only", *FLAGS, f"-isystem{scratch}", unit).stdout
-    failing = set(map(Path, re.findall(r"^(\S+\.cc):\d+:\d+: error", output, re.MULTILINE)))
-    later = [file for file in files[1:] if file in failing]
-    if not later:
-        return [unit]
-    return [*units([f for f in files if f not in later], scratch), *units(later, scratch)]
-
-
 def check(files: list[Path], scratch: Path) -> bool:
     options = ["--quiet", "--config-file=.clang-tidy"]
     if files[0].parts[0] == "tests" or files[0].stem.endswith("_test"):
         # Paths through googletest's macros take minutes, and find only their own branches.
         options.append("--checks=-clang-analyzer-*")
-    clean = True
-    for unit in units(files, scratch):
-        result = run("clang-tidy-19", *options, unit, "--", *FLAGS, f"-isystem{scratch}", *ANALYZER)
-        if result.returncode != 0:
-            print(result.stdout, flush=True)
-            clean = False
-    return clean
+    unit = write_unit(files, scratch)
+    result = run("clang-tidy-22", *options, unit, "--", *FLAGS, f"-isystem{scratch}", *ANALYZER)
+    # Files whose private names clash with an earlier file's go into another unit.
+    failing = set(map(Path, COMPILE_ERROR.findall(result.stdout)))
+    if later := [file for file in files[1:] if file in failing]:
+        earlier = [file for file in files if file not in later]
+        return check(earlier, scratch) & check(later, scratch)
+    if result.returncode != 0:
+        print(result.stdout, flush=True)
+    return result.returncode == 0
 
 
 def sources(pattern: str) -> list[Path]:
@@ -70,7 +63,9 @@ def main(*folders: str) -> int:
         if not folders or file.parent in map(Path, folders):
             unit_test = file.stem.endswith("_test") and file.parts[0] != "tests"
             folder = next((whole for whole in file.parents if whole in WHOLE), file.parent)
-            groups.setdefault("unit tests" if unit_test else folder, []).append(file)
+            # Every fuzzer defines the same function.
+            group = file if file.stem.endswith("_fuzzer") else folder
+            groups.setdefault("unit tests" if unit_test else group, []).append(file)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         subprocess.run(["protoc", f"--cpp_out={scratch}", *sources("*.proto")], check=True)
         largest_first = sorted(groups.values(), key=len, reverse=True)

@@ -74,6 +74,7 @@ Status Reach(NicState& nic, const QueuePair& qp, const nic::SendRequest& request
 }
 
 emulated::Buffer PartFor(const Packet& packet, const emulated::Buffer& memory) {
+  if (memory.data == nullptr) return memory;  // an empty message names none
   return {memory.data + packet.offset, packet.length, memory.loss};
 }
 

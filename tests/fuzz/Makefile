@@ -1,7 +1,7 @@
 # libFuzzer needs clang, which Bazel's default toolchain is not. From the top of the checkout:
 #
 #   make -f tests/fuzz/Makefile WORK=DIR OUT=DIR DIR/NAME_fuzzer
-CXX := clang++-19
+CXX := clang++-22
 FLAGS = -std=c++20 -I. -I$(WORK) -MMD -MP -O1 -gline-tables-only \
         -fsanitize=address,undefined -fno-sanitize-recover=all
 # Only the product's own paths guide the search.

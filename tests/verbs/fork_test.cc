@@ -80,7 +80,7 @@ TEST_F(Fork, AChildsHeapIsSoundThoughAnotherThreadWasAllocatingOnRegisteredPages
 TEST_F(Fork, SystemAndExecLeaveTheParentWorking) {
   std::array<std::byte, 200> memory{};
   const Owned<ibv_mr> region = device_b_.Register(memory);
-  EXPECT_EQ(std::system("exit 3"), 3 << 8);
+  EXPECT_EQ(std::system("exit 3"), 3 << 8);  // NOLINT(bugprone-command-processor)
   EXPECT_TRUE(InChild([] { return execl("/bin/true", "true", nullptr) == 0; }));
   EXPECT_TRUE(RemoteWrite(*region, 1));
   EXPECT_TRUE(HasPattern(memory, 1));
