@@ -50,7 +50,13 @@ def migrate(hosts, name, to):
     assert result["blackout_ns"] == result["criu_ns"] + result["freeflow_ns"]
     assert min(result["criu_ns"], result["freeflow_ns"], result["image_bytes"]) > 0
     assert "CRIU is freezing" in output
-    wait_until(lambda: hosts[0].container(name)["host"] == f"host{to}", "the container")
+
+    def has_arrived_or_ended():
+        container = hosts[0].container(name)
+        return container is None or container["host"] == f"host{to}"
+
+    # A program that runs for a set time can end as soon as it has moved. Callers check how.
+    wait_until(has_arrived_or_ended, "the container")
 
 
 def test_each_message_and_atomic_counts_once_as_a_process_moves_there_and_back(hosts):
@@ -64,7 +70,7 @@ def test_each_message_and_atomic_counts_once_as_a_process_moves_there_and_back(h
 
 def test_stock_write_bw_runs_across_a_move(hosts):
     """The server waits on its TCP connection, so that has moved too."""
-    check_write_bw(hosts, lambda _: migrate(hosts, "server", 1), moves=1, seconds=10)
+    check_write_bw(hosts, lambda _: migrate(hosts, "server", 1), moves=1, seconds=20)
 
 
 @long_on_softroce
@@ -91,6 +97,7 @@ def test_signals_and_the_exit_status_follow_a_process(hosts):
     shell = hosts[0].start(["sh", "-c", script], name="shell", ip="auto")
     assert shell.stdout.readline() == "up\n"
     migrate(hosts, "shell", 1)
+    wait_until(lambda: (hosts[0].container("shell") or {}).get("host") == "host1", "the shell")
     shell.send_signal(signal.SIGUSR1)
     assert shell.wait(60) == 7
     wait_until(lambda: not hosts[0].container("shell"), "the container to go")
