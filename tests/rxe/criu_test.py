@@ -44,19 +44,19 @@ def hosts(lasting_hosts):
     wait_until(lambda: not lasting_hosts[0].status()["containers"], "the containers to go")
 
 
-def migrate(hosts, name, to):
+def migrate(hosts, name, to, may_end=False):
+    """A program that stops by itself `may_end` as soon as it has moved. The caller checks how."""
     output = finish(hosts[0].freeflow("migrate", name, f"--to=host{to}", "--criu", "--json"))
     result = json.loads(output[output.index("{") :])
     assert result["blackout_ns"] == result["criu_ns"] + result["freeflow_ns"]
     assert min(result["criu_ns"], result["freeflow_ns"], result["image_bytes"]) > 0
     assert "CRIU is freezing" in output
 
-    def has_arrived_or_ended():
+    def has_arrived():
         container = hosts[0].container(name)
-        return container is None or container["host"] == f"host{to}"
+        return may_end if container is None else container["host"] == f"host{to}"
 
-    # A program that runs for a set time can end as soon as it has moved. Callers check how.
-    wait_until(has_arrived_or_ended, "the container")
+    wait_until(has_arrived, "the container")
 
 
 def test_each_message_and_atomic_counts_once_as_a_process_moves_there_and_back(hosts):
@@ -70,12 +70,12 @@ def test_each_message_and_atomic_counts_once_as_a_process_moves_there_and_back(h
 
 def test_stock_write_bw_runs_across_a_move(hosts):
     """The server waits on its TCP connection, so that has moved too."""
-    check_write_bw(hosts, lambda _: migrate(hosts, "server", 1), moves=1, seconds=20)
+    check_write_bw(hosts, lambda _: migrate(hosts, "server", 1, may_end=True), moves=1, seconds=20)
 
 
 @long_on_softroce
 def test_stock_rping_runs_across_a_move(hosts):
-    check_rping(hosts, lambda _: migrate(hosts, "server", 1), moves=1, pings=1500)
+    check_rping(hosts, lambda _: migrate(hosts, "server", 1, may_end=True), moves=1, pings=1500)
 
 
 def test_a_process_that_criu_cannot_dump_goes_on_where_it_was(hosts):
@@ -97,7 +97,6 @@ def test_signals_and_the_exit_status_follow_a_process(hosts):
     shell = hosts[0].start(["sh", "-c", script], name="shell", ip="auto")
     assert shell.stdout.readline() == "up\n"
     migrate(hosts, "shell", 1)
-    wait_until(lambda: (hosts[0].container("shell") or {}).get("host") == "host1", "the shell")
     shell.send_signal(signal.SIGUSR1)
     assert shell.wait(60) == 7
     wait_until(lambda: not hosts[0].container("shell"), "the container to go")
