@@ -69,7 +69,8 @@ def print_table(figures: list[Figure]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="tools/bench",
-        description="Benchmarks beside their peers. Exits with 1 if a goal is missed.",
+        description="Benchmarks beside their peers. Exits with 1 if a goal is missed, "
+        "and with 2 if a benchmark fails.",
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -78,16 +79,20 @@ def main() -> int:
         parser.error(f"no benchmark is named {name}; choose from {', '.join(BENCHMARKS)}")
 
     figures: list[Figure] = []
+    broken = False
     for name in arguments.names or BENCHMARKS:
         print(f"Running {name}...", file=sys.stderr)
         try:
             figures += BENCHMARKS[name]()
         except RunError as error:
-            parser.exit(2, f"{name} failed: {error}\n")
+            print(f"{name} failed: {error}", file=sys.stderr)
+            broken = True
     if arguments.json:
         print(json.dumps([figure.as_json() for figure in figures], indent=2))
     else:
         print_table(figures)
+    if broken:
+        return 2
     return 1 if any(figure.met is False for figure in figures) else 0
 
 
