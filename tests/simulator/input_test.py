@@ -169,4 +169,13 @@ def test_a_fault_in_a_flag_is_named_before_any_run(sim, flags, complaint):
 
 def test_a_missing_scenario_is_named(sim):
     assert sim.complaint("no.yaml").startswith("cannot read no.yaml")
+
+
+def test_an_unknown_study_is_answered_with_those_that_there_are(sim):
+    names = ", ".join(sorted(study.stem for study in sim.studies.iterdir()))
+    assert sim.complaint("no") == f"there is no file or study named no. The studies are: {names}\n"
+
+
+def test_a_file_goes_before_the_study_of_its_name(sim):
+    assert sim.complaint(sim.write("drain", "colour: red")).startswith("drain:1: ")
     assert "both --topology and --flows" in sim.complaint("--flows", "f.txt")

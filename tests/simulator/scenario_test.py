@@ -25,7 +25,7 @@ def test_tenants_with_unequal_flow_counts_share_a_sending_host_equally(sim):
 
 
 def test_the_papers_flows_fill_the_link_fairly(sim):
-    runs = sim.summary(sim.studies / "paper-flows.yaml")["runs"]
+    runs = sim.summary("paper-flows")["runs"]
     assert [run["flows"] for run in runs] == [2**n for n in range(1, 10)]
     assert min(run["fairness"]["connections"] for run in runs) >= 0.99
     assert [run["gbps"] for run in runs] == pytest.approx([40 * 4096 / 4178] * 9, rel=0.005)

@@ -11,14 +11,17 @@ struct Installation {
   std::filesystem::path library_for_old_glibc;
   std::filesystem::path nic_check;
   std::filesystem::path simulator;
+  std::filesystem::path studies;
 
   static Installation OfThisProgram() {
     std::error_code ignored;  // the paths then lead nowhere, which their users report
     const auto bin = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
-    return {bin, bin.parent_path() / "lib" / "libffl.so",
+    return {bin,
+            bin.parent_path() / "lib" / "libffl.so",
             bin.parent_path() / "lib/freeflow/libffl-old-glibc.so",
             bin.parent_path() / "libexec/freeflow/nic-check",
-            bin.parent_path() / "libexec/freeflow/simulator"};
+            bin.parent_path() / "libexec/freeflow/simulator",
+            bin.parent_path() / "share/freeflow/studies"};
   }
 };
 

@@ -249,7 +249,8 @@ void AddSimCommands(CLI::App& app, sim::Request& request, Commands& commands) {
   CLI::App* run = app.add_subcommand("sim", "Run the router's core on a simulated RoCE fabric")
                       ->require_subcommand(1)
                       ->add_subcommand("run", "Run a scenario, and write its results and a report");
-  run->add_option("scenario", request.scenario, "YAML or JSON")->type_name("FILE");
+  run->add_option("scenario", request.scenario, "YAML or JSON, or the name of a study")
+      ->type_name("FILE");
   run->add_option("--out", request.out, "Where the results go")->type_name("DIR")->required();
   run->add_option("--topology", request.topology, "A topology in the format of HPCC and ConWeave")
       ->type_name("FILE");
@@ -267,6 +268,7 @@ void AddSimCommands(CLI::App& app, sim::Request& request, Commands& commands) {
   run->add_flag("--no-report", request.no_report, "Leave out report.html");
   run->add_flag("--json", request.as_json, "Print summary.json");
   run->footer(R"(Examples:
+  freeflow sim run unequal-tenants --out results
   freeflow sim run scenario.yaml --out results --sweep seed=1..8
   freeflow sim run --topology fat.txt --flows flow.txt --out results --set fabric.mtu=1024
 

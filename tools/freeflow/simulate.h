@@ -7,6 +7,6 @@
 namespace freeflow::cli {
 
 // Returns only on failure.
-os::Result<int> Simulate(const sim::Request& request);
+os::Result<int> Simulate(sim::Request request);
 
 }  // namespace freeflow::cli
