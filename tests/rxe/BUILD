@@ -7,6 +7,7 @@ COMMANDS = {
     "criu": "--guest " + PYTEST + "tests/rxe/criu_test.py",
     "middleware": PYTEST + "tests/middleware",
     "outside": "--guest " + PYTEST + "tests/rxe/outside_test.py",
+    "service": "--guest " + PYTEST + "tests/rxe/service_test.py",
     "stock_programs": PYTEST + "tests/system/stock_programs_test.py",
     "system": PYTEST + " ".join([
         "tests/rxe/allocators_test.py",
@@ -31,7 +32,7 @@ COMMANDS = {
             "//tests/system:support",
             "//tests/verbs:in_container.sh",
             "//tests/verbs:sanitized_tests",
-        ],
+        ] + (["//tools/packaging:deb"] if name == "service" else []),
         tags = ["exclusive"],
     )
     for name, command in COMMANDS.items()

@@ -13,3 +13,15 @@ genrule(
     cmd = "$< manual >$@",
     visibility = ["//tools:__pkg__"],
 )
+
+genrule(
+    name = "deb",
+    testonly = True,
+    srcs = [
+        ":packaging",
+        "//tools:tree",
+    ],
+    outs = ["freeflow.deb"],
+    cmd = "tools/packaging/assemble $(BINDIR)/tools/installed $(@D)/out && mv $(@D)/out/*.deb $@",
+    visibility = ["//:integrators"],
+)
