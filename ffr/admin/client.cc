@@ -64,6 +64,9 @@ os::Result<nlohmann::json> Client::TakeEvent() {
 os::Result<Client::Reply> Client::Receive() {
   std::vector<std::byte> buffer(kMaxPacketBytes);
   os::Packet packet = os::ReceivePacket(socket_.get(), buffer);
+  // If the router has left a request unread, the kernel reports that before the router's last
+  // words.
+  if (packet.kind == os::Packet::Kind::kClosed) packet = os::ReceivePacket(socket_.get(), buffer);
   if (packet.kind == os::Packet::Kind::kNothingYet) {
     return os::Failure{"the router does not answer; see whether its process is stopped", ETIMEDOUT};
   }

@@ -2,7 +2,10 @@
 
 import errno
 import os
+import select
 import signal
+import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -89,3 +92,24 @@ def test_an_idle_container_attaches_to_a_new_router(host):
     wait_for_listener(idle, STOCK_PORT)
     client = host.start(["ibv_rc_pingpong", "-g", "1", "10.77.0.1"], ip="10.77.0.2")
     assert "1000 iters in" in finish(client)
+
+
+@pytest.mark.parametrize(
+    ("daemon", "kind"), [("router", socket.SOCK_SEQPACKET), ("orchestrator", socket.SOCK_STREAM)]
+)
+def test_up_replaces_a_killed_daemon_whose_socket_is_still_open(host, daemon, kind):
+    finish(host.freeflow("up"))
+    pid_of = getattr(host, f"{daemon}_pid")
+    before = pid_of()
+    os.kill(before, signal.SIGKILL)
+    path = host.folder / f"{daemon}.sock"
+    path.unlink()
+    with socket.socket(socket.AF_UNIX, kind) as lingering:
+        lingering.bind(str(path))
+        lingering.listen()
+        up = host.freeflow("up")
+        assert select.select([lingering], [], [], 60)[0]
+        time.sleep(0.5)
+    finish(up)
+    assert pid_of() not in (None, before)
+    assert "rxe_ff0" in finish(host.start(["ibv_devices"]))

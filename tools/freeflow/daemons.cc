@@ -47,11 +47,15 @@ os::MaybeFailure AwaitExit(const DaemonFiles& daemon) {
                      " neither answers nor exits; end its process"};
 }
 
-template <typename T>
-os::Result<bool> Runs(const os::Result<T>& connection) {
-  if (connection || Client::MeansNoRouter(connection.failure()))
-    return static_cast<bool>(connection);
-  return connection.failure();
+// A killed daemon's socket takes connections until the kernel has freed its memory. So the daemon
+// is asked something: a refusal or silence comes from one that is there, and a hang-up does not.
+template <typename Connection, typename Request>
+os::Result<bool> Runs(os::Result<Connection> connection, const Request& request) {
+  if (!connection && Client::MeansNoRouter(connection.failure())) return false;
+  if (!connection) return connection.failure();
+  connection->SetPatience(std::chrono::seconds(3));
+  const auto reply = connection->Call(request);
+  return reply || reply.failure().error != ECONNRESET;
 }
 
 // A daemon belongs to no terminal, session or parent, and keeps none of the caller's descriptors.
@@ -170,9 +174,9 @@ os::MaybeFailure EnsureDaemons(const HostFolder& folder, const UpOptions& option
     return failure;
   const os::Result<os::UniqueFd> lock = LockFolder(folder);
   if (!lock) return lock.failure();
-  const os::Result<bool> has_router = Runs(Client::Connect(folder));
+  const os::Result<bool> has_router = Runs(Client::Connect(folder), json{{"op", "nothing"}});
   const os::Result<bool> has_orchestrator =
-      Runs(ffo::Channel::Connect(folder.orchestrator().socket));
+      Runs(ffo::Channel::Connect(folder.orchestrator().socket), api::Request());
   if (!has_router || !has_orchestrator)
     return has_router ? has_orchestrator.failure() : has_router.failure();
   if (*has_router && *has_orchestrator) return std::nullopt;
