@@ -20,7 +20,7 @@ void Arrival::Start() {
         Later(std::bind_front(&Arrival::Cancel, this, fmt::format("{}: {}", name, why)))();
     };
   }
-  in_shard_ = shared_from_this();
+  EnterShard();
   shard().Expect(id_, order_, *this);
 }
 

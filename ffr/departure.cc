@@ -51,7 +51,7 @@ void Departure::CheckRest() {
   resting_ = false;
   ticker_.Stop();
   order_.containers = std::move(movers);
-  in_shard_ = shared_from_this();
+  EnterShard();
   shard().Depart(id_, order_, *this);
 }
 

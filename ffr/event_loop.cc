@@ -106,6 +106,16 @@ void EventLoop::Soon(std::function<void()> action) {
   Wake();
 }
 
+void EventLoop::Keep(std::shared_ptr<void> object) {
+  const std::scoped_lock lock(soon_mutex_);
+  kept_.insert(std::move(object));
+}
+
+void EventLoop::LetGo(const std::shared_ptr<void>& object) {
+  const std::scoped_lock lock(soon_mutex_);
+  kept_.erase(object);
+}
+
 void EventLoop::RunAllSoon() {
   std::vector<std::function<void()>> actions;
   {

@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <unordered_map>
 #include <utility>
@@ -75,6 +76,10 @@ class EventLoop {
     return true;
   }
 
+  // Owns an object until it is let go, or until the loop ends. Any thread may call these too.
+  void Keep(std::shared_ptr<void> object);
+  void LetGo(const std::shared_ptr<void>& object);
+
  private:
   EventLoop(os::UniqueFd epoll, os::UniqueFd spare)
       : epoll_(std::move(epoll)), spare_(std::move(spare)) {}
@@ -98,6 +103,7 @@ class EventLoop {
   std::atomic<bool> has_soon_ = false;
   std::mutex soon_mutex_;
   std::vector<std::function<void()>> soon_;
+  std::set<std::shared_ptr<void>> kept_;  // under that mutex too
 };
 
 }  // namespace freeflow::router

@@ -23,7 +23,14 @@ void MoveEnd::Send(move::Message message) {
 
 void MoveEnd::OnStage(move::Stage stage, const std::string& why) {
   parts_.loop.Soon([self = shared_from_this(), stage, why] { self->React(stage, why); });
-  if (stage >= move::Stage::kMoved) in_shard_.reset();
+  if (stage < move::Stage::kMoved) return;
+  in_shard_ = false;
+  parts_.loop.LetGo(shared_from_this());
+}
+
+void MoveEnd::EnterShard() {
+  in_shard_ = true;
+  parts_.loop.Keep(shared_from_this());
 }
 
 std::vector<Containers::Container*> MoveEnd::containers() const {

@@ -14,7 +14,7 @@
 
 namespace freeflow::router {
 
-// Hold it in a shared_ptr. It keeps itself alive for as long as the shard needs it.
+// Hold it in a shared_ptr. The loop keeps it alive for as long as the shard needs it.
 class MoveEnd : public std::enable_shared_from_this<MoveEnd>, protected move::Escort {
  public:
   struct Parts {
@@ -68,6 +68,8 @@ class MoveEnd : public std::enable_shared_from_this<MoveEnd>, protected move::Es
   void OnStage(move::Stage stage, const std::string& why) override;
   ContextId NameContext(ContainerId /*container*/, ContextId /*token*/) override { return {}; }
 
+  // Call it before the shard learns of this.
+  void EnterShard();
   Shard& shard() const { return parts_.shards[shard_index_].shard(); }
   // Those that have not been removed meanwhile.
   std::vector<Containers::Container*> containers() const;
@@ -81,7 +83,7 @@ class MoveEnd : public std::enable_shared_from_this<MoveEnd>, protected move::Es
   move::Id id_;
   Handlers handlers_;
   Ticker ticker_;
-  std::shared_ptr<MoveEnd> in_shard_;  // itself
+  bool in_shard_ = false;
 };
 
 }  // namespace freeflow::router
