@@ -39,7 +39,8 @@ def test_the_tarball_runs_perftest_wherever_it_is_unpacked(packages, tmp_path):
         assert perftest.rows(host.run_pair(["ib_write_bw"])[1])
 
 
-# On layers of its own over this machine's folders, which end with it.
+# On layers of its own over this machine's folders, which end with it. A character device
+# there marks a file that has been removed.
 INSTALL_AND_PURGE = """
 mount -t tmpfs none "$2"; mount -t tmpfs none /run
 for folder in etc usr var; do
@@ -58,7 +59,7 @@ echo '{}' | CNI_COMMAND=VERSION /usr/lib/cni/freeflow | grep -o supportedVersion
 dpkg --no-triggers --remove freeflow >/dev/null
 ls /var/lib/freeflow/state.db
 dpkg --no-triggers --purge freeflow >/dev/null
-find "$2" /run -path '*freeflow*' -mindepth 2 -printf '%P\\n' | grep freeflow ||
+find "$2" /run -path '*freeflow*' -mindepth 2 ! -type c -printf '%P\\n' | grep freeflow ||
   echo nothing is left
 """
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.system.allocators import ALLOCATORS, preloading
+from tests.system.marks import own_allocator
 from tools.harness.host import Host, finish
 
 PROGRAMS = {
@@ -15,6 +16,7 @@ PROGRAMS["asan"] = [Path("tests/verbs/sanitized_tests").absolute()]
 TESTS = "*.TheHeapWorks*:*.GlobalsWork:*.TheRunningStack*:*.AThreadLocal*:Fork.AChildHasItsOwnCopy*"
 
 
+@own_allocator
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_memory_from_another_allocator(program):
     with Host(Path("tools/installed"), nic=os.environ["TEST_NIC"]) as host:

@@ -1,4 +1,4 @@
-"""Which tests run on SoftRoCE too."""
+"""Which tests run on SoftRoCE too, and which under sanitizers."""
 
 import os
 
@@ -11,4 +11,10 @@ soft_only = pytest.mark.skipif(not ON_SOFT, reason="it does not depend on the NI
 long_on_softroce = pytest.mark.skipif(
     not ON_SOFT and not LONG,
     reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
+)
+own_allocator = pytest.mark.skipif(
+    "SANITIZED_HEAP" in os.environ, reason="the sanitizer's allocator cannot share a program"
+)
+takes_all_descriptors = pytest.mark.skipif(
+    "SANITIZED_CASTS" in os.environ, reason="the sanitizer opens a pipe to check an object's type"
 )

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.system.idle import idle, outcome
+from tests.system.marks import takes_all_descriptors
 from tests.system.transfer import Transfer
 from tools.harness.host import Host, finish, wait_until
 
@@ -149,6 +150,7 @@ def no_free_descriptor(pid):
         resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
 
 
+@takes_all_descriptors
 def test_a_router_with_no_free_descriptor_says_so_and_its_transfers_go_on(host):
     transfer = Transfer([host, host])
     late = host.start(["sh", "-c", "echo; read -r _; ibv_devinfo"])
@@ -164,6 +166,7 @@ def test_a_router_with_no_free_descriptor_says_so_and_its_transfers_go_on(host):
     assert host.router_pid() == router
 
 
+@takes_all_descriptors
 def test_an_orchestrator_with_no_free_descriptor_says_so_and_frees_no_claim(host):
     host.apply(POLICY)
     before = exported(host)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.system.allocators import ALLOCATORS, preloading
+from tests.system.marks import own_allocator
 from tools.harness.host import finish
 
 VERBS_TESTS = Path("tests/verbs/verbs_tests").absolute()
@@ -39,6 +40,7 @@ def test_under_a_debugger_where_threads_are_held_by_signal_and_fork_is_not_trapp
     run(host, host_filter, tracer)
 
 
+@own_allocator
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_with_another_allocator(host, allocator):
     run(host, "*Memory.*:Neighbour.*:Fork.*:Concurrency.*", preloading(allocator))
