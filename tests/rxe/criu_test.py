@@ -10,7 +10,7 @@ import pytest
 
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import outcome
-from tests.system.marks import long_on_softroce
+from tests.system.marks import SANITIZED_HEAP, long_on_softroce
 from tests.system.transfer import Transfer
 from tools.harness.host import Host, finish, wait_for_listener, wait_until
 
@@ -59,6 +59,7 @@ def migrate(hosts, name, to, may_end=False):
     wait_until(has_arrived, "the container")
 
 
+@pytest.mark.skipif(SANITIZED_HEAP, reason="CRIU cannot dump a sanitizer's terabytes of shadow")
 def test_each_message_and_atomic_counts_once_as_a_process_moves_there_and_back(hosts):
     """The sender is asked for its progress through its standard streams."""
     transfer = Transfer(hosts)

@@ -9,6 +9,8 @@ import time
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pytest
+
 MANUAL = Path("docs/simulator.md").read_text()
 EXAMPLE = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
 RANDOM = """
@@ -102,6 +104,7 @@ def test_a_terminal_shows_the_time_left_and_no_run_outlives_the_command(sim):
             pass  # the last process that had the terminal has gone
 
 
+@pytest.mark.skipif("SANITIZED_HEAP" in os.environ, reason="a sanitizer may write a large file")
 def test_a_full_disk_is_an_error_and_leaves_no_half_file(sim):
     limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 1; exec "$@"', "sh"]
     words = [*limited, *sim.words(sim.write("s.yaml", RANDOM))]

@@ -7,6 +7,7 @@ from tools.harness.host import (
     CLIENT_IP,
     SERVER_IP,
     STOCK_PORT,
+    RunError,
     calibrated,
     finish,
     listening_ports,
@@ -24,6 +25,17 @@ def keeps_sending(host, output):
     return not output.done()
 
 
+def finds_it(move, number):
+    """False if the program had just ended."""
+    try:
+        move(number)
+    except RunError as error:
+        if "no container is named" not in str(error):
+            raise
+        return False
+    return True
+
+
 def run_across(hosts, server, client, listens, move, moves):
     """Calls move(number) that often. Returns None unless the client was sending before and after
     each."""
@@ -36,8 +48,9 @@ def run_across(hosts, server, client, listens, move, moves):
         try:
             for number in range(moves + 1):
                 in_time = keeps_sending(hosts[0], outputs[1])
-                if in_time and number < moves:
-                    move(number)
+                if in_time and number < moves and not finds_it(move, number):
+                    in_time = False
+                    break
             results = [output.result() for output in reversed(outputs)][::-1]
         except BaseException:
             for process in (first, second):

@@ -6,6 +6,7 @@ import pytest
 
 ON_SOFT = "TEST_NIC" not in os.environ
 LONG = "LONG_TESTS" in os.environ
+SANITIZED_HEAP = "SANITIZED_HEAP" in os.environ
 
 soft_only = pytest.mark.skipif(not ON_SOFT, reason="it does not depend on the NIC")
 long_on_softroce = pytest.mark.skipif(
@@ -13,7 +14,7 @@ long_on_softroce = pytest.mark.skipif(
     reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
 )
 own_allocator = pytest.mark.skipif(
-    "SANITIZED_HEAP" in os.environ, reason="the sanitizer's allocator cannot share a program"
+    SANITIZED_HEAP, reason="the sanitizer's allocator cannot share a program"
 )
 takes_all_descriptors = pytest.mark.skipif(
     "SANITIZED_CASTS" in os.environ, reason="the sanitizer opens a pipe to check an object's type"
