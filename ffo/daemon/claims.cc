@@ -74,7 +74,8 @@ Transaction Repairs(const ClusterState& cluster, const std::map<std::string, std
 os::Result<records::Container> Claims::Claim(records::Container wish) {
   if (os::MaybeFailure failure = CheckWish(wish)) return *failure;
   wish.set_node(Raw(view_.self()));
-  const std::unique_lock lock(mutex_, kPatience);
+  // GCC 12's ThreadSanitizer does not see a lock that is timed by the steady clock.
+  const std::unique_lock lock(mutex_, std::chrono::system_clock::now() + kPatience);
   if (!lock)
     return os::Failure{
         "the store is too slow for the containers that wait to start; see `freeflow status`"};
