@@ -57,6 +57,9 @@ TEST_F(Concurrency, ThreadsShareOneQpAndOneCqAndEachRequestCompletesOnce) {
 }
 
 TEST_F(Concurrency, ProcessesOfOneContainerTalkToEachOther) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer cannot start a thread in the child of a process with several";
+#endif
   struct Card {
     uint32_t parent_qpn;
     std::atomic<uint32_t> child_qpn;

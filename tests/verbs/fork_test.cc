@@ -53,6 +53,9 @@ TEST_F(Fork, AChildHasItsOwnThreadControlBlock) {
 }
 
 TEST_F(Fork, AChildsHeapIsSoundThoughAnotherThreadWasAllocatingOnRegisteredPages) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer cannot start a thread in the child of a process with several";
+#endif
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "GCC's AddressSanitizer keeps its allocator locked in such a child";
 #endif
@@ -87,6 +90,9 @@ TEST_F(Fork, SystemAndExecLeaveTheParentWorking) {
 }
 
 TEST_F(Fork, AChildCanOpenADeviceOfItsOwnButNotUseItsParents) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer cannot start a thread in the child of a process with several";
+#endif
   EXPECT_TRUE(InChild([this] {
     if (!IsBare() && ibv_alloc_pd(device_a_.context.get()) != nullptr) return false;
     const Device device;

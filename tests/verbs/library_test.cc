@@ -38,6 +38,9 @@ TEST_F(Library, IbvMallocGivesZeroedPagesThatWorkAsARegion) {
 
 // UCX patches libc for good, so this runs in a child.
 TEST_F(Library, UcxHearsWhenRegisteredPagesAreRemapped) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer cannot start a thread in the child of a process with several";
+#endif
   EXPECT_TRUE(InChild([] {
     constexpr int kUnmapped = 1 << 17;  // UCM_EVENT_VM_UNMAPPED
     using Handler = void (*)(int event, void* const* address, void* argument);

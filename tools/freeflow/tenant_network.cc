@@ -16,6 +16,10 @@
 #include "ffo/names.h"
 #include "ffr/os/packet_socket.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/common_interface_defs.h>
+#endif
+
 namespace freeflow::cli {
 namespace {
 
@@ -30,11 +34,20 @@ os::UniqueFd OpenNamespace(const std::string& kind) {
   return os::UniqueFd(open(("/proc/self/ns/" + kind).c_str(), O_RDONLY | O_CLOEXEC));
 }
 
+// Only a process with one thread may change its user namespace. ThreadSanitizer adds another.
+void EndSanitizersThread() {
+#ifdef __SANITIZE_THREAD__
+  __sanitizer_sandbox_on_notify(nullptr);
+  while (unshare(CLONE_THREAD) != 0) sched_yield();
+#endif
+}
+
 // Leaves this process in the new namespaces.
 os::Result<TenantNetwork> MakeHere() {
   const uid_t user = geteuid();
   const gid_t group = getegid();
   const bool privileged = unshare(CLONE_NEWNET) == 0;
+  if (!privileged) EndSanitizersThread();
   // The user keeps its own ids, so a container's programs have no privilege even in there.
   if (!privileged &&
       (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0 || !WriteFile("/proc/self/setgroups", "deny") ||
@@ -119,6 +132,7 @@ os::Result<TenantNetwork> CreateTenantNetwork() {
 os::Result<BridgePort> BridgePort::Enter(const TenantNetwork& network,
                                          const std::vector<ffo::Prefix>& addresses, uint32_t mtu,
                                          bool spans_hosts) {
+  if (network.size() > 1) EndSanitizersThread();
   if (network.empty() || (network.size() > 1 && setns(network[1].get(), CLONE_NEWUSER) != 0) ||
       setns(network[0].get(), CLONE_NEWNET) != 0) {
     return os::SystemFailure(
