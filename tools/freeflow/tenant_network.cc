@@ -18,6 +18,10 @@
 
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/common_interface_defs.h>
+
+#include <thread>
+
+#include "tools/freeflow/wait.h"
 #endif
 
 namespace freeflow::cli {
@@ -37,8 +41,9 @@ os::UniqueFd OpenNamespace(const std::string& kind) {
 // Only a process with one thread may change its user namespace. ThreadSanitizer adds another.
 void EndSanitizersThread() {
 #ifdef __SANITIZE_THREAD__
+  std::thread([] {}).join();  // until a program has had a thread, the next call does nothing
   __sanitizer_sandbox_on_notify(nullptr);
-  while (unshare(CLONE_THREAD) != 0) sched_yield();
+  WaitUntil(std::chrono::seconds(2), [] { return unshare(CLONE_THREAD) == 0; });
 #endif
 }
 
