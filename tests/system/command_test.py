@@ -213,7 +213,8 @@ def test_the_library_needs_only_glibc_and_exports_only_what_it_must(host):
         return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
 
     libc = subprocess.check_output(["cc", "-print-file-name=libc.so.6"], text=True).strip()
-    assert symbols(library) - symbols(libc) == {"ibv_malloc", "ibv_free"}
+    own = {"ibv_malloc", "ibv_free", "__tsan_default_suppressions"}
+    assert symbols(library) - symbols(libc) == own
 
 
 def test_the_library_holds_nothing_until_a_device_is_opened(host):

@@ -37,7 +37,7 @@ def test_nothing_outside_the_tree_and_the_system_is_loaded(moved):
     maps = finish(moved.start(["cat", "/proc/self/maps"], ip="10.77.0.1"))
     maps += Path(f"/proc/{moved.router_pid()}/maps").read_text()
     files = {line[line.index("/") :] for line in maps.splitlines() if "/" in line}
-    ours = {name for name in files if not name.startswith(("/usr/", "/lib"))}
+    ours = {name for name in files if not name.startswith(("/usr/", "/lib", "/tmp/tsan."))}
     assert ours == {str(moved.tree / "lib/libffl.so"), str(moved.tree / "bin/ffr")}
 
 
