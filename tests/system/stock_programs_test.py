@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.system.marks import long_on_softroce
+from tests.system.marks import SANITIZED_HEAP, long_on_softroce
 from tools.harness import perftest
 from tools.harness.host import finish
 
@@ -73,7 +73,8 @@ def test_ibv_asyncwatch_reports_an_event(host):
 def scaled(host, command):
     """SoftRoCE may be emulated, and is then a thousand times slower."""
     if host.nic == "soft":
-        return command.split()
+        # A sanitizer checks each byte of every copy.
+        return [*command.split(), *(["-n", 20] if SANITIZED_HEAP and "-a" in command else [])]
     if command == "ib_send_lat -e":
         pytest.skip(
             "it takes any event for its send's, so it fails when SoftRoCE completes the reply "
