@@ -59,9 +59,10 @@ def test_hpc_challenge(shell, carry, transport):
 
 def test_training_gives_the_same_weights_as_over_tcp(shell, carry):
     before = shell.counters("bytes")
-    over_tcp = shell.run(recipe("Open MPI", "Over TCP", "Training"))
+    # mpirun may print warnings of its own beside it.
+    [over_tcp] = re.findall(r"loss .*\n", shell.run(recipe("Open MPI", "Over TCP", "Training")))
     assert shell.counters("bytes") == before
     first_loss, last_loss = map(float, re.findall(r"\d\.\d{4}", over_tcp))
     assert last_loss < first_loss / 10
     for transport in ["Over UCX", "Over libfabric"]:
-        assert carry(recipe("Open MPI", transport, "Training"), 30 * 4 * 256 * KIB) == over_tcp
+        assert over_tcp in carry(recipe("Open MPI", transport, "Training"), 30 * 4 * 256 * KIB)
