@@ -126,7 +126,10 @@ os::MaybeFailure Enrolment::Join(const nlohmann::json& move) {
     os::Result<admin::Client::Reply> reply = os::Failure{};
     const bool ready = WaitUntil(std::chrono::seconds(10), [&] {
       reply = router->Call(request, offered);
-      return !reply || !reply->fields.contains("not_yet");
+      if (reply) return !reply->fields.contains("not_yet");
+      if (reply.failure().error != ECONNRESET) return true;
+      router = ConnectToRouter(host_);  // `freeflow restart` may have replaced it
+      return !router;
     });
     if (!reply) return reply.failure();
     if (!ready) return os::Failure{reply->fields["not_yet"]};
