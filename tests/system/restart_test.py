@@ -51,6 +51,18 @@ def test_each_message_and_atomic_counts_once_over_many_restarts(host):
     wait_until(lambda: not host.status()["containers"], "the containers to go")
 
 
+@soft_only
+def test_a_container_that_starts_during_a_restart_runs(host):
+    finish(host.freeflow("up"))
+    restarts = 0
+    for _ in range(60):
+        container, restarting = host.start(["true"]), host.freeflow("restart")
+        finish(container)
+        # A container that ends meanwhile can call a restart off.
+        restarts += outcome(restarting)[0] == 0
+    assert restarts >= 10
+
+
 @long_on_softroce
 def test_every_kind_of_object_and_memory_works_while_the_router_keeps_restarting(host):
     finish(host.freeflow("up"))
