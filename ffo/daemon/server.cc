@@ -57,7 +57,9 @@ void Server::Converse(Channel channel) {
     api::Reply reply;
     reply.set_version(kApiVersion);
     if (const os::MaybeFailure failure = Serve(request, reply)) reply.set_error(failure->message);
-    ++(reply.error().empty() ? served_ : refused_);
+    // An empty request only asks whether the orchestrator is there.
+    if (request.body_case() != api::Request::BODY_NOT_SET)
+      ++(reply.error().empty() ? served_ : refused_);
     const os::MaybeFailure lost = channel.Send(reply);
     if (request.has_stop()) std::_Exit(0);
     if (lost) return;
