@@ -31,6 +31,7 @@ class Machine(Host):
     """Its process 1 is systemd."""
 
     def __init__(self):
+        assert Path("/control/started").exists(), "outside the guest, BOOT would harm the machine"
         unshare = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc"]
         self.init = subprocess.Popen([*unshare, "sh", "-ec", BOOT])
         children = Path(f"/proc/{self.init.pid}/task/{self.init.pid}/children")

@@ -169,6 +169,7 @@ def test_a_fault_in_a_flag_is_named_before_any_run(sim, flags, complaint):
 
 def test_a_missing_scenario_is_named(sim):
     assert sim.complaint("no.yaml").startswith("cannot read no.yaml")
+    assert "both --topology and --flows" in sim.complaint("--flows", "f.txt")
 
 
 def test_an_unknown_study_is_answered_with_those_that_there_are(sim):
@@ -178,4 +179,3 @@ def test_an_unknown_study_is_answered_with_those_that_there_are(sim):
 
 def test_a_file_goes_before_the_study_of_its_name(sim):
     assert sim.complaint(sim.write("drain", "colour: red")).startswith("drain:1: ")
-    assert "both --topology and --flows" in sim.complaint("--flows", "f.txt")
