@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,10 @@ HELD = ["contexts", "pds", "cqs", "qps", "regions", "registered_bytes"]
 
 def router_holdings(pid):
     """How many sockets, namespaces and memory files it has open, and how many it has mapped."""
-    files = [os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()]
+    files = []
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # it has just been closed
+            files.append(os.readlink(fd))
     held = [name for name in files if any(kind in name for kind in ["socket:", "net:", "memfd:"])]
     return len(held), Path(f"/proc/{pid}/maps").read_text().count("memfd:")
 
