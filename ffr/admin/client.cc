@@ -39,7 +39,7 @@ os::MaybeFailure Client::Send(nlohmann::json request, std::span<const int> descr
 os::Result<Client::Reply> Client::Call(nlohmann::json request, std::span<const int> descriptors) {
   // A router that hangs up at once may have said why.
   if (os::MaybeFailure failure = Send(std::move(request), descriptors);
-      failure && failure->error != EPIPE)
+      failure && failure->error != EPIPE && failure->error != ECONNRESET)
     return *failure;
   for (;;) {
     os::Result<Reply> reply = Receive();
@@ -64,9 +64,6 @@ os::Result<nlohmann::json> Client::TakeEvent() {
 os::Result<Client::Reply> Client::Receive() {
   std::vector<std::byte> buffer(kMaxPacketBytes);
   os::Packet packet = os::ReceivePacket(socket_.get(), buffer);
-  // If the router has left a request unread, the kernel reports that before the router's last
-  // words.
-  if (packet.kind == os::Packet::Kind::kClosed) packet = os::ReceivePacket(socket_.get(), buffer);
   if (packet.kind == os::Packet::Kind::kNothingYet) {
     return os::Failure{"the router does not answer; see whether its process is stopped", ETIMEDOUT};
   }

@@ -89,7 +89,12 @@ Packet ReceivePacket(int socket, std::span<std::byte> buffer) {
   ControlBuffer control;
   msghdr message{
       .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-  const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+  const auto receive = [&] {
+    return TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+  };
+  ssize_t size = receive();
+  // If the peer closed with a packet unread, the kernel reports that before the peer's last words.
+  if (size < 0 && errno == ECONNRESET) size = receive();
   Packet packet;
   if (size < 0) {
     if (errno == EAGAIN) packet.kind = Packet::Kind::kNothingYet;

@@ -49,9 +49,6 @@ class Machine(Host):
     def up(self):
         finish(self.daemons.freeflow("up"))
 
-    def run(self, *command, text=None):
-        return finish(self.spawn(command), text=text)
-
     def write(self, path, text):
         self.run("sh", "-ec", 'mkdir -p "${0%/*}"; cat >"$0"', path, text=text)
 

@@ -41,9 +41,6 @@ class Machine(Host):
         self.environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
         wait_until(lambda: self.is_active("systemd-journald"), "systemd")
 
-    def run(self, *command, text=None):
-        return finish(self.spawn(command), text=text)
-
     def is_active(self, unit):
         return outcome(self.spawn(["systemctl", "is-active", unit])) == (0, "active\n")
 

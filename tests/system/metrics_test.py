@@ -132,6 +132,14 @@ def test_health_and_readiness_say_what_is_wrong(host):
     assert get(router, "/readyz")[0] == get(orchestrator, "/readyz")[0] == 200
 
 
+def test_a_command_that_looks_for_the_orchestrator_is_no_refused_request(host):
+    orchestrator = serve_metrics(host)[1]
+    finish(host.start(["true"]))
+    counts = samples(orchestrator)
+    assert counts['freeflow_orchestrator_requests_total{outcome="served"}'] > 0
+    assert counts['freeflow_orchestrator_requests_total{outcome="refused"}'] == 0
+
+
 def test_scrapers_that_hang_or_babble_stop_no_transfer(host):
     router, _ = serve_metrics(host)
     address = ("127.0.0.1", int(router.split(":")[1]))

@@ -54,13 +54,10 @@ def test_each_message_and_atomic_counts_once_over_many_restarts(host):
 @soft_only
 def test_a_container_that_starts_during_a_restart_runs(host):
     finish(host.freeflow("up"))
-    restarts = 0
     for _ in range(60):
         container, restarting = host.start(["true"]), host.freeflow("restart")
         finish(container)
-        # A container that ends meanwhile can call a restart off.
-        restarts += outcome(restarting)[0] == 0
-    assert restarts >= 10
+        finish(restarting)
 
 
 @long_on_softroce

@@ -150,6 +150,10 @@ class Host:
         self._processes.append(process)
         return process
 
+    def run(self, *command: object, text: str | None = None) -> str:
+        """Runs a command outside any container, with `text` as its input."""
+        return finish(self.spawn(command), text=text)
+
     def freeflow(self, *arguments: object) -> subprocess.Popen[str]:
         return self.spawn([self.tree / "bin/freeflow", *arguments])
 
