@@ -43,8 +43,9 @@ class WorkRingReader {
   Unchecked<Entry> Copy(uint32_t index) const { return CopyOut<Entry>(&slots_.At<Entry>(index)); }
   const std::byte* Payload(uint32_t index) const { return abi::PayloadOf(slots_.At<Entry>(index)); }
 
-  void Prefetch() const {
-    for (uint32_t ahead = 0; ahead < 5; ++ahead)
+  // Inline, because GCC takes a function that only prefetches for one without effect, and drops it.
+  [[gnu::always_inline]] void Prefetch(uint32_t entries) const {
+    for (uint32_t ahead = 0; ahead < entries; ++ahead)
       __builtin_prefetch(&slots_.At<Entry>(taken_ + ahead));
     __builtin_prefetch(retired_word_, 1);
   }

@@ -22,6 +22,8 @@ using std::chrono::milliseconds;
 // Completions reach programs between two runs of turns, so a run is short.
 constexpr int kTurnsPerPoll = 8;
 constexpr Work kWorkPerPoll{.bytes = uint64_t{256} * 1024, .requests = 32};
+// Of the QP whose turn is next.
+constexpr uint32_t kEntriesPrefetched = 5;
 // For this long after a turn of high priority, a run is one piece at most.
 constexpr Duration kHurryTime = milliseconds(100);
 // A QP with this much at the NIC posts no more, so that others get their turn there too. It may
@@ -166,7 +168,12 @@ Work SendConnected(ShardState& shard, QueuePair& qp, const Work& allowance) {
     }
   }
   const Work work = qp.send.cutting ? Work{} : TakeBatch(shard, qp, allowance);
-  if (&next != &qp) next.send.ring.Prefetch();
+  if (&next != &qp) {
+    next.send.ring.Prefetch(kEntriesPrefetched);
+  } else if (work.requests == allowance.requests) {
+    // The program is well ahead, so these are likely written and it will not miss their lines.
+    qp.send.ring.Prefetch(work.requests);
+  }
   if (qp.send.cutting) return SendPiece(shard, qp, allowance);
   if (work.requests == 0) return work;
   CountSends(shard, qp, work, std::exchange(shard.fetched_bytes, 0));

@@ -46,7 +46,7 @@ Copied CopyScattered(const Buffer* to, const Buffer* from, Slice slice) {
 }
 
 // The slice is not empty.
-inline Copied Copy(const Buffer* to, const Buffer* from, Slice slice) {
+[[gnu::always_inline]] inline Copied Copy(const Buffer* to, const Buffer* from, Slice slice) {
   const uint32_t end = slice.offset + slice.length;
   if (end > to->length || end > from->length) return CopyScattered(to, from, slice);
   Place(to->data + slice.offset, from->data + slice.offset, slice.length);
@@ -154,11 +154,10 @@ Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& req
   if ((qp.settings.access & right) == 0 || (read && qp.settings.max_incoming_reads == 0)) {
     return RefuseRequest(port, qp);
   }
-  Buffer remote{};
-  if (request.length != 0) {
-    remote = port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
-    if (remote.data == nullptr) return RefuseAccess(port, qp);
-  }
+  // Built in place: a copy would load at once what was stored field by field, and wait for it.
+  const Buffer remote =
+      request.length == 0 ? Buffer{} : port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
+  if (request.length != 0 && remote.data == nullptr) return RefuseAccess(port, qp);
   const bool completes =
       HasImmediate(request.opcode) && slice.offset + slice.length == request.length;
   if (completes && !HasReceive(port, qp)) return Answer::kNoReceive;
