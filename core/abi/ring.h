@@ -307,10 +307,27 @@ class CqLayout {
 };
 
 // The three steps that CompletionEntry describes. The slot at `index` is free.
-inline void PublishCompletion(const Slots& slots, uint32_t index, const WorkCompletion& completion,
-                              QpHandle qp, std::atomic<uint32_t>& retired_word, uint32_t retired) {
+[[gnu::always_inline]] inline void PublishCompletion(const Slots& slots, uint32_t index,
+                                                     const WorkCompletion& completion, QpHandle qp,
+                                                     std::atomic<uint32_t>& retired_word,
+                                                     uint32_t retired) {
   auto& entry = slots.At<CompletionEntry>(index);
-  entry.completion = completion;
+  // Field by field. A whole copy goes over the stack, and its wide loads then wait for all earlier
+  // stores, among them the last completion's, whose cache line the program holds.
+  WorkCompletion& to = entry.completion;
+  to.request_id = completion.request_id;
+  to.status = completion.status;
+  to.opcode = completion.opcode;
+  to.vendor_error = completion.vendor_error;
+  to.length = completion.length;
+  to.immediate = completion.immediate;
+  to.qpn = completion.qpn;
+  to.source_qpn = completion.source_qpn;
+  to.flags = completion.flags;
+  to.pkey_index = completion.pkey_index;
+  to.source_lid = completion.source_lid;
+  to.packet_type = completion.packet_type;
+  to.reserved = {};
   entry.qp = qp;
   entry.retired = retired;
   StoreRelease(entry.staged, index + 1);
