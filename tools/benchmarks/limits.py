@@ -153,7 +153,8 @@ for _ in range(600):
 
 
 def policy_cost() -> Iterator[Figure]:
-    """Rounds vary by more than the cost, so this takes many short ones."""
+    """Rounds vary by more than the cost, so this takes many short ones, and gives the one with the
+    median ratio. Where the rate has two levels, the medians of two columns can be of either."""
     with Host(TREE) as bare, Host(TREE) as ruled:
         address = f"127.0.0.1:{free_port()}"
         flags = ["--metrics", address, "--orchestrator-metrics", f"127.0.0.1:{free_port()}"]
@@ -161,7 +162,7 @@ def policy_cost() -> Iterator[Figure]:
         ruled.apply(POLICY_THAT_IS_NOT_REACHED)
         ruled.spawn(["/usr/bin/python3", "-c", SCRAPER, f"http://{address}/metrics"])
         rounds = [[writes(h, 64, 5_000_000)[RATE] for h in (ruled, bare)] for _ in range(25)]
-    ours, peer = (median(column) for column in zip(*rounds, strict=True))
+    ours, peer = sorted(rounds, key=lambda rates: rates[0] / rates[1])[len(rounds) // 2]
     yield Figure(
         "64 B writes, all limits set, scraped", ours, "M/s", "neither", peer, at_least=0.95
     )

@@ -50,6 +50,9 @@ class Load:
 def gigabits(loads: Sequence[Load], seconds: float = 2) -> list[float]:
     def sample() -> list[Any]:
         containers = {c["name"]: c for c in loads[0].host.status()["containers"]}
+        for load in loads:
+            if load.name not in containers:
+                raise RunError(f"{load.name} has ended:\n{finish(load.client)}")
         return [containers[load.name] for load in loads]
 
     time.sleep(0.3)  # for bursts to be spent
