@@ -76,21 +76,31 @@ def shares() -> Iterator[Figure]:
             yield Figure(f"256 QPs, {where}", many, "Gbit/s", "one QP", one, at_most=1.01)
 
 
-def beside(victim: Load, neighbour: str) -> list[float]:
-    """The victim's rate, and its fair share: half of what it gets alone."""
+def rate_beside(victim: Load, neighbour: str) -> float:
     host = victim.host
-    (alone,) = gigabits([victim], 1)
     if neighbour in STOCK_NEIGHBOURS:
         load = Load(host, "greedy", STOCK_NEIGHBOURS[neighbour], "greedy")
         (kept,) = gigabits([victim], 1)
         load.stop()
-        return [kept, alone / 2]
+        return kept
     command = [BUILT / "benchmarks/neighbour", OWN_NEIGHBOURS[neighbour]]
     program = host.start(command, tenant="greedy", name="greedy")
     wait_until(lambda: (host.container("greedy") or {}).get("qps"), "the neighbour")
     (kept,) = gigabits([victim], 1)
     finish(program)
     wait_until(lambda: not host.container("greedy"), "the neighbour to end")
+    return kept
+
+
+def beside(host: Host, neighbour: str) -> list[float]:
+    """A victim's rate, and its fair share: half of what it gets alone.
+
+    Each round has its own, since perftest's most messages last only about three minutes.
+    """
+    victim = Load(host, "victim", VICTIM, "victim")
+    (alone,) = gigabits([victim], 1)
+    kept = rate_beside(victim, neighbour)
+    victim.stop()
     return [kept, alone / 2]
 
 
@@ -99,9 +109,7 @@ def neighbours() -> Iterator[Figure]:
         with Host(TREE) as host:
             start(host, link)
             for neighbour in [*STOCK_NEIGHBOURS, *OWN_NEIGHBOURS]:
-                victim = Load(host, "victim", VICTIM, "victim")
-                kept, fair = medians(partial(beside, victim, neighbour))
-                victim.stop()
+                kept, fair = medians(partial(beside, host, neighbour))
                 work = f"beside {neighbour}, {where}"
                 yield Figure(work, kept, "Gbit/s", "fair share", fair, at_least=0.9)
 

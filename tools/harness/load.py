@@ -44,7 +44,8 @@ class Load:
         for process in (self.client, self.server):
             process.kill()
             process.wait()
-        wait_until(lambda: not self.host.container(f"{self.name}-server"), f"{self.name} to end")
+        names = [self.name, f"{self.name}-server"]
+        wait_until(lambda: not any(map(self.host.container, names)), f"{self.name} to end")
 
 
 def gigabits(loads: Sequence[Load], seconds: float = 2) -> list[float]:
