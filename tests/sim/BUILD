@@ -35,6 +35,7 @@ cc_library(
 
 one_unit(
     name = "simulation_test",
+    timeout = "long",  # under ThreadSanitizer
     rule = "cc_test",
     srcs = glob(
         ["*_test.cc"],
