@@ -37,8 +37,11 @@ class Load:
 
     def counters(self) -> Any:
         if self.client.poll() is not None:
-            raise RunError(f"{self.name} has ended:\n{finish(self.client)}")
+            raise self.early_end()
         return self.host.container(self.name)
+
+    def early_end(self) -> RunError:
+        return RunError(f"{self.name} has ended:\n{finish(self.client)}")
 
     def stop(self) -> None:
         for process in (self.client, self.server):
@@ -53,7 +56,7 @@ def gigabits(loads: Sequence[Load], seconds: float = 2) -> list[float]:
         containers = {c["name"]: c for c in loads[0].host.status()["containers"]}
         for load in loads:
             if load.name not in containers:
-                raise RunError(f"{load.name} has ended:\n{finish(load.client)}")
+                raise load.early_end()
         return [containers[load.name] for load in loads]
 
     time.sleep(0.3)  # for bursts to be spent
