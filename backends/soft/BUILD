@@ -1,6 +1,8 @@
 load("//tools:one_unit.bzl", "one_unit")
 
 PUBLIC_HEADERS = [
+    "cache_bypass.h",
+    "copy.h",
     "fabric.h",
     "frame.h",
     "soft_nic.h",

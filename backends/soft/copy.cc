@@ -1,13 +1,17 @@
 #include "backends/soft/copy.h"
 
+#include <x86intrin.h>
+
 #include <algorithm>
-#include <chrono>
+#include <limits>
 #include <vector>
 
 namespace freeflow::soft {
 namespace {
 
 constexpr size_t kBlock = 64;
+// Below this, the wait for memory at the end of a copy costs more than the bypass gains.
+constexpr size_t kShortestBypass = 8192 - sizeof(uint64_t);  // Place() keeps a word back
 
 [[gnu::always_inline]] inline void CopyBlock(std::byte* to, const std::byte* from) {
   using Vector [[gnu::vector_size(32), gnu::aligned(1), gnu::may_alias]] = char;
@@ -29,28 +33,72 @@ constexpr size_t kBlock = 64;
   CopyBlocks(to, from, length);
 }
 
+void CopyByVectors(std::byte* to, const std::byte* from, size_t length) {
+  static const bool has_avx2 = (__builtin_cpu_init(), __builtin_cpu_supports("avx2"));
+  has_avx2 ? CopyByAvx2(to, from, length) : CopyBlocks(to, from, length);
+}
+
+void CopyPastCaches(std::byte* to, const std::byte* from, size_t length) {
+  size_t at = -reinterpret_cast<uintptr_t>(to) % kBlock;
+  std::memcpy(to, from, at);
+  for (; at + kBlock <= length; at += kBlock) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kBlock / sizeof(__m128i); ++i) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at) + i,
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at) + i));
+    }
+  }
+  std::memcpy(to + at, from + at, length - at);
+  _mm_sfence();  // nothing else orders such stores before the completion
+}
+
+// In ticks of the time-stamp counter a byte.
+template <typename Copy>
+float CopyCost(Copy copy, std::byte* to, const std::byte* from, size_t length) {
+  const uint64_t start = __rdtsc();
+  copy(to, from, length);
+  asm volatile("" : : "r"(to) : "memory");
+  return static_cast<float>(__rdtsc() - start) / static_cast<float>(length);
+}
+
 // The best of a few tries, which an interrupt cannot spoil.
 template <typename Copy>
-std::chrono::nanoseconds TimeOf(Copy copy) {
+float LeastCopyCost(Copy copy) {
   constexpr size_t kLength = 32768;
   std::vector<std::byte> memory(2 * kLength);
-  auto best = std::chrono::nanoseconds::max();
-  for (int i = 0; i < 8; ++i) {
-    const auto start = std::chrono::steady_clock::now();
-    copy(&memory[kLength], memory.data(), kLength);
-    asm volatile("" : : "r"(memory.data()) : "memory");
-    best = std::min(best, std::chrono::steady_clock::now() - start);
-  }
+  float best = std::numeric_limits<float>::max();
+  for (int i = 0; i < 8; ++i)
+    best = std::min(best, CopyCost(copy, &memory[kLength], memory.data(), kLength));
   return best;
+}
+
+// It is so under emulation, for one.
+const bool kVectorsAreFaster = LeastCopyCost(CopyByVectors) * 3 < LeastCopyCost(std::memmove) * 2;
+const float kLeastBypassCost = LeastCopyCost(CopyPastCaches);
+
+// glibc copies a few kilobytes or more with `rep movsb`. On AMD's Zen 3 that is twenty times slower
+// if the target starts just after the source's place in a page, as two blocks from malloc often do.
+void CopyThroughCaches(std::byte* to, const std::byte* from, size_t length) {
+  const uintptr_t distance = reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
+  if (kVectorsAreFaster || (distance - 1) % 4096 < 31) {
+    CopyByVectors(to, from, length);
+  } else {
+    std::memmove(to, from, length);
+  }
 }
 
 }  // namespace
 
-const bool kVectorsAreFaster = TimeOf(CopyByVectors) * 3 < TimeOf(std::memmove) * 2;
-
-void CopyByVectors(std::byte* to, const std::byte* from, size_t length) {
-  static const bool has_avx2 = (__builtin_cpu_init(), __builtin_cpu_supports("avx2"));
-  has_avx2 ? CopyByAvx2(to, from, length) : CopyBlocks(to, from, length);
+void CopyLong(std::byte* to, const std::byte* from, size_t length, CacheBypass& bypass) {
+  const uintptr_t distance = reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
+  if (distance < length || -distance < length) {
+    std::memmove(to, from, length);
+    return;
+  }
+  if (length < kShortestBypass) return CopyThroughCaches(to, from, length);
+  const auto copy = bypass.on() ? CopyPastCaches : CopyThroughCaches;
+  if (!bypass.WantsSample()) return copy(to, from, length);
+  bypass.OnSample(CopyCost(copy, to, from, length), kLeastBypassCost);
 }
 
 }  // namespace freeflow::soft

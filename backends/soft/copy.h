@@ -6,25 +6,19 @@
 #include <cstdint>
 #include <cstring>
 
+#include "backends/soft/cache_bypass.h"
+
 namespace freeflow::soft {
 
-// The ranges do not overlap, and are at least 64 bytes long.
-void CopyByVectors(std::byte* to, const std::byte* from, size_t length);
+// Shorter copies are all left to memmove.
+inline constexpr size_t kLongCopyBytes = 1024;
 
-// Measured once, at start-up. It is so under emulation, for one.
-extern const bool kVectorsAreFaster;
-
-// glibc copies a few kilobytes or more with `rep movsb`. On AMD's Zen 3 that is twenty times slower
-// if the target starts just after the source's place in a page, as two blocks from malloc often do.
-inline bool StringCopyIsSlow(const std::byte* to, const std::byte* from, size_t length) {
-  const uintptr_t distance = reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
-  return length >= 1024 && (kVectorsAreFaster || (distance - 1) % 4096 < 31) &&
-         distance >= length && -distance >= length;
-}
+// Chooses the fastest way, and teaches `bypass`. The ranges may overlap.
+void CopyLong(std::byte* to, const std::byte* from, size_t length, CacheBypass& bypass);
 
 // Programs learn that a message has arrived by polling its last byte or word, and memcpy stores in
 // no particular order. The ranges can overlap when a program sends to itself.
-inline void Place(std::byte* to, const std::byte* from, size_t length) {
+inline void Place(std::byte* to, const std::byte* from, size_t length, CacheBypass& bypass) {
   uint64_t last_word = 0;
   if (length < sizeof last_word) {
     for (size_t i = 0; i < length; ++i) {
@@ -35,8 +29,8 @@ inline void Place(std::byte* to, const std::byte* from, size_t length) {
   }
   const size_t body = length - sizeof last_word;
   std::memcpy(&last_word, from + body, sizeof last_word);
-  if (StringCopyIsSlow(to, from, body)) {
-    CopyByVectors(to, from, body);
+  if (body >= kLongCopyBytes) {
+    CopyLong(to, from, body, bypass);
   } else {
     std::memmove(to, from, body);
   }

@@ -30,13 +30,13 @@ Copied Judge(const Buffer& to, const Buffer& from) {
   return IsLost(to.loss) ? Copied::kTargetLost : Copied::kAll;
 }
 
-Copied CopyScattered(const Buffer* to, const Buffer* from, Slice slice) {
+Copied CopyScattered(const Buffer* to, const Buffer* from, Slice slice, CacheBypass& bypass) {
   Cursor target{to, slice.offset};
   Cursor source{from, slice.offset};
   Copied copied = Copied::kAll;
   for (uint32_t left = slice.length; left != 0 && copied == Copied::kAll;) {
     const uint32_t length = std::min({left, target.Available(), source.Available()});
-    Place(target.buffer->data + target.offset, source.buffer->data + source.offset, length);
+    Place(target.buffer->data + target.offset, source.buffer->data + source.offset, length, bypass);
     copied = Judge(*target.buffer, *source.buffer);
     target.offset += length;
     source.offset += length;
@@ -46,10 +46,11 @@ Copied CopyScattered(const Buffer* to, const Buffer* from, Slice slice) {
 }
 
 // The slice is not empty.
-[[gnu::always_inline]] inline Copied Copy(const Buffer* to, const Buffer* from, Slice slice) {
+[[gnu::always_inline]] inline Copied Copy(const Buffer* to, const Buffer* from, Slice slice,
+                                          CacheBypass& bypass) {
   const uint32_t end = slice.offset + slice.length;
-  if (end > to->length || end > from->length) return CopyScattered(to, from, slice);
-  Place(to->data + slice.offset, from->data + slice.offset, slice.length);
+  if (end > to->length || end > from->length) return CopyScattered(to, from, slice, bypass);
+  Place(to->data + slice.offset, from->data + slice.offset, slice.length, bypass);
   return Judge(*to, *from);
 }
 
@@ -129,7 +130,8 @@ Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer)
     }
     left -= length;
   }
-  const Copied copied = request.length == 0 ? Copied::kAll : Copy(targets.data(), buffers, slice);
+  const Copied copied =
+      request.length == 0 ? Copied::kAll : Copy(targets.data(), buffers, slice, qp.bypass);
   if (copied == Copied::kSourceLost) return Answer::kLostBuffer;
   if (copied == Copied::kTargetLost) {
     return FailReceive(port, qp, Status::kLocalProtection, Answer::kOperationError);
@@ -162,7 +164,7 @@ Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& req
       HasImmediate(request.opcode) && slice.offset + slice.length == request.length;
   if (completes && !HasReceive(port, qp)) return Answer::kNoReceive;
   if (request.length != 0 &&
-      Copy(read ? buffers : &remote, read ? &remote : buffers, slice) != Copied::kAll) {
+      Copy(read ? buffers : &remote, read ? &remote : buffers, slice, qp.bypass) != Copied::kAll) {
     return IsLost(remote.loss) ? RefuseAccess(port, qp) : Answer::kLostBuffer;
   }
   if (completes) CompleteMessage(port, qp, request);
@@ -193,8 +195,9 @@ Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& req
   }
   if (IsLost(remote.loss)) return RefuseAccess(port, qp);
   const Buffer before{reinterpret_cast<std::byte*>(&value), kAtomicBytes, nullptr};
-  return write || Copy(buffers, &before, {0, kAtomicBytes}) == Copied::kAll ? Answer::kDone
-                                                                            : Answer::kLostBuffer;
+  return write || Copy(buffers, &before, {0, kAtomicBytes}, qp.bypass) == Copied::kAll
+             ? Answer::kDone
+             : Answer::kLostBuffer;
 }
 
 }  // namespace
@@ -206,8 +209,8 @@ Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, 
   return RespondToRdma(port, qp, request, slice, buffers);
 }
 
-bool CopySlice(const Buffer* to, const Buffer* from, Slice slice) {
-  return Copy(to, from, slice) == Copied::kAll;
+bool CopySlice(QueuePair& qp, const Buffer* to, const Buffer* from, Slice slice) {
+  return Copy(to, from, slice, qp.bypass) == Copied::kAll;
 }
 
 void RespondToParcel(PortState& port, Parcel& parcel) {

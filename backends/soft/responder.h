@@ -24,7 +24,7 @@ Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, 
                const Buffer* buffers);
 
 // Both lists hold the whole message, and the slice is not empty. False if either memory is lost.
-bool CopySlice(const Buffer* to, const Buffer* from, Slice slice);
+bool CopySlice(QueuePair& qp, const Buffer* to, const Buffer* from, Slice slice);
 
 void RespondToParcel(PortState& port, Parcel& parcel);
 

@@ -40,7 +40,7 @@ bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request,
                                   [](const Buffer& buffer) { return buffer.loss != nullptr; });
   if (copied) {
     const LoneSlice staging(channel.out.Reserve(CostOf(slice)) + sizeof(Frame), slice);
-    if (!CopySlice(staging.buffers(), buffers.data(), slice)) return false;
+    if (!CopySlice(qp, staging.buffers(), buffers.data(), slice)) return false;
   }
   channel.Put({.kind = Frame::Kind::kRequest,
                .code = Raw(request.opcode),
@@ -116,7 +116,7 @@ bool TakeFetched(PortState& port, QueuePair& qp, const Frame& reply, std::byte* 
   std::array<Buffer, kMaxSegments> buffers;
   if (ResolveBuffers(port, qp, request, buffers.data()) &&
       (slice.length == 0 ||
-       CopySlice(buffers.data(), LoneSlice(payload, slice).buffers(), slice))) {
+       CopySlice(qp, buffers.data(), LoneSlice(payload, slice).buffers(), slice))) {
     Acknowledge(port, qp);
   } else {
     OnSetback(port, qp, Answer::kLostBuffer, 0);

@@ -51,6 +51,17 @@ cc_test(
     ],
 )
 
+cc_test(
+    name = "copy_test",
+    size = "small",
+    srcs = ["copy_test.cc"],
+    deps = [
+        "//backends/soft",
+        "//tests:pattern",
+        "//third_party:gtest",
+    ],
+)
+
 filegroup(
     name = "fake_nic_sources",
     srcs = glob(["fake_nic.*"]),
