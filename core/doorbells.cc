@@ -150,9 +150,11 @@ void DeactivateIdle(ShardState& shard, Duration idle) {
   });
 }
 
-bool AnnounceSleep(ShardState& shard) {
+bool AnnounceSleep(ShardState& shard, const abi::DoorbellPage* dozes_for) {
+  using enum abi::RouterState;
   for (Context* context : shard.active_contexts) {
-    context->page->router_state.store(abi::RouterState::kAsleep, std::memory_order_relaxed);
+    context->page->router_state.store(context->page == dozes_for ? kDozing : kAsleep,
+                                      std::memory_order_relaxed);
   }
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const bool work =

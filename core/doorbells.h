@@ -34,7 +34,7 @@ void FindWork(ShardState& shard);
 void DeactivateIdle(ShardState& shard, Duration idle);
 
 // Tells the active contexts that the shard sleeps. False if work came first.
-bool AnnounceSleep(ShardState& shard);
+bool AnnounceSleep(ShardState& shard, const abi::DoorbellPage* dozes_for);
 void AnnounceWake(ShardState& shard);
 
 }  // namespace freeflow

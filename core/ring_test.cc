@@ -57,5 +57,22 @@ TEST_F(RingTest, IndicesWrapAround) {
   }
 }
 
+TEST(WakeUp, OneCallerWakesASleepingRouter) {
+  abi::DoorbellPage page{};
+  EXPECT_FALSE(abi::ClaimOwedWakeUp(page));
+  EXPECT_TRUE(abi::ClaimWakeUp(page));
+  EXPECT_FALSE(abi::ClaimWakeUp(page));
+}
+
+TEST(WakeUp, ADozingRouterIsWokenOnceByAProgramThatHasPostedAndWaits) {
+  abi::DoorbellPage page{};
+  page.router_state = abi::RouterState::kDozing;
+  EXPECT_FALSE(abi::ClaimOwedWakeUp(page));
+  EXPECT_FALSE(abi::ClaimWakeUp(page));
+  EXPECT_FALSE(abi::ClaimWakeUp(page));
+  EXPECT_TRUE(abi::ClaimOwedWakeUp(page));
+  EXPECT_FALSE(abi::ClaimOwedWakeUp(page));
+}
+
 }  // namespace
 }  // namespace freeflow

@@ -281,7 +281,7 @@ uint32_t SendDepth(const ShardState& shard, const abi::QpCapacity& capacity) {
       {capacity.sends, most, shard.nic.capabilities().max_queue_depth - SendQueue::kMaxBatches});
 }
 
-const abi::DoorbellPage* RunTurns(ShardState& shard) {
+RunOfTurns RunTurns(ShardState& shard) {
   if (shard.timed_turn) LearnFromTimedTurn(shard);
   const abi::DoorbellPage* last_sender = nullptr;
   const bool hurried = shard.hurried();
@@ -306,7 +306,7 @@ const abi::DoorbellPage* RunTurns(ShardState& shard) {
     total.bytes += work.bytes;
     total.requests += work.requests;
   }
-  return last_sender;
+  return {last_sender, total};
 }
 
 Time NextTurnAt(const ShardState& shard) {

@@ -9,9 +9,13 @@ namespace freeflow {
 // SendQueue::kMaxBatches more places there.
 uint32_t SendDepth(const ShardState& shard, const abi::QpCapacity& capacity);
 
-// Gives a bounded number of turns, in the order that the policy picks. Returns the doorbell page of
-// the last context that sent, or null.
-const abi::DoorbellPage* RunTurns(ShardState& shard);
+struct RunOfTurns {
+  const abi::DoorbellPage* last_sender;  // of the last context that sent, or null
+  Work sent;
+};
+
+// Gives a bounded number of turns, in the order that the policy picks.
+RunOfTurns RunTurns(ShardState& shard);
 Time NextTurnAt(const ShardState& shard);
 
 // The NIC has finished the QP's sends before ring index `end`.

@@ -344,11 +344,11 @@ Shard::PollResult Shard::Poll(Time now) {
   if (now >= shard.next_lag_review) ReviewLaggingReceivers(shard);
   if (now >= NextForMoves(shard)) TendMoves(shard);
   FindWork(shard);
-  const abi::DoorbellPage* last_sender = RunTurns(shard);
+  const auto [last_sender, sent] = RunTurns(shard);
   const Time nic_next = shard.nic.Poll(now);
   if (!shard.awaiting_datagram_room.empty() && shard.nic.HasRoomForDatagrams())
     OnDatagramRoom(shard);
-  if (shard.worked) return {true, now, last_sender};
+  if (shard.worked) return {true, now, last_sender, sent};
 
   Time next = std::min({nic_next, NextTurnAt(shard), shard.next_backlog_retry, shard.next_tally,
                         shard.next_lag_review, NextForMoves(shard)});
@@ -357,7 +357,7 @@ Shard::PollResult Shard::Poll(Time now) {
   if (!shard.held_requests.empty()) next = std::min(next, shard.held_requests.begin()->first);
   if (!shard.cm.timers.empty()) next = std::min(next, std::get<Time>(*shard.cm.timers.begin()));
   if (HasChores(shard) || next < now) next = now;
-  return {next <= now, next, last_sender};
+  return {next <= now, next, last_sender, sent};
 }
 
 void Shard::Ring(ContextId id) {
@@ -366,7 +366,9 @@ void Shard::Ring(ContextId id) {
 
 void Shard::RestIdleContexts(Duration idle) { DeactivateIdle(*state_, idle); }
 
-bool Shard::PrepareToSleep() { return state_->nic.PrepareToSleep() && AnnounceSleep(*state_); }
+bool Shard::PrepareToSleep(const abi::DoorbellPage* dozes_for) {
+  return state_->nic.PrepareToSleep() && AnnounceSleep(*state_, dozes_for);
+}
 
 void Shard::Wake() { AnnounceWake(*state_); }
 

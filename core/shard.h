@@ -38,6 +38,7 @@ class Shard final : private nic::Listener {
     Time next;  // when to poll again if no doorbell, request or message comes first
     // The page of the context whose sends were taken last, if any were. Valid until the next call.
     const abi::DoorbellPage* last_sender;
+    Work sent;  // by all contexts
   };
 
   struct ActivePage {
@@ -120,7 +121,8 @@ class Shard final : private nic::Listener {
   // Stops polling the contexts that have been idle for that long. They ring to be polled again.
   void RestIdleContexts(Duration idle);
   // Asks programs to ring. If it returns true, sleep and then call Wake(); if false, poll again.
-  bool PrepareToSleep();
+  // The program with the page `dozes_for` may put that off, so the sleep must then be short.
+  bool PrepareToSleep(const abi::DoorbellPage* dozes_for = nullptr);
   void Wake();
 
   // The doorbell pages of the contexts that were active since then, for the hints in them. Returns

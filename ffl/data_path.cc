@@ -125,6 +125,7 @@ int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
                                      uint32_t end) {
   while (abi::MustAwaitReceives(header, end) && !context.router_gone) {
     NoteCpu(*context.page);
+    if (abi::ClaimOwedWakeUp(*context.page)) context.WakeRouter();
     const bool has_own_core =
         context.page->crowded == 0 && context.page->router_state == abi::RouterState::kPolling;
     has_own_core ? __builtin_ia32_pause() : static_cast<void>(Syscall(SYS_sched_yield));
@@ -199,6 +200,7 @@ void OnEmptyPoll(Cq& cq) {
   abi::DoorbellPage& page = *cq.context->page;
   NoteCpu(page);
   if (cq.owes_flushes.load(std::memory_order_relaxed)) FlushAfterRouter(cq);
+  if (abi::ClaimOwedWakeUp(page)) return cq.context->WakeRouter();
   const abi::RouterState router = page.router_state.load(std::memory_order_relaxed);
   const uint32_t polls = cq.empty_polls.load(std::memory_order_relaxed) + 1;
   cq.empty_polls.store(polls, std::memory_order_relaxed);
@@ -210,7 +212,7 @@ void OnEmptyPoll(Cq& cq) {
     Syscall(SYS_nanosleep, &nap, nullptr);
   } else if (page.crowded.load(std::memory_order_relaxed) != 0 ||
              router == abi::RouterState::kWaking ||
-             (router == abi::RouterState::kAsleep && polls % kEmptyPollsPerYield == 0)) {
+             (router != abi::RouterState::kPolling && polls % kEmptyPollsPerYield == 0)) {
     Syscall(SYS_sched_yield);
   }
 }

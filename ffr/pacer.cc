@@ -14,6 +14,8 @@ constexpr Duration kStreamsBusyFor = milliseconds(1);
 constexpr Duration kBulkCountsFor = milliseconds(3);
 constexpr uint32_t kNaps = 16;  // which last about as long
 constexpr Duration kMoveInterval = milliseconds(5);
+// Shorter messages gain more from a second core than from the sender's cache.
+constexpr uint64_t kFollowedMessageBytes = 8192;
 // Longer than a time slice, so that a program that is waiting for a core still counts.
 constexpr Duration kProgramsCountFor = milliseconds(10);
 
@@ -74,11 +76,18 @@ void Pacer::OnPoll(Time now, const Shard::PollResult& result, bool crossed) {
   CountBusyTime(now, result.worked);
   policy_.OnPoll(now, result.worked || crossed);
   if (crossed) streams_busy_until_ = now + kStreamsBusyFor;
-  if (crossed && result.last_sender == nullptr) policy_.OnStreamInput(now);
+  const bool stream_input = crossed && result.last_sender == nullptr;
+  if (stream_input) policy_.OnStreamInput(now);
+  doze_.OnPoll(now, result.last_sender, stream_input);
   if (realtime_ && !policy_.MayRunRealtime(now)) SetRealtime(false);
   if (now >= next_survey_) Survey(now);
   if (shares_core_ && result.last_sender != nullptr) {
-    policy_.OnSend(now, CpuOf(*result.last_sender) == static_cast<uint32_t>(sched_getcpu()));
+    const uint32_t cpu = CpuOf(*result.last_sender);
+    const bool here = cpu == static_cast<uint32_t>(sched_getcpu());
+    policy_.OnSend(now, here);
+    if (!here && result.last_sender == DozesFor(now) &&
+        result.sent.bytes >= kFollowedMessageBytes * result.sent.requests)
+      Follow(cpu, now);
   }
 }
 
@@ -114,6 +123,7 @@ bool Pacer::Spin(Time now) {
 }
 
 void Pacer::BeforeSleep(Time now) {
+  asleep_since_ = now;
   if (now >= next_rest_) {
     next_rest_ = now + kRestInterval;
     shard_.RestIdleContexts(kRestWhenSleeping);
@@ -125,6 +135,7 @@ void Pacer::BeforeSleep(Time now) {
 
 void Pacer::OnWake(Time now) {
   policy_.OnWake(now);
+  doze_.OnWake(now - asleep_since_);
   next_survey_ = now;  // this may be another core
 }
 
@@ -168,6 +179,17 @@ bool Pacer::MoveAwayFrom(const cpu_set_t& taken, Time now) {
   if (mode_ == Mode::kAdaptive && !policy_.SpinningPays(now)) return false;
   next_move_ = now + kMoveInterval;
   return Move(taken, /*onto=*/false);
+}
+
+// If it must share a core, that of a program that streams long messages is best: the bytes are in
+// its cache, and stay in no other that the program would have to take them back from.
+void Pacer::Follow(uint32_t cpu, Time now) {
+  if (now < next_follow_ || cpu >= CPU_SETSIZE) return;
+  next_follow_ = now + kMoveInterval;
+  cpu_set_t core;
+  CPU_ZERO(&core);
+  CPU_SET(cpu, &core);
+  Move(core, /*onto=*/true);
 }
 
 void Pacer::SetRealtime(bool realtime) {

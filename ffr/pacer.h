@@ -8,6 +8,7 @@
 
 #include "core/shard.h"
 #include "ffr/admin/protocol.h"
+#include "ffr/doze_policy.h"
 #include "ffr/spin_policy.h"
 
 namespace freeflow::router {
@@ -33,6 +34,8 @@ class Pacer {
   // After a poll with no work: waits a moment and returns true, or returns false to sleep.
   bool Spin(Time now);
   void BeforeSleep(Time now);
+  // The program that may put off ending this sleep, which is then DozePolicy::kLongestDoze at most.
+  const abi::DoorbellPage* DozesFor(Time now) const { return doze_.Streamer(now); }
   void OnWake(Time now);
 
  private:
@@ -40,6 +43,7 @@ class Pacer {
   void CountBusyTime(Time now, bool worked);
   void Survey(Time now);
   bool MoveAwayFrom(const cpu_set_t& taken, Time now);
+  void Follow(uint32_t cpu, Time now);
   void SetRealtime(bool realtime);
 
   Shard& shard_;
@@ -47,6 +51,8 @@ class Pacer {
   std::optional<bool> host_fastpath_;
   admin::Mode mode_ = admin::Mode::kAdaptive;  // with the switches of the containers at work
   SpinPolicy policy_;
+  DozePolicy doze_;
+  Time asleep_since_{};
   bool may_use_realtime_ = false;
   bool realtime_ = false;
 
@@ -57,6 +63,7 @@ class Pacer {
   Time streams_busy_until_{};
   Time next_survey_{};
   Time next_move_{};
+  Time next_follow_{};
   Time next_rest_{};
   Duration busy_{};
   std::optional<Time> busy_since_;

@@ -53,7 +53,9 @@ void ShardRunner::CheckDescriptors() {
 void ShardRunner::Sleep(Time now, Time until) {
   const bool has_thread = shards_.have_threads();
   pacer_.BeforeSleep(now);
-  if ((!has_thread && shards_.links.has_output()) || !shard_.PrepareToSleep()) return;
+  const abi::DoorbellPage* dozes_for = pacer_.DozesFor(now);
+  if ((!has_thread && shards_.links.has_output()) || !shard_.PrepareToSleep(dozes_for)) return;
+  if (dozes_for != nullptr) until = std::min(until, now + DozePolicy::kLongestDoze);
   if (has_thread) gate_.Leave();
   loop().WaitUntil(until);
   if (has_thread) gate_.Enter();

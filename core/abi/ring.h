@@ -167,6 +167,8 @@ enum class RouterState : uint32_t {
   kAsleep = 0,   // a doorbell needs a write to the eventfd too
   kWaking = 1,   // that write is on its way
   kPolling = 2,  // the router is looking at this page
+  kDozing = 3,   // asleep for a short time only, so that write can be left until the program waits
+  kOwed = 4,     // and one has been left
 };
 
 inline constexpr uint32_t kDoorbells = kMaxQpHandles + kMaxSrqHandles;

@@ -113,9 +113,21 @@ inline void MarkDoorbell(DoorbellPage& page, uint32_t doorbell) {
 
 // True for the one caller who must now write to the doorbell eventfd.
 inline bool ClaimWakeUp(DoorbellPage& page) {
-  auto asleep = RouterState::kAsleep;
-  return page.router_state.load() == asleep &&
-         page.router_state.compare_exchange_strong(asleep, RouterState::kWaking);
+  RouterState state = page.router_state.load();
+  // If either exchange fails, the router has been awake since, or another caller has seen to it.
+  if (state == RouterState::kDozing) {
+    page.router_state.compare_exchange_strong(state, RouterState::kOwed);
+    return false;
+  }
+  return state == RouterState::kAsleep &&
+         page.router_state.compare_exchange_strong(state, RouterState::kWaking);
+}
+
+// The same, for a program that begins to wait.
+inline bool ClaimOwedWakeUp(DoorbellPage& page) {
+  auto owed = RouterState::kOwed;
+  return page.router_state.load(std::memory_order_relaxed) == owed &&
+         page.router_state.compare_exchange_strong(owed, RouterState::kWaking);
 }
 
 // Call these after publishing. They return true if the router has to be woken.

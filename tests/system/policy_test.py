@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -127,12 +126,11 @@ def test_the_fastpath_switch_of_a_container_goes_before_its_hosts(host):
 
     def sleeps_of_the_router(policy):
         host.apply(policy)
-        status = Path(f"/proc/{host.router_pid()}/status")
-        before = int(status.read_text().split("\nvoluntary_ctxt_switches:")[1].split()[0])
+        before = host.router_sleeps()
         # With no pauses, a slow router always finds more work.
         paced = ["--rate_limit=1000", "--rate_units=p", "--rate_limit_type=SW", "--burst_size=1"]
         host.run_pair(["ib_write_bw", "-s", 64, "-n", 1000, *paced])
-        return int(status.read_text().split("\nvoluntary_ctxt_switches:")[1].split()[0]) - before
+        return host.router_sleeps() - before
 
     on = "{hosts: [{name: here, fastpath: on}], tenants: [{name: default%s}]}"
     assert sleeps_of_the_router(on % "") < 100

@@ -175,6 +175,11 @@ class Host:
         """That container's status, or None."""
         return next((c for c in self.status()["containers"] if c["name"] == name), None)
 
+    def router_sleeps(self) -> int:
+        """How often its main thread has slept."""
+        status = Path(f"/proc/{self.router_pid()}/status").read_text()
+        return int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+
     def router_pid(self) -> int:
         return int(self.status()["hosts"][0]["pid"])
 

@@ -1,0 +1,38 @@
+#include "ffr/doze_policy.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace freeflow::router {
+
+void DozePolicy::OnWake(Duration slept) {
+  sleep_ = slept > kLongestGap ? Sleep::kLong : Sleep::kShort;
+}
+
+void DozePolicy::OnPoll(Time now, const abi::DoorbellPage* sender, bool answered) {
+  const Sleep sleep = std::exchange(sleep_, Sleep::kNone);
+  if (answered) wake_ups_ = 0;
+  if (sender != nullptr && std::exchange(last_sender_, sender) != sender) wake_ups_ = 0;
+  if (sleep == Sleep::kNone) return;
+
+  if (sender != nullptr && sender == Streamer(now)) {
+    JudgeDoze(now, sleep == Sleep::kLong);
+  } else if (sender != nullptr && ++wake_ups_ >= kWakeUpsOfAStream && now >= rest_until_) {
+    streamer_ = sender;
+    offered_until_ = now + kOfferTime;
+    wake_ups_ = 0;
+  }
+  if (sleep == Sleep::kLong) {
+    offered_until_ = {};
+    wake_ups_ = 0;
+  }
+}
+
+void DozePolicy::JudgeDoze(Time now, bool late) {
+  lateness_ = std::max(lateness_ + (late ? kTimelyDozesPerLate : -1), 0);
+  if (lateness_ <= (kLateDozesToRest - 1) * kTimelyDozesPerLate) return;
+  lateness_ = 0;
+  rest_until_ = now + kRestTime;
+}
+
+}  // namespace freeflow::router
