@@ -42,14 +42,16 @@ class CacheBypass {
  private:
   static constexpr float kUnknown = std::numeric_limits<float>::infinity();
   // The program then reads from memory, which costs it more. So a small gain is none.
-  static constexpr float kLeastGain = 1.5F;
+  static constexpr float kLeastGain = 1.15F;
+  // A try drives the target out of the cache, so the best case must promise more than that.
+  static constexpr float kLeastPromise = 1.5F;
 
   void EndRound(float cost, float least_bypass_cost) {
     const bool is_last = --rounds_left_ == 0;
     if (!on_) {
       if (!is_last) return;
       plain_cost_ = cost;
-      on_ = cost > kLeastGain * least_bypass_cost;
+      on_ = cost > kLeastPromise * least_bypass_cost;
       rounds_left_ = on_ ? kRoundsToStay : 1;
     } else if (plain_cost_ <= kLeastGain * cost) {
       on_ = false;

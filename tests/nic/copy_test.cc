@@ -46,7 +46,7 @@ TEST(CacheBypass, IsOnWhilePlainCopiesAreSlow) {
 
 TEST(CacheBypass, IsSeldomTriedWhereItGainsNothing) {
   CacheBypass bypass;
-  EXPECT_LT(RunRounds(bypass, kManyRounds, 5, 4), 0.02);
+  EXPECT_LT(RunRounds(bypass, kManyRounds, 5, 4.8F), 0.02);
 }
 
 TEST(CacheBypass, InterruptedCopiesDoNotSwitchItOn) {

@@ -8,7 +8,7 @@ from tests.system.conftest import TREE
 from tools.harness import perftest
 from tools.harness.host import Host, finish
 
-REQUESTS = 20_000
+REQUESTS = 400_000
 
 
 @pytest.fixture(params=[[], ["--no-realtime"]], ids=["default", "no-realtime"])
@@ -26,7 +26,7 @@ def stream(host, program, *flags):
 def test_a_stream_does_not_wake_the_router_for_each_request(crowded_host):
     before = crowded_host.router_sleeps()
     stream(crowded_host, "ib_write_bw")
-    assert crowded_host.router_sleeps() - before < REQUESTS / 2
+    assert crowded_host.router_sleeps() - before < REQUESTS / 8
 
 
 def test_a_stream_ends_though_its_program_waits_for_events_and_not_by_polling(crowded_host):
