@@ -23,6 +23,7 @@ from tools.harness.host import RunError
 BENCHMARKS = {
     "bandwidth": data_path.bandwidth,
     "message-rate": data_path.message_rate,
+    "one-core": data_path.one_core,
     "read-latency": data_path.read_latency,
     "crowded-latency": data_path.crowded_latency,
     "system-calls": data_path.system_calls,

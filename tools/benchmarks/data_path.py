@@ -32,9 +32,13 @@ def bandwidth() -> Iterator[Figure]:
         return [writes(host, size, (32 << 30) // size)[GBITS], peers.memcpy_gbits(host, size)]
 
     with Host(TREE) as host:
-        for label, size in [("64 KiB", 64 << 10), ("1 MiB", 1 << 20)]:
+        for label, size, goal in [
+            ("64 KiB", 64 << 10, 0.8),
+            ("1 MiB", 1 << 20, 0.8),
+            ("64 MiB", 64 << 20, None),
+        ]:
             ours, peer = medians(partial(one_round, host, size))
-            yield Figure(f"ib_write_bw, {label}", ours, "Gbit/s", "memcpy", peer, at_least=0.8)
+            yield Figure(f"ib_write_bw, {label}", ours, "Gbit/s", "memcpy", peer, at_least=goal)
 
 
 def message_rate() -> Iterator[Figure]:
@@ -43,6 +47,19 @@ def message_rate() -> Iterator[Figure]:
             lambda: [writes(host, 64, 20_000_000)[RATE], peers.ucx_million_messages(host, 64)]
         )
     yield Figure("ib_write_bw, 64 B", ours, "M/s", "UCX am_bw", peer, at_least=1)
+
+
+def one_core() -> Iterator[Figure]:
+    """Streams of small messages, where the router has no core to spin on."""
+
+    def one_round(hosts: list[Host], program: str, size: int) -> list[float]:
+        return [measure(h, program, "-s", size, "-n", 2_000_000, "--noPeak")[RATE] for h in hosts]
+
+    pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    with Host(TREE, prefix=pinned) as crowded, Host(TREE) as free:
+        for program, size in [("ib_write_bw", 64), ("ib_send_bw", 4096)]:
+            ours, peer = medians(partial(one_round, [crowded, free], program, size))
+            yield Figure(f"{program}, {size} B, all on one core", ours, "M/s", "any cores", peer)
 
 
 def read_latency() -> Iterator[Figure]:
