@@ -73,7 +73,7 @@ struct Container {
   Traffic traffic;
   Waits waits;
   ContainerGrant grant;
-  float ns_per_byte = 1.0F / 32;  // see Work
+  float ns_per_byte = 1.0F / 32;  // that the router takes to copy for it
   bool traffic_is_news = false;   // it is in ShardState::traffic_news
   Failures failures{};
   Time control_paid_until{};

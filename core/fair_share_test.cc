@@ -31,7 +31,8 @@ class FairShareTest : public testing::Test {
     for (int i = 0; i < turns; ++i) {
       const FlowId next = policy_.BeginTurn({}).value().flow;
       const uint64_t bytes = bytes_per_turn_.at(Raw(next));
-      policy_.EndTurn(next, {bytes, 1, Raw(next) == 1 ? ns_per_byte_of_1_ : kNsPerByte}, true, {});
+      const float ns_per_byte = Raw(next) == 1 ? ns_per_byte_of_1_ : kNsPerByte;
+      policy_.EndTurn(next, {bytes, 1, static_cast<float>(bytes) * ns_per_byte}, true, {});
       all += static_cast<double>(bytes);
       if (Raw(next) == flow) own += static_cast<double>(bytes);
     }

@@ -22,8 +22,9 @@ inline constexpr float kLeastNsPerByte = 1.0F / 64;
 struct Work {
   uint64_t bytes = 0;
   uint32_t requests = 0;
-  // Of work done on a NIC with no line: how long the router takes to move this container's bytes.
-  float ns_per_byte = 0;
+  // Of work done: the router's time beyond the usual for so many requests. It goes into copies, on
+  // a NIC with no line, and into flushing a failed QP.
+  float extra_ns = 0;
 };
 
 struct Turn {

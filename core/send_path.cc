@@ -22,6 +22,8 @@ using std::chrono::milliseconds;
 // Completions reach programs between two runs of turns, so a run is short.
 constexpr int kTurnsPerPoll = 8;
 constexpr Work kWorkPerPoll{.bytes = uint64_t{256} * 1024, .requests = 32};
+// Each flushed request has a completion, and can wait that long for a line that its program holds.
+constexpr float kExtraNsPerFlush = 300;
 // Of the QP whose turn is next.
 constexpr uint32_t kEntriesPrefetched = 5;
 // For this long after a turn of high priority, a run is one piece at most.
@@ -246,11 +248,14 @@ Work TakeTurn(ShardState& shard, QueuePair& qp, const Work& allowance) {
     more = !blocked && (send.cutting || send.ring.HasNext());
   }
   if (blocked && IsFlushing(qp)) {
-    work.requests += FlushSome(shard, qp, allowance);
+    const uint32_t flushed = FlushSome(shard, qp, allowance);
+    work.requests += flushed;
+    work.extra_ns = kExtraNsPerFlush * static_cast<float>(flushed);
     blocked = false;
     more = send.ring.HasNext() || qp.receive.ring.HasNext();
   }
-  if (shard.copies) work.ns_per_byte = container.ns_per_byte;
+  if (shard.copies)
+    work.extra_ns += static_cast<float>(static_cast<int64_t>(work.bytes)) * container.ns_per_byte;
   shard.policy.EndTurn(qp.flow, work, more, shard.now);
   if (tenant.grant.terms.limit != Limit{}) CountAgainstLimit(shard, tenant, work);
   if (blocked) {

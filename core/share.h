@@ -31,8 +31,7 @@ class Prices {
 
   double CostOf(const Work& turn) const {
     const auto bytes = static_cast<double>(turn.bytes);
-    const double router_ns =
-        bytes * turn.ns_per_byte + turn.requests * kRouterNsPerRequest + kRouterNsPerTurn;
+    const double router_ns = turn.extra_ns + turn.requests * kRouterNsPerRequest + kRouterNsPerTurn;
     return std::max(bytes, std::max(router_ns, turn.requests * ns_per_request_) * bytes_per_ns_);
   }
   double BytesIn(Duration time) const { return static_cast<double>(time.count()) * bytes_per_ns_; }

@@ -163,7 +163,10 @@ TEST_P(Victim, KeepsItsShareBesideEndlessErrors) {
   for (const Program::Qp& qp : failing.qps) failing.sender.Move(qp, QpState::kError);
   ExpectHalf();
   EXPECT_GT(failing.failed, 10'000);
-  const uint64_t before = failing.failed;
+  uint64_t before = failing.failed;
+  bench_.RunFor(milliseconds(4));
+  EXPECT_LE(failing.failed - before, 5500) << "each pays for 400 ns, of half the time";
+  before = failing.failed;
   bench_.RunFor(Duration(200));
   EXPECT_LE(failing.failed - before, 64) << "a poll flushes no more than it would send";
 }
