@@ -1,6 +1,5 @@
 #include "ffr/doze_policy.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace freeflow::router {
@@ -16,7 +15,7 @@ void DozePolicy::OnPoll(Time now, const abi::DoorbellPage* sender, bool answered
   if (sleep == Sleep::kNone) return;
 
   if (sender != nullptr && sender == Streamer(now)) {
-    JudgeDoze(now, sleep == Sleep::kLong);
+    if (late_dozes_.Add(sleep == Sleep::kLong)) rest_until_ = now + kRestTime;
   } else if (sender != nullptr && ++wake_ups_ >= kWakeUpsOfAStream && now >= rest_until_) {
     streamer_ = sender;
     offered_until_ = now + kOfferTime;
@@ -26,13 +25,6 @@ void DozePolicy::OnPoll(Time now, const abi::DoorbellPage* sender, bool answered
     offered_until_ = {};
     wake_ups_ = 0;
   }
-}
-
-void DozePolicy::JudgeDoze(Time now, bool late) {
-  lateness_ = std::max(lateness_ + (late ? kTimelyDozesPerLate : -1), 0);
-  if (lateness_ <= (kLateDozesToRest - 1) * kTimelyDozesPerLate) return;
-  lateness_ = 0;
-  rest_until_ = now + kRestTime;
 }
 
 }  // namespace freeflow::router

@@ -10,6 +10,7 @@
 
 #include "core/abi/ring.h"
 #include "core/clock.h"
+#include "ffr/loss_count.h"
 
 namespace freeflow::router {
 
@@ -42,14 +43,12 @@ class DozePolicy {
  private:
   enum class Sleep : uint8_t { kNone, kShort, kLong };
 
-  void JudgeDoze(Time now, bool late);
-
   Sleep sleep_ = Sleep::kNone;  // since the last poll
   const abi::DoorbellPage* last_sender_ = nullptr;
   int wake_ups_ = 0;  // by it
   const abi::DoorbellPage* streamer_ = nullptr;
   Time offered_until_{};
-  int lateness_ = 0;  // a late doze counts kTimelyDozesPerLate, and any other takes 1 away
+  LossCount late_dozes_{kLateDozesToRest - 1, kTimelyDozesPerLate};
   Time rest_until_{};
 };
 

@@ -85,7 +85,7 @@ void Pacer::OnPoll(Time now, const Shard::PollResult& result, bool crossed) {
     const uint32_t cpu = CpuOf(*result.last_sender);
     const bool here = cpu == static_cast<uint32_t>(sched_getcpu());
     policy_.OnSend(now, here);
-    if (!here && result.last_sender == DozesFor(now) &&
+    if (!here && result.last_sender == doze_.Streamer(now) &&
         result.sent.bytes >= kFollowedMessageBytes * result.sent.requests)
       Follow(cpu, now);
   }
@@ -122,8 +122,7 @@ bool Pacer::Spin(Time now) {
   return true;
 }
 
-void Pacer::BeforeSleep(Time now) {
-  asleep_since_ = now;
+Pacer::SleepTerms Pacer::BeforeSleep(Time now) {
   if (now >= next_rest_) {
     next_rest_ = now + kRestInterval;
     shard_.RestIdleContexts(kRestWhenSleeping);
@@ -131,11 +130,12 @@ void Pacer::BeforeSleep(Time now) {
   // A sleeper that shares a core must get it the moment it is woken.
   if (may_use_realtime_ && (shares_core_ || policy_.HasRival(now)) && policy_.MayRunRealtime(now))
     SetRealtime(true);
+  const abi::DoorbellPage* streamer = doze_.Streamer(now);
+  return {streamer, streamer == nullptr ? kNever : now + DozePolicy::kLongestDoze};
 }
 
 void Pacer::OnWake(Time now) {
-  policy_.OnWake(now);
-  doze_.OnWake(now - asleep_since_);
+  doze_.OnWake(policy_.OnWake(now));
   next_survey_ = now;  // this may be another core
 }
 

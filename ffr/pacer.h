@@ -15,6 +15,11 @@ namespace freeflow::router {
 
 class Pacer {
  public:
+  struct SleepTerms {
+    const abi::DoorbellPage* dozes_for = nullptr;  // the program that may put off ending it
+    Time until = kNever;
+  };
+
   // Call everything on the shard's thread, whose scheduling this changes.
   Pacer(Shard& shard, admin::Mode mode, bool allow_realtime);
 
@@ -33,9 +38,7 @@ class Pacer {
   void OnPoll(Time now, const Shard::PollResult& result, bool crossed);
   // After a poll with no work: waits a moment and returns true, or returns false to sleep.
   bool Spin(Time now);
-  void BeforeSleep(Time now);
-  // The program that may put off ending this sleep, which is then DozePolicy::kLongestDoze at most.
-  const abi::DoorbellPage* DozesFor(Time now) const { return doze_.Streamer(now); }
+  SleepTerms BeforeSleep(Time now);
   void OnWake(Time now);
 
  private:
@@ -52,7 +55,6 @@ class Pacer {
   admin::Mode mode_ = admin::Mode::kAdaptive;  // with the switches of the containers at work
   SpinPolicy policy_;
   DozePolicy doze_;
-  Time asleep_since_{};
   bool may_use_realtime_ = false;
   bool realtime_ = false;
 

@@ -52,12 +52,10 @@ void ShardRunner::CheckDescriptors() {
 
 void ShardRunner::Sleep(Time now, Time until) {
   const bool has_thread = shards_.have_threads();
-  pacer_.BeforeSleep(now);
-  const abi::DoorbellPage* dozes_for = pacer_.DozesFor(now);
+  const auto [dozes_for, latest] = pacer_.BeforeSleep(now);
   if ((!has_thread && shards_.links.has_output()) || !shard_.PrepareToSleep(dozes_for)) return;
-  if (dozes_for != nullptr) until = std::min(until, now + DozePolicy::kLongestDoze);
   if (has_thread) gate_.Leave();
-  loop().WaitUntil(until);
+  loop().WaitUntil(std::min(until, latest));
   if (has_thread) gate_.Enter();
   shard_.Wake();
   last_io_ = Now();

@@ -43,16 +43,13 @@ void SpinPolicy::OnStreamInput(Time now) {
 }
 
 void SpinPolicy::OnYield(Time now, Duration took) {
-  lost_yields_ = std::max(lost_yields_ + (took > kLostYield ? kYieldsPerLoss : -1), 0);
-  if (lost_yields_ < kLostYieldsToRest * kYieldsPerLoss) return;
-  lost_yields_ = 0;
-  rest_until_ = now + kRestAfterPreemptions;
+  if (lost_yields_.Add(took > kLostYield)) rest_until_ = now + kRestAfterPreemptions;
 }
 
-void SpinPolicy::OnWake(Time now) {
-  const Duration slept = std::min(now - last_poll_, kRealtimeBurst);
+Duration SpinPolicy::OnWake(Time now) {
+  const Duration slept = now - std::exchange(last_poll_, now);
   realtime_credit_ = std::min(realtime_credit_ + 4 * slept, kRealtimeBurst);
-  last_poll_ = now;
+  return slept;
 }
 
 }  // namespace freeflow::router

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "core/clock.h"
+#include "ffr/loss_count.h"
 
 namespace freeflow::router {
 
@@ -33,8 +34,8 @@ class SpinPolicy {
   void OnStreamInput(Time now);
   // A yield on a core that seemed free took that long.
   void OnYield(Time now, Duration took);
-  // The router has slept since its last poll.
-  void OnWake(Time now);
+  // The router has slept since its last poll. Returns for how long.
+  Duration OnWake(Time now);
 
   // Judges by the recent past; the caller knows whether a program is on this core now.
   bool SpinningPays(Time now) const {
@@ -68,7 +69,7 @@ class SpinPolicy {
   bool awaiting_answer_ = false;
   bool was_answered_ = false;
   Time last_preemption_ = -kRestAfterPreemptions;
-  int lost_yields_ = 0;  // each counts kYieldsPerLoss, and any other yield takes 1 away
+  LossCount lost_yields_{kLostYieldsToRest - 1, kYieldsPerLoss};
   Time rest_until_{};
   Duration realtime_credit_ = kRealtimeBurst;
   Time no_realtime_until_{};

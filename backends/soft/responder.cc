@@ -150,7 +150,7 @@ Answer RefuseAccess(PortState& port, QueuePair& qp) {
 }
 
 Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
-                     const Buffer* buffers) {
+                     const Buffer* buffers, CacheBypass& bypass) {
   const bool read = request.opcode == Opcode::kRead;
   const uint32_t right = read ? access_flag::kRemoteRead : access_flag::kRemoteWrite;
   if ((qp.settings.access & right) == 0 || (read && qp.settings.max_incoming_reads == 0)) {
@@ -164,7 +164,7 @@ Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& req
       HasImmediate(request.opcode) && slice.offset + slice.length == request.length;
   if (completes && !HasReceive(port, qp)) return Answer::kNoReceive;
   if (request.length != 0 &&
-      Copy(read ? buffers : &remote, read ? &remote : buffers, slice, qp.bypass) != Copied::kAll) {
+      Copy(read ? buffers : &remote, read ? &remote : buffers, slice, bypass) != Copied::kAll) {
     return IsLost(remote.loss) ? RefuseAccess(port, qp) : Answer::kLostBuffer;
   }
   if (completes) CompleteMessage(port, qp, request);
@@ -206,7 +206,18 @@ Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, 
                const Buffer* buffers) {
   if (IsSend(request.opcode)) return RespondToSend(port, qp, request, slice, buffers);
   if (request.opcode > Opcode::kRead) return RespondToAtomic(port, qp, request, buffers);
-  return RespondToRdma(port, qp, request, slice, buffers);
+  return RespondToRdma(port, qp, request, slice, buffers, qp.bypass);
+}
+
+Answer StageRead(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
+                 const Buffer* staging) {
+  CacheBypass off;
+  return RespondToRdma(port, qp, request, slice, staging, off);
+}
+
+bool StageSlice(const Buffer* staging, const Buffer* from, Slice slice) {
+  CacheBypass off;
+  return Copy(staging, from, slice, off) == Copied::kAll;
 }
 
 bool CopySlice(QueuePair& qp, const Buffer* to, const Buffer* from, Slice slice) {

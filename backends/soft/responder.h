@@ -26,6 +26,12 @@ Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, 
 // Both lists hold the whole message, and the slice is not empty. False if either memory is lost.
 bool CopySlice(QueuePair& qp, const Buffer* to, const Buffer* from, Slice slice);
 
+// As Respond() to a READ and CopySlice(), into the router's own memory. It reads that next, so
+// these never bypass the caches.
+Answer StageRead(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
+                 const Buffer* staging);
+bool StageSlice(const Buffer* staging, const Buffer* from, Slice slice);
+
 void RespondToParcel(PortState& port, Parcel& parcel);
 
 void FlushReceives(PortState& port, QueuePair& qp);

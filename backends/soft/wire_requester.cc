@@ -40,7 +40,7 @@ bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request,
                                   [](const Buffer& buffer) { return buffer.loss != nullptr; });
   if (copied) {
     const LoneSlice staging(channel.out.Reserve(CostOf(slice)) + sizeof(Frame), slice);
-    if (!CopySlice(qp, staging.buffers(), buffers.data(), slice)) return false;
+    if (!StageSlice(staging.buffers(), buffers.data(), slice)) return false;
   }
   channel.Put({.kind = Frame::Kind::kRequest,
                .code = Raw(request.opcode),

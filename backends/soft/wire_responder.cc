@@ -28,7 +28,8 @@ Answer CarryOut(PortState& port, QueuePair& qp, const Frame& frame, std::byte* d
                                  .compare_or_add = frame.compare_or_add,
                                  .swap = frame.swap};
   const Slice slice = WireSliceAt(frame.length, frame.offset);
-  return Respond(port, qp, request, slice, LoneSlice(data, slice).buffers());
+  const auto respond = request.opcode == Opcode::kRead ? StageRead : Respond;
+  return respond(port, qp, request, slice, LoneSlice(data, slice).buffers());
 }
 
 void SaveAtomic(WireEnd& end, uint32_t sequence, const std::byte* result) {
