@@ -50,6 +50,7 @@ class ShardRunner {
   std::atomic<uint32_t> datagrams_coming = 0;
 
  private:
+  bool has_output() const;
   void CheckDescriptors();
   void Sleep(Time now, Time until);
 
@@ -64,6 +65,7 @@ class ShardRunner {
   Gate gate_;
   bool data_moved_ = false;
   Time last_send_{};
+  Time hold_output_until_{};
   Time last_io_{};
   Time next_io_check_{};
 };

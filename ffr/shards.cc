@@ -82,11 +82,8 @@ os::MaybeFailure Shards::Open(const admin::Daemon& daemon) {
 
 os::MaybeFailure Shards::Run(const bool& stop) {
   if (have_threads_) RunThreads(stop);
-  for (ShardRunner& only = *runners_.front();
-       !have_threads_ && !stop && !only.nic().has_failed();) {
-    links.Flush();
+  for (ShardRunner& only = *runners_.front(); !have_threads_ && !stop && !only.nic().has_failed();)
     only.Step();
-  }
   return stop ? os::MaybeFailure() : os::Failure{"the NIC has failed"};
 }
 

@@ -75,13 +75,12 @@ void Greeter::Adopt(os::UniqueFd socket, const Hello& known, bool dialled) {
 
 void Greeter::Pump(Place place) {
   std::optional<Hello> hello;
-  const os::MaybeFailure failure =
-      place->stream->Pump(/*most_records=*/1, [&](std::string_view bytes) {
-        const std::optional<Frame> frame = Decode(bytes);
-        os::MaybeFailure refusal = Check(*place, hello ? std::nullopt : frame);
-        if (!refusal) hello = std::get<Hello>(*frame);
-        return refusal;
-      });
+  const os::MaybeFailure failure = place->stream->Pump([&](std::string_view bytes) {
+    const std::optional<Frame> frame = Decode(bytes);
+    os::MaybeFailure refusal = Check(*place, hello ? std::nullopt : frame);
+    if (!refusal) hello = std::get<Hello>(*frame);
+    return refusal;
+  });
   if (failure) {
     Fail(place, failure->message);
     return;

@@ -14,7 +14,6 @@ constexpr Duration kTick = std::chrono::milliseconds(100);
 // A peer in trouble is dialled at every tick at first, and then once a second.
 constexpr Duration kEagerFor = std::chrono::seconds(10);
 constexpr Duration kSlowDialInterval = std::chrono::seconds(1);
-constexpr int kRecordsPerPump = 16;
 constexpr int kMaxStrangersLogged = 100;
 
 // Of two connections between the same two routers, both sides keep the higher.
@@ -113,6 +112,7 @@ void PeerLinks::OnGreeted(PeerConnection connection) {
   slot.link = std::make_unique<Link>(std::move(connection));
   Link& link = *slot.link;
   if (!for_data) {
+    link.connection.stream->ReadAhead();
     link.connection.watch->SetHandler([this, node, &link] { Pump(node, link); });
     handlers_.on_contact(node, true);
   } else if (!StartStream(node, link)) {
@@ -152,16 +152,13 @@ void PeerLinks::OnFailed(NodeId node, const std::string& problem) {
 }
 
 void PeerLinks::Pump(NodeId node, Link& link) {
-  Settle(
-      node, link,
-      link.connection.stream->Pump(
-          kRecordsPerPump, [&](std::string_view bytes) -> os::MaybeFailure {
-            const std::optional<Frame> frame = Decode(bytes);
-            if (!frame || std::holds_alternative<Hello>(*frame))
-              return os::Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
-            handlers_.on_frame(node, *frame);
-            return std::nullopt;
-          }));
+  Settle(node, link, link.connection.stream->Pump([&](std::string_view bytes) -> os::MaybeFailure {
+    const std::optional<Frame> frame = Decode(bytes);
+    if (!frame || std::holds_alternative<Hello>(*frame))
+      return os::Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
+    handlers_.on_frame(node, *frame);
+    return std::nullopt;
+  }));
 }
 
 void PeerLinks::Settle(NodeId node, Link& link, const os::MaybeFailure& failure) {

@@ -3,6 +3,7 @@
 #include <openssl/err.h>
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <cstring>
@@ -11,6 +12,7 @@ namespace freeflow::router {
 namespace {
 
 constexpr std::string_view kIdentity = "freeflow-router";
+constexpr const char* kClosed = "it closed the connection";
 
 unsigned GiveKey(SSL* ssl, unsigned char* key, unsigned room) {
   if (room < SHA256_DIGEST_LENGTH) return 0;
@@ -73,7 +75,7 @@ os::MaybeFailure TlsStream::Judge(int result) {
   if (error == SSL_ERROR_SYSCALL && system_error != 0)
     return os::Failure{std::generic_category().message(system_error)};
   if (SSL_is_init_finished(ssl_.get()) != 0 || reason == SSL_R_UNEXPECTED_EOF_WHILE_READING)
-    return os::Failure{"it closed the connection"};
+    return os::Failure{kClosed};
   return os::Failure{
       "it is no router, or has another token; give every host the same --token-file"};
 }
@@ -91,16 +93,35 @@ os::MaybeFailure TlsStream::Flush() {
   return failure;
 }
 
+void TlsStream::ReadAhead() {
+  BIO* memory = BIO_new(BIO_s_mem());
+  reads_ahead_ = memory != nullptr;
+  if (reads_ahead_) SSL_set0_rbio(ssl_.get(), memory);
+}
+
+// It leaves no whole record unread, except in the socket, which then stays readable.
+os::MaybeFailure TlsStream::ReadRecords() {
+  std::array<char, kReadAheadBytes> bytes;
+  BIO* source = SSL_get_rbio(ssl_.get());
+  if (reads_ahead_) {
+    const ssize_t size = recv(SSL_get_wfd(ssl_.get()), bytes.data(), bytes.size(), 0);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
+    if (size == 0) return os::Failure{kClosed};
+    if (size < 0 || BIO_write(source, bytes.data(), static_cast<int>(size)) != size)
+      return os::Failure{std::generic_category().message(errno)};
+  }
+  do {
+    const int result = SSL_read(ssl_.get(), bytes.data(), bytes.size());
+    if (result <= 0) return Judge(result);
+    received_.append(bytes.data(), result);
+  } while (reads_ahead_ && BIO_ctrl_pending(source) != 0);
+  return std::nullopt;
+}
+
 os::MaybeFailure TlsStream::Pump(
-    int most_records, const std::function<os::MaybeFailure(std::string_view)>& on_frame) {
+    const std::function<os::MaybeFailure(std::string_view)>& on_frame) {
   wants_to_write_ = false;
-  // Whole records, so that what is left waits in the socket and keeps it readable.
-  std::array<char, SSL3_RT_MAX_PLAIN_LENGTH> record;
-  int result = 0;
-  for (int i = 0;
-       i < most_records && (result = SSL_read(ssl_.get(), record.data(), record.size())) > 0; ++i)
-    received_.append(record.data(), result);
-  const os::MaybeFailure ended = result > 0 ? std::nullopt : Judge(result);
+  const os::MaybeFailure ended = ReadRecords();
   std::string_view rest = received_;
   for (uint32_t length = 0; rest.size() >= sizeof length;
        rest.remove_prefix(sizeof length + length)) {

@@ -31,27 +31,31 @@ class TlsStream {
  public:
   static constexpr size_t kMaxFrameBytes = size_t{1} << 20;
   static constexpr size_t kMaxUnsentBytes = size_t{64} << 20;
+  static constexpr size_t kReadAheadBytes = size_t{256} << 10;
 
   // `socket` stays the caller's. It may still be connecting.
   TlsStream(const TlsContext& context, int socket, bool dialled);
 
   // It goes out with a later Pump() at the latest, once the other side is authenticated.
   void Write(std::string_view frame);
-  // Writes what it can, and reads up to so many TLS records. `on_frame` returns a failure to end
-  // the stream.
-  os::MaybeFailure Pump(int most_records,
-                        const std::function<os::MaybeFailure(std::string_view)>& on_frame);
+  // Writes what it can, and reads one TLS record, so that the socket can go on without TLS after
+  // any. `on_frame` returns a failure to end the stream.
+  os::MaybeFailure Pump(const std::function<os::MaybeFailure(std::string_view)>& on_frame);
+  // From now on, Pump() reads up to kReadAheadBytes in one system call.
+  void ReadAhead();
   os::MaybeFailure Flush();
   bool wants_to_write() const { return wants_to_write_; }
 
  private:
   // After a call that made no progress. None if it only has to wait.
   os::MaybeFailure Judge(int result);
+  os::MaybeFailure ReadRecords();
 
   std::shared_ptr<ssl_st> ssl_;
   std::string received_;
   std::string unsent_;
   bool wants_to_write_ = false;
+  bool reads_ahead_ = false;
 };
 
 }  // namespace freeflow::router
