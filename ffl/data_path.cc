@@ -11,6 +11,11 @@ constexpr uint32_t kPrefetchAhead = 4;
 // While the router sleeps and nothing is known of the cores, in case this one is short.
 constexpr uint32_t kEmptyPollsPerYield = 256;
 constexpr uint32_t kEmptyPollsPerNap = 32;
+// One empty poll is no wait: a program drains a CQ before it acts, and it may have several.
+constexpr uint32_t kEmptyPollsOfAWait = 4;
+
+// Since this thread last took a completion or yielded.
+[[gnu::tls_model("initial-exec")]] thread_local uint32_t empty_polls_in_a_row = 0;
 
 [[gnu::always_inline]] inline int WriteData(const Qp& qp, abi::SendEntry& entry, std::byte* data,
                                             const ibv_send_wr& request) {
@@ -184,7 +189,7 @@ int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
     }
     if (count != 0) cq.ring.Release();
   }
-  if (count == 0) OnEmptyPoll(cq);
+  count == 0 ? OnEmptyPoll(cq) : OnFruitfulPoll();
   return count;
 }
 
@@ -195,6 +200,8 @@ int RequestNotification(ibv_cq* program_cq, int solicited_only) {
 }
 
 }  // namespace
+
+void OnFruitfulPoll() { empty_polls_in_a_row = 0; }
 
 void OnEmptyPoll(Cq& cq) {
   abi::DoorbellPage& page = *cq.context->page;
@@ -210,9 +217,11 @@ void OnEmptyPoll(Cq& cq) {
     page.naps.store(naps - 1, std::memory_order_relaxed);
     const timespec nap{.tv_nsec = abi::DoorbellPage::kNapNanoseconds};
     Syscall(SYS_nanosleep, &nap, nullptr);
-  } else if (page.crowded.load(std::memory_order_relaxed) != 0 ||
+  } else if ((page.crowded.load(std::memory_order_relaxed) != 0 &&
+              ++empty_polls_in_a_row >= kEmptyPollsOfAWait) ||
              router == abi::RouterState::kWaking ||
              (router != abi::RouterState::kPolling && polls % kEmptyPollsPerYield == 0)) {
+    empty_polls_in_a_row = 0;
     Syscall(SYS_sched_yield);
   }
 }

@@ -94,5 +94,7 @@ inline void SetBinding(abi::SendEntry& entry, const ibv_mw& window, uint32_t key
 
 // After a poll that found nothing, with the CQ unlocked.
 void OnEmptyPoll(Cq& cq);
+// After any other.
+void OnFruitfulPoll();
 
 }  // namespace freeflow::ffl

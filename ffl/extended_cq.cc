@@ -23,7 +23,10 @@ int Next(ibv_cq_ex* program_cq) {
 int Start(ibv_cq_ex* program_cq, ibv_poll_cq_attr* /*attributes*/) {
   Cq& cq = CqOf(program_cq);
   cq.lock.lock();
-  if (Next(program_cq) == 0) return 0;
+  if (Next(program_cq) == 0) {
+    OnFruitfulPoll();
+    return 0;
+  }
   cq.lock.unlock();
   OnEmptyPoll(cq);
   return ENOENT;
