@@ -84,6 +84,7 @@ os::MaybeFailure Shards::Run(const bool& stop) {
   if (have_threads_) RunThreads(stop);
   for (ShardRunner& only = *runners_.front(); !have_threads_ && !stop && !only.nic().has_failed();)
     only.Step();
+  links.Flush();
   return stop ? os::MaybeFailure() : os::Failure{"the NIC has failed"};
 }
 
