@@ -8,7 +8,7 @@ from subprocess import Popen
 
 from tools.benchmarks import peers
 from tools.benchmarks.data_path import GBITS, MEDIAN
-from tools.benchmarks.figure import BUILT, TREE, Figure, medians
+from tools.benchmarks.figure import BUILT, TREE, Figure, median_pair, medians
 from tools.harness import perftest
 from tools.harness.cluster import Cluster
 from tools.harness.host import CLIENT_IP, SERVER_IP, RunError, finish, wait_for_listener
@@ -48,7 +48,7 @@ def bandwidth() -> Iterator[Figure]:
             for host in [cluster.add_host(), cluster.add_host()]:
                 host.namespace.shell(f"ip route replace 192.0.2.0/24 dev eth0 congctl {control}")
                 cluster.join(host)
-            ours, peer = medians(partial(one_round, cluster))
+            ours, peer = median_pair(partial(one_round, cluster))
         work = f"ib_write_bw, 64 KiB, between hosts ({control})"
         yield Figure(work, ours, "Gbit/s", "iperf3", peer, at_least=0.8)
 
@@ -59,9 +59,9 @@ def latency() -> Iterator[Figure]:
 
     with Cluster(TREE) as cluster:
         for program in ["ib_send_lat", "ib_write_lat"]:
-            ours, peer = medians(partial(one_round, cluster, program))
+            ours, peer = median_pair(partial(one_round, cluster, program))
             yield Figure(f"{program}, between hosts", ours, "us", "tcp_lat", peer, at_most=1.5)
-        ours, peer = medians(partial(one_round, cluster, "ib_read_lat"))
+        ours, peer = median_pair(partial(one_round, cluster, "ib_read_lat"))
     yield Figure("ib_read_lat, between hosts", ours, "us", "TCP round trip", 2 * peer, at_most=1.5)
 
 
@@ -95,7 +95,7 @@ def connection_set_up() -> Iterator[Figure]:
         return [microseconds, 3 * 2 * tcp_one_way_microseconds(cluster) + 200]
 
     with Cluster(TREE) as cluster:
-        ours, allowed = medians(partial(one_round, cluster))
+        ours, allowed = median_pair(partial(one_round, cluster))
     yield Figure(
         "connect and write, between hosts",
         ours,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from tools.benchmarks import peers
-from tools.benchmarks.figure import TREE, Figure, medians
+from tools.benchmarks.figure import TREE, Figure, median_pair, medians
 from tools.harness import perftest
 from tools.harness.host import Host, finish
 
@@ -37,13 +37,13 @@ def bandwidth() -> Iterator[Figure]:
             ("1 MiB", 1 << 20, 0.8),
             ("64 MiB", 64 << 20, None),
         ]:
-            ours, peer = medians(partial(one_round, host, size))
+            ours, peer = median_pair(partial(one_round, host, size))
             yield Figure(f"ib_write_bw, {label}", ours, "Gbit/s", "memcpy", peer, at_least=goal)
 
 
 def message_rate() -> Iterator[Figure]:
     with Host(TREE) as host:
-        ours, peer = medians(
+        ours, peer = median_pair(
             lambda: [writes(host, 64, 20_000_000)[RATE], peers.ucx_million_messages(host, 64)]
         )
     yield Figure("ib_write_bw, 64 B", ours, "M/s", "UCX am_bw", peer, at_least=1)
@@ -58,13 +58,13 @@ def one_core() -> Iterator[Figure]:
     pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     with Host(TREE, prefix=pinned) as crowded, Host(TREE) as free:
         for program, size in [("ib_write_bw", 64), ("ib_send_bw", 4096)]:
-            ours, peer = medians(partial(one_round, [crowded, free], program, size))
+            ours, peer = median_pair(partial(one_round, [crowded, free], program, size))
             yield Figure(f"{program}, {size} B, all on one core", ours, "M/s", "any cores", peer)
 
 
 def read_latency() -> Iterator[Figure]:
     with Host(TREE) as host:
-        ours, one_way = medians(
+        ours, one_way = median_pair(
             lambda: [
                 measure(host, "ib_read_lat", "-n", 200_000)[MEDIAN],
                 peers.tcp_one_way_microseconds(host),

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tools.benchmarks.data_path import TAIL, measure
-from tools.benchmarks.figure import BUILT, TREE, Figure, medians
+from tools.benchmarks.figure import BUILT, TREE, Figure, median_pair, medians
 from tools.benchmarks.limits import BULK, percent_off, rate
 from tools.harness.host import Host, finish, wait_until
 from tools.harness.load import Load, gigabits
@@ -72,7 +72,7 @@ def shares() -> Iterator[Figure]:
                 load.stop()
 
             loads = [Load(host, "many", [*BULK, "-q", 256], "many"), Load(host, "one", DEEP, "one")]
-            many, one = medians(partial(gigabits, loads))
+            many, one = median_pair(partial(gigabits, loads))
             yield Figure(f"256 QPs, {where}", many, "Gbit/s", "one QP", one, at_most=1.01)
 
 
@@ -109,7 +109,7 @@ def neighbours() -> Iterator[Figure]:
         with Host(TREE) as host:
             start(host, link)
             for neighbour in [*STOCK_NEIGHBOURS, *OWN_NEIGHBOURS]:
-                kept, fair = medians(partial(beside, host, neighbour))
+                kept, fair = median_pair(partial(beside, host, neighbour))
                 work = f"beside {neighbour}, {where}"
                 yield Figure(work, kept, "Gbit/s", "fair share", fair, at_least=0.9)
 
@@ -128,6 +128,6 @@ def priority() -> Iterator[Figure]:
             with Host(TREE) as host:
                 client = {"name": "client", "priority": level}
                 start(host, link, [{"name": "default", "containers": [client]}])
-                crowded, alone = medians(partial(one_round, host))
+                crowded, alone = median_pair(partial(one_round, host))
             work = f"ib_read_lat, 99%, {level} priority beside 1 MiB writes, {where}"
             yield Figure(work, crowded, "us", "alone", alone)

@@ -11,9 +11,15 @@ REPEATS = 5
 
 
 def medians(round_of_measurements: Callable[[], Sequence[float]]) -> list[float]:
-    """Each round measures FreeFlow and its peer back to back, so that both meet the same noise."""
     rounds = [round_of_measurements() for _ in range(REPEATS)]
     return [median(column) for column in zip(*rounds, strict=True)]
+
+
+def median_pair(one_round: Callable[[], Sequence[float]], repeats: int = REPEATS) -> list[float]:
+    """A round measures two things back to back, so that both meet the same noise. This gives the
+    round with the median ratio: on a machine with two speeds, two medians could be of either."""
+    rounds = sorted((one_round() for _ in range(repeats)), key=lambda pair: pair[0] / pair[1])
+    return list(rounds[repeats // 2])
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from tools.benchmarks.data_path import RATE, writes
-from tools.benchmarks.figure import TREE, Figure, medians
+from tools.benchmarks.figure import TREE, Figure, median_pair, medians
 from tools.harness import perftest
 from tools.harness.cluster import Cluster
 from tools.harness.host import Host, finish, free_port
@@ -153,16 +153,16 @@ for _ in range(600):
 
 
 def policy_cost() -> Iterator[Figure]:
-    """Rounds vary by more than the cost, so this takes many short ones, and gives the one with the
-    median ratio. Where the rate has two levels, the medians of two columns can be of either."""
+    """Rounds vary by more than the cost, so this takes many short ones."""
     with Host(TREE) as bare, Host(TREE) as ruled:
         address = f"127.0.0.1:{free_port()}"
         flags = ["--metrics", address, "--orchestrator-metrics", f"127.0.0.1:{free_port()}"]
         finish(ruled.freeflow("up", "--name", "bench", *flags))
         ruled.apply(POLICY_THAT_IS_NOT_REACHED)
         ruled.spawn(["/usr/bin/python3", "-c", SCRAPER, f"http://{address}/metrics"])
-        rounds = [[writes(h, 64, 5_000_000)[RATE] for h in (ruled, bare)] for _ in range(25)]
-    ours, peer = sorted(rounds, key=lambda rates: rates[0] / rates[1])[len(rounds) // 2]
+        ours, peer = median_pair(
+            lambda: [writes(host, 64, 5_000_000)[RATE] for host in (ruled, bare)], repeats=25
+        )
     yield Figure(
         "64 B writes, all limits set, scraped", ours, "M/s", "neither", peer, at_least=0.95
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from tools.benchmarks.figure import TREE, Figure, medians
+from tools.benchmarks.figure import TREE, Figure, median_pair, medians
 from tools.harness.host import Host, RunError
 from tools.harness.recipes import Shell, pair, recipe
 
@@ -41,7 +41,7 @@ def iperf(shell: Shell, settings: list[str], over_tcp: bool) -> float:
 
 
 def both_ways(measure: Callable[[bool], float]) -> list[float]:
-    return medians(lambda: [measure(False), measure(True)])
+    return median_pair(lambda: [measure(False), measure(True)])
 
 
 def rsocket() -> Iterator[Figure]:

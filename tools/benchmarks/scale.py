@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tools.benchmarks.data_path import GBITS, writes
-from tools.benchmarks.figure import BUILT, TREE, Figure, medians
+from tools.benchmarks.figure import BUILT, TREE, Figure, median_pair, medians
 from tools.harness.host import Host, RunError, finish
 
 RESIDENT_MIB = 16 << 10
@@ -27,7 +27,7 @@ def many_qps() -> Iterator[Figure]:
                 writes(host, size, 128 * 1024)[GBITS],
             ]
         )
-        alone, crowded = medians(lambda: numbers(host, "many_qps", "idle", 10_000, 8))
+        alone, crowded = median_pair(lambda: numbers(host, "many_qps", "idle", 10_000, 8))
     yield Figure("64 KiB writes on 1,024 QPs", many, "Gbit/s", "one QP", one, at_least=0.9)
     # perftest gives each QP buffers of its own, so this one measures the caches too.
     yield Figure("ib_write_bw -q 1024", stock_many, "Gbit/s", "one QP", stock_one)

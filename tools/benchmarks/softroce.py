@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from tools.benchmarks.data_path import MEDIAN
-from tools.benchmarks.figure import BUILT, TREE, Figure, medians
+from tools.benchmarks.figure import BUILT, TREE, Figure, median_pair
 from tools.harness import guest, perftest
 from tools.harness.host import (
     Host,
@@ -63,13 +63,13 @@ def in_guest() -> Iterator[Figure]:
 
     with Host(TREE, nic="rxe:rxe0") as host:
         for verb, size in [("write", 8), ("write", 64), ("write", 1024), ("send", 8), ("read", 8)]:
-            values = medians(partial(both, host, MEGABYTES, bandwidth(verb, size * KIB)))
+            values = median_pair(partial(both, host, MEGABYTES, bandwidth(verb, size * KIB)))
             yield figure(f"rxe: ib_{verb}_bw, {size} KiB", values, "MiB/s", 0.9)
         for program in ["ib_send_lat", "ib_write_lat", "ib_read_lat"]:
-            values = medians(partial(both, host, MEDIAN, [program, "-F", "-n", 300]))
+            values = median_pair(partial(both, host, MEDIAN, [program, "-F", "-n", 300]))
             yield figure(f"rxe: {program}", values, "us", None)
     with Host(TREE) as host:
-        values = medians(partial(both, host, MEGABYTES, bandwidth("write", 64 * KIB)))
+        values = median_pair(partial(both, host, MEGABYTES, bandwidth("write", 64 * KIB)))
         yield figure("soft: ib_write_bw, 64 KiB", values, "MiB/s", 5)
 
 
