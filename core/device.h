@@ -21,6 +21,7 @@
 #include "core/clock.h"
 #include "core/cm_state.h"
 #include "core/container_report.h"
+#include "core/copy_price.h"
 #include "core/grants.h"
 #include "core/peer_message.h"
 #include "core/ring_reader.h"
@@ -73,8 +74,8 @@ struct Container {
   Traffic traffic;
   Waits waits;
   ContainerGrant grant;
-  float ns_per_byte = 1.0F / 32;  // that the router takes to copy for it
-  bool traffic_is_news = false;   // it is in ShardState::traffic_news
+  CopyPrice copy_price;
+  bool traffic_is_news = false;  // it is in ShardState::traffic_news
   Failures failures{};
   Time control_paid_until{};
   std::unordered_map<VirtualKey, Region*> regions;

@@ -254,8 +254,10 @@ Work TakeTurn(ShardState& shard, QueuePair& qp, const Work& allowance) {
     blocked = false;
     more = send.ring.HasNext() || qp.receive.ring.HasNext();
   }
-  if (shard.copies)
-    work.extra_ns += static_cast<float>(static_cast<int64_t>(work.bytes)) * container.ns_per_byte;
+  if (shard.copies) {
+    work.extra_ns +=
+        static_cast<float>(static_cast<int64_t>(work.bytes)) * container.copy_price.ns_per_byte();
+  }
   shard.policy.EndTurn(qp.flow, work, more, shard.now);
   if (tenant.grant.terms.limit != Limit{}) CountAgainstLimit(shard, tenant, work);
   if (blocked) {
@@ -266,15 +268,13 @@ Work TakeTurn(ShardState& shard, QueuePair& qp, const Work& allowance) {
   return work;
 }
 
-// Memory that is not in the cache takes several times as long to copy, and so does the way to
-// another host. One sample counts for little, since the router may have lost its core meanwhile.
 [[gnu::noinline]] void LearnFromTimedTurn(ShardState& shard) {
   const ShardState::TimedTurn turn = *std::exchange(shard.timed_turn, std::nullopt);
   if (shard.flows[Raw(turn.flow)] == nullptr) return;
-  float& estimate = shard.flows[Raw(turn.flow)]->context->container->ns_per_byte;
+  CopyPrice& price = shard.flows[Raw(turn.flow)]->context->container->copy_price;
   const float sample =
       static_cast<float>((shard.now - turn.began).count()) / static_cast<float>(turn.bytes);
-  estimate += (std::clamp(sample, kLeastNsPerByte, std::min(2 * estimate, 1.0F)) - estimate) / 16;
+  price.OnSample(sample, shard.usual_ns_per_byte);
 }
 
 }  // namespace

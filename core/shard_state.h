@@ -66,6 +66,7 @@ struct ShardState {
     Time began;
   };
   std::optional<TimedTurn> timed_turn;
+  float usual_ns_per_byte = CopyPrice::kFirstGuess;
 
   CmTables cm;
 
