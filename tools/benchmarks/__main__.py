@@ -30,7 +30,6 @@ BENCHMARKS = {
     "idle": idle.idle_router,
     "many-qps": scale.many_qps,
     "registration": scale.registration,
-    "registration-memory": scale.registration_memory,
     "caps": limits.caps,
     "ten-caps": limits.ten_caps,
     "cap-change": limits.cap_change,
@@ -54,6 +53,8 @@ BENCHMARKS = {
     "sim-size": simulator.size,
     "softroce": softroce.beside_softroce,
     "instructions": softroce.instructions,
+    # Last: a hypervisor that takes the freed memory back stalls the machine for a minute or so.
+    "registration-memory": scale.registration_memory,
 }
 
 
@@ -81,7 +82,7 @@ def main() -> int:
 
     figures: list[Figure] = []
     broken = False
-    for name in arguments.names or BENCHMARKS:
+    for name in sorted(arguments.names or BENCHMARKS, key=list(BENCHMARKS).index):
         print(f"Running {name}...", file=sys.stderr)
         try:
             figures += BENCHMARKS[name]()
