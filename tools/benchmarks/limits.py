@@ -3,18 +3,19 @@
 import json
 import os
 import time
+import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
 
-from tools.benchmarks.data_path import RATE, writes
 from tools.benchmarks.figure import TREE, Figure, median_pair, medians
 from tools.harness import perftest
 from tools.harness.cluster import Cluster
 from tools.harness.host import Host, finish, free_port
-from tools.harness.load import Load, gigabits
+from tools.harness.load import SETTLING_SECONDS, Load, gigabits
 
 SIZES = {"4 KiB": 4 << 10, "1 MiB": 1 << 20}
 CAPS_GBITS = [0.1, 1, 10, 40]
@@ -144,25 +145,31 @@ tenants:
     containers:
       - {name: client, rate: 1Tbit, request_rate: 1000000000, flow_rate: 1Tbit, min_rate: 1Gbit}
 """
-SCRAPER = """
-import sys, time, urllib.request
-for _ in range(600):
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(sys.argv[1]).read()
-    time.sleep(1)
-"""
 
 
 def policy_cost() -> Iterator[Figure]:
-    """Rounds vary by more than the cost, so this takes many short ones."""
-    with Host(TREE) as bare, Host(TREE) as ruled:
-        address = f"127.0.0.1:{free_port()}"
+    """Two runs of perftest differ by more than the cost. So one run goes on, and the policy comes
+    and goes. Each turn with it has one scrape."""
+    address = f"127.0.0.1:{free_port()}"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def scrape_soon() -> None:
+        time.sleep(SETTLING_SECONDS + 0.2)
+        opener.open(f"http://{address}/metrics").read()
+
+    def one_round(load: Load, pool: ThreadPoolExecutor) -> list[float]:
+        load.host.apply(POLICY_THAT_IS_NOT_REACHED)
+        scrape = pool.submit(scrape_soon)
+        ruled = gigabits([load], 0.5)
+        scrape.result()
+        apply(load.host, [])
+        return [gbits * 1000 / 8 / 64 for gbits in ruled + gigabits([load], 0.5)]
+
+    with Host(TREE) as host, ThreadPoolExecutor() as pool:
         flags = ["--metrics", address, "--orchestrator-metrics", f"127.0.0.1:{free_port()}"]
-        finish(ruled.freeflow("up", "--name", "bench", *flags))
-        ruled.apply(POLICY_THAT_IS_NOT_REACHED)
-        ruled.spawn(["/usr/bin/python3", "-c", SCRAPER, f"http://{address}/metrics"])
-        ours, peer = median_pair(
-            lambda: [writes(host, 64, 5_000_000)[RATE] for host in (ruled, bare)], repeats=25
-        )
+        finish(host.freeflow("up", "--name", "bench", *flags))
+        load = Load(host, "client", ["ib_write_bw", "-s", 64])
+        ours, peer = median_pair(partial(one_round, load, pool), repeats=35)
     yield Figure(
         "64 B writes, all limits set, scraped", ours, "M/s", "neither", peer, at_least=0.95
     )

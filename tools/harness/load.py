@@ -8,6 +8,7 @@ from tools.harness.host import Host, RunError, finish, free_port, wait_for_liste
 
 LONGEST_SECONDS = 300
 MOST_MESSAGES = 100_000_000
+SETTLING_SECONDS = 0.3  # for bursts to be spent
 
 
 class Load:
@@ -59,7 +60,7 @@ def gigabits(loads: Sequence[Load], seconds: float = 2) -> list[float]:
                 raise load.early_end()
         return [containers[load.name] for load in loads]
 
-    time.sleep(0.3)  # for bursts to be spent
+    time.sleep(SETTLING_SECONDS)
     before = sample()
     time.sleep(seconds)
     return [
