@@ -209,7 +209,7 @@ def test_the_library_needs_only_glibc_and_exports_only_what_it_must(host):
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) == glibc
 
     def symbols(path):
-        listing = subprocess.check_output(["nm", "-D", "--defined-only", path], text=True)
+        listing = subprocess.check_output(["nm", "-Dg", "--defined-only", path], text=True)
         return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
 
     libc = subprocess.check_output(["cc", "-print-file-name=libc.so.6"], text=True).strip()
