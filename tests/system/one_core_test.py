@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.system.conftest import TREE
+from tests.system.marks import SANITIZED_HEAP
 from tools.harness import perftest
 from tools.harness.host import Host, finish
 
@@ -23,6 +24,7 @@ def stream(host, program, *flags):
     assert perftest.rows(output)[0]["#iterations"] == REQUESTS
 
 
+@pytest.mark.skipif(SANITIZED_HEAP, reason="dozing goes by times, which a sanitizer stretches")
 def test_a_stream_does_not_wake_the_router_for_each_request(crowded_host):
     before = crowded_host.router_sleeps()
     stream(crowded_host, "ib_write_bw")
