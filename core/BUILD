@@ -28,14 +28,19 @@ cc_library(
 # All that a backend may see.
 cc_library(
     name = "nic",
+    srcs = ["relay.cc"],
     hdrs = [
         "clock.h",
         "looped_datagrams.h",
         "memory_loss.h",
         "nic.h",
+        "relay.h",
     ],
     visibility = ["//:nic_interface_users"],
-    deps = [":vocabulary"],
+    deps = [
+        ":vocabulary",
+        "//core/abi",
+    ],
 )
 
 SCHEDULING_HEADERS = [
@@ -95,6 +100,7 @@ one_unit(
             "looped_datagrams.h",
             "memory_loss.h",
             "nic.h",
+            "relay.*",
             "rules.*",
             "verbs.h",
         ],

@@ -7,13 +7,6 @@
 
 namespace freeflow {
 
-// Whom a completion names as the other end. abi::WorkCompletion explains the fields.
-struct Sender {
-  VirtualQpn qpn;
-  uint16_t lid = 0;
-  uint8_t packet_type = 0;
-};
-
 void DeliverCompletions(ShardState& shard, std::span<const nic::Completion> completions);
 
 // Completes the oldest send, and fails the QP unless that succeeded. The NIC has none of its sends.

@@ -70,7 +70,8 @@ void ContinueClosing(ShardState& shard, ContextId id) {
 
 // These are for the host to answer.
 template <typename Request>
-  requires std::is_same_v<Request, abi::Hello> || std::is_same_v<Request, abi::AtRest>
+  requires std::is_same_v<Request, abi::Hello> || std::is_same_v<Request, abi::AtRest> ||
+           std::is_same_v<Request, abi::OpenRelay>
 Verdict Run(const Command& /*command*/, const Request& /*request*/) {
   return Refusal{EPROTO, "the context is open already; connect again for another"};
 }

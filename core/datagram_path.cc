@@ -9,6 +9,7 @@
 #include "core/datagram_label.h"
 #include "core/keys.h"
 #include "core/receive_path.h"
+#include "core/relayed_datagrams.h"
 #include "core/route_header.h"
 #include "core/tally.h"
 
@@ -20,13 +21,28 @@ constexpr uint32_t kUseOwnQkey = 1U << 31;
 constexpr uint8_t kIpv6Packet = 1;
 constexpr uint8_t kIpv4Packet = 2;
 
-std::byte* BytesAt(const Region& region, uint64_t address) {
-  return region.memory.data + (address - region.creation.address);
-}
+// The SGEs of one request that a datagram touches. Their keys have been checked.
+struct DatagramBuffers {
+  void Add(const Region& region, const abi::ScatterEntry& entry) {
+    relayed = relayed || region.memory.relayed != nullptr;
+    regions[count] = &region;
+    entries[count++] = entry;
+  }
+  std::span<const abi::ScatterEntry> list() const { return std::span(entries).first(count); }
+  std::span<std::byte> BytesAt(uint32_t i) const {
+    return {regions[i]->memory.data + (entries[i].address - regions[i]->creation.address),
+            entries[i].length};
+  }
 
-// Copies the entry's data to `to`, unless it is longer than any datagram.
-Status Gather(QueuePair& qp, const abi::SendEntry& entry, const std::byte* data, std::byte* to,
-              uint64_t& length) {
+  std::array<abi::ScatterEntry, abi::kMaxSegments> entries;
+  std::array<const Region*, abi::kMaxSegments> regions;
+  uint32_t count = 0;
+  bool relayed = false;
+};
+
+// Copies the entry's data to `to`, unless it is longer than any datagram. None if that takes time.
+std::optional<Status> Gather(ShardState& shard, QueuePair& qp, const abi::SendEntry& entry,
+                             const std::byte* data, std::byte* to, uint64_t& length) {
   if (entry.flags & send_flag::kInline) {
     if (entry.count > qp.capacity.inline_bytes) return Status::kLocalQpOperation;
     length = entry.count;
@@ -34,16 +50,20 @@ Status Gather(QueuePair& qp, const abi::SendEntry& entry, const std::byte* data,
     return Status::kSuccess;
   }
   if (entry.count > qp.capacity.send_segments) return Status::kLocalQpOperation;
+  DatagramBuffers sources;
   for (uint32_t i = 0; i < entry.count; ++i) {
     const auto part = CopyOut<abi::ScatterEntry>(data + i * sizeof(abi::ScatterEntry));
     if (part.value.length == 0) continue;
     const Region* region = CheckLocal(qp.send.keys, part, 0);
     if (region == nullptr) return Status::kLocalProtection;
-    if (length + part.value.length <= abi::kMaxDatagramBytes) {
-      std::memcpy(to + length, BytesAt(*region, part.value.address), part.value.length);
-      if (IsLost(region->memory.loss)) return Status::kLocalProtection;
-    }
+    sources.Add(*region, part.value);
     length += part.value.length;
+  }
+  if (length > abi::kMaxDatagramBytes) return Status::kSuccess;
+  if (sources.relayed) return GatherByRelay(shard, qp, sources.list(), {to, length});
+  for (uint32_t i = 0; i < sources.count; ++i) {
+    to = std::ranges::copy(sources.BytesAt(i), to).out;
+    if (IsLost(sources.regions[i]->memory.loss)) return Status::kLocalProtection;
   }
   return Status::kSuccess;
 }
@@ -96,7 +116,8 @@ void Transmit(ShardState& shard, const DatagramLabel& label, size_t payload_byte
   }
 }
 
-Status SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
+// None if the send has to wait.
+std::optional<Status> SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
   const uint32_t index = qp.send.ring.taken();
   const abi::SendEntry entry = qp.send.ring.Copy(index).value;
   const std::byte* payload = qp.send.ring.Payload(index);
@@ -105,8 +126,8 @@ Status SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
   if (!IsAmong(entry.opcode, qp.send.opcodes) || !to.path.IsValid()) {
     return Status::kLocalQpOperation;
   }
-  const Status status =
-      Gather(qp, entry, payload + sizeof to, shard.datagram.data() + sizeof(DatagramLabel), length);
+  const std::optional<Status> status = Gather(
+      shard, qp, entry, payload + sizeof to, shard.datagram.data() + sizeof(DatagramLabel), length);
   // As on SoftRoCE (rxe_requester), one that is too long is not sent, and that is no error.
   if (status != Status::kSuccess || length > abi::kMaxDatagramBytes) return status;
   Container& container = *qp.context->container;
@@ -122,18 +143,11 @@ Status SendNext(ShardState& shard, QueuePair& qp, uint64_t& length) {
   return status;
 }
 
-struct Target {
-  std::span<std::byte> bytes;
-  const MemoryLoss* loss;
-};
-using Targets = std::array<Target, abi::kMaxSegments>;
-
 // Finds room for that many bytes in the next receive.
-Status FindTargets(ReceiveQueue& receive, size_t length, Targets& targets) {
+Status FindTargets(ReceiveQueue& receive, size_t length, DatagramBuffers& targets) {
   const uint32_t index = receive.ring.taken();
   const uint32_t count = receive.ring.Copy(index).value.count;
   if (count > receive.segments) return Status::kLocalQpOperation;
-  Target* next = targets.data();
   for (uint32_t i = 0; i < count && length != 0; ++i) {
     auto part =
         CopyOut<abi::ScatterEntry>(receive.ring.Payload(index) + i * sizeof(abi::ScatterEntry));
@@ -141,21 +155,24 @@ Status FindTargets(ReceiveQueue& receive, size_t length, Targets& targets) {
     if (part.value.length == 0) continue;
     const Region* region = CheckLocal(receive.keys, part, access_flag::kLocalWrite);
     if (region == nullptr) return Status::kLocalProtection;
-    *next++ = {{BytesAt(*region, part.value.address), part.value.length}, region->memory.loss};
+    targets.Add(*region, part.value);
     length -= part.value.length;
   }
   return length == 0 ? Status::kSuccess : Status::kLocalLength;
 }
 
-// Advances `target` past what it has filled. False if that memory is lost.
-bool Scatter(Target*& target, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    if (target->bytes.empty()) ++target;
-    const size_t length = std::min(bytes.size(), target->bytes.size());
-    std::memcpy(target->bytes.data(), bytes.data(), length);
-    if (IsLost(target->loss)) return false;
-    target->bytes = target->bytes.subspan(length);
-    bytes = bytes.subspan(length);
+// The targets are exactly as long as both. False if their memory is lost.
+bool Scatter(const DatagramBuffers& targets, std::span<const std::byte> grh,
+             std::span<const std::byte> payload) {
+  for (uint32_t i = 0; i < targets.count; ++i) {
+    for (std::span<std::byte> to = targets.BytesAt(i); !to.empty();) {
+      std::span<const std::byte>& from = grh.empty() ? payload : grh;
+      const size_t length = std::min(to.size(), from.size());
+      std::memcpy(to.data(), from.data(), length);
+      to = to.subspan(length);
+      from = from.subspan(length);
+    }
+    if (IsLost(targets.regions[i]->memory.loss)) return false;
   }
   return true;
 }
@@ -169,7 +186,7 @@ bool Accepts(const QueuePair& qp, const DatagramLabel& label) {
 void Receive(ShardState& shard, QueuePair& qp, const DatagramLabel& label,
              std::span<const std::byte> payload) {
   ReceiveQueue& receive = qp.srq == nullptr ? qp.receive : qp.srq->receive;
-  if (!Accepts(qp, label) || !receive.ring.HasNext()) return;
+  if (!Accepts(qp, label) || !receive.ring.HasNext() || !HasRoomToScatter(qp)) return;
   Container& container = *qp.context->container;
   const Gid source = label.route.source.Address();
   const Gid destination =
@@ -180,28 +197,34 @@ void Receive(ShardState& shard, QueuePair& qp, const DatagramLabel& label,
   const auto payload_bytes = static_cast<uint32_t>(payload.size());
   const bool with_immediate = label.with_immediate != 0;
   const RouteHeader header = MakeRouteHeader(label.route, payload_bytes, with_immediate);
-  Targets targets;
-  Status status = FindTargets(receive, sizeof header + payload_bytes, targets);
-  // As on SoftRoCE. Otherwise anyone who knows the Q_Key could fail the QP.
-  if (status == Status::kLocalLength) return;
-  Target* target = targets.data();
-  if (status == Status::kSuccess &&
-      !(Scatter(target, std::as_bytes(std::span(header))) && Scatter(target, payload))) {
-    status = Status::kLocalProtection;
-  }
-  if (status == Status::kSuccess) CountReceive(shard, container, payload_bytes);
+  const std::span<const std::byte> grh = std::as_bytes(std::span(header));
+  DatagramBuffers targets;
   const int flags =
       completion_flag::kWithRouteHeader | (with_immediate ? completion_flag::kWithImmediate : 0);
-  CompleteReceive(
-      shard, qp,
-      {.id = TakeReceive(qp),
-       .length = static_cast<uint32_t>(sizeof header + payload_bytes),
-       .immediate = label.immediate,
-       .status = status,
-       .opcode = CompletionOpcode::kReceive,
-       .flags = static_cast<uint8_t>(flags),
-       .solicited = label.solicited != 0},
-      {label.from, source.Lid(), label.route.source.IsIpv4() ? kIpv4Packet : kIpv6Packet});
+  nic::Completion outcome{.length = static_cast<uint32_t>(sizeof header + payload_bytes),
+                          .immediate = label.immediate,
+                          .status = FindTargets(receive, sizeof header + payload_bytes, targets),
+                          .opcode = CompletionOpcode::kReceive,
+                          .flags = static_cast<uint8_t>(flags),
+                          .solicited = label.solicited != 0};
+  const Sender sender{label.from, source.Lid(),
+                      label.route.source.IsIpv4() ? kIpv4Packet : kIpv6Packet};
+  // As on SoftRoCE. Otherwise anyone who knows the Q_Key could fail the QP.
+  if (outcome.status == Status::kLocalLength) return;
+  if (outcome.status == Status::kSuccess && targets.relayed) {
+    // A context that is stopping for a move must come to rest.
+    if (!qp.context->IsHeld() &&
+        ScatterByRelay(shard, qp, targets.list(), grh, payload, outcome, sender)) {
+      CountReceive(shard, container, payload_bytes);
+    }
+    return;
+  }
+  if (outcome.status == Status::kSuccess && !Scatter(targets, grh, payload))
+    outcome.status = Status::kLocalProtection;
+  if (outcome.status == Status::kSuccess) CountReceive(shard, container, payload_bytes);
+  if (IsScattering(qp)) return CompleteBehindRelayed(qp, outcome, sender);
+  outcome.id = TakeReceive(qp);
+  CompleteReceive(shard, qp, outcome, sender);
 }
 
 }  // namespace
@@ -211,8 +234,9 @@ Work SendDatagrams(ShardState& shard, QueuePair& qp, const Work& allowance) {
   while (work.requests < allowance.requests && work.bytes < allowance.bytes && qp.send.open &&
          qp.send.ring.HasNext() && shard.nic.HasRoomForDatagrams()) {
     uint64_t length = 0;
-    const Status status = SendNext(shard, qp, length);
-    CompleteNextSend(shard, qp, status, static_cast<uint32_t>(length));
+    const std::optional<Status> status = SendNext(shard, qp, length);
+    if (!status) break;
+    CompleteNextSend(shard, qp, *status, static_cast<uint32_t>(length));
     if (status != Status::kSuccess) break;
     ++work.requests;
     work.bytes += length <= abi::kMaxDatagramBytes ? length : 0;

@@ -9,7 +9,7 @@
 
 namespace freeflow {
 
-// Sends from the QP's ring, and completes each send at once.
+// Sends from the QP's ring, and completes each send as soon as its bytes are read.
 Work SendDatagrams(ShardState& shard, QueuePair& qp, const Work& allowance);
 
 void DeliverDatagram(ShardState& shard, const nic::Address& from,

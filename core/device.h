@@ -330,6 +330,27 @@ struct Untold {
   bool listed = false;
 };
 
+// Whom a completion names as the other end. abi::WorkCompletion explains the fields.
+struct Sender {
+  VirtualQpn qpn;
+  uint16_t lid = 0;
+  uint8_t packet_type = 0;
+};
+
+// See relayed_datagrams.h.
+struct RelayedDatagrams {
+  struct Receive {
+    nic::Completion outcome;
+    Sender source;
+    std::unique_ptr<RelayedCopy> copy;  // null if its bytes are in place
+    std::vector<abi::ScatterEntry> list;
+  };
+
+  std::unique_ptr<RelayedCopy> send;  // of the ring's next entry
+  std::deque<Receive> receives;
+  std::function<void()> when_idle;  // once `receives` is empty
+};
+
 struct QueuePair {
   SendQueue send;
   ReceiveQueue receive;
@@ -353,6 +374,7 @@ struct QueuePair {
   Link link;
   std::vector<Gid> groups;  // that it has joined
   SharedMemory memory;
+  std::unique_ptr<RelayedDatagrams> relayed;  // from its first on
 
   bool IsDatagram() const { return creation.type == QpType::kUd; }
 };

@@ -8,6 +8,7 @@
 #include "core/keys.h"
 #include "core/pause.h"
 #include "core/receive_path.h"
+#include "core/relayed_datagrams.h"
 #include "core/send_path.h"
 #include "core/tally.h"
 
@@ -186,7 +187,9 @@ void Reconcile(ShardState& shard, QueuePair& qp) {
 
 void AskNicAbout(ShardState& shard, const QueuePair& qp, const nic::ControlRequest& request,
                  NicContinuation then) {
-  if (qp.IsDatagram()) {
+  if (IsScattering(qp)) {
+    qp.relayed->when_idle = [then = std::move(then)] { then({}); };
+  } else if (qp.IsDatagram()) {
     shard.deferred.emplace_back([then = std::move(then)] { then({}); });
   } else {
     shard.AskNic(request, std::move(then));

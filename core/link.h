@@ -15,7 +15,8 @@ namespace freeflow {
 // answers. When no step is left that this node can take alone, it calls Link::on_settled.
 void Reconcile(ShardState& shard, QueuePair& qp);
 
-// A request about the QP's physical counterpart. For a UD QP it succeeds by itself, a poll later.
+// A request about the QP's physical counterpart. For a UD QP it succeeds by itself, in a later
+// poll, once no receive of its is being filled.
 void AskNicAbout(ShardState& shard, const QueuePair& qp, const nic::ControlRequest& request,
                  NicContinuation then);
 

@@ -31,11 +31,15 @@ Verdict CheckRegion(const Command& command, const abi::RegisterMemory& request) 
 }
 
 nic::RegisterMemory PhysicalOf(const Region& region) {
-  return {region.pd->physical,
-          {region.memory.data, region.memory.size},
-          region.creation.address,
-          region.creation.access,
-          region.memory.loss};
+  const SharedMemory& memory = region.memory;
+  const bool mapped = memory.relayed == nullptr;
+  return {.pd = region.pd->physical,
+          .memory = {memory.data, mapped ? memory.size : 0},
+          .address = region.creation.address,
+          .access = region.creation.access,
+          .loss = memory.loss,
+          .relayed = memory.relayed,
+          .relayed_bytes = mapped ? 0 : memory.size};
 }
 
 void EraseRegion(Context& context, Region& region) {
@@ -120,7 +124,8 @@ Verdict Run(const Command& command, const abi::RegisterMemory& request) {
 
 Verdict Run(const Command& command, const abi::ReturnRegion& request) {
   Region* region = Find(command.context.regions, request.region);
-  if (region == nullptr || region->memory.data != nullptr) return kNoSuchObject;
+  if (region == nullptr || region->memory.data != nullptr || region->memory.relayed != nullptr)
+    return kNoSuchObject;
   if (command.memory.size != region->memory.size || request.access != region->creation.access)
     return Refusal{EINVAL, "the region is not as it was registered; register it anew"};
   region->memory = command.memory;

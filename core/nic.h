@@ -45,6 +45,9 @@
 // kNoKey never works. A QP takes traffic only from the QP it is connected to, even if the number of
 // that QP, or its own, was once another's.
 // A request that touches lost memory (memory_loss.h) fails as if that key were bad.
+//
+// Relayed memory. A NIC that `takes_relayed_memory` may get regions that it reaches only through
+// their library (relay.h). A request waits for that as long as it takes, and delays no other QP.
 #pragma once
 
 #include <cstddef>
@@ -57,6 +60,7 @@
 #include "core/cm_terms.h"
 #include "core/ids.h"
 #include "core/memory_loss.h"
+#include "core/relay.h"
 #include "core/verbs.h"
 
 namespace freeflow::nic {
@@ -103,6 +107,7 @@ struct Capabilities {
   bool binds_unconnected = false;
   bool reaches_outside = false;
   bool takes_pieces = false;
+  bool takes_relayed_memory = false;
   // The bits of payload a second that its port can send. 0 if the shard's own thread does the work.
   uint64_t line_bits = 0;
 };
@@ -146,6 +151,9 @@ struct RegisterMemory {
   uint64_t address;
   uint32_t access;
   const MemoryLoss* loss = nullptr;
+  // In place of `memory`, which is then empty.
+  const RelayedRegion* relayed = nullptr;
+  uint64_t relayed_bytes = 0;
 };
 struct DeregisterMemory {
   PhysicalKey local_key;

@@ -8,6 +8,7 @@
 #include "core/doorbells.h"
 #include "core/link.h"
 #include "core/receive_path.h"
+#include "core/relayed_datagrams.h"
 #include "core/send_path.h"
 
 namespace freeflow {
@@ -175,6 +176,7 @@ void ReleaseQp(ShardState& shard, QueuePair& qp) {
 }
 
 bool IsAtRest(const QueuePair& qp) {
+  if (IsScattering(qp)) return false;
   if (qp.attributes.state == QpState::kError) return IsFlushing(qp);
   return !NamesPeer(qp, qp.attributes) || qp.link.pause.stage == Pause::Stage::kRelinking;
 }

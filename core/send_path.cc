@@ -9,6 +9,7 @@
 #include "core/doorbells.h"
 #include "core/keys.h"
 #include "core/link.h"
+#include "core/relayed_datagrams.h"
 #include "core/send_check.h"
 #include "core/shared_limit.h"
 #include "core/tally.h"
@@ -143,7 +144,7 @@ bool CanPost(const ShardState& shard, const QueuePair& qp) {
   if (qp.send.cutting) return CanPostPiece(qp);
   return (qp.send.open || CanBindUnconnected(shard, qp)) && qp.send.failure == Status::kSuccess &&
          !qp.keys.awaited && !qp.send.window_change && NicHasRoom(qp.send) &&
-         (!qp.IsDatagram() || shard.nic.HasRoomForDatagrams());
+         (!qp.IsDatagram() || (shard.nic.HasRoomForDatagrams() && !IsGathering(qp)));
 }
 
 [[gnu::noinline]] Work SendPiece(ShardState& shard, QueuePair& qp, const Work& allowance) {
@@ -216,7 +217,7 @@ void Block(ShardState& shard, QueuePair& qp) {
     } else {
       CompleteNextSend(shard, qp, send.failure);
     }
-  } else if (send.window_change) {
+  } else if (send.window_change || IsGathering(qp)) {
     return;
   } else if (qp.IsDatagram() && !shard.nic.HasRoomForDatagrams()) {
     if (!std::exchange(send.awaits_datagram_room, true))
@@ -337,6 +338,7 @@ void AbandonSends(ShardState& shard, QueuePair& qp) {
   AbandonWindowChange(qp);
   while (qp.send.batch_count != 0) ForgetFirstBatch(shard, qp.send);
   qp.send.cutting = false;
+  if (qp.relayed) qp.relayed->send.reset();
   qp.send.failure = Status::kSuccess;
   StopWaiting(shard, qp);
 }

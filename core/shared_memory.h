@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/memory_loss.h"
+#include "core/relay.h"
 
 namespace freeflow {
 
@@ -15,7 +16,8 @@ struct SharedMemory {
   size_t size = 0;
   std::shared_ptr<void> mapping;  // `data` is valid while any copy of this lives
   const MemoryLoss* loss = nullptr;
-  uint64_t origin = 0;  // of a ring: where it is in its file
+  uint64_t origin = 0;                     // of a ring: where it is in its file
+  const RelayedRegion* relayed = nullptr;  // of a region, in place of `data`; `mapping` owns it
 };
 
 }  // namespace freeflow

@@ -301,8 +301,8 @@ void Containers::Accept(Container& container) {
     sessions[next] = session;
   };
   std::unique_ptr<Session> session =
-      Session::Start({container.runner, shards_.janitor, container.mapper, container.tenant,
-                      container.id, context, container.passage, rename, end},
+      Session::Start({container.runner, shards_.janitor, container.mapper, container.staging,
+                      container.tenant, container.id, context, container.passage, rename, end},
                      std::move(connection));
   if (!session) return;
   sessions[context] = session.get();

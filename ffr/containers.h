@@ -40,6 +40,7 @@ class Containers {
     Passage passage;
     bool holds_addresses = false;
     Traffic brought;  // from other hosts
+    std::shared_ptr<StagingBudget> staging = std::make_shared<StagingBudget>();
 
     ContainerReport Report() const { return runner.shard().Report(id); }
   };

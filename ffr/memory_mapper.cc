@@ -108,16 +108,16 @@ MemoryMapper::MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> rout
 
 std::variant<SharedMemory, Refusal> MemoryMapper::Map(std::span<const abi::Extent> extents,
                                                       std::span<const os::UniqueFd> files,
-                                                      MemoryUse use, const Credentials& peer) {
+                                                      const MemoryRequest& request) {
   std::vector<MemorySource> sources;
   for (const abi::Extent& extent : extents) {
-    const auto inspected = InspectSource(extent, files, use, peer);
+    const auto inspected = InspectSource(extent, files, request);
     if (const auto* refusal = std::get_if<Refusal>(&inspected)) return *refusal;
     const MemorySource& source = sources.emplace_back(std::get<MemorySource>(inspected));
     const uint64_t size = RoundUp(source.size_bytes, source.page_bytes);
     if (extent.length == 0 || extent.offset > size || extent.length > size - extent.offset ||
         extent.length > kContainerMappedBytes) {
-      return Refusal{use == MemoryUse::kRing ? EINVAL : EFAULT,
+      return Refusal{request.use == MemoryUse::kRing ? EINVAL : EFAULT,
                      "that memory is empty, too long, or reaches past the end of its file"};
     }
   }

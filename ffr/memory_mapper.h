@@ -46,8 +46,8 @@ class MemoryMapper {
 
   // The extents, end to end. No extents give empty memory.
   std::variant<SharedMemory, Refusal> Map(std::span<const abi::Extent> extents,
-                                          std::span<const os::UniqueFd> files, MemoryUse use,
-                                          const Credentials& peer);
+                                          std::span<const os::UniqueFd> files,
+                                          const MemoryRequest& request);
 
  private:
   class Mapping;

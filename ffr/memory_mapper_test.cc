@@ -22,7 +22,7 @@ class MemoryMapperTest : public testing::Test {
   }
 
   std::variant<SharedMemory, Refusal> Map(const std::vector<abi::Extent>& extents) {
-    return mapper_.Map(extents, std::span(&file_, 1), MemoryUse::kRing, {});
+    return mapper_.Map(extents, std::span(&file_, 1), {MemoryUse::kRing, {}, false});
   }
   int ErrorOf(const std::vector<abi::Extent>& extents) {
     const auto result = Map(extents);
@@ -75,8 +75,8 @@ TEST_F(MemoryMapperTest, OneContainerCannotUseUpTheRoutersMappings) {
   EXPECT_EQ(ErrorOf({{kFileBytes - 1, 1}}), ENOMEM);
   EXPECT_EQ(ErrorOf({{1, 1}}), 0) << "what is mapped already still serves";
   MemoryMapper other(janitor_, budget_);
-  EXPECT_TRUE(std::holds_alternative<SharedMemory>(
-      other.Map(std::array{abi::Extent{0, 1}}, std::span(&file_, 1), MemoryUse::kRing, {})));
+  EXPECT_TRUE(std::holds_alternative<SharedMemory>(other.Map(
+      std::array{abi::Extent{0, 1}}, std::span(&file_, 1), {MemoryUse::kRing, {}, false})));
 }
 
 }  // namespace

@@ -2,12 +2,11 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/shm.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
+#include <atomic>
 #include <cerrno>
 #include <filesystem>
 #include <string>
@@ -22,20 +21,43 @@ std::string LinkAt(const std::string& path) {
   return std::filesystem::read_symlink(path, ignored);
 }
 
+// FUSE and NFS name their backing devices so. Overlayfs and btrfs have no entry of that name.
+bool HasServer(const struct statx& status) {
+  const std::filesystem::path devices = "/sys/class/bdi";
+  std::error_code ignored;
+  return status.stx_dev_major == 0 &&
+         (!exists(devices, ignored) ||
+          exists(devices / ("0:" + std::to_string(status.stx_dev_minor)), ignored));
+}
+
+std::optional<Refusal> CheckDiskFile(const struct statx& status, const MemoryRequest& request) {
+  if (!request.is_pinned) {
+    return Refusal{EOPNOTSUPP,
+                   "the soft NIC maps no file on a disk, and the libffl.so of 0.1.0 cannot relay "
+                   "one; start the program again"};
+  }
+  if (HasServer(status)) {
+    return Refusal{EOPNOTSUPP,
+                   "a MAP_SHARED file on FUSE or NFS could keep the router waiting for its server; "
+                   "map it with MAP_PRIVATE, or put it on a local disk"};
+  }
+  return std::nullopt;
+}
+
 // Nothing here may wait for the file's file system, which the container could be running.
-std::variant<MemorySource, Refusal> InspectFile(int file, MemoryUse use) {
+std::variant<MemorySource, Refusal> InspectFile(int file, const MemoryRequest& request) {
+  const MemoryUse use = request.use;
   const int seals = fcntl(file, F_GET_SEALS);
   const bool in_memory = seals >= 0;
+  if (use == MemoryUse::kRing && !in_memory) return kNotSealed;
   struct statx status{};
   struct statfs file_system{};
   if (statx(file, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &status) != 0 ||
-      !S_ISREG(status.stx_mode) ||
-      (in_memory ? fstatfs(file, &file_system) != 0 : status.stx_dev_major == 0)) {
-    if (use == MemoryUse::kRing) return kNotSealed;
-    return Refusal{EOPNOTSUPP,
-                   "a MAP_SHARED file must be in memory or directly on a local disk; put it in "
-                   "/dev/shm, or map it with MAP_PRIVATE"};
+      !S_ISREG(status.stx_mode) || (in_memory && fstatfs(file, &file_system) != 0)) {
+    return Refusal{EOPNOTSUPP, "only a regular file can be registered; copy it to ordinary memory"};
   }
+  if (const auto refusal = in_memory ? std::nullopt : CheckDiskFile(status, request))
+    return *refusal;
   const bool huge = file_system.f_type == HUGETLBFS_MAGIC;
   const bool solid = in_memory && !huge && (seals & F_SEAL_SHRINK) != 0;
   if (use == MemoryUse::kRing && !solid) return kNotSealed;
@@ -50,62 +72,51 @@ std::variant<MemorySource, Refusal> InspectFile(int file, MemoryUse use) {
   const bool writable = must_write || (mode == O_RDWR && seals == F_SEAL_SHRINK);
   const bool is_segment =
       in_memory && !solid && LinkAt("/proc/self/fd/" + std::to_string(file)).starts_with("/SYSV");
-  return MemorySource{
-      {makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino, is_segment, writable},
-      file,
-      status.stx_size,
-      static_cast<uint64_t>(huge ? file_system.f_bsize : getpagesize()),
-      !solid};
+  const int64_t changed_ns = (in_memory && !is_segment) || status.stx_dev_major != 0
+                                 ? 0
+                                 : status.stx_ctime.tv_sec << 30 | status.stx_ctime.tv_nsec;
+  return MemorySource{{makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino,
+                       is_segment, writable, changed_ns, is_segment ? request.peer.session : 0},
+                      file,
+                      status.stx_size,
+                      static_cast<uint64_t>(huge ? file_system.f_bsize : getpagesize()),
+                      !solid};
 }
 
-// The router may be root, so it applies the segment's permissions for the peer.
-std::variant<MemorySource, Refusal> InspectSegment(int id, MemoryUse use, const Credentials& peer) {
-  if (use == MemoryUse::kRing) return kNotSealed;
-  if (!peer.shares_segments) {
+std::variant<MemorySource, Refusal> InspectSegment(int id, const MemoryRequest& request) {
+  if (request.use == MemoryUse::kRing) return kNotSealed;
+  if (!request.peer.shares_segments) {
     return Refusal{EOPNOTSUPP,
-                   "the router cannot see this program's SysV segments; share its IPC namespace, "
-                   "or use POSIX shared memory"};
+                   "the router cannot reach this program's SysV segments; start the container as "
+                   "root, or leave it in the router's IPC namespace"};
   }
-  const bool writable = use == MemoryUse::kWritableRegion;
-  const unsigned needed = writable ? 06 : 04;
-  shmid_ds segment{};
-  const bool found = shmctl(id, IPC_STAT, &segment) == 0;
-  const ipc_perm& owner = segment.shm_perm;
-  unsigned granted = owner.mode;
-  if (peer.user == owner.uid || peer.user == owner.cuid) {
-    granted >>= 6;
-  } else if (peer.group == owner.gid || peer.group == owner.cgid) {
-    granted >>= 3;
-  }
-  if (!found || (granted & needed) != needed) {
-    return Refusal{EACCES, "no SysV segment with that id allows this user that access"};
-  }
+  const bool writable = request.use == MemoryUse::kWritableRegion;
+  const std::optional<uint64_t> bytes = os::SegmentBytesFor(request.peer.ids, id, writable);
+  if (!bytes) return Refusal{EACCES, "no SysV segment with that id allows this user that access"};
   const auto page = static_cast<uint64_t>(getpagesize());
-  return MemorySource{
-      {0, static_cast<uint64_t>(id), true, writable}, -1, segment.shm_segsz, page, true};
+  return MemorySource{{0, static_cast<uint64_t>(id), true, writable}, -1, *bytes, page, true};
 }
 
 }  // namespace
 
 Credentials Credentials::OfPeer(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return {};
+  static std::atomic<uint64_t> sessions = 0;
+  const os::PeerCredentials ids = os::PeerCredentials::Of(socket);
   const std::string own = LinkAt("/proc/self/ns/ipc");
-  return {peer.uid, peer.gid,
-          !own.empty() && LinkAt("/proc/" + std::to_string(peer.pid) + "/ns/ipc") == own};
+  return {ids, !own.empty() && LinkAt("/proc/" + std::to_string(ids.process) + "/ns/ipc") == own,
+          ++sessions};
 }
 
 std::variant<MemorySource, Refusal> InspectSource(const abi::Extent& extent,
                                                   std::span<const os::UniqueFd> files,
-                                                  MemoryUse use, const Credentials& peer) {
+                                                  const MemoryRequest& request) {
   if (extent.kind == abi::ExtentKind::kSysvSegment) {
-    return InspectSegment(static_cast<int>(extent.source), use, peer);
+    return InspectSegment(static_cast<int>(extent.source), request);
   }
   if (extent.kind != abi::ExtentKind::kFile || extent.source >= files.size()) {
     return Refusal{EBADF, "an extent names a file that was not sent"};
   }
-  return InspectFile(files[extent.source].get(), use);
+  return InspectFile(files[extent.source].get(), request);
 }
 
 }  // namespace freeflow::router

@@ -1,7 +1,7 @@
 // Decides whether the router may map what an extent names, and how.
 //
 // Three things could go wrong: a container could name memory that is not its own, shrink a file
-// under the router, or serve a file itself and so keep the router waiting in a page fault.
+// under the router, or keep the router waiting in a page fault.
 #pragma once
 
 #include <sys/types.h>
@@ -14,19 +14,27 @@
 
 #include "core/abi/control.h"
 #include "core/refusal.h"
+#include "ffr/os/sysv_segment.h"
 #include "ffr/os/unique_fd.h"
 
 namespace freeflow::router {
 
 enum class MemoryUse : uint8_t { kRing, kReadOnlyRegion, kWritableRegion };
 
-// What the kernel says of the process that made a connection.
+// The process at the other end of a session.
 struct Credentials {
   static Credentials OfPeer(int socket);
 
-  uid_t user = -1;
-  gid_t group = -1;
+  os::PeerCredentials ids;
   bool shares_segments = false;  // it is in the router's IPC namespace
+  uint64_t session = 0;          // no other has this number
+};
+
+struct MemoryRequest {
+  MemoryUse use;
+  const Credentials& peer;
+  // The NIC pins a region's pages, off the shard's thread, and never faults on them afterwards.
+  bool is_pinned;
 };
 
 struct MemorySource {
@@ -36,6 +44,10 @@ struct MemorySource {
     uint64_t inode;
     bool is_segment;  // a SysV segment's inode number is its id, which a memfd's can equal
     bool writable;
+    // A file on overlayfs keeps its inode number when a copy in the upper layer takes its place,
+    // and segments of different IPC namespaces have the same ids.
+    int64_t changed_ns = 0;
+    uint64_t session = 0;
     auto operator<=>(const Identity&) const = default;
   };
 
@@ -48,6 +60,6 @@ struct MemorySource {
 
 std::variant<MemorySource, Refusal> InspectSource(const abi::Extent& extent,
                                                   std::span<const os::UniqueFd> files,
-                                                  MemoryUse use, const Credentials& peer);
+                                                  const MemoryRequest& request);
 
 }  // namespace freeflow::router

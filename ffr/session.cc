@@ -70,6 +70,7 @@ std::unique_ptr<Session> Session::Start(Setting setting, os::UniqueFd connection
 
 // When the lifeline closes, the library takes over the rings. So it must outlive the context.
 Session::~Session() {
+  if (relay_) relay_->Close();
   if (!has_context_) return;
   const auto lifeline = std::make_shared<os::UniqueFd>(std::move(lifeline_));
   ShardRunner& runner = setting_.runner;
@@ -146,8 +147,7 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
     Reply(refusal->ToReply());
     return;
   }
-  std::variant<SharedMemory, Refusal> mapped =
-      setting_.mapper.Map(parsed.extents, files, UseOf(parsed.request), peer_);
+  std::variant<SharedMemory, Refusal> mapped = FindMemory(parsed, files);
   if (const auto* refusal = std::get_if<Refusal>(&mapped)) {
     Reply(refusal->ToReply());
     return;
@@ -161,6 +161,8 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
     Reply({});
     rests_owed_ -= rests_owed_ != 0;
     if (setting_.passage.on_news) setting_.passage.on_news();
+  } else if (std::holds_alternative<abi::OpenRelay>(parsed.request)) {
+    OpenRelay();
   } else if (std::holds_alternative<abi::Resume>(parsed.request) && !is_open()) {
     Resume();
   } else if (const auto* channel = std::get_if<abi::ConnectChannel>(&parsed.request)) {
@@ -175,6 +177,34 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
     };
     Execute(parsed.request, std::move(memory), reply_to);
   }
+}
+
+std::variant<SharedMemory, Refusal> Session::FindMemory(const ParsedRequest& parsed,
+                                                        std::span<const os::UniqueFd> files) {
+  const MemoryUse use = UseOf(parsed.request);
+  if (parsed.extents.size() != 1 || parsed.extents[0].kind != abi::ExtentKind::kRelayed) {
+    return setting_.mapper.Map(parsed.extents, files, {use, peer_, /*is_pinned=*/!CanRelay()});
+  }
+  if (!relay_ || use == MemoryUse::kRing)
+    return Refusal{EINVAL, "only a region can be relayed, and only once the relay is open"};
+  const abi::Extent& extent = parsed.extents[0];
+  const auto region = std::make_shared<RelayedRegion>(relay_, abi::RelayedId{extent.source});
+  return SharedMemory{.size = extent.length, .mapping = region, .relayed = region.get()};
+}
+
+bool Session::CanRelay() const {
+  return setting_.runner.nic().nic().capabilities().takes_relayed_memory;
+}
+
+void Session::OpenRelay() {
+  if (relay_ || !CanRelay()) {
+    Reply(Refusal{EOPNOTSUPP, "the relay is open already, or the host's NIC has none"}.ToReply());
+    return;
+  }
+  os::UniqueFd library_end;
+  relay_ =
+      SocketRelay::Open(setting_.runner.loop(), setting_.janitor, setting_.staging, library_end);
+  relay_ ? Reply({}, std::array{library_end.get()}) : Reply(kNoDescriptors.ToReply());
 }
 
 bool Session::MakeBells(Bells& bells) {
@@ -242,7 +272,8 @@ void Session::Execute(const abi::Request& request, SharedMemory memory, Shard::R
                           std::move(reply));
 }
 
-void Session::Reply(const abi::Reply& reply, std::span<const int> descriptors) {
+void Session::Reply(abi::Reply reply, std::span<const int> descriptors) {
+  reply.has_relay = CanRelay();
   serving_ = false;
   if (reply.error != 0 && has_context_ && !is_open() && setting_.passage.on_failed_return)
     setting_.passage.on_failed_return(reply.reason.data());

@@ -14,6 +14,7 @@
 #include "ffr/janitor.h"
 #include "ffr/memory_mapper.h"
 #include "ffr/shard_runner.h"
+#include "ffr/socket_relay.h"
 
 namespace freeflow::router {
 
@@ -31,6 +32,7 @@ class Session {
     ShardRunner& runner;
     Janitor& janitor;
     MemoryMapper& mapper;
+    std::shared_ptr<StagingBudget> staging;
     TenantId tenant;
     ContainerId container;
     ContextId context;
@@ -67,13 +69,17 @@ class Session {
 
   void Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files);
   std::optional<Refusal> Admit(const abi::Request& request);
+  std::variant<SharedMemory, Refusal> FindMemory(const ParsedRequest& parsed,
+                                                 std::span<const os::UniqueFd> files);
+  bool CanRelay() const;
+  void OpenRelay();
   bool MakeBells(Bells& bells);
   void Greet(SharedMemory doorbell_page);
   void TakeChannel(const abi::Request& request, ChannelHandle channel,
                    std::span<os::UniqueFd> files);
   void Resume();
   void Execute(const abi::Request& request, SharedMemory memory, Shard::ReplyTo reply);
-  void Reply(const abi::Reply& reply, std::span<const int> descriptors = {});
+  void Reply(abi::Reply reply, std::span<const int> descriptors = {});
   void End(std::string_view fault) const;
 
   Setting setting_;
@@ -81,6 +87,7 @@ class Session {
   std::unique_ptr<EventLoop::Watch> control_;
   std::unique_ptr<EventLoop::Watch> doorbell_;  // set once the context is open
   os::UniqueFd lifeline_;
+  std::shared_ptr<SocketRelay> relay_;
   std::map<ChannelHandle, os::UniqueFd> channels_;
   bool serving_ = false;
   bool has_context_ = false;

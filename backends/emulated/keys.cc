@@ -45,15 +45,32 @@ bool Keys::CanInvalidate(PhysicalPd pd, PhysicalQpn qpn, PhysicalKey key) {
   return window != nullptr && window->type == WindowType::kType2;
 }
 
-Buffer Keys::ResolveWindow(PhysicalPd pd, PhysicalQpn qpn, const nic::SendRequest& request,
-                           uint32_t rights) {
+RegionPart Keys::Locate(PhysicalPd pd, PhysicalKey key, uint64_t address, uint32_t length,
+                        uint32_t rights) {
+  const Region* region = regions_.Find(Raw(key));
+  if (region == nullptr || region->relayed == nullptr) {
+    const Buffer buffer = Resolve(pd, key, address, length, rights);
+    return {.data = buffer.data, .loss = buffer.loss, .length = buffer.length};
+  }
+  const uint64_t offset = address - region->address;
+  if (region->pd != pd || (region->access & rights) != rights || offset > region->relayed_bytes ||
+      length > region->relayed_bytes - offset) {
+    return {};
+  }
+  return {.relayed = region->relayed, .offset = offset, .length = length};
+}
+
+RegionPart Keys::LocateRemote(PhysicalPd pd, PhysicalQpn qpn, const nic::SendRequest& request,
+                              uint32_t rights) {
+  if ((Raw(request.remote_key) & kWindowBit) == 0)
+    return Locate(pd, request.remote_key, request.remote_address, request.length, rights);
   const Window* window = FindBound(pd, qpn, request.remote_key);
   if (window == nullptr || (window->access & rights) != rights) return {};
   const uint64_t offset =
       request.remote_address - (window->access & access_flag::kZeroBased ? 0 : window->address);
   if (offset > window->length || request.length > window->length - offset) return {};
-  return Resolve(pd, window->region, window->address + offset, request.length,
-                 RegionRightsFor(rights));
+  return Locate(pd, window->region, window->address + offset, request.length,
+                RegionRightsFor(rights));
 }
 
 }  // namespace freeflow::emulated

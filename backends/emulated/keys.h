@@ -46,7 +46,8 @@ class Keys {
   bool CanInvalidate(PhysicalPd pd, PhysicalQpn qpn, PhysicalKey key);
   void Invalidate(PhysicalKey key) { FindWindow(key)->region = nic::kNoKey; }
 
-  // The bytes that a region's key gives access to. Their `data` is null if it gives none.
+  // The bytes that a region's key gives access to. Their `data` is null if it gives none, or if the
+  // region is relayed.
   Buffer Resolve(PhysicalPd pd, PhysicalKey key, uint64_t address, uint32_t length,
                  uint32_t rights) {
     const Region* region = regions_.Find(Raw(key));
@@ -63,9 +64,18 @@ class Keys {
   // The same for a request that came to that QP, with a region's key or a window's.
   Buffer ResolveRemote(PhysicalPd pd, PhysicalQpn qpn, const nic::SendRequest& request,
                        uint32_t rights) {
-    if (Raw(request.remote_key) & kWindowBit) return ResolveWindow(pd, qpn, request, rights);
+    if (Raw(request.remote_key) & kWindowBit) {
+      const RegionPart part = LocateRemote(pd, qpn, request, rights);
+      return {part.data, part.length, part.loss};
+    }
     return Resolve(pd, request.remote_key, request.remote_address, request.length, rights);
   }
+
+  // The same two for any region, mapped or relayed. The `length` is 0 if the key gives no access.
+  RegionPart Locate(PhysicalPd pd, PhysicalKey key, uint64_t address, uint32_t length,
+                    uint32_t rights);
+  RegionPart LocateRemote(PhysicalPd pd, PhysicalQpn qpn, const nic::SendRequest& request,
+                          uint32_t rights);
 
  private:
   // A window's key is this bit, its number, and a tag.
@@ -74,8 +84,6 @@ class Keys {
   static uint32_t NumberOf(PhysicalKey key) { return (Raw(key) ^ kWindowBit) >> 8; }
   Window* FindWindow(PhysicalKey key) { return windows_.Find(NumberOf(key)); }
   const Window* FindBound(PhysicalPd pd, PhysicalQpn qpn, PhysicalKey key);
-  Buffer ResolveWindow(PhysicalPd pd, PhysicalQpn qpn, const nic::SendRequest& request,
-                       uint32_t rights);
 
   SlotTable<Region, 23, 8> regions_;
   SlotTable<Window, 20, 3> windows_;

@@ -85,7 +85,7 @@ Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateQp& requ
 Outcome Apply(PortState& port, nic::Ticket ticket, const nic::ModifyQp& request) {
   QueuePair* qp = port.FindQp(request.qpn);
   if (qp == nullptr || !emulated::CanMove(qp->state, request.state)) return kInvalid;
-  if (qp->parcel_away) {
+  if (qp->IsLent()) {
     qp->held_control = Control{ticket, request};
     return std::nullopt;
   }
@@ -110,7 +110,7 @@ Outcome Apply(PortState& port, nic::Ticket ticket, const nic::ModifyQp& request)
 Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DestroyQp& request) {
   QueuePair* qp = port.FindQp(request.qpn);
   if (qp == nullptr) return kInvalid;
-  if (qp->parcel_away) {
+  if (qp->IsLent()) {
     qp->held_control = Control{ticket, request};
     return std::nullopt;
   }
@@ -130,7 +130,7 @@ void RunControl(PortState& port, const Control& control) {
 }
 
 void ReleaseHeldControls(PortState& port, QueuePair& qp) {
-  qp.loans.clear();
+  if (!qp.parcel_away) qp.loans.clear();
   std::erase_if(port.held_results, [&](const HeldResult& held) {
     if (!held.loan.expired()) return false;
     port.results.emplace_back(held.ticket, kDone);

@@ -21,7 +21,7 @@ struct Mail {
   enum class Kind : uint8_t {
     kRequest,
     kResult,
-    kReceivePosted,  // `qpn` need not wait out its RNR timer
+    kReceivePosted,  // `qpn` need not wait out its timer
     kDatagram,
   };
   Kind kind;

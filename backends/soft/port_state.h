@@ -35,6 +35,18 @@ struct SharedQueue {
   std::set<PhysicalQpn> starved;  // the QPs whose peer is waiting for a receive
 };
 
+// One slice on its way to or from relayed memory (relayed.h).
+struct StagedSlice {
+  std::unique_ptr<RelayedCopy> copy;
+  uint32_t request_id;
+  Slice slice;
+  bool answered = false;  // of a requester: the peer has done its part
+};
+
+inline bool IsInFlight(const std::unique_ptr<StagedSlice>& staged) {
+  return staged && staged->copy->in_flight();
+}
+
 struct QueuePair {
   QueuePair(const nic::CreateQp& creation, SharedQueue* shared)
       : tag(creation.tag),
@@ -63,7 +75,8 @@ struct QueuePair {
   Time retry_at = kNever;
   std::shared_ptr<Parcel> parcel;
   bool parcel_away = false;
-  std::optional<Control> held_control;       // until the parcel returns
+  std::unique_ptr<StagedSlice> staged_send;  // of the first send
+  std::optional<Control> held_control;       // while the QP is lent
   std::vector<std::shared_ptr<void>> loans;  // HeldResults that wait for the parcel
 
   // As responder. A message moves a shared receive into `receives` before it begins.
@@ -71,8 +84,14 @@ struct QueuePair {
   emulated::WorkQueue<nic::ReceiveRequest> receives;
   uint32_t received_bytes = 0;  // into the first receive
   bool starved = false;         // the peer is waiting for a receive
+  std::unique_ptr<StagedSlice> staged_response;
 
   WireEnd remote;  // if the peer is on another host
+
+  // Another shard, or the library, may be touching the memory of its requests.
+  bool IsLent() const {
+    return parcel_away || IsInFlight(staged_send) || IsInFlight(staged_response);
+  }
 };
 
 // A deregistration that is done once no QP holds `loan`.
@@ -96,7 +115,8 @@ struct PortState {
 
   std::vector<PhysicalQpn> runnable;
   std::set<std::pair<Time, PhysicalQpn>> timers;
-  std::vector<QueuePair*> lenders;  // those with a parcel away
+  std::vector<QueuePair*> lenders;       // those with a parcel away
+  std::vector<PhysicalQpn> relayed_qps;  // those whose library has answered
   std::vector<Control> controls;
   std::vector<HeldResult> held_results;
 

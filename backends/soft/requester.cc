@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/soft/relayed.h"
 #include "backends/soft/responder.h"
 #include "backends/soft/wire_requester.h"
 
@@ -14,8 +15,8 @@ namespace {
 constexpr Duration kEndlessRnrInterval = std::chrono::milliseconds(20);
 // The same, for a sender without a timeout whose responder may yet appear.
 constexpr Duration kEndlessRetryInterval = std::chrono::milliseconds(100);
-
-using Buffers = std::array<Buffer, kMaxSegments>;
+// The same for a responder that is busy, and for a wait for staging memory.
+constexpr Duration kBusyInterval = std::chrono::milliseconds(10);
 
 Sender SenderOf(const PortState& port, const QueuePair& qp) {
   return {port.capabilities.address, qp.qpn, qp.settings.send_psn, qp.type};
@@ -42,6 +43,7 @@ void FinishFirst(PortState& port, QueuePair& qp, Status status) {
   if (status != Status::kSuccess || IsSignalled(qp.sends[0])) Report(port, qp, qp.sends[0], status);
   qp.sends.Pop();
   qp.sent_bytes = 0;
+  qp.staged_send.reset();
 }
 
 void StopWaiting(PortState& port, QueuePair& qp) {
@@ -59,22 +61,19 @@ void Wait(PortState& port, QueuePair& qp, Answer cause, Duration delay) {
 uint32_t RunLocally(PortState& port, QueuePair& qp) {
   QueuePair* responder = FindLocalResponder(port, qp);
   uint32_t moved = 0;
-  while (!qp.sends.empty()) {
+  while (!qp.sends.empty() && qp.state != QpState::kError && !IsLanding(qp)) {
     if (moved >= kSliceBytes || ChangesWindow(qp.sends[0].opcode)) {
       port.MakeRunnable(qp);
       break;
     }
     const nic::SendRequest& request = qp.sends[0];
+    const Slice slice = NextSlice(request, qp.sent_bytes, kSliceBytes);
     Buffers buffers;
-    if (!ResolveBuffers(port, qp, request, buffers.data())) {
-      FailFirst(port, qp, Status::kLocalProtection);
-      break;
-    }
+    if (!ResolveFirst(port, qp, slice, buffers)) break;
     if (responder == nullptr) {
       OnSetback(port, qp, Answer::kSilence, 0);
       break;
     }
-    const Slice slice = NextSlice(request, qp.sent_bytes, kSliceBytes);
     const Answer answer = Respond(port, *responder, request, slice, buffers.data());
     if (answer != Answer::kDone) {
       OnSetback(port, qp, answer, responder->settings.min_rnr_timer);
@@ -103,8 +102,11 @@ void SendParcel(PortState& port, QueuePair& qp, uint32_t to) {
     bytes += parcel.items.back().slice.length;
   }
   if (parcel.items.empty()) {
-    FailFirst(port, qp, Status::kLocalProtection);
-    return;
+    const Slice slice = NextSlice(qp.sends[0], qp.sent_bytes, kSliceBytes);
+    Buffers buffers;
+    if (!ResolveFirst(port, qp, slice, buffers)) return;
+    parcel.buffers.assign(buffers.begin(), buffers.end());
+    parcel.items.push_back({qp.sends[0], slice, 0});
   }
   parcel.home = port.port;
   parcel.sender = SenderOf(port, qp);
@@ -121,21 +123,33 @@ void FailFirst(PortState& port, QueuePair& qp, Status status) {
   port.Fail(qp);
 }
 
+bool ResolveFirst(PortState& port, QueuePair& qp, Slice slice, Buffers& buffers) {
+  if (ResolveBuffers(port, qp, qp.sends[0], buffers.data())) return true;
+  std::byte* staging = StageFirstSend(port, qp, slice);
+  if (staging != nullptr) std::ranges::copy(LoneSlice(staging, slice).list(), buffers.begin());
+  return staging != nullptr;
+}
+
 void Advance(PortState& port, QueuePair& qp, Slice slice) {
   qp.retries = qp.rnr_retries = 0;
+  if (qp.staged_send && !FinishStagedSlice(port, qp)) return;
   qp.sent_bytes += slice.length;
   if (qp.sent_bytes == PartOf(qp.sends[0]).length) FinishFirst(port, qp, Status::kSuccess);
 }
 
 void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
   const nic::QpSettings& settings = qp.settings;
-  if (qp.type == QpType::kUc && answer != Answer::kDone && answer != Answer::kLostBuffer) {
+  if (answer == Answer::kDone) return;
+  if (answer == Answer::kBusy) return Wait(port, qp, answer, kBusyInterval);
+  qp.staged_send.reset();  // the wait may be long, and other QPs need the staging memory
+  if (qp.type == QpType::kUc && answer != Answer::kLostBuffer) {
     FinishFirst(port, qp, Status::kSuccess);
     port.MakeRunnable(qp);
     return;
   }
   switch (answer) {
     case Answer::kDone:
+    case Answer::kBusy:
       break;
     case Answer::kLostBuffer:
       FailFirst(port, qp, Status::kLocalProtection);
@@ -190,12 +204,17 @@ void PostSends(PortState& port, QueuePair& qp, std::span<const nic::SendRequest>
 }
 
 uint32_t Run(PortState& port, QueuePair& qp) {
-  if (qp.parcel_away) return 0;
+  if (qp.IsLent()) return 0;
   if (qp.state == QpState::kError) {
     StopWaiting(port, qp);
     while (!qp.sends.empty()) FinishFirst(port, qp, Status::kFlushed);
     FlushReceives(port, qp);
     return 0;
+  }
+  if (IsLanding(qp)) {
+    Advance(port, qp, qp.staged_send->slice);
+    if (IsLanding(qp) || qp.state == QpState::kError) return 0;
+    GoBack(qp);  // no slice is unanswered, so this only moves on to the next
   }
   if (qp.sends.empty() || qp.retry_at != kNever) return 0;
   if (ChangesWindow(qp.sends[0].opcode)) {
@@ -234,7 +253,10 @@ void OnRetryTimer(PortState& port, QueuePair& qp) {
 
 void OnPeerPostedReceive(PortState& port, QueuePair& qp) {
   // Another QP may get a shared receive first, and that must not use up one of a few retries.
-  if (qp.waiting_after != Answer::kNoReceive || qp.settings.rnr_retry != kEndlessRnrRetry) return;
+  if (qp.waiting_after != Answer::kBusy &&
+      (qp.waiting_after != Answer::kNoReceive || qp.settings.rnr_retry != kEndlessRnrRetry)) {
+    return;
+  }
   StopWaiting(port, qp);
   port.MakeRunnable(qp);
 }
@@ -242,6 +264,7 @@ void OnPeerPostedReceive(PortState& port, QueuePair& qp) {
 void DiscardSends(PortState& port, QueuePair& qp) {
   StopWaiting(port, qp);
   qp.sends.Clear();
+  qp.staged_send.reset();
   qp.sent_bytes = 0;
   qp.retries = qp.rnr_retries = 0;
 }

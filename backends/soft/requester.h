@@ -24,6 +24,13 @@ inline bool ResolveBuffers(PortState& port, const QueuePair& qp, const nic::Send
   return true;
 }
 
+// The same for that slice of the first send, which may be in relayed memory. If it is false, the QP
+// has failed, or runs again later.
+bool ResolveFirst(PortState& port, QueuePair& qp, Slice slice, Buffers& buffers);
+
+// A fetched slice is on its way into relayed memory.
+inline bool IsLanding(const QueuePair& qp) { return qp.staged_send && qp.staged_send->answered; }
+
 // Carries out at once what it can, and queues the rest.
 void PostSends(PortState& port, QueuePair& qp, std::span<const nic::SendRequest> requests);
 
@@ -40,7 +47,7 @@ void OnParcelBack(PortState& port, QueuePair& qp);
 void OnRetryTimer(PortState& port, QueuePair& qp);
 void OnPeerPostedReceive(PortState& port, QueuePair& qp);
 
-// Forgets all sends, without completions. No parcel is away.
+// Forgets all sends, without completions. The QP is not lent.
 void DiscardSends(PortState& port, QueuePair& qp);
 
 }  // namespace freeflow::soft

@@ -7,6 +7,7 @@
 
 #include "backends/emulated/semantics.h"
 #include "backends/soft/copy.h"
+#include "backends/soft/relayed.h"
 
 namespace freeflow::soft {
 namespace {
@@ -100,6 +101,41 @@ Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer)
   return answer;
 }
 
+PhysicalPd PdOfReceives(const QueuePair& qp) { return qp.srq == nullptr ? qp.pd : qp.srq->pd; }
+
+Answer RefuseLongMessage(PortState& port, QueuePair& qp) {
+  if (qp.type == QpType::kUc) return Answer::kInvalidRequest;
+  return FailReceive(port, qp, Status::kLocalLength, Answer::kInvalidRequest);
+}
+
+void NoteReceived(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice) {
+  qp.received_bytes = slice.offset + slice.length;
+  if (qp.received_bytes == request.length) CompleteMessage(port, qp, request);
+}
+
+// One of the first receive's keys is bad, or that of a relayed region.
+[[gnu::cold]] Answer ReceiveByRelay(PortState& port, QueuePair& qp, const nic::SendRequest& request,
+                                    Slice slice, const Buffer* buffers) {
+  const nic::ReceiveRequest& receive = qp.receives[0];
+  std::array<RegionPart, kMaxSegments> parts;
+  uint32_t count = 0;
+  for (uint32_t left = request.length; left != 0; left -= parts[count++].length) {
+    if (count == receive.segment_count) return RefuseLongMessage(port, qp);
+    const nic::Segment& segment = receive.segments[count];
+    parts[count] = port.keys.Locate(PdOfReceives(qp), segment.key, segment.address,
+                                    std::min(left, segment.length), access_flag::kLocalWrite);
+    if (parts[count].length != 0) continue;
+    count = 0;
+    break;
+  }
+  const Answer answer =
+      RespondByRelay(port, qp, request, slice, buffers, std::span(parts).first(count));
+  if (answer == Answer::kAccessError)
+    return FailReceive(port, qp, Status::kLocalProtection, Answer::kOperationError);
+  if (answer == Answer::kDone) NoteReceived(port, qp, request, slice);
+  return answer;
+}
+
 [[gnu::noinline]] Answer RespondToSend(PortState& port, QueuePair& qp,
                                        const nic::SendRequest& request, Slice slice,
                                        const Buffer* buffers) {
@@ -113,21 +149,16 @@ Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer)
   }
 
   const nic::ReceiveRequest& receive = qp.receives[0];
-  const PhysicalPd pd = qp.srq == nullptr ? qp.pd : qp.srq->pd;
-  std::array<Buffer, kMaxSegments> targets;
+  const PhysicalPd pd = PdOfReceives(qp);
+  Buffers targets;
   uint32_t left = request.length;
   for (uint32_t i = 0; left != 0; ++i) {
-    if (i == receive.segment_count) {
-      if (qp.type == QpType::kUc) return Answer::kInvalidRequest;
-      return FailReceive(port, qp, Status::kLocalLength, Answer::kInvalidRequest);
-    }
+    if (i == receive.segment_count) return RefuseLongMessage(port, qp);
     const nic::Segment& segment = receive.segments[i];
     const uint32_t length = std::min(left, segment.length);
     targets[i] =
         port.keys.Resolve(pd, segment.key, segment.address, length, access_flag::kLocalWrite);
-    if (targets[i].data == nullptr) {
-      return FailReceive(port, qp, Status::kLocalProtection, Answer::kOperationError);
-    }
+    if (targets[i].data == nullptr) return ReceiveByRelay(port, qp, request, slice, buffers);
     left -= length;
   }
   const Copied copied =
@@ -136,8 +167,7 @@ Answer FailReceive(PortState& port, QueuePair& qp, Status status, Answer answer)
   if (copied == Copied::kTargetLost) {
     return FailReceive(port, qp, Status::kLocalProtection, Answer::kOperationError);
   }
-  qp.received_bytes = slice.offset + slice.length;
-  if (qp.received_bytes == request.length) CompleteMessage(port, qp, request);
+  NoteReceived(port, qp, request, slice);
   return Answer::kDone;
 }
 
@@ -147,6 +177,25 @@ Answer RefuseRequest(PortState& port, QueuePair& qp) {
 
 Answer RefuseAccess(PortState& port, QueuePair& qp) {
   return Refuse(port, qp, AsyncEvent::kQpAccessError, Answer::kAccessError);
+}
+
+bool ConsumesReceiveAt(const nic::SendRequest& request, Slice slice) {
+  return HasImmediate(request.opcode) && slice.offset + slice.length == request.length;
+}
+
+// The request's rkey is bad, or that of a relayed region.
+[[gnu::cold]] Answer AccessByRelay(PortState& port, QueuePair& qp, const nic::SendRequest& request,
+                                   Slice slice, const Buffer* buffers, uint32_t right) {
+  const RegionPart part = port.keys.LocateRemote(qp.pd, qp.qpn, request, right);
+  const bool valid = part.length != 0;
+  const bool completes = ConsumesReceiveAt(request, slice);
+  if (valid && request.opcode > Opcode::kRead && request.remote_address % kAtomicBytes != 0)
+    return RefuseRequest(port, qp);
+  if (valid && completes && !HasReceive(port, qp)) return Answer::kNoReceive;
+  const Answer answer = RespondByRelay(port, qp, request, slice, buffers, {&part, valid ? 1U : 0U});
+  if (answer == Answer::kAccessError) return RefuseAccess(port, qp);
+  if (answer == Answer::kDone && completes) CompleteMessage(port, qp, request);
+  return answer;
 }
 
 Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
@@ -159,9 +208,9 @@ Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& req
   // Built in place: a copy would load at once what was stored field by field, and wait for it.
   const Buffer remote =
       request.length == 0 ? Buffer{} : port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
-  if (request.length != 0 && remote.data == nullptr) return RefuseAccess(port, qp);
-  const bool completes =
-      HasImmediate(request.opcode) && slice.offset + slice.length == request.length;
+  if (request.length != 0 && remote.data == nullptr)
+    return AccessByRelay(port, qp, request, slice, buffers, right);
+  const bool completes = ConsumesReceiveAt(request, slice);
   if (completes && !HasReceive(port, qp)) return Answer::kNoReceive;
   if (request.length != 0 &&
       Copy(read ? buffers : &remote, read ? &remote : buffers, slice, bypass) != Copied::kAll) {
@@ -180,7 +229,8 @@ Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& req
     return RefuseRequest(port, qp);
   }
   const Buffer remote = port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
-  if (remote.data == nullptr) return RefuseAccess(port, qp);
+  if (remote.data == nullptr)
+    return AccessByRelay(port, qp, request, {0, kAtomicBytes}, buffers, right);
   if (reinterpret_cast<uintptr_t>(remote.data) % kAtomicBytes != 0) return RefuseRequest(port, qp);
 
   const std::atomic_ref word(*reinterpret_cast<uint64_t*>(remote.data));
@@ -239,6 +289,7 @@ void RespondToParcel(PortState& port, Parcel& parcel) {
 }
 
 void FlushReceives(PortState& port, QueuePair& qp) {
+  qp.staged_response.reset();
   while (!qp.receives.empty()) {
     CompleteReceive(port, qp, {.status = Status::kFlushed, .opcode = CompletionOpcode::kReceive});
   }
@@ -250,6 +301,7 @@ void DiscardReceives(PortState& port, QueuePair& qp) {
     qp.srq->starved.erase(qp.qpn);
   }
   qp.receives.Clear();
+  qp.staged_response.reset();
   qp.received_bytes = 0;
   qp.starved = false;
 }

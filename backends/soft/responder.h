@@ -19,7 +19,7 @@ inline QueuePair* FindResponder(PortState& port, PhysicalQpn qpn, const Sender& 
 }
 
 // Moves one slice between the requester's `buffers`, which hold the whole message, and this side.
-// After kSilence and kNoReceive, the slice may be tried again.
+// After kSilence, kNoReceive and kBusy, the slice may be tried again.
 Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
                const Buffer* buffers);
 

@@ -28,7 +28,8 @@ class SoftNic final : public NetworkNic {
                .max_reads_in_flight = 128,
                .asks_for_receives = true,
                .binds_unconnected = true,
-               .takes_pieces = true}} {}
+               .takes_pieces = true,
+               .takes_relayed_memory = true}} {}
 
   const nic::Capabilities& capabilities() const override { return port_.capabilities; }
   void Start(nic::Listener& listener) override { port_.listener = &listener; }
@@ -86,6 +87,7 @@ class SoftNic final : public NetworkNic {
   Time Poll(Time now) override {
     port_.now = now;
     if (port_.fabric.HasMail(port_.port)) OpenMail();
+    if (!port_.relayed_qps.empty()) ResumeRelayed();
     if (!port_.active_wires.empty()) ReadWires(port_);
     if (now >= port_.next_silence_check) CheckSilentWires(port_);
     while (!port_.timers.empty() && port_.timers.begin()->first <= now) {
@@ -149,6 +151,16 @@ class SoftNic final : public NetworkNic {
     port_.fabric.Collect(port_.port, mail_);
     for (const Mail& mail : mail_) Open(mail);
     mail_.clear();
+  }
+
+  void ResumeRelayed() {
+    for (const PhysicalQpn qpn : std::exchange(port_.relayed_qps, {})) {
+      QueuePair* qp = port_.FindQp(qpn);
+      if (qp == nullptr) continue;
+      if (qp->staged_response && !IsInFlight(qp->staged_response)) TellPeerOfReceive(*qp);
+      port_.MakeRunnable(*qp);
+      ReleaseHeldControls(port_, *qp);
+    }
   }
 
   // In turn: a QP with more to do goes to the back.

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "backends/emulated/keys.h"
@@ -18,11 +19,13 @@ inline constexpr uint32_t kMaxSegments = 32;
 inline constexpr uint32_t kMaxMessageBytes = 1U << 31;
 
 using emulated::Buffer;
+using Buffers = std::array<Buffer, kMaxSegments>;
 
 // The bytes of a message that one step moves.
 struct Slice {
   uint32_t offset;
   uint32_t length;
+  bool operator==(const Slice&) const = default;
 };
 
 // The part of its message that a request moves.
@@ -42,7 +45,10 @@ class LoneSlice {
  public:
   LoneSlice(std::byte* data, Slice slice)
       : buffers_{{{nullptr, slice.offset, nullptr}, {data, slice.length, nullptr}}} {}
-  const Buffer* buffers() const { return &buffers_[buffers_[0].length == 0 ? 1 : 0]; }
+  std::span<const Buffer> list() const {
+    return std::span(buffers_).subspan(buffers_[0].length == 0 ? 1 : 0);
+  }
+  const Buffer* buffers() const { return list().data(); }
 
  private:
   std::array<Buffer, 2> buffers_;
@@ -52,6 +58,7 @@ enum class Answer : uint8_t {
   kDone,
   kSilence,    // nobody is there, or not for this sender
   kNoReceive,  // RNR
+  kBusy,       // the responder waits for relayed memory, and says when to try again
   kInvalidRequest,
   kAccessError,
   kOperationError,

@@ -63,10 +63,12 @@ struct WireEnd {
   uint32_t next_offset = 0;
   uint32_t reads_away = 0;
   uint32_t atomics_away = 0;
-  bool probing = false;  // one slice at a time, until the responder takes one
+  bool probing = false;   // one slice at a time, until the responder takes one
+  bool was_busy = false;  // the last refusal, if no success has followed it
   Time waiting_since = kNever;
 
   uint32_t expected = 0;
+  std::optional<uint32_t> busy_attempt;  // the last that got kBusy
   std::vector<SavedAtomic> atomics;
   std::optional<Answer> fatal;  // to the expected slice, which failed the QP
 };

@@ -27,20 +27,29 @@ void AddPayload(Outbox& out, const Buffer* buffer, Slice slice) {
   }
 }
 
-// False, with nothing written, if the request's memory has gone.
+// False, with nothing written, if the request's memory has gone or is not ready.
 bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice) {
-  std::array<Buffer, kMaxSegments> buffers;
-  if (!ResolveBuffers(port, qp, request, buffers.data())) return false;
+  // Any other is tried again once it is the first.
+  const bool is_first = qp.remote.next_send == 0 && qp.remote.unwritten == qp.remote.unanswered;
+  Buffers buffers;
+  if (!(is_first ? ResolveFirst(port, qp, slice, buffers)
+                 : ResolveBuffers(port, qp, request, buffers.data()))) {
+    return false;
+  }
   const uint32_t payload_bytes = Fetches(request.opcode) ? 0 : slice.length;
   Channel& channel = qp.remote.wire->channel;
   channel.ReleaseAck();
   // Only a copy of our own shows that memory is lost.
-  const bool copied = payload_bytes != 0 &&
-                      std::any_of(buffers.begin(), buffers.begin() + request.segment_count,
-                                  [](const Buffer& buffer) { return buffer.loss != nullptr; });
+  const bool copied =
+      payload_bytes != 0 &&
+      (qp.staged_send || std::any_of(buffers.begin(), buffers.begin() + request.segment_count,
+                                     [](const Buffer& buffer) { return buffer.loss != nullptr; }));
   if (copied) {
     const LoneSlice staging(channel.out.Reserve(CostOf(slice)) + sizeof(Frame), slice);
-    if (!StageSlice(staging.buffers(), buffers.data(), slice)) return false;
+    if (!StageSlice(staging.buffers(), buffers.data(), slice)) {
+      if (is_first) OnSetback(port, qp, Answer::kLostBuffer, 0);
+      return false;
+    }
   }
   channel.Put({.kind = Frame::Kind::kRequest,
                .code = Raw(request.opcode),
@@ -69,8 +78,10 @@ bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request,
 }
 
 // A READ whose reply is lost with its stream is carried out again, so nothing else may pass it.
-bool MustWait(const WireEnd& end, const nic::SendRequest& request) {
-  return (end.probing && end.unwritten != end.unanswered) || ChangesWindow(request.opcode) ||
+bool MustWait(const QueuePair& qp, const nic::SendRequest& request) {
+  const WireEnd& end = qp.remote;
+  return ((end.probing || qp.staged_send) && end.unwritten != end.unanswered) || IsLanding(qp) ||
+         ChangesWindow(request.opcode) ||
          (end.reads_away != 0 && request.opcode != Opcode::kRead) ||
          end.atomics_away == kMaxAtomicsAway ||
          ((request.flags & send_flag::kFence) != 0 && end.next_offset == 0 &&
@@ -85,12 +96,9 @@ bool TakeTurn(PortState& port, QueuePair& qp) {
   for (const uint32_t start = channel.charged; end.next_send < qp.sends.size();) {
     if (channel.charged - start >= kWireSliceBytes || !channel.out.can_borrow()) return true;
     const nic::SendRequest& request = qp.sends[end.next_send];
-    if (MustWait(end, request)) break;
+    if (MustWait(qp, request)) break;
     const Slice slice = NextSlice(request, end.next_offset, kWireSliceBytes);
-    if (!WriteSlice(port, qp, request, slice)) {
-      if (end.next_send == 0) OnSetback(port, qp, Answer::kLostBuffer, 0);
-      break;
-    }
+    if (!WriteSlice(port, qp, request, slice)) break;
     end.reads_away += request.opcode == Opcode::kRead;
     end.atomics_away += IsAtomic(request.opcode);
     end.next_offset += slice.length;
@@ -113,10 +121,10 @@ bool TakeFetched(PortState& port, QueuePair& qp, const Frame& reply, std::byte* 
   const Slice slice = NextSlice(request, qp.sent_bytes, kWireSliceBytes);
   if (reply.payload_bytes != slice.length) return false;
   --(IsAtomic(request.opcode) ? qp.remote.atomics_away : qp.remote.reads_away);
-  std::array<Buffer, kMaxSegments> buffers;
-  if (ResolveBuffers(port, qp, request, buffers.data()) &&
-      (slice.length == 0 ||
-       CopySlice(qp, buffers.data(), LoneSlice(payload, slice).buffers(), slice))) {
+  Buffers buffers;
+  if (!ResolveFirst(port, qp, slice, buffers)) return true;
+  if (slice.length == 0 ||
+      CopySlice(qp, buffers.data(), LoneSlice(payload, slice).buffers(), slice)) {
     Acknowledge(port, qp);
   } else {
     OnSetback(port, qp, Answer::kLostBuffer, 0);
@@ -183,11 +191,12 @@ bool OnReply(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payl
   const auto answer = static_cast<Answer>(reply.code);
   if (answer != Answer::kDone) {
     if (answer > Answer::kOperationError || reply.sequence != end.unanswered ||
-        qp.type != QpType::kRc)
+        (qp.type != QpType::kRc && answer != Answer::kBusy))
       return false;
     OnSetback(port, qp, answer, reply.detail);
     GoBack(qp);
     end.probing = true;
+    end.was_busy = answer == Answer::kBusy;
     end.waiting_since = kNever;
     return true;
   }
@@ -199,7 +208,8 @@ bool OnReply(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payl
   } else if (!TakeFetched(port, qp, reply, payload)) {
     return false;
   }
-  end.probing = false;
+  // The slice after one in relayed memory is likely there too, and all behind it would be refused.
+  end.probing = std::exchange(end.was_busy, false);
   if (qp.sends.empty()) end.waiting_since = kNever;
   if (end.next_send < qp.sends.size()) port.MakeRunnable(qp);
   return true;

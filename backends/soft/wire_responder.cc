@@ -19,7 +19,8 @@ bool IsWellFormed(const Frame& frame) {
 
 // `data` is the request's payload, or room for the reply's.
 Answer CarryOut(PortState& port, QueuePair& qp, const Frame& frame, std::byte* data) {
-  const nic::SendRequest request{.opcode = static_cast<Opcode>(frame.code),
+  const nic::SendRequest request{.id = frame.sequence,
+                                 .opcode = static_cast<Opcode>(frame.code),
                                  .flags = frame.detail,
                                  .length = frame.length,
                                  .immediate = frame.immediate,
@@ -44,17 +45,27 @@ Answer RepeatAtomic(const WireEnd& end, uint32_t sequence, std::byte* result) {
   return Answer::kDone;
 }
 
+Answer NoteBusy(WireEnd& end, const Frame& frame) {
+  end.expected = frame.sequence;
+  end.busy_attempt = frame.attempt;
+  return Answer::kBusy;
+}
+
 Answer Serve(PortState& port, QueuePair& qp, const Frame& frame, std::byte* data) {
   WireEnd& end = qp.remote;
   const auto opcode = static_cast<Opcode>(frame.code);
   const auto ahead = static_cast<int32_t>(frame.sequence - end.expected);
+  // A UC responder takes whatever comes, but nothing may pass a slice that the requester repeats.
+  if (ahead > 0 && end.busy_attempt == frame.attempt) return Answer::kBusy;
   if (ahead < 0) {
     if (opcode == Opcode::kRead) return CarryOut(port, qp, frame, data);
     return IsAtomic(opcode) ? RepeatAtomic(end, frame.sequence, data) : Answer::kDone;
   }
   if (ahead > 0 && qp.type == QpType::kRc) return Answer::kSilence;
   if (end.fatal) return *end.fatal;
+  if (IsInFlight(qp.staged_response)) return NoteBusy(end, frame);
   const Answer answer = CarryOut(port, qp, frame, data);
+  if (answer == Answer::kBusy) return NoteBusy(end, frame);
   if (answer >= Answer::kInvalidRequest && qp.state == QpState::kError) end.fatal = answer;
   if (answer == Answer::kDone || qp.type == QpType::kUc) end.expected = frame.sequence + 1;
   if (answer == Answer::kDone && IsAtomic(opcode)) SaveAtomic(end, frame.sequence, data);
@@ -95,7 +106,7 @@ bool OnRequest(PortState& port, Wire& wire, const Frame& frame, std::byte* paylo
   }
   QueuePair* qp = ResponderFor(port, wire, frame);
   Answer answer = qp == nullptr ? Answer::kSilence : Serve(port, *qp, frame, payload);
-  if (frame.type == QpType::kUc) answer = Answer::kDone;
+  if (frame.type == QpType::kUc && answer != Answer::kBusy) answer = Answer::kDone;
   channel.settled += CostOf(slice);
 
   const Frame reply{.kind = Frame::Kind::kReply,

@@ -12,6 +12,7 @@
 
 #include "core/abi/cm_control.h"
 #include "core/abi/limits.h"
+#include "core/abi/relay.h"
 #include "core/abi/ring.h"
 #include "core/ids.h"
 #include "core/verbs.h"
@@ -47,6 +48,7 @@ struct RequestHeader {
 enum class ExtentKind : uint32_t {
   kFile,         // `source` is an index into the packet's descriptors
   kSysvSegment,  // `source` is the segment's id
+  kRelayed,      // `source` is a RelayedId. It is a region's only extent, and follows OpenRelay.
 };
 
 // A request's extents, laid end to end, are its memory. They meet on page boundaries.
@@ -271,6 +273,11 @@ struct Resume {
   uint32_t reserved;
 };
 
+// The reply brings the library's end of the relay (relay.h). Once for each connection.
+struct OpenRelay {
+  uint32_t reserved;
+};
+
 using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
                                CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish, CmReject,
                                CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
@@ -283,7 +290,7 @@ using Request =
                  DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
                  CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
                  CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
-                 ReturnRegion, ConnectChannel, Resume>;
+                 ReturnRegion, ConnectChannel, Resume, OpenRelay>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);
@@ -301,6 +308,7 @@ struct Reply {
   uint32_t srq_limit;            // QuerySrq
   QpAttributes attributes;       // QueryQp
   CmReply cm;
+  uint32_t has_relay;  // the NIC takes relayed regions
 };
 
 }  // namespace freeflow::abi

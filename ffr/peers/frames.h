@@ -11,7 +11,7 @@
 
 namespace freeflow::router {
 
-inline constexpr uint32_t kPeerProtocolVersion = 1;
+inline constexpr uint32_t kPeerProtocolVersion = 2;
 
 // Of a connection: control, or the data of a shard at each end.
 struct Purpose {

@@ -66,6 +66,7 @@ os::Result<int> Run(RunOptions options) {
   Residence residence{std::make_unique<Enrolment>(folder, std::move(wish))};
   if (auto failure = residence.enrolment->Begin()) return *failure;
   residence.home = residence.enrolment->folder();
+  residence.segments.KeepIn(residence.home);
   SetContainerEnvironment(installation.library, residence.home, options.preloads);
   return RunCommand(options.command, residence);
 }

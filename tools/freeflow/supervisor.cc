@@ -27,9 +27,13 @@ os::UniqueFd BlockSupervisedSignals(sigset_t& before) {
 os::Result<int> Supervise(pid_t command, int signals, Residence& residence) {
   for (;;) {
     const auto [router, addresses] = residence.enrolment->descriptors();
-    std::array<pollfd, 3> watched = {
-        {{signals, POLLIN, 0}, {router, POLLIN, 0}, {addresses, POLLIN, 0}}};
+    residence.segments.KeepIn(residence.enrolment->folder());
+    std::array<pollfd, 4> watched = {{{residence.segments.descriptor(), POLLIN, 0},
+                                      {signals, POLLIN, 0},
+                                      {router, POLLIN, 0},
+                                      {addresses, POLLIN, 0}}};
     poll(watched.data(), watched.size(), residence.enrolment->RetryIntervalMs());
+    if (watched[0].revents != 0) AnswerSegmentRequest(watched[0].fd);
 
     signalfd_siginfo signal{};
     if (read(signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD &&

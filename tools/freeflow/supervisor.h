@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "tools/freeflow/enrolment.h"
+#include "tools/freeflow/segment_opener.h"
 
 namespace freeflow::cli {
 
@@ -18,6 +19,7 @@ struct Residence {
   // The folder that the command's environment names. After a move it is a link.
   std::filesystem::path home;
   bool was_restored = false;  // by CRIU, so this process has namespaces of its own
+  SegmentSocket segments;
 };
 
 // Blocks the signals that Supervise() reads. Returns a signalfd, and the mask as it was.

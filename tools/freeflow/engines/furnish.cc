@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 
 #include "core/abi/control.h"
+#include "core/abi/segments.h"
+#include "ffr/os/packet_socket.h"
 #include "tools/freeflow/claim.h"
 #include "tools/freeflow/installation.h"
 #include "tools/freeflow/process.h"
@@ -58,7 +60,7 @@ os::UniqueFd MountPoint(const os::UniqueFd& parent, const std::string& name, mod
 }
 
 os::MaybeFailure MountAll(const Image& image, const os::UniqueFd& library,
-                          const os::UniqueFd& folder) {
+                          const os::UniqueFd& folder, os::UniqueFd& segments) {
   const std::filesystem::path inside = abi::kMountedFolder;
   const std::filesystem::path home = inside.parent_path();
   const os::UniqueFd scratch = NewScratchMount();
@@ -67,6 +69,10 @@ os::MaybeFailure MountAll(const Image& image, const os::UniqueFd& library,
       !MountOn(library, MountPoint(scratch, kLibraryName, S_IFREG)) ||
       !MountOn(folder, MountPoint(scratch, inside.filename(), S_IFDIR)))
     return os::SystemFailure("cannot mount " + home.string() + " in the container");
+  os::Result<os::UniqueFd> listener =
+      os::Listen(std::filesystem::path(PathOf(scratch)) / abi::kSegmentSocketName, 0666);
+  if (!listener) return listener.failure();
+  segments = std::move(*listener);
 
   const std::string list =
       (home / kLibraryName).string() + '\n' +
@@ -97,7 +103,7 @@ os::UniqueFd OpenOwnFolder(const std::filesystem::path& path) {
 
 }  // namespace
 
-os::Result<Image::Survey> MountNic(const Furnishing& furnishing) {
+os::Result<Image::Survey> MountNic(const Furnishing& furnishing, os::UniqueFd& segments) {
   umask(022);
   const Installation installed = Installation::OfThisProgram();
   const os::UniqueFd current = CloneMount(AT_FDCWD, installed.library.c_str(), 0);
@@ -124,7 +130,8 @@ os::Result<Image::Survey> MountNic(const Furnishing& furnishing) {
   const Image::Survey survey = image ? image->Inspect() : Image::Survey();
   os::MaybeFailure failure = image ? os::MaybeFailure() : image.failure();
   if (image && survey.library != Image::Library::kNone && !image->Open(abi::kMountedFolder, O_PATH))
-    failure = MountAll(*image, survey.library == Image::Library::kCurrent ? current : old, folder);
+    failure = MountAll(*image, survey.library == Image::Library::kCurrent ? current : old, folder,
+                       segments);
   if (setns(home.get(), CLONE_NEWNS) != 0 || fchdir(root.get()) != 0 || chroot(".") != 0)
     return os::SystemFailure("cannot leave the container's mount namespace");
   if (failure) return *failure;

@@ -2,6 +2,7 @@
 //
 //   /dev/freeflow/libffl.so   the library
 //   /dev/freeflow/nic         the container's folder: its socket and its sysfs tree
+//   /dev/freeflow/segments    a socket at which the library asks for SysV segments
 //   /etc/ld.so.preload        the library, and then whatever the image has there
 //
 // All are read-only. The dynamic loader reads that file whatever a program's environment is.
@@ -22,6 +23,7 @@ struct Furnishing {
 };
 
 // It does nothing to a container that has all this, or whose programs could not load the library.
-os::Result<Image::Survey> MountNic(const Furnishing& furnishing);
+// Otherwise `segments` gets the listener of that socket.
+os::Result<Image::Survey> MountNic(const Furnishing& furnishing, os::UniqueFd& segments);
 
 }  // namespace freeflow::cli

@@ -9,6 +9,7 @@
 #include "tools/freeflow/engines/attachment.h"
 #include "tools/freeflow/engines/furnish.h"
 #include "tools/freeflow/engines/namespaces.h"
+#include "tools/freeflow/segment_opener.h"
 
 namespace freeflow::cli {
 namespace {
@@ -36,16 +37,25 @@ std::string AnnotationOf(const json& state, std::initializer_list<const char*> k
   return "";
 }
 
-// Some engines set up the network after this hook, and before the command starts. The runtime
-// waits for the hook and for its output, so a process of its own does the waiting.
-void FollowFirstAddress(const Attachment& attachment, pid_t container,
-                        const std::string& network_namespace) {
-  if (fork() != 0) return;
+constexpr int kKeptDescriptor = STDERR_FILENO + 1;
+
+// The runtime waits for the hook and for its output, so what takes longer needs a process of its
+// own. True in that process, which has no descriptor but `kept`, as kKeptDescriptor.
+bool ForkDetached(int kept = -1) {
+  if (fork() != 0) return false;
   setsid();
   if (const int null = open("/dev/null", O_RDWR); null >= 0) {
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(null, stream);
   }
-  closefrom(STDERR_FILENO + 1);
+  if (kept >= 0) dup2(kept, kKeptDescriptor);
+  closefrom(kept >= 0 ? kKeptDescriptor + 1 : kKeptDescriptor);
+  return true;
+}
+
+// Some engines set up the network after this hook, and before the command starts.
+void FollowFirstAddress(const Attachment& attachment, pid_t container,
+                        const std::string& network_namespace) {
+  if (!ForkDetached()) return;
   const os::UniqueFd process(static_cast<int>(syscall(SYS_pidfd_open, container, 0)));
   NetworkIdentity identity;
   InNetworkNamespace(network_namespace, [&] {
@@ -68,10 +78,16 @@ os::MaybeFailure FurnishContainer(const json& state, const Attachment& attachmen
   const std::filesystem::path bundle = state.at("bundle").get<std::string>();
   const os::Result<json> configuration = ReadRuntimeFile(bundle / "config.json");
   if (!configuration) return configuration.failure();
+  os::UniqueFd segments;
   const os::Result<Image::Survey> survey =
       MountNic({state.at("pid"), bundle / configuration->at("root").at("path").get<std::string>(),
-                attachment.folder()});
+                attachment.folder()},
+               segments);
   if (!survey) return survey.failure();
+  if (segments && ForkDetached(segments.get())) {
+    ServeSegmentsOf(state.at("pid"), kKeptDescriptor);
+    _exit(0);
+  }
   // Most images in a pod have no use for RDMA.
   if (!survey->has_verbs || survey->problem.empty()) return std::nullopt;
   const std::string name =
