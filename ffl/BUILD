@@ -11,6 +11,7 @@ BEFORE_THE_MERGE = {
     ],
     "libpthread.so.0": ["__pthread_key_create"] + ["pthread_" + name for name in [
         "create",
+        "detach",
         "getspecific",
         "join",
         "key_create",
@@ -35,6 +36,22 @@ BEFORE_THE_MERGE = {
     for library, functions in BEFORE_THE_MERGE.items()
 ]
 
+# Code that runs while pages move must keep off the stack and off thread-local storage.
+COPTS = [
+    "-O2",
+    "-fno-stack-protector",
+    "-fno-exceptions",
+    "-mprfchw",
+]
+
+# It runs in the middle of the program's system calls, which keep every other register.
+cc_library(
+    name = "resumption",
+    srcs = ["memory/hold/resumption.cc"] + glob(["**/*.h"]),
+    copts = COPTS + ["-mgeneral-regs-only"],
+    linkstatic = True,
+)
+
 cc_library(
     name = "code",
     srcs = glob(
@@ -42,17 +59,15 @@ cc_library(
             "**/*.cc",
             "**/*.h",
         ],
-        exclude = ["**/*_test.cc"],
+        exclude = [
+            "**/*_test.cc",
+            "memory/hold/resumption.cc",
+        ],
     ),
-    copts = [
-        # Code that runs while pages move must keep off the stack and off thread-local storage.
-        "-O2",
-        "-fno-stack-protector",
-        "-fno-exceptions",
-        "-mprfchw",
-    ],
+    copts = COPTS,
     linkstatic = True,
     deps = [
+        ":resumption",
         "//core/abi",
         "//third_party:ibverbs_headers",
     ],
@@ -98,12 +113,11 @@ cc_library(
 )
 
 cc_test(
-    name = "range_counts_test",
+    name = "range_map_test",
     size = "small",
     srcs = [
-        "memory/range_counts.cc",
-        "memory/range_counts.h",
-        "memory/range_counts_test.cc",
+        "memory/range_map.h",
+        "memory/range_map_test.cc",
     ],
     deps = ["//third_party:gtest"],
 )

@@ -5,12 +5,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <mutex>
 
+#include "ffl/memory/hold/threads.h"
 #include "ffl/memory/packing.h"
-#include "ffl/memory/threads.h"
+#include "ffl/runtime/clock.h"
 #include "ffl/runtime/diagnostics.h"
+#include "ffl/runtime/thread.h"
 
 namespace freeflow::ffl {
 namespace {
@@ -18,11 +19,6 @@ namespace {
 constexpr long kRetryNanoseconds = 2'000'000;
 // For a router that is being replaced, or has yet to expect the context: about ten seconds.
 constexpr int kTriesToReturn = 5000;
-
-void Nap(long nanoseconds) {
-  const timespec time{.tv_nsec = nanoseconds};
-  Syscall(SYS_nanosleep, &time, nullptr);
-}
 
 bool Exists(const std::string& path) { return Syscall(SYS_access, path.c_str(), F_OK) == 0; }
 
@@ -66,13 +62,7 @@ int Attachment::Watch() {
     return nullptr;
   };
   pthread_t thread{};
-  // The thread inherits this mask: the program's signals are for its own threads.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  sigprocmask(SIG_SETMASK, &all, &before);
-  const int error = pthread_create(&thread, nullptr, run, this);
-  sigprocmask(SIG_SETMASK, &before, nullptr);
+  const int error = StartThread(thread, run, this);
   if (error == 0) watcher_ = thread;
   return error;
 }
@@ -81,11 +71,7 @@ void Attachment::Close() {
   const std::scoped_lock inside(gate);
   closing_ = true;
   link.HangUp();
-  if (!watcher_) return;
-  int cancellation = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  pthread_join(*watcher_, nullptr);
-  pthread_setcancelstate(cancellation, nullptr);
+  if (watcher_) JoinThread(*watcher_);
 }
 
 void Attachment::WakeRouter() const {

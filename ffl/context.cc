@@ -37,12 +37,8 @@ int Context::ReturnObjects(RouterLink& to) {
   for (const auto& [handle, channel] : channels) {
     if (const int error = to.ConnectChannel(handle, channel.writing_end())) return error;
   }
-  for (const auto& [handle, range] : regions) {
-    ExtentList extents;
-    if (const int error = range->ListAgain(extents)) return error;
-    if (const int error = to.Call(abi::ReturnRegion{handle, range->access}, extents.ranges()).error)
-      return error;
-    if (!extents.IsIntact()) return EBADF;
+  for (const auto& [handle, memory] : regions) {
+    if (const int error = memory->ReturnTo(to, handle)) return error;
   }
   return 0;
 }

@@ -11,7 +11,7 @@
 #include "core/abi/control.h"
 #include "ffl/attachment.h"
 #include "ffl/event_channel.h"
-#include "ffl/memory/sharing.h"
+#include "ffl/memory/region_memory.h"
 #include "ffl/queues.h"
 #include "ffl/ring_memory.h"
 
@@ -55,7 +55,7 @@ struct Context final : private Attachment::Owner {
   RingMemory& ring_memory = attachment.ring_memory;
   uint64_t stubs = 0;
   std::map<ChannelHandle, EventChannel> channels;
-  std::map<RegionHandle, std::unique_ptr<SharedRange>> regions;
+  std::map<RegionHandle, std::unique_ptr<RegionMemory>> regions;
   std::map<CqHandle, std::unique_ptr<Cq>> cqs;
   std::map<QpHandle, std::unique_ptr<Qp>> qps;
   std::map<SrqHandle, std::unique_ptr<Srq>> srqs;

@@ -7,6 +7,7 @@
 
 #include "ffl/fork_handlers.h"
 #include "ffl/memory/sharing.h"
+#include "ffl/runtime/diagnostics.h"
 
 namespace freeflow::ffl {
 namespace {

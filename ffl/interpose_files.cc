@@ -13,11 +13,13 @@
 
 #include <cerrno>
 #include <cstdarg>
+#include <cstring>
 #include <functional>
 
 #include "core/abi/control.h"
 #include "ffl/cm/channel_file.h"
 #include "ffl/device_file.h"
+#include "ffl/memory/move/page_settings.h"
 #include "ffl/provider_stub.h"
 #include "ffl/runtime/descriptors.h"
 #include "ffl/runtime/next_symbol.h"
@@ -59,6 +61,7 @@ int Fail(int error) {
 
 template <typename Next, typename... Mode>
 int Open(Next&& next, const char* path, int flags, Mode... mode) {
+  if (path != nullptr && std::strcmp(path, "/dev/userfaultfd") == 0) NoteUserfaultfd();
   if (!IsDevicePath(path) && !IsCmPath(path))
     return WithSysfsPath(path, [&](const char* moved) { return next(moved, flags, mode...); });
   const int fd = IsDevicePath(path) ? OpenDevice(flags) : OpenCmChannel(flags);

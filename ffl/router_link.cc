@@ -1,46 +1,15 @@
 #include "ffl/router_link.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <cstring>
 
 #include "ffl/runtime/diagnostics.h"
+#include "ffl/runtime/packet_socket.h"
 
 namespace freeflow::ffl {
 namespace {
-
-struct alignas(cmsghdr) ControlBuffer {
-  std::array<char, CMSG_SPACE(sizeof(int) * abi::kMaxFiles)> bytes{};
-};
-
-template <typename... Arguments>
-int64_t Uninterrupted(Arguments... arguments) {
-  for (;;) {
-    const int64_t result = Syscall(arguments...);
-    if (result != -EINTR) return result;
-  }
-}
-
-int ConnectIn(const std::string& container_folder, const char* name, PrivateFd& socket) {
-  // Through a descriptor of the folder, since its path may not fit in sun_path.
-  const int64_t folder =
-      Syscall(SYS_open, container_folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return ErrorOf(folder);
-  sockaddr_un address{.sun_family = AF_UNIX};
-  std::snprintf(address.sun_path, sizeof address.sun_path, "/proc/thread-self/fd/%d/%s",
-                static_cast<int>(folder), name);
-  int64_t result = Syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-  if (result >= 0) {
-    socket.Adopt(static_cast<int>(result));
-    result = Uninterrupted(SYS_connect, socket.get(), &address, sizeof address);
-  }
-  Syscall(SYS_close, folder);
-  return ErrorOf(result);
-}
 
 // Programs try such things on purpose, and the error says as much as it would anywhere.
 bool AnyDeviceRefuses(const abi::Request& request, int error) {
@@ -53,20 +22,29 @@ bool AnyDeviceRefuses(const abi::Request& request, int error) {
 }  // namespace
 
 int RouterLink::Connect(const std::string& container_folder, const char* socket_name) {
-  const int error = ConnectIn(container_folder, socket_name, socket_);
+  const int error = ConnectIn(container_folder.c_str(), socket_name, socket_);
   return error == 0 || error == EMFILE || error == ENFILE ? error : ENODEV;
+}
+
+abi::Reply RouterLink::CallQuietly(const abi::Request& request, std::span<const FileRange> memory,
+                                   std::span<int> descriptors) {
+  abi::Reply reply{};
+  const std::scoped_lock lock(mutex_);
+  int error = Send(request, memory);
+  if (error == E2BIG)
+    return {ENOMEM, {"that region spans too many separate mappings; register it in parts"}};
+  // A router that hangs up at once may have said why.
+  if (error == 0 || error == EIO) error = Receive(reply, descriptors);
+  if (error != 0) return {.error = error};
+  reply.reason.back() = '\0';
+  has_relay_ = reply.has_relay != 0;
+  return reply;
 }
 
 abi::Reply RouterLink::Call(const abi::Request& request, std::span<const FileRange> memory,
                             std::span<int> descriptors) {
-  abi::Reply reply{};
-  const std::scoped_lock lock(mutex_);
-  int error = Send(request, memory);
-  // A router that hangs up at once may have said why.
-  if (error == 0 || error == EIO) error = Receive(reply, descriptors);
-  if (error != 0) return {.error = error};
-
-  reply.reason.back() = '\0';
+  const abi::Reply reply = CallQuietly(request, memory, descriptors);
+  if (reply.reason[0] == '\0') return reply;
   if (AnyDeviceRefuses(request, reply.error)) {
     Explain(reply.reason.data());
   } else if (reply.error != 0) {
@@ -87,15 +65,38 @@ int RouterLink::OpenChannel(ChannelHandle channel, std::array<int, 2>& ends) {
   return error;
 }
 
+int RouterLink::OpenRelay() {
+  const std::scoped_lock lock(relay_mutex_);
+  if (relay_) return 0;
+  int socket = -1;
+  if (const int error = Call(abi::OpenRelay{}, {}, {&socket, 1}).error) return error;
+  relay_ = std::make_unique<RelayServer>(socket);
+  const int error = relay_->Start();
+  if (error == 0) return 0;
+  Warn("cannot start the thread that relays memory; raise the limit on threads");
+  relay_.reset();
+  return error;
+}
+
+void RouterLink::Close() {
+  relay_.reset();
+  socket_.Close();
+}
+
+void RouterLink::TakeOver(RouterLink& other) {
+  relay_ = std::move(other.relay_);
+  has_relay_ = other.has_relay();
+  socket_.Adopt(other.socket_.Release());
+}
+
 void RouterLink::HangUp() { Syscall(SYS_shutdown, socket_.get(), SHUT_RDWR); }
 
 int RouterLink::Send(const abi::Request& request, std::span<const FileRange> memory) {
   std::vector<int> files;
   std::vector<abi::Extent> extents;
   for (const FileRange& range : memory) {
-    if (range.is_segment) {
-      extents.push_back({range.offset, range.length, static_cast<uint32_t>(range.fd),
-                         abi::ExtentKind::kSysvSegment});
+    if (range.kind != abi::ExtentKind::kFile) {
+      extents.push_back({range.offset, range.length, static_cast<uint32_t>(range.fd), range.kind});
       continue;
     }
     const auto index = static_cast<uint32_t>(std::ranges::find(files, range.fd) - files.begin());
@@ -103,10 +104,7 @@ int RouterLink::Send(const abi::Request& request, std::span<const FileRange> mem
     if (range.length != 0)
       extents.push_back({range.offset, range.length, index, abi::ExtentKind::kFile});
   }
-  if (extents.size() > abi::kMaxExtents || files.size() > abi::kMaxFiles) {
-    Warn("that region spans too many separate mappings; register it in parts");
-    return ENOMEM;
-  }
+  if (extents.size() > abi::kMaxExtents || files.size() > abi::kMaxFiles) return E2BIG;
 
   abi::RequestHeader header{abi::kProtocolVersion, static_cast<uint16_t>(request.index()),
                             static_cast<uint32_t>(extents.size())};
@@ -115,38 +113,19 @@ int RouterLink::Send(const abi::Request& request, std::span<const FileRange> mem
   };
   std::array parts = {bytes_of(header), std::visit(bytes_of, request),
                       iovec{extents.data(), extents.size() * sizeof(abi::Extent)}};
-  msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  ControlBuffer control;
-  if (!files.empty()) {
-    const size_t size = files.size() * sizeof(int);
-    message.msg_control = &control;
-    message.msg_controllen = CMSG_SPACE(size);
-    auto* rights = reinterpret_cast<cmsghdr*>(&control);
-    *rights = {CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(rights), files.data(), size);
-  }
-  const int error = ErrorOf(Uninterrupted(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL));
+  const int error = SendPacket(socket_.get(), parts, files);
   return error == EPIPE || error == ECONNRESET || !socket_ ? EIO : error;
 }
 
 int RouterLink::Receive(abi::Reply& reply, std::span<int> descriptors) {
-  iovec data{&reply, sizeof reply};
-  ControlBuffer control;
-  msghdr message{
-      .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-  if (Uninterrupted(SYS_recvmsg, socket_.get(), &message, MSG_CMSG_CLOEXEC) <= 0) return EIO;
-
-  std::array<int, abi::kMaxFiles> received{};
-  size_t count = 0;
-  if (const cmsghdr* header = CMSG_FIRSTHDR(&message)) {
-    count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-    std::memcpy(received.data(), CMSG_DATA(header), count * sizeof(int));
-  }
-  if (reply.error == 0 && count == descriptors.size()) {
-    std::copy_n(received.begin(), count, descriptors.begin());
+  std::vector<int> received;
+  if (const int error = ReceivePacket(socket_.get(), {&reply, sizeof reply}, received))
+    return error;
+  if (reply.error == 0 && received.size() == descriptors.size()) {
+    std::ranges::copy(received, descriptors.begin());
     return 0;
   }
-  for (size_t i = 0; i < count; ++i) Syscall(SYS_close, received[i]);
+  for (const int fd : received) Syscall(SYS_close, fd);
   return reply.error == 0 ? EMFILE : 0;
 }
 

@@ -1,11 +1,14 @@
 // A context's connection to the router (core/abi/control.h).
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/abi/control.h"
+#include "ffl/memory/relay/relay_server.h"
 #include "ffl/runtime/descriptors.h"
 #include "ffl/runtime/locks.h"
 #include "ffl/runtime/memory_file.h"
@@ -22,12 +25,20 @@ class RouterLink {
   // descriptor.
   abi::Reply Call(const abi::Request& request, std::span<const FileRange> memory = {},
                   std::span<int> descriptors = {});
+  // The same, for a caller that has another way. A refusal is not printed.
+  abi::Reply CallQuietly(const abi::Request& request, std::span<const FileRange> memory,
+                         std::span<int> descriptors = {});
+
+  // Whether the router takes relayed regions.
+  bool has_relay() const { return has_relay_; }
+  // Before each of those. Returns an errno value, or 0.
+  int OpenRelay();
 
   // The router then frees all that the context holds.
   void HangUp();
   // For these two, no call is under way.
-  void Close() { socket_.Close(); }
-  void TakeOver(RouterLink& other) { socket_.Adopt(other.socket_.Release()); }
+  void Close();
+  void TakeOver(RouterLink& other);
 
   // These return an errno value, or 0. The first makes a new channel, or the async one. The caller
   // owns its reading and its writing end.
@@ -42,6 +53,9 @@ class RouterLink {
 
   Mutex mutex_;
   PrivateFd socket_;
+  std::atomic<bool> has_relay_{false};
+  Mutex relay_mutex_;
+  std::unique_ptr<RelayServer> relay_;
 };
 
 }  // namespace freeflow::ffl

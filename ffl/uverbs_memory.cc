@@ -33,24 +33,12 @@ int RegisterMemory(const Command& command) {
   const RegionHandle region{++context.last_handle};
   const abi::RegisterMemory creation{region, PdHandle{request.pd_handle}, request.hca_va,
                                      request.access_flags & ~kHints, 0};
-  std::unique_ptr<SharedRange> range;
-  abi::Reply reply{};
-  for (;;) {
-    range = std::make_unique<SharedRange>();
-    range->access = creation.access;
-    ExtentList extents;
-    const bool writable = (request.access_flags & IBV_ACCESS_LOCAL_WRITE) != 0;
-    if (const int error = range->Share(request.start, request.length, writable, extents)) {
-      return error;
-    }
-    reply = context.link.Call(creation, extents.ranges());
-    if (extents.IsIntact()) break;
-    if (reply.error == 0) context.link.Call(abi::DeregisterMemory{region});
-  }
+  auto memory = std::make_unique<RegionMemory>();
+  const abi::Reply reply = memory->Register(context.link, creation, request.start, request.length);
   if (reply.error != 0) return reply.error;
 
   const std::scoped_lock lock(context.mutex);
-  context.regions[region] = std::move(range);
+  context.regions[region] = std::move(memory);
   return command.Respond(ib_uverbs_reg_mr_resp{
       .mr_handle = Raw(region), .lkey = Raw(reply.key), .rkey = Raw(reply.key)});
 }
@@ -61,7 +49,7 @@ int DeregisterMemory(const Command& command) {
   if (const int error = context.CallToDestroy(abi::DeregisterMemory{region}).error) return error;
   std::unique_lock lock(context.mutex);
   const auto released = context.regions.extract(region);
-  lock.unlock();  // before the pages move back, which can take long
+  lock.unlock();  // before any page moves back, which can take long
   return 0;
 }
 

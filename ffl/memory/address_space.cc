@@ -1,17 +1,17 @@
 #include "ffl/memory/address_space.h"
 
-#include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
-#include <string_view>
 
 #include "ffl/memory/proc_text.h"
-#include "ffl/runtime/syscall.h"
+#include "ffl/runtime/proc_file.h"
+#include "ffl/runtime/valgrind.h"
 
 namespace freeflow::ffl {
 namespace {
@@ -35,74 +35,90 @@ struct MapQuery {
   char* build_id = nullptr;
 };
 
-void AddClipped(std::vector<Mapping>& mappings, Mapping mapping, uintptr_t start, uintptr_t end) {
-  if (mapping.end <= start || mapping.start >= end) return;
-  mapping.whole_start = mapping.start;
-  mapping.whole_end = mapping.end;
-  if (mapping.start < start) mapping.offset += start - mapping.start;
-  mapping.start = std::max(mapping.start, start);
-  mapping.end = std::min(mapping.end, end);
-  mappings.push_back(std::move(mapping));
-}
+// `rest` is what has yet to be visited. The list can change between two reads, and then repeats.
+struct Visitor {
+  void Offer(Mapping mapping) {
+    if (!rest.Overlaps(mapping.range())) return;
+    mapping.whole_start = mapping.start;
+    mapping.whole_end = mapping.end;
+    if (mapping.start < rest.start) mapping.offset += rest.start - mapping.start;
+    mapping.start = std::max(mapping.start, rest.start);
+    rest.start = mapping.end = std::min(mapping.end, rest.end);
+    visit(mapping, state);
+  }
+
+  Range rest;
+  void (*visit)(const Mapping&, void*);
+  void* state;
+};
 
 // False if the kernel is too old.
-bool Query(int64_t fd, uintptr_t start, uintptr_t end, std::vector<Mapping>& mappings) {
-  std::string name(PATH_MAX - 32, '\0');
-  for (uintptr_t address = start; address < end;) {
-    MapQuery query{
-        .address = address, .name_size = static_cast<uint32_t>(name.size()), .name = name.data()};
+bool Query(int64_t fd, Visitor& visitor) {
+  std::array<char, PATH_MAX - 32> name;
+  for (uintptr_t address = visitor.rest.start; address < visitor.rest.end;) {
+    MapQuery query{.address = address, .name_size = name.size(), .name = name.data()};
+    if (IsUnderValgrind()) name.fill('\0');  // it does not know that the call writes there
     const int64_t result = Syscall(SYS_ioctl, fd, _IOWR('f', 17, MapQuery), &query);
     if (result < 0) return result == -ENOENT;
-    AddClipped(mappings,
-               {.start = query.start,
-                .end = query.end,
-                .protection = static_cast<int>(query.permissions & 7),
-                .shared = (query.permissions & 8) != 0,
-                .file = {makedev(query.device_major, query.device_minor), query.inode},
-                .offset = query.offset,
-                .name = query.name_size == 0 ? "" : name.c_str(),
-                .page_bytes = query.page_size},
-               start, end);
+    visitor.Offer({.start = query.start,
+                   .end = query.end,
+                   .protection = static_cast<int>(query.permissions & 7),
+                   .shared = (query.permissions & 8) != 0,
+                   .file = {makedev(query.device_major, query.device_minor), query.inode},
+                   .offset = query.offset,
+                   .name = {name.data(), std::max(query.name_size, 1U) - 1},
+                   .page_bytes = query.page_size});
     address = query.end;
   }
   return true;
 }
 
-bool Read(int64_t fd, uintptr_t start, uintptr_t end, std::vector<Mapping>& mappings) {
-  constexpr size_t kChunk = 16384;
-  std::string text;
-  for (;;) {
-    const size_t kept = text.size();
-    text.resize(kept + kChunk);
-    const int64_t size = Syscall(SYS_read, fd, text.data() + kept, kChunk);
-    if (size <= 0) return size == 0;
-    text.resize(kept + size);
-    size_t from = 0;
-    for (size_t to = 0; (to = text.find('\n', from)) != std::string::npos; from = to + 1) {
-      Mapping mapping = ParseMapsLine(std::string_view(text).substr(from, to - from));
-      if (mapping.start >= end) return true;
-      // The list can change between two reads, and then repeats a range.
-      AddClipped(mappings, std::move(mapping), mappings.empty() ? start : mappings.back().end, end);
-    }
-    text.erase(0, from);
-  }
+bool Read(int64_t fd, Visitor& visitor) {
+  return ForEachLine(fd, [&](std::string_view line) {
+    const Mapping mapping = ParseMapsLine(line);
+    visitor.Offer(mapping);
+    return mapping.end < visitor.rest.end;
+  });
 }
 
 }  // namespace
 
-std::optional<std::vector<Mapping>> MappingsIn(uintptr_t start, uintptr_t end) {
+bool Mapping::IsOfDevice() const {
+  std::array<char, 128> path{};
+  if (!name.starts_with("/dev/") || name.starts_with("/dev/zero") ||
+      name.starts_with("/dev/shm/") || name.size() >= path.size()) {
+    return false;
+  }
+  name.copy(path.data(), name.size());
+  struct stat status{};
+  return Syscall(SYS_stat, path.data(), &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+bool VisitMappings(Range range, void (*visit)(const Mapping&, void* state), void* state) {
   // /proc/self shows no mappings once the first thread has ended.
   const int64_t fd = Syscall(SYS_open, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return std::nullopt;
-  std::vector<Mapping> mappings;
-  bool known = Query(fd, start, end, mappings);
-  if (!known) {
-    mappings.clear();
-    known = Read(fd, start, end, mappings);
-  }
+  if (fd < 0) return false;
+  Visitor visitor{range, visit, state};
+  // The text gives many mappings with each call.
+  const bool known = (range != kAddressSpace && Query(fd, visitor)) || Read(fd, visitor);
   Syscall(SYS_close, fd);
+  return known;
+}
+
+std::optional<std::vector<Mapping>> MappingsIn(Range range) {
+  std::vector<Mapping> mappings;
+  const bool known = ForEachMapping(range, [&](const Mapping& mapping) {
+    Mapping& kept = mappings.emplace_back(mapping);
+    kept.name_owner = std::make_shared<std::string>(mapping.name);
+    kept.name = *kept.name_owner;
+  });
   if (!known) return std::nullopt;
   return mappings;
+}
+
+// mremap() checks that the old range is one mapping before it finds that nothing can grow so much.
+bool IsJoinedToNextPage(uintptr_t address) {
+  return Syscall(SYS_mremap, address, 2 * kPageSize, kAddressSpaceEnd - kPageSize, 0) != -EFAULT;
 }
 
 }  // namespace freeflow::ffl

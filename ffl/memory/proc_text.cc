@@ -7,17 +7,25 @@
 #include <charconv>
 
 namespace freeflow::ffl {
-namespace {
 
-// Takes a number and the one character after it.
 uint64_t TakeNumber(std::string_view& text, int base) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  if (text.starts_with("0x")) text.remove_prefix(2);
   uint64_t value = 0;
   const char* rest = std::from_chars(text.begin(), text.end(), value, base).ptr;
   text.remove_prefix(std::min<size_t>(rest - text.begin() + 1, text.size()));
   return value;
 }
 
-}  // namespace
+std::string_view FieldOf(std::string_view text, std::string_view name) {
+  for (size_t end = 0; (end = text.find('\n')) != text.npos;) {
+    text.remove_prefix(end + 1);
+    const size_t colon = text.find_first_not_of(' ', name.size());
+    if (text.starts_with(name) && colon != text.npos && text[colon] == ':')
+      return text.substr(colon + 1);
+  }
+  return {};
+}
 
 Mapping ParseMapsLine(std::string_view line) {
   Mapping mapping;
@@ -38,12 +46,29 @@ Mapping ParseMapsLine(std::string_view line) {
   return mapping;
 }
 
-bool StatShowsUserCode(std::string_view stat) {
-  constexpr uint64_t kIoWorker = 0x10;  // PF_IO_WORKER
+ThreadStat ParseThreadStat(std::string_view stat) {
+  constexpr uint64_t kIoThreadFlag = 0x10;  // PF_IO_WORKER
+  const auto skip_fields = [&stat](int count) {
+    for (; count > 0; --count) stat.remove_prefix(stat.find(' ') + 1);
+  };
+  const bool is_poller = stat.substr(stat.find('(') + 1).starts_with("iou-sqp");
   stat.remove_prefix(stat.rfind(')') + 1);
-  if (stat.starts_with(" Z") || stat.starts_with(" X")) return false;
-  for (int spaces = 0; spaces < 7; ++spaces) stat.remove_prefix(stat.find(' ') + 1);
-  return (TakeNumber(stat, 10) & kIoWorker) == 0;
+  if (stat.empty() || stat.starts_with(" Z") || stat.starts_with(" X")) return {};
+  ThreadStat thread{ThreadStat::Kind::kUser, stat.starts_with(" S")};
+  skip_fields(7);
+  if ((TakeNumber(stat) & kIoThreadFlag) != 0)
+    thread.kind = is_poller ? ThreadStat::Kind::kIoPoller : ThreadStat::Kind::kIoWorker;
+  skip_fields(29);
+  thread.cpu = static_cast<uint32_t>(TakeNumber(stat));
+  return thread;
+}
+
+std::optional<BlockedCall> ParseBlockedCall(std::string_view text) {
+  if (text.empty() || text[0] < '0' || text[0] > '9') return std::nullopt;  // "running", or -1
+  const auto number = static_cast<int64_t>(TakeNumber(text));
+  for (int argument = 0; argument < 6; ++argument) TakeNumber(text, 16);
+  const uint64_t stack_pointer = TakeNumber(text, 16);
+  return BlockedCall{number, stack_pointer, TakeNumber(text, 16)};
 }
 
 }  // namespace freeflow::ffl

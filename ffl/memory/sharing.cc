@@ -1,18 +1,20 @@
 #include "ffl/memory/sharing.h"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
 
+#include "ffl/memory/admission.h"
+#include "ffl/memory/tidying.h"
 #include "ffl/runtime/diagnostics.h"
+#include "ffl/runtime/valgrind.h"
 
 namespace freeflow::ffl {
-
-constinit SharingState sharing;
-
 namespace {
+
+// Each move is followed by a new look at the mappings, which other threads may keep changing.
+constexpr int kMostLooks = 16;
 
 Arena& TheArena() {
   if (sharing.arena == nullptr) sharing.arena = new Arena;
@@ -23,38 +25,71 @@ int CheckMappings(const std::vector<Mapping>& mappings, Range pages, bool writab
   const int needed = PROT_READ | (writable ? PROT_WRITE : 0);
   uint64_t usable = 0;
   for (const Mapping& mapping : mappings) {
+    if (mapping.IsOfDevice()) {
+      Warn("a device's memory cannot be registered; copy it to ordinary memory: ", mapping.name);
+      return EFAULT;
+    }
     if ((mapping.protection & needed) == needed) usable += mapping.length();
   }
-  if (usable == pages.end - pages.start) return 0;
+  if (usable == pages.length()) return 0;
   Explain("part of that range is unmapped, or lacks the access that was asked for");
   return EFAULT;
 }
 
-bool IsDeviceMemory(const Mapping& mapping) {
-  struct stat status{};
-  return mapping.name.starts_with("/dev/") && !mapping.name.starts_with("/dev/zero") &&
-         Syscall(SYS_stat, mapping.name.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+int Refuse(MoveResult result) {
+  const auto refuse = [](int error, std::string_view reason) {
+    Warn(reason);
+    return error;
+  };
+  switch (result) {
+    case MoveResult::kPinned:
+      return refuse(EBUSY,
+                    "something else has pinned those pages, such as an io_uring's fixed buffer or "
+                    "CUDA; register the memory before it is pinned, or take it from ibv_malloc()");
+    case MoveResult::kBusy:
+      return refuse(EBUSY,
+                    "those pages have stayed pinned or under I/O for 10 seconds; register the "
+                    "memory before it is put to that use, or take it from ibv_malloc()");
+    case MoveResult::kWatched:
+      return refuse(EBUSY,
+                    "a userfaultfd watches those pages; register the memory before it is watched");
+    case MoveResult::kCannotHold:
+      return refuse(EBUSY,
+                    "a thread of the program does not stop for registration; register the memory "
+                    "before that thread starts, or take it from ibv_malloc()");
+    case MoveResult::kCannotCheck:
+      return refuse(EAGAIN,
+                    "cannot check whether those pages are pinned, which takes two short-lived "
+                    "processes; raise the limit on processes, or use ibv_malloc()");
+    case MoveResult::kNoPlace:
+      return refuse(ENOMEM,
+                    "too many stale regions at one address; deregister memory before unmapping it");
+    case MoveResult::kNoMemory:
+      return refuse(ENOMEM,
+                    "out of memory or of mappings; raise vm.max_map_count, or register fewer "
+                    "ranges");
+    default:
+      Explain("part of that range cannot be read, or another thread is changing its mappings");
+      return EFAULT;
+  }
 }
 
-// glibc's realloc() grows a large block with mremap(), out of reach of any interposer. A shared
-// mapping would grow into the offsets of other addresses. But mremap() fails on a block that spans
-// two mappings, and realloc() then copies. So the first page of such a block gets a flag that keeps
-// it apart. The test is for the header that glibc puts there; a false match does no harm.
-void GuardAgainstRealloc(const PageMove& move) {
-  constexpr uint64_t kMappedChunk = 2;
-  const auto* header = PointerTo<const volatile uint64_t>(move.address);
-  if (header[0] == 0 && header[1] % kPageSize == kMappedChunk) {
-    Syscall(SYS_madvise, move.address, kPageSize, MADV_RANDOM);
+// The caller can do without the move.
+int PassOver(MoveResult result) {
+  static constinit std::atomic<bool> warned = false;
+  if (result == MoveResult::kCannotHold && !warned.exchange(true)) {
+    Warn(
+        "this process is traced or may not use ptrace, so memory that it registers while it has "
+        "several threads is relayed, which is slower; ibv_malloc() avoids that");
   }
+  return EAGAIN;
 }
 
 }  // namespace
 
 SharedRange::~SharedRange() {
-  const std::scoped_lock lock(sharing.registration_mutex);
-  const std::scoped_lock pages_lock(sharing.pages_mutex);
-  if (arena_ != sharing.arena) return;  // it was the parent's
-  for (const Range& offsets : held_) arena_->Release(offsets);
+  // In a forked child, it is the parent's.
+  if (arena_ != nullptr && arena_ == sharing.arena) ReleaseAndTidy(*arena_, held_);
 }
 
 void SharedRange::Hold(Range offsets) {
@@ -63,63 +98,50 @@ void SharedRange::Hold(Range offsets) {
   held_.back().end = offsets.end;
 }
 
-int SharedRange::Plan(const Mapping& mapping, bool writable, std::vector<PageMove>& moves,
-                      ExtentList& extents) {
-  if (arena_->Contains(mapping)) {
-    Hold({mapping.offset, mapping.offset + mapping.length()});
-    AddToList({arena_->fd(), mapping.offset, mapping.length()}, extents);
-    return 0;
+int SharedRange::ListShared(std::span<const Mapping> mappings, Effort effort, ExtentList& extents) {
+  for (const Mapping& mapping : mappings) {
+    if (arena_->Contains(mapping)) {
+      const Range offsets{mapping.offset, mapping.offset + mapping.length()};
+      Hold(offsets);
+      pieces_.push_back({offsets, true});
+      extents.Add({arena_->fd(), offsets.start, offsets.length()});
+    } else {
+      pieces_.push_back({mapping.range(), false});
+      if (const int error = extents.AddShared(mapping, writable_, effort)) return error;
+    }
   }
-  if (IsDeviceMemory(mapping)) {
-    Warn("a device's memory cannot be registered; copy it to ordinary memory: ", mapping.name);
-    return EFAULT;
-  }
-  if (mapping.shared) {
-    pieces_.push_back({{mapping.start, mapping.end}, false});
-    return extents.AddShared(mapping, writable);
-  }
-
-  const uint64_t page = mapping.page_bytes;
-  const Range whole{mapping.start / page * page, (mapping.end + page - 1) / page * page};
-  const std::optional<uint64_t> offset = arena_->FindPlace(whole);
-  if (!offset) {
-    Warn("too many stale regions at one address; deregister memory before unmapping it");
-    return ENOMEM;
-  }
-  moves.push_back({whole.start, whole.end - whole.start, mapping.protection, *offset, page});
-  Hold({*offset, *offset + moves.back().length});
-  AddToList({arena_->fd(), *offset + (mapping.start - whole.start), mapping.length()}, extents);
+  extents.Trim(bytes_.start % kPageSize, bytes_.length());
   return 0;
 }
 
-int SharedRange::Share(uintptr_t address, uint64_t length, bool writable, ExtentList& extents) {
+int SharedRange::Share(uintptr_t address, uint64_t length, bool writable, Effort effort,
+                       ExtentList& extents) {
   if (length == 0 || address + length < address) return EINVAL;
   if (address + length > kAddressSpaceEnd) return EFAULT;
-  const Range pages{PageDown(address), PageUp(address + length)};
+  bytes_ = {address, address + length};
+  writable_ = writable;
+  const Range pages{PageDown(bytes_.start), PageUp(bytes_.end)};
 
   const std::scoped_lock lock(sharing.registration_mutex);
   const std::scoped_lock pages_lock(sharing.pages_mutex);
   arena_ = &TheArena();
   if (const int error = arena_->Open()) return error;
-  const std::optional<std::vector<Mapping>> mappings = MappingsIn(pages.start, pages.end);
-  if (!mappings) {
-    Warn("cannot read /proc/thread-self/maps; mount /proc, and keep a descriptor free");
-    return ENOMEM;
+  MoveResult result = MoveResult::kChanged;
+  for (int looks = 0; looks < kMostLooks; ++looks) {
+    const std::optional<std::vector<Mapping>> mappings = MappingsIn(pages);
+    if (!mappings) {
+      Warn("cannot read /proc/thread-self/maps; mount /proc, and keep a descriptor free");
+      return ENOMEM;
+    }
+    if (const int error = CheckMappings(*mappings, pages, writable)) return error;
+    if (std::ranges::all_of(*mappings, &Mapping::shared))
+      return ListShared(*mappings, effort, extents);
+    // Valgrind cannot trap fork(), and it sees the relay's writes, which it would not the router's.
+    if (effort == Effort::kIfEasy && IsUnderValgrind()) return EAGAIN;
+    result = Admit(*arena_, *mappings, pages == bytes_, effort);
+    if (result != MoveResult::kDone && result != MoveResult::kChanged) break;
   }
-  if (const int error = CheckMappings(*mappings, pages, writable)) return error;
-  std::vector<PageMove> moves;
-  for (const Mapping& mapping : *mappings) {
-    if (const int error = Plan(mapping, writable, moves, extents)) return error;
-  }
-  extents.Trim(address - pages.start, length);
-  bytes_ = {address, address + length};
-  writable_ = writable;
-  return MoveIntoArena(*arena_, moves);
-}
-
-void SharedRange::AddToList(const FileRange& range, ExtentList& extents) {
-  pieces_.push_back({{range.offset, range.offset + range.length}, true});
-  extents.Add(range);
+  return effort == Effort::kIfEasy ? PassOver(result) : Refuse(result);
 }
 
 int SharedRange::ListAgain(ExtentList& extents) const {
@@ -127,10 +149,10 @@ int SharedRange::ListAgain(ExtentList& extents) const {
   const std::scoped_lock pages_lock(sharing.pages_mutex);
   for (const auto& [range, in_arena] : pieces_) {
     if (in_arena) {
-      extents.Add({arena_->fd(), range.start, range.end - range.start});
+      extents.Add({arena_->fd(), range.start, range.length()});
       continue;
     }
-    const auto mappings = MappingsIn(range.start, range.end);
+    const auto mappings = MappingsIn(range);
     if (!mappings || CheckMappings(*mappings, range, writable_) != 0 ||
         !std::ranges::all_of(*mappings, &Mapping::shared)) {
       Warn(
@@ -139,22 +161,10 @@ int SharedRange::ListAgain(ExtentList& extents) const {
       return EFAULT;
     }
     for (const Mapping& mapping : *mappings) {
-      if (const int error = extents.AddShared(mapping, writable_)) return error;
+      if (const int error = extents.AddShared(mapping, writable_, Effort::kUtmost)) return error;
     }
   }
-  extents.Trim(bytes_.start % kPageSize, bytes_.end - bytes_.start);
-  return 0;
-}
-
-int MoveIntoArena(const Arena& arena, std::span<const PageMove> moves) {
-  if (const int error = MoveIntoFile(arena.fd(), moves)) {
-    if (error == ENOMEM)
-      Warn("out of memory or of mappings; raise vm.max_map_count, or register fewer ranges");
-    return error;
-  }
-  for (const PageMove& move : moves) {
-    if ((move.protection & PROT_READ) != 0) GuardAgainstRealloc(move);
-  }
+  extents.Trim(bytes_.start % kPageSize, bytes_.length());
   return 0;
 }
 
@@ -176,6 +186,7 @@ int SharedRange::Allocate(uint64_t length, uintptr_t& address) {
     Syscall(SYS_munmap, address, length);
     return ENOMEM;
   }
+  arena_->Add({*offset, *offset + length}, {.never_idle = true});
   Hold({*offset, *offset + length});
   return 0;
 }

@@ -73,6 +73,12 @@ void PrivateFd::Adopt(int fd) {
   Track(high >= 0 ? static_cast<int>(high) : fd);
 }
 
+void PrivateFd::AdoptInPlace(int fd) {
+  Close();
+  const std::lock_guard lock(mutex);
+  Track(fd);
+}
+
 void PrivateFd::Replace(int fd) {
   const std::lock_guard lock(mutex);
   Syscall(SYS_dup3, fd, get(), O_CLOEXEC);

@@ -48,6 +48,8 @@ class PrivateFd {
 
   // Takes ownership of `fd`.
   void Adopt(int fd);
+  // The same without a new number, since to close the old one would release record locks.
+  void AdoptInPlace(int fd);
   // The same, under the number that it has, which other threads may be using.
   void Replace(int fd);
   // The caller owns the result.

@@ -1,7 +1,5 @@
 #include "ffl/runtime/heap.h"
 
-#include <sys/mman.h>
-
 #include <array>
 #include <cstddef>
 #include <cstdlib>
@@ -10,22 +8,22 @@
 
 #include "ffl/runtime/diagnostics.h"
 #include "ffl/runtime/locks.h"
+#include "ffl/runtime/own_pages.h"
 
 namespace freeflow::ffl {
 namespace {
 
 class Pages final : public std::pmr::memory_resource {
   void* do_allocate(size_t bytes, size_t alignment) override {
-    const int64_t address = Syscall(SYS_mmap, nullptr, bytes, PROT_READ | PROT_WRITE,
-                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (address < 0 || alignment > kPageSize) {
+    void* block = MapOwnPages(bytes);
+    if (block == nullptr || alignment > kPageSize) {
       Warn("out of memory or of mappings (vm.max_map_count)");
       std::abort();
     }
-    return PointerTo<void>(address);
+    return block;
   }
   void do_deallocate(void* address, size_t bytes, size_t /*alignment*/) override {
-    Syscall(SYS_munmap, address, bytes);
+    UnmapOwnPages(address, bytes);
   }
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
 };

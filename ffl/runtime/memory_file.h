@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdint>
 
+#include "core/abi/control.h"
 #include "ffl/runtime/diagnostics.h"
 #include "ffl/runtime/syscall.h"
 
@@ -39,12 +40,12 @@ inline void PunchHole(int fd, uint64_t offset, uint64_t length) {
   Syscall(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);
 }
 
-// Bytes of a file, or of a SysV segment.
+// Bytes of a file, of a SysV segment or of a relayed region.
 struct FileRange {
-  int fd;  // or the segment's id
+  int fd;  // or the id of one of the others
   uint64_t offset;
   uint64_t length;
-  bool is_segment = false;
+  abi::ExtentKind kind = abi::ExtentKind::kFile;
 };
 
 }  // namespace freeflow::ffl

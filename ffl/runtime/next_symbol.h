@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstdint>
 #include <type_traits>
 
 namespace freeflow::ffl {
@@ -46,5 +47,14 @@ class NextSymbol {
   const char* name_;
   std::atomic<Function*> function_{nullptr};
 };
+
+// Between libc's way of failing and that of Syscall().
+inline int64_t ResultOrMinusErrno(int64_t result) { return result == -1 ? -errno : result; }
+inline int64_t ResultOrSetErrno(int64_t result) {
+  constexpr int64_t kHighestError = 4095;
+  if (result >= 0 || result < -kHighestError) return result;
+  errno = static_cast<int>(-result);
+  return -1;
+}
 
 }  // namespace freeflow::ffl

@@ -1,12 +1,10 @@
 // Runs code away from the program's stacks, any page of which may be the one that is moving.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstddef>
 #include <cstdint>
 
-#include "ffl/runtime/syscall.h"
+#include "ffl/runtime/own_pages.h"
 
 namespace freeflow::ffl {
 
@@ -18,11 +16,7 @@ class SideStack {
   // The highest address, or null if there is no memory.
   void* Top() {
     if (top_ != nullptr) return top_;
-    const int64_t base = Syscall(SYS_mmap, nullptr, kSizeBytes, PROT_READ | PROT_WRITE,
-                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
-    if (base < 0) return nullptr;
-    Syscall(SYS_mprotect, base, kPageSize, PROT_NONE);
-    top_ = PointerTo<void>(base + kSizeBytes);
+    if (std::byte* pages = MapOwnPages(kSizeBytes)) top_ = pages + kSizeBytes;
     return top_;
   }
 
@@ -33,12 +27,12 @@ class SideStack {
     return true;
   }
 
- private:
   [[gnu::naked, gnu::noinline]] static void CallOnStack(void* /*argument*/, void (*)(void*),
                                                         void* /*top*/) {
     asm("push %rbp; mov %rsp, %rbp; mov %rdx, %rsp; call *%rsi; mov %rbp, %rsp; pop %rbp; ret");
   }
 
+ private:
   void* top_ = nullptr;
 };
 

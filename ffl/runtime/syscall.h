@@ -6,6 +6,7 @@
 
 #include <sys/syscall.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdint>
 #include <type_traits>
@@ -39,6 +40,14 @@ template <typename A = int, typename B = int, typename C = int, typename D = int
                  "rme"(fifth), "rme"(sixth)
                : "rcx", "r8", "r9", "r10", "r11", "memory");
   return number;
+}
+
+template <typename... Arguments>
+int64_t Uninterrupted(Arguments... arguments) {
+  for (;;) {
+    const int64_t result = Syscall(arguments...);
+    if (result != -EINTR) return result;
+  }
 }
 
 // The errno value in a Syscall() result, or 0.

@@ -8,14 +8,20 @@ namespace {
 
 void FuzzProc(const std::string& text) {
   ffl::ParseMapsLine(text);
-  ffl::StatShowsUserCode(text);
+  ffl::ParseThreadStat(text);
+  ffl::ParseBlockedCall(text);
+  ffl::FieldOf(text, "name");
 
   const ffl::Mapping mapping = ffl::ParseMapsLine("1000-3000 rw-s 00002000 00:01 42    /" + text);
   if (mapping.length() != 0x2000 || mapping.file.inode != 42 || mapping.name != '/' + text)
     std::abort();
-  if (!ffl::StatShowsUserCode("7 (" + text + ") S 1 7 7 0 -1 4194304 0") ||
-      ffl::StatShowsUserCode("7 (" + text + ") S 1 7 7 0 -1 4194320 0") ||
-      ffl::StatShowsUserCode("7 (" + text + ") Z 1 7 7 0 -1 4194304 0"))
+  using Kind = ffl::ThreadStat::Kind;
+  const auto kind = [&](const char* rest) {
+    return ffl::ParseThreadStat("7 (" + text + rest).kind;
+  };
+  if (kind(") S 1 7 7 0 -1 4194304 0") != Kind::kUser ||
+      kind(") S 1 7 7 0 -1 4194320 0") == Kind::kUser ||
+      kind(") Z 1 7 7 0 -1 4194304 0") != Kind::kEnded)
     std::abort();
 }
 

@@ -1,0 +1,32 @@
+#include "ffl/memory/files/sysv_segment.h"
+
+#include <fcntl.h>
+
+#include <array>
+
+#include "core/abi/segments.h"
+#include "ffl/container.h"
+#include "ffl/runtime/packet_socket.h"
+
+namespace freeflow::ffl {
+
+int AskForSegment(int id, bool writable) {
+  PrivateFd opener;
+  if (ConnectIn(abi::kMountedSegmentFolder, abi::kSegmentSocketName, opener) != 0 &&
+      (!InContainer() || ConnectIn(ContainerFolder(), abi::kSegmentSocketName, opener) != 0)) {
+    return -1;
+  }
+  const auto ipc_namespace =
+      static_cast<int>(Syscall(SYS_open, "/proc/thread-self/ns/ipc", O_RDONLY | O_CLOEXEC));
+  if (ipc_namespace < 0) return -1;
+  abi::SegmentRequest request{id, writable};
+  std::array parts = {iovec{&request, sizeof request}};
+  const int error = SendPacket(opener.get(), parts, std::array{ipc_namespace});
+  Syscall(SYS_close, ipc_namespace);
+  abi::SegmentReply reply{};
+  std::vector<int> segment;
+  if (error == 0) ReceivePacket(opener.get(), {&reply, sizeof reply}, segment);
+  return segment.empty() ? -1 : segment.front();
+}
+
+}  // namespace freeflow::ffl
