@@ -1,6 +1,7 @@
 """Runs a command in a QEMU guest that has kernel SoftRoCE as rxe0.
 
-The guest sees this machine's files under a scratch layer, and has no network link to it.
+The guest sees this machine's files under a scratch layer, and has no network link to it. Its
+/var/tmp is an empty disk.
 """
 
 import argparse
@@ -60,6 +61,7 @@ def _qemu(control: Path, share: Path | None, memory: str, outputs: Sequence[int]
         *["-smp", "2", "-m", memory, "-kernel", str(image.kernel), "-initrd", str(image.initramfs)],
         *["-append", "console=ttyS0 panic=-1 oops=panic quiet mitigations=off"],
         *["-serial", f"file:{control / 'console'}", "-device", "virtio-serial-pci"],
+        *["-drive", f"file={_option(control / 'disk')},format=raw,if=virtio,cache=unsafe"],
         *_export(Path("/"), "host", "readonly=on"),
         *_export(control, "control"),
         *(_export(share, "share") if share else []),
@@ -72,6 +74,7 @@ def _qemu(control: Path, share: Path | None, memory: str, outputs: Sequence[int]
 
 def _write_job(control: Path, command: Sequence[str], share: Path | None, cwd: Path) -> None:
     shutil.copy(Path(__file__).with_name("guest_boot.sh"), control / "boot")
+    guest_image.make_disk(control / "disk")
     environment = [f"{name}={value}" for name, value in os.environ.items()]
     words = shlex.join(["env", "-i", "--", *environment, "setsid", "--", *command])
     # With `exit` after it, the command does not replace the shell as process 1.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes rxe0 in the guest, runs /control/command, and powers off.
+# Makes rxe0 in the guest, mounts its disk, runs /control/command, and powers off.
 trap 'sync; echo o >/proc/sysrq-trigger; sleep 60' EXIT
 set -e
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
@@ -12,6 +12,8 @@ ip address add 10.99.0.1/24 dev wire0
 rdma link add rxe0 type rxe netdev wire0
 ulimit -l unlimited
 echo 32 >/proc/sys/vm/nr_hugepages
+mount /dev/vda /var/tmp
+chmod 1777 /var/tmp
 if [[ -f /control/share ]]; then
   mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 share "$(cat /control/share)"
 fi

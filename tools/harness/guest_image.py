@@ -18,6 +18,7 @@ from tools.harness.host import RunError
 KERNEL_PACKAGE = "linux-image-6.12-amd64"
 MODULES = [
     *["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"],
+    *["virtio_blk", "crc32c_generic", "ext4"],
     *["crc32_generic", "rdma_rxe", "ib_uverbs", "rdma_ucm", "dummy", "veth", "bridge", "vxlan"],
     *["nf_tables", "unix_diag", "inet_diag", "tcp_diag", "netlink_diag"],  # for CRIU
 ]
@@ -83,6 +84,10 @@ def _build(work: Path) -> None:
         target.write_bytes(lzma.decompress(code) if path.endswith(".xz") else code)
     names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
     _run("cpio", "-o", "-H", "newc", "-O", work / "initramfs", cwd=root, text=names)
+
+
+def make_disk(path: Path) -> None:
+    _run("mkfs.ext4", "-q", "-O", "^has_journal", path, "1G", cwd=path.parent)
 
 
 def ensure() -> Image:
