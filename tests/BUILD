@@ -4,6 +4,13 @@ cc_library(
     visibility = [":__subpackages__"],
 )
 
+cc_library(
+    name = "seeds",
+    hdrs = ["seeds.h"],
+    visibility = [":__subpackages__"],
+    deps = ["//third_party:gtest"],
+)
+
 exports_files(
     ["pattern.h"],
     visibility = [":__subpackages__"],

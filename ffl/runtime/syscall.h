@@ -7,7 +7,6 @@
 #include <sys/syscall.h>
 
 #include <cerrno>
-#include <csignal>
 #include <cstdint>
 #include <type_traits>
 
@@ -61,28 +60,5 @@ template <typename T>
 T* PointerTo(uint64_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
-
-// The argument of the rt_sigaction system call, which is not libc's `struct sigaction`.
-struct KernelSignalAction {
-  void (*handler)(int, siginfo_t*, void*);
-  uint64_t flags;
-  void (*restorer)();
-  uint64_t mask;
-};
-
-// Holds back every signal from this thread, glibc's own too, for as long as it lives.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    const uint64_t all = UINT64_MAX;
-    Syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before_, sizeof all);
-  }
-  ~SignalsBlocked() { Syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before_, nullptr, sizeof before_); }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-
- private:
-  uint64_t before_ = 0;
-};
 
 }  // namespace freeflow::ffl

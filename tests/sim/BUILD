@@ -50,10 +50,10 @@ one_unit(
         "model.cc",
         "model.h",
         "piped_nics.h",
-        "seeds.h",
     ],
     deps = [
         ":cluster",
+        "//tests:seeds",
         "//tests/nic:pipes",
         "//tests/nic:roce_nics",
     ],

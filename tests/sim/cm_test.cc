@@ -1,9 +1,9 @@
 // RDMA-CM between nodes: what takes minutes, lost messages, and the policy.
 #include <random>
 
+#include "tests/seeds.h"
 #include "tests/sim/journey.h"
 #include "tests/sim/scenario.h"
-#include "tests/sim/seeds.h"
 
 namespace freeflow::test {
 namespace {

@@ -4,8 +4,8 @@
 #include <deque>
 #include <random>
 
+#include "tests/seeds.h"
 #include "tests/sim/scenario.h"
-#include "tests/sim/seeds.h"
 
 namespace freeflow::test {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstdlib>
 
 #include "backends/soft/soft_nic.h"
+#include "tests/seeds.h"
 #include "tests/sim/piped_nics.h"
 #include "tests/sim/scenario.h"
-#include "tests/sim/seeds.h"
 
 namespace freeflow::test {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <list>
 
+#include "tests/seeds.h"
 #include "tests/sim/journey.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/piped_nics.h"
 #include "tests/sim/scenario.h"
-#include "tests/sim/seeds.h"
 
 namespace freeflow::test {
 namespace {

@@ -5,8 +5,8 @@
 #include <random>
 #include <set>
 
+#include "tests/seeds.h"
 #include "tests/sim/scenario.h"
-#include "tests/sim/seeds.h"
 
 namespace freeflow::test {
 namespace {

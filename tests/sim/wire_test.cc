@@ -3,9 +3,9 @@
 
 #include "backends/sim/congestion.h"
 #include "backends/soft/frame.h"
+#include "tests/seeds.h"
 #include "tests/sim/piped_nics.h"
 #include "tests/sim/scenario.h"
-#include "tests/sim/seeds.h"
 
 namespace freeflow::test {
 namespace {

@@ -14,16 +14,20 @@ cc_library(
     name = "fixtures",
     hdrs = [
         "fixture.h",
+        "io.h",
         "memory_fixture.h",
     ],
     deps = [
         ":endpoint",
         "//tests:pattern",
+        "//tests:seeds",
+        "//third_party:aio",
         "//third_party:gtest",
+        "//third_party:uring",
     ],
 )
 
-# These use stock libibverbs and librdmacm alone.
+# These use nothing of FreeFlow.
 one_unit(
     name = "verbs_tests",
     rule = "cc_binary",

@@ -40,6 +40,7 @@ class TwoEndpoints : public testing::Test {
   bool IsBare() const { return !device_a_.IsVirtual(); }
   // Bare, or as the router's NIC.
   bool IsOnSoftRoce() const { return IsBare() || std::getenv("TEST_NIC") != nullptr; }
+  bool IsVirtualOnVerbsDevice() const { return IsOnSoftRoce() && !IsBare(); }
   // SoftRoCE in Linux 6.12 reports a request that fails on the sending side as flushed.
   void ExpectLocalFailure(ibv_wc_status status, ibv_wc_status expected) const {
     EXPECT_EQ(IsBare() && status == IBV_WC_WR_FLUSH_ERR ? expected : status, expected);

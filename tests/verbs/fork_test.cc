@@ -1,4 +1,6 @@
 // Children of a process that has registered memory.
+#include <sched.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -38,6 +40,35 @@ TEST_F(Fork, AChildHasItsOwnCopyOfTheHeap) {
 TEST_F(Fork, AChildHasItsOwnCopyOfTheStack) {
   std::array<std::byte, 200> memory{};
   CheckSeparation(memory);
+}
+
+TEST_F(Fork, EveryWayToMakeAChildGivesItItsOwnCopyAlsoAfterDeregistration) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer knows only fork()";
+#endif
+  static const Mapped memory(2 * kPage);
+  static constexpr auto kChild = [](void* /*unused*/) {
+    const bool as_at_fork = HasPattern(memory.bytes, 1);
+    FillPattern(memory.bytes, 2);
+    return static_cast<int>(syscall(SYS_exit_group, as_at_fork ? 0 : 1));
+  };
+  const Mapped stack(64 * kPage);
+  const std::array<std::function<int64_t()>, 5> ways = {
+      fork, _Fork, [] { return syscall(SYS_fork); },
+      [] { return syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); },
+      [&] { return clone(kChild, &stack.bytes.back() + 1, SIGCHLD, nullptr); }};
+  Owned<ibv_mr> region = device_b_.Register(memory.bytes);
+  for (int round = 0; round < 2; ++round, region.reset()) {
+    for (const auto& make_child : ways) {
+      FillPattern(memory.bytes, 1);
+      const auto child = static_cast<pid_t>(make_child());
+      if (child == 0) kChild(nullptr);
+      FillPattern(memory.bytes, 3);
+      int status = -1;
+      EXPECT_EQ(waitpid(child, &status, 0), child);
+      EXPECT_TRUE(status == 0 && HasPattern(memory.bytes, 3)) << &make_child - ways.data();
+    }
+  }
 }
 
 TEST_F(Fork, AChildHasItsOwnThreadControlBlock) {

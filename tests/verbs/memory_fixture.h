@@ -5,6 +5,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <fstream>
+#include <sstream>
+#include <string>
+
 #include "tests/verbs/fixture.h"
 
 namespace freeflow::test {
@@ -24,6 +28,22 @@ class Mapped {
 
   std::span<std::byte> bytes;
 };
+
+// What /proc/self/smaps says of the mapping at an address, such as its "VmFlags:".
+inline std::string SmapsField(const void* address, const std::string& name) {
+  std::ifstream smaps("/proc/self/smaps");
+  bool inside = false;
+  for (std::string line; std::getline(smaps, line);) {
+    std::istringstream words(line);
+    uintptr_t start = 0;
+    uintptr_t end = 0;
+    char dash = 0;
+    if (words >> std::hex >> start >> dash >> end && dash == '-')
+      inside = reinterpret_cast<uintptr_t>(address) - start < end - start;
+    if (inside && line.starts_with(name)) return line.substr(name.size());
+  }
+  return {};
+}
 
 // The parent runs `meanwhile`. True if the child returned true.
 inline bool InChild(
@@ -52,6 +72,18 @@ class MemoryFixture : public TwoEndpoints {
     return a_.Do(Request(IBV_WR_RDMA_READ, region), {to.All()}) == IBV_WC_SUCCESS &&
            HasPattern(to.bytes, seed);
   }
+
+  bool IsRefusedAsBusy(std::span<std::byte> memory) const {
+    return ibv_reg_mr(device_b_.pd.get(), memory.data(), memory.size(), kFullAccess) == nullptr &&
+           errno == EBUSY;
+  }
+
+  // FreeFlow leaves a deregistered page where it is, unless it has this advice. With it, each
+  // registration and deregistration moves the page.
+  static void KeepMoving(std::span<std::byte> pages) {
+    Require(madvise(pages.data(), pages.size(), MADV_WIPEONFORK) == 0, "madvise");
+  }
+  void RegisterFreshPage() { device_b_.Register(Mapped(kPage).bytes); }
 
   // Registers all of `memory` but a margin at each end, and moves data both ways.
   void Exercise(std::span<std::byte> memory) {

@@ -1,10 +1,11 @@
-// Other threads use the pages that are being registered.
+// Other threads and processes use the pages that are being registered.
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/userfaultfd.h>
-#include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -17,6 +18,8 @@ namespace {
 
 class Neighbour : public MemoryFixture {
  protected:
+  Neighbour() { KeepMoving(page_.bytes); }
+
   template <typename T>
   T& OnThePage() {
     return *new (&page_.bytes[2048]) T{};
@@ -47,6 +50,23 @@ TEST_F(Neighbour, AThreadThatWatchesForUnmappingDoesNotStopDeregistration) {
   region.reset();
   EXPECT_TRUE(HasPattern(page_.bytes, 1));
   watcher = {};
+  close(watch);
+}
+
+TEST_F(Neighbour, PagesThatAThreadAlreadyWatchesRegisterOrAreRefusedAndNothingHangs) {
+  const auto watch = static_cast<int>(syscall(SYS_userfaultfd, O_NONBLOCK | UFFD_USER_MODE_ONLY));
+  uffdio_api api{UFFD_API, UFFD_FEATURE_EVENT_UNMAP};
+  if (watch < 0 || ioctl(watch, UFFDIO_API, &api) != 0) GTEST_SKIP() << "no userfaultfd here";
+  FillPattern(page_.bytes, 1);
+  uffdio_register range{{reinterpret_cast<uintptr_t>(page_.bytes.data()), kPage},
+                        UFFDIO_REGISTER_MODE_MISSING};
+  ASSERT_EQ(ioctl(watch, UFFDIO_REGISTER, &range), 0);
+  if (IsVirtualOnVerbsDevice()) {
+    EXPECT_TRUE(IsRefusedAsBusy(page_.bytes));
+  } else {
+    Exercise(page_.bytes);
+  }
+  EXPECT_NE(SmapsField(page_.bytes.data(), "VmFlags:").find(" um"), std::string::npos);
   close(watch);
 }
 
@@ -121,20 +141,36 @@ TEST_F(Neighbour, ThreadsCanStartAndEndMeanwhile) {
   EXPECT_EQ(counter, made);
 }
 
-TEST_F(Neighbour, WaitsAreNeitherInterruptedNorPutOff) {
-  std::atomic<bool> done = false;
-  const std::jthread waiter([&] {
-    const timespec pause{.tv_nsec = 50'000'000};
-    EXPECT_EQ(nanosleep(&pause, nullptr), 0);
-    const int epoll = epoll_create1(0);
-    epoll_event event{};
-    EXPECT_EQ(epoll_wait(epoll, &event, 1, 200), 0);
-    close(epoll);
-    done = true;
-  });
-  EXPECT_TRUE(Eventually([&] {
-    RegisterOften(1);
-    return done.load();
+// As MPI does between the ranks of one host.
+TEST_F(Neighbour, AnotherProcessReadsAndWritesThePagesMeanwhile) {
+  const Mapped memory(64 * kPage);
+  FillPattern(memory.bytes.subspan(kPage), 1);
+  auto& counter = *new (memory.bytes.data()) std::atomic<uint64_t>(0);
+  KeepMoving(memory.bytes);
+  const Mapped control(kPage, MAP_SHARED | MAP_ANONYMOUS);
+  auto& stop = *new (control.bytes.data()) std::atomic<bool>(false);
+  const pid_t parent = getpid();
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  const auto read_and_count = [&] {
+    std::vector<std::byte> copy(memory.bytes.size());
+    for (uint64_t made = 0; !stop;) {
+      const iovec all_here{copy.data(), copy.size()};
+      const iovec all_there{memory.bytes.data(), copy.size()};
+      if (process_vm_readv(parent, &all_here, 1, &all_there, 1, 0) != std::ssize(copy) ||
+          std::memcmp(copy.data(), &made, sizeof made) != 0 ||
+          !HasPattern(std::span(copy).subspan(kPage), 1)) {
+        return false;
+      }
+      const iovec here{&++made, sizeof made};
+      const iovec there{&counter, sizeof made};
+      if (process_vm_writev(parent, &here, 1, &there, 1, 0) != sizeof made) return false;
+    }
+    return true;
+  };
+  EXPECT_TRUE(InChild(read_and_count, [&] {
+    EXPECT_TRUE(Eventually([&] { return counter != 0; }));
+    for (int i = 0; i < 200; ++i) device_b_.Register(memory.bytes);
+    stop = true;
   }));
 }
 

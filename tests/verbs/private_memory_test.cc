@@ -166,6 +166,21 @@ TEST_F(PrivateMemory, ARegisteredBlockCanBeReallocatedBesideAnother) {
   std::free(block);
 }
 
+TEST_F(PrivateMemory, ABlockThatHasShrunkToAPageOrTwoCanGrowAgain) {
+  constexpr size_t kSize = size_t{40} << 20;  // always a mapping of its own
+  for (const size_t small : {size_t{8}, kPage}) {
+    auto* block = static_cast<std::byte*>(std::realloc(std::malloc(kSize), small));
+    FillPattern({block, small}, 1);
+    device_b_.Register({block, small});
+    block = static_cast<std::byte*>(std::realloc(block, 100 * kPage));
+    EXPECT_TRUE(HasPattern({block, small}, 1));
+    FillPattern({block, 100 * kPage}, 2);
+    EXPECT_TRUE(InChild([&] { return std::memset(block, 0, 100 * kPage) == block; }));
+    EXPECT_TRUE(HasPattern({block, 100 * kPage}, 2));
+    std::free(block);
+  }
+}
+
 TEST_F(PrivateMemory, ARegionFollowsItsPagesThroughMremap) {
   Mapped memory(4 * kPage);
   Owned<ibv_mr> region = device_b_.Register(memory.bytes.subspan(kPage, 2 * kPage));
@@ -176,6 +191,50 @@ TEST_F(PrivateMemory, ARegionFollowsItsPagesThroughMremap) {
   region.reset();
   EXPECT_TRUE(HasPattern(memory.bytes.subspan(kPage, 2 * kPage), 1));
   EXPECT_TRUE(AllAre(memory.bytes.subspan(3 * kPage), 0));
+}
+
+TEST_F(PrivateMemory, AMappingCanBeRemappedInEveryWayDuringAndAfterRegistration) {
+  const auto by_syscall = [](void* from, size_t size, size_t new_size, int flags, void* to) {
+    return reinterpret_cast<void*>(  // NOLINT(performance-no-int-to-ptr)
+        syscall(SYS_mremap, from, size, new_size, flags, to));
+  };
+  for (const bool keeps_region : {true, false}) {
+    const Mapped room(64 * kPage);
+    const Mapped neighbour(8 * kPage);
+    FillPattern(neighbour.bytes, 7);
+    const Owned<ibv_mr> beside = device_b_.Register(neighbour.bytes);
+    std::byte* block = room.bytes.data();
+    FillPattern({block, 4 * kPage}, 1);
+    Owned<ibv_mr> region = device_b_.Register({block + kPage, 3 * kPage});
+    if (!keeps_region) region.reset();
+    ASSERT_EQ(mremap(block, 4 * kPage, 6 * kPage, 0), MAP_FAILED) << "there is no room";
+    ASSERT_EQ(munmap(block + 4 * kPage, 2 * kPage), 0);
+    ASSERT_EQ(mremap(block, 4 * kPage, 6 * kPage, 0), block);
+    std::byte* far = block + 32 * kPage;
+    ASSERT_EQ(by_syscall(block, 6 * kPage, 8 * kPage, MREMAP_MAYMOVE | MREMAP_FIXED, far), far);
+    ASSERT_EQ(
+        mremap(far, 8 * kPage, 8 * kPage, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, block),
+        block);
+    EXPECT_TRUE(HasPattern({block, 4 * kPage}, 1));
+    EXPECT_TRUE(AllAre({block + 4 * kPage, 4 * kPage}, 0));
+    EXPECT_TRUE(AllAre({far, 8 * kPage}, 0));
+    FillPattern({far, 8 * kPage}, 2);
+    FillPattern({block + kPage, 3 * kPage}, 3);
+    EXPECT_TRUE(HasPattern({far, 8 * kPage}, 2) && HasPattern(neighbour.bytes, 7));
+    EXPECT_TRUE(!keeps_region || RemoteHas(*region, 3));
+  }
+}
+
+TEST_F(PrivateMemory, AFreshMappingAtTheAddressOfADeregisteredOneIsItsOwn) {
+  const Mapped memory(16 * kPage);
+  for (int round = 0; round < 1100; ++round) {
+    ASSERT_NE(mmap(memory.bytes.data(), memory.bytes.size(), PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+              MAP_FAILED);
+    const Owned<ibv_mr> region = device_b_.Register(memory.bytes.first(kPage + round));
+    ASSERT_TRUE(AllAre(memory.bytes, 0));
+    FillPattern(memory.bytes, round);
+  }
 }
 
 TEST_F(PrivateMemory, DeregistrationLeavesNoTrailOfMappings) {

@@ -58,6 +58,18 @@ TEST_F(SharedMemory, APrivateMappingOfAFileLeavesTheFileAlone) {
   EXPECT_TRUE(AllAre(Mapped(kSize, MAP_SHARED, file_).bytes, 0));
 }
 
+TEST_F(SharedMemory, ADroppedPageOfAPrivateMappingShowsItsFileAgain) {
+  FillPattern(Mapped(kSize, MAP_SHARED, MakeFile()).bytes, 1);
+  const Mapped memory(kSize, MAP_PRIVATE, file_);
+  for (const bool keeps_region : {true, false}) {
+    Owned<ibv_mr> region = device_b_.Register(memory.bytes);
+    ASSERT_TRUE(RemoteWrite(*region, 2));
+    if (!keeps_region) region.reset();
+    ASSERT_EQ(madvise(memory.bytes.data(), kSize, MADV_DONTNEED), 0);
+    EXPECT_TRUE(HasPattern(memory.bytes, 1));
+  }
+}
+
 TEST_F(SharedMemory, AFileThatIsOpenOnlyForReadingCanBeSent) {
   FillPattern(Mapped(kSize, MAP_SHARED, MakeFile()).bytes, 1);
   close(std::exchange(file_, open(path_.c_str(), O_RDONLY)));

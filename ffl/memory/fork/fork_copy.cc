@@ -14,6 +14,7 @@
 #include "ffl/memory/move/page_copy.h"
 #include "ffl/runtime/diagnostics.h"
 #include "ffl/runtime/side_stack.h"
+#include "ffl/runtime/signals.h"
 
 namespace freeflow::ffl {
 namespace {

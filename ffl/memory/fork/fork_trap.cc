@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "ffl/runtime/signals.h"
 #include "ffl/runtime/syscall.h"
 #include "ffl/runtime/valgrind.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 constexpr int kUserDispatchCode = 2;        // SYS_USER_DISPATCH
 constexpr uint64_t kHasRestorer = 1 << 26;  // SA_RESTORER
-constexpr uint64_t kSigsysBit = uint64_t{1} << (SIGSYS - 1);
+constexpr uint64_t kSigsysBit = BitOfSignal(SIGSYS);
 
 // While this is BLOCK, the armed thread's system calls raise SIGSYS instead.
 volatile char selector = SYSCALL_DISPATCH_FILTER_ALLOW;
@@ -96,11 +97,12 @@ void ArmForkTrap(CloneHandler handler) {
   on_clone = handler;
   // A handler of the program's would have its system calls trapped too, so its signals wait.
   // glibc's own two must not: the thread that sends them may hold a lock that fork() needs.
-  const uint64_t mask = ~(kSigsysBit | uint64_t{3} << 31);
+  const uint64_t mask = SignalsWorthBlocking() & ~(BitOfSignal(32) | BitOfSignal(33));
   const KernelSignalAction action{OnTrap, SA_SIGINFO | SA_NODEFER | kHasRestorer, ReturnFromSignal,
                                   0};
   Syscall(SYS_rt_sigaction, SIGSYS, &action, &program_action, sizeof mask);
-  Syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, &program_mask, sizeof mask);
+  Syscall(SYS_rt_sigprocmask, SIG_BLOCK, &mask, &program_mask, sizeof mask);
+  Syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &kSigsysBit, nullptr, sizeof mask);
   selector = SYSCALL_DISPATCH_FILTER_BLOCK;
 }
 

@@ -18,6 +18,7 @@
 #include "ffl/memory/hold/sleep_time.h"
 #include "ffl/memory/hold/thread_hold.h"
 #include "ffl/runtime/clock.h"
+#include "ffl/runtime/signals.h"
 
 namespace freeflow::ffl {
 namespace {

@@ -16,6 +16,7 @@
 #include "ffl/runtime/clock.h"
 #include "ffl/runtime/helper_process.h"
 #include "ffl/runtime/side_stack.h"
+#include "ffl/runtime/signals.h"
 
 namespace freeflow::ffl {
 namespace {
@@ -25,6 +26,8 @@ enum Stage : uint32_t { kGone = 0, kStopping, kNeedsPermission, kHolding, kRelea
 
 // A thread that is slow to stop may be waiting for one that has stopped, in a page fault for one.
 constexpr int64_t kTimeToStop = kSecond / 2;
+
+constexpr uint64_t kChildSignal = BitOfSignal(SIGCHLD);
 
 struct Tracee {
   enum class State : uint8_t { kInterrupted, kStopped, kDetached };
@@ -94,7 +97,7 @@ class Tracer {
     }
     if (result != 0) return false;
     // Most idle threads wait on a futex, whose deadline the kernel keeps.
-    const bool is_timed = call && call->number != SYS_futex && MayHaveTimeout(call->number);
+    const bool is_timed = call && call->number != SYS_futex && MayTimeOutFromStart(call->number);
     tracee_room[count_++] = {tid, Tracee::State::kInterrupted, 0,
                              is_timed ? SampleSleep(threads_, tid) : SleepSample{}};
     Syscall(SYS_ptrace, PTRACE_INTERRUPT, tid, nullptr, 0);
@@ -110,9 +113,8 @@ class Tracer {
                        }) == 0;
       if (!in_time) DetachStopped();
       if (all) return in_time;
-      const uint64_t child_signal = uint64_t{1} << (SIGCHLD - 1);
       const timespec wait = TimespecOf(10 * kMillisecond);
-      if (Syscall(SYS_rt_sigtimedwait, &child_signal, nullptr, &wait, sizeof child_signal) < 0)
+      if (Syscall(SYS_rt_sigtimedwait, &kChildSignal, nullptr, &wait, sizeof kChildSignal) < 0)
         ForgetEnded();
       in_time = in_time && NowNanoseconds() < deadline;
     }
@@ -190,6 +192,7 @@ void HelperMain() {
   // With the program's action, SIGCHLD might not come for a stop.
   const KernelSignalAction by_default{};
   Syscall(SYS_rt_sigaction, SIGCHLD, &by_default, nullptr, sizeof by_default.mask);
+  Syscall(SYS_rt_sigprocmask, SIG_BLOCK, &kChildSignal, nullptr, sizeof kChildSignal);
   Tracer tracer;
   if (tracer.StopAll()) {
     SetStage(kHolding);

@@ -21,13 +21,16 @@ using Timeout = Resumption::Timeout;
 
 struct WaitingCall {
   int64_t number;
-  Timeout timeout;  // relative, and not updated by the kernel
+  Timeout timeout;  // relative
   uint8_t argument;
   Kind kind = Kind::kWait;
 };
 
 // Under ptrace the kernel keeps the deadlines of the last four by itself.
 constexpr std::array kWaitingCalls = std::to_array<WaitingCall>({
+    {SYS_select, Timeout::kTimevalLeft, 4},
+    {SYS_pselect6, Timeout::kTimespecLeft, 4},
+    {SYS_ppoll, Timeout::kTimespecLeft, 2},
     {SYS_epoll_wait, Timeout::kMilliseconds, 3},
     {SYS_epoll_pwait, Timeout::kMilliseconds, 3},
     {SYS_epoll_pwait2, Timeout::kTimespec, 3},
@@ -80,6 +83,18 @@ int64_t NanosecondsIn(const timespec* time) {
   return time == nullptr || time->tv_sec > INT32_MAX ? -1 : time->tv_sec * kSecond + time->tv_nsec;
 }
 
+bool HoldsTimeLeft(Timeout timeout) {
+  return timeout == Timeout::kTimespecLeft || timeout == Timeout::kTimevalLeft;
+}
+
+// The caller must write it anew: this overwrites it, to learn whether it can be written.
+int64_t TakeTimeLeft(timespec* place, Timeout timeout) {
+  if (NanosecondsIn(place) < 0) return -1;
+  const timespec left{place->tv_sec,
+                      place->tv_nsec * (timeout == Timeout::kTimevalLeft ? 1000 : 1)};
+  return Syscall(SYS_clock_gettime, CLOCK_MONOTONIC, place) == 0 ? NanosecondsIn(&left) : -1;
+}
+
 // Negative for none, or for one that is a point in time.
 int64_t TimeoutOf(Resumption& call, const WaitingCall& waiting) {
   constexpr int64_t kAbsoluteOrRegisteredWait = 3 << 5;  // IORING_ENTER_ABS_TIMER, _EXT_ARG_REG
@@ -87,6 +102,8 @@ int64_t TimeoutOf(Resumption& call, const WaitingCall& waiting) {
   const int64_t argument = arguments[waiting.argument];
   if (waiting.timeout == Timeout::kMilliseconds)
     return static_cast<int32_t>(argument) * kMillisecond;
+  if (HoldsTimeLeft(waiting.timeout))
+    return TakeTimeLeft(PointerTo<timespec>(argument), waiting.timeout);
   if (waiting.timeout == Timeout::kRingWait) {
     if ((arguments[3] & (IORING_ENTER_EXT_ARG | kAbsoluteOrRegisteredWait)) != IORING_ENTER_EXT_ARG)
       return -1;
@@ -213,6 +230,11 @@ bool MayHaveTimeout(int64_t number) {
   return Find(kWaitingCalls, number) != nullptr || Find(kTransferCalls, number) != nullptr;
 }
 
+bool MayTimeOutFromStart(int64_t number) {
+  const WaitingCall* waiting = Find(kWaitingCalls, number);
+  return MayHaveTimeout(number) && (waiting == nullptr || !HoldsTimeLeft(waiting->timeout));
+}
+
 std::optional<CallRegisters> PlanResumption(const CallRegisters& stopped, Resumption* room,
                                             bool was_asleep, int64_t began) {
   if (stopped.return_address == reinterpret_cast<uint64_t>(ResumptionReturn))
@@ -245,7 +267,8 @@ std::optional<CallRegisters> PlanResumption(const CallRegisters& stopped, Resump
   if (result == -EINTR && timeout < 0) return stopped;
   Resumption trial = call;
   if (!AdvanceResumption(&trial, result, /*stopped=*/true)) return std::nullopt;
-  if (timeout >= 0) call.deadline = began + timeout;
+  if (timeout >= 0)
+    call.deadline = (HoldsTimeLeft(call.timeout) ? NowNanoseconds() : began) + timeout;
   *room = call;
   AdvanceResumption(room, result, /*stopped=*/true);
   return NextCall(*room);

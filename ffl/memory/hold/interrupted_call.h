@@ -17,8 +17,10 @@ struct CallRegisters {
   uint64_t return_address;
 };
 
-// Whether PlanResumption() may want to know when a call of that number began.
+// Whether a call of that number may have a timeout that a stop would put off.
 bool MayHaveTimeout(int64_t number);
+// Whether only the time at which the call began tells how much of that timeout is left.
+bool MayTimeOutFromStart(int64_t number);
 
 // For a call that a stop may have cut short, with its time counted from `began`. Returns the
 // registers with which the thread must make its next call: `return_address` is then that after a

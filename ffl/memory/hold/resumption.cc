@@ -80,6 +80,10 @@ bool Repeat(Resumption& call) {
   int64_t& timeout = arguments[call.timeout_argument];
   if (call.timeout == Resumption::Timeout::kMilliseconds) {
     timeout = (left + kMillisecond - 1) / kMillisecond;
+  } else if (call.timeout == Resumption::Timeout::kTimespecLeft) {
+    *PointerTo<timespec>(timeout) = call.time_left;
+  } else if (call.timeout == Resumption::Timeout::kTimevalLeft) {
+    *PointerTo<timeval>(timeout) = {call.time_left.tv_sec, call.time_left.tv_nsec / 1000};
   } else {
     timeout = call.timeout == Resumption::Timeout::kTimespec ? SyscallWord(&call.time_left)
                                                              : SyscallWord(&call.ring_wait);

@@ -35,7 +35,15 @@ struct Resumption {
     kRing,      // io_uring_enter()
     kTransfer,  // on a descriptor. Each call follows a ppoll(), which keeps the timeout.
   };
-  enum class Timeout : uint8_t { kNone, kMilliseconds, kTimespec, kRingWait };
+  // The kernel replaces one of the last two with the time that is left.
+  enum class Timeout : uint8_t {
+    kNone,
+    kMilliseconds,
+    kTimespec,
+    kRingWait,
+    kTimespecLeft,
+    kTimevalLeft
+  };
   static constexpr int64_t kNoDeadline = INT64_MAX;
 
   // The stub reads these three.

@@ -62,7 +62,7 @@ void SplitOff(uintptr_t page, const Advice& advice) {
 bool StartsMallocMapping(uintptr_t page) {
   constexpr uint64_t kMappedChunk = 2;
   const auto* header = PointerTo<const volatile uint64_t>(page);
-  return header[0] == 0 && header[1] % kPageSize == kMappedChunk && header[1] > 2 * kPageSize &&
+  return header[0] == 0 && header[1] % kPageSize == kMappedChunk && header[1] > kPageSize &&
          header[1] < kAddressSpaceEnd;
 }
 

@@ -13,6 +13,7 @@
 #include "ffl/memory/move/remote_writes.h"
 #include "ffl/runtime/clock.h"
 #include "ffl/runtime/side_stack.h"
+#include "ffl/runtime/signals.h"
 #include "ffl/runtime/valgrind.h"
 
 namespace freeflow::ffl {
@@ -119,7 +120,6 @@ MoveResult WorkOnMoveOut(const ThreadHold& /*hold*/) {
 }
 
 void WorkUnderHold() {
-  const SignalsBlocked blocked;
   const ThreadHold hold(job.effort == Effort::kUtmost ? ThreadHold::Means::kTracerOrSignal
                                                       : ThreadHold::Means::kTracerOnly);
   if (!hold.ok()) {
@@ -143,7 +143,10 @@ MoveResult RunOneHold(int64_t deadline) {
   if (!ThreadHold::Prepare() || !PreparePinCheck()) return MoveResult::kNoMemory;
   // Valgrind has no helper processes, and would take the new mapping for initialised memory.
   if (IsUnderValgrind()) {
-    RunOutsideValgrind(WorkUnderHold);
+    RunOutsideValgrind([] {
+      const SignalsBlocked blocked;
+      WorkUnderHold();
+    });
     return job.result;
   }
   ExtendStack();

@@ -2,16 +2,14 @@
 // error and never a signal.
 #include "ffl/memory/relay/relay_server.h"
 
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
-#include <utility>
 
+#include "ffl/memory/relay/forced_copy.h"
 #include "ffl/memory/relay/relayed_range.h"
 #include "ffl/runtime/packet_socket.h"
 #include "ffl/runtime/thread.h"
@@ -26,17 +24,6 @@ using abi::RelayOperation;
 int64_t Peek(int socket, std::span<iovec> parts) {
   msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   return Uninterrupted(SYS_recvmsg, socket, &message, MSG_PEEK);
-}
-
-// A NIC ignores mprotect(), and so does this file. `call` is SYS_pread64 or SYS_pwrite64.
-int CopyByForce(int64_t call, std::span<const iovec> places, std::byte* bytes) {
-  const int64_t memory = Syscall(SYS_open, "/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
-  const bool copied = std::ranges::all_of(places, [&](const iovec& place) {
-    return Syscall(call, memory, std::exchange(bytes, bytes + place.iov_len), place.iov_len,
-                   place.iov_base) == static_cast<int64_t>(place.iov_len);
-  });
-  Syscall(SYS_close, memory);
-  return copied ? 0 : EFAULT;
 }
 
 // Has the kernel add 0 to the word, which brings its page in.
@@ -56,14 +43,12 @@ RelayServer::~RelayServer() {
 int RelayServer::Start() {
   const auto run = [](void* self) -> void* {
     Syscall(SYS_prctl, PR_SET_NAME, "freeflow-relay");
-    MuteValgrindOnThisThread(true);
     auto* server = static_cast<RelayServer*>(self);
     while (server->ServeNext()) {
     }
     std::atomic<uint32_t>* serving = &server->serving_;
     *serving = 0;
     Syscall(SYS_futex, serving, FUTEX_WAKE_PRIVATE, 1);
-    MuteValgrindOnThisThread(false);
     return nullptr;
   };
   serving_ = 1;
@@ -76,6 +61,7 @@ bool RelayServer::ServeNext() {
   abi::RelayRequest request{};
   std::array header = {iovec{&request, sizeof request}};
   if (Peek(socket_.get(), header) != sizeof request) return false;
+  MuteValgrindOnThisThread(true);
   const int error = request.length > abi::kMaxRelayBytes
                         ? EINVAL
                         : AccessRelayed(request, [&](std::span<const iovec> places) {
@@ -84,6 +70,7 @@ bool RelayServer::ServeNext() {
                                        ? Write(places)
                                        : Update(request, places);
                           });
+  MuteValgrindOnThisThread(false);
   if (error != 0) Reply(error);
   return Uninterrupted(SYS_recvfrom, socket_.get(), &request, sizeof request, MSG_DONTWAIT) > 0;
 }

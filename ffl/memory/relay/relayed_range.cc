@@ -8,6 +8,7 @@
 #include <map>
 #include <utility>
 
+#include "ffl/memory/relay/forced_copy.h"
 #include "ffl/runtime/locks.h"
 
 namespace freeflow::ffl {
@@ -75,11 +76,24 @@ void Relocate(RelayedPages& region, Range from, const Piece& to) {
   SetPieces(region, std::move(pieces));
 }
 
+// Returns their address, or a negative number.
+int64_t CopyPages(Range pages) {
+  const int64_t copy = Syscall(SYS_mmap, nullptr, pages.length(), PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const iovec from{PointerTo<void>(pages.start), pages.length()};
+  if (copy < 0 || CopyByForce(SYS_pread64, {&from, 1}, PointerTo<std::byte>(copy)) == 0)
+    return copy;
+  Syscall(SYS_munmap, copy, pages.length());
+  return -1;
+}
+
 // Maps the same pages elsewhere. A private mapping stays, but is left without them.
 Piece TakePages(const Mapping& mapping) {
   const uint64_t length = mapping.length();
-  const int64_t taken = Syscall(SYS_mremap, mapping.start, mapping.shared ? 0 : length, length,
-                                MREMAP_MAYMOVE | (mapping.shared ? 0 : MREMAP_DONTUNMAP), nullptr);
+  int64_t taken = Syscall(SYS_mremap, mapping.start, mapping.shared ? 0 : length, length,
+                          MREMAP_MAYMOVE | (mapping.shared ? 0 : MREMAP_DONTUNMAP), nullptr);
+  // Valgrind lacks that flag, and so do huge pages.
+  if (taken < 0 && !mapping.shared) taken = CopyPages(mapping.range());
   if (taken < 0) return {mapping.range(), true};
   const Range addresses = PagesOf(PointerTo<void>(taken), length);
   return {addresses, false, {new Range(addresses), [](const Range* unused) {
