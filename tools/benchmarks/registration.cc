@@ -1,12 +1,14 @@
-// What registering costs. `registration time|memory MEBIBYTES`
+// What registering costs. `registration time|memory MEBIBYTES`, or `registration same|fresh ROUNDS`
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <chrono>
 #include <cstring>
 #include <fstream>
+#include <future>
 #include <iostream>
 #include <string>
+#include <thread>
 
 #include "tests/verbs/endpoint.h"
 
@@ -77,6 +79,23 @@ void Memory(const Device& device, std::span<std::byte> memory) {
   std::_Exit(std::cin.get() == EOF ? 0 : 1);
 }
 
+// Prints the microseconds to register and deregister 64 KiB, beside 16 idle threads.
+void Loop(const Device& device, bool is_fresh_each_time, size_t rounds) {
+  constexpr size_t kBytes = 64 << 10;
+  std::promise<void> end;
+  std::vector<std::jthread> threads(16);
+  const std::shared_future<void> ended = end.get_future();
+  for (std::jthread& thread : threads) thread = std::jthread([ended] { ended.wait(); });
+  const std::span<std::byte> memory = Allocate(kBytes * (is_fresh_each_time ? rounds : 1));
+  std::memset(memory.data(), 1, memory.size());
+  const double milliseconds = Milliseconds([&] {
+    for (size_t i = 0; i < rounds; ++i)
+      device.Register(memory.subspan(is_fresh_each_time ? i * kBytes : 0, kBytes));
+  });
+  std::cout << milliseconds * 1000 / static_cast<double>(rounds) << '\n';
+  end.set_value();
+}
+
 }  // namespace
 }  // namespace freeflow::test
 
@@ -84,7 +103,12 @@ int main(int argc, char** argv) {
   namespace test = freeflow::test;
   if (argc != 3) return 2;
   const test::Device device;
+  const std::string_view mode = argv[1];
+  if (mode == "same" || mode == "fresh") {
+    test::Loop(device, mode == "fresh", std::stoull(argv[2]));
+    return 0;
+  }
   const std::span<std::byte> memory = test::Allocate(std::stoull(argv[2]) << 20);
   std::memset(memory.data(), 1, memory.size());
-  (std::string_view(argv[1]) == "time" ? test::Time : test::Memory)(device, memory);
+  (mode == "time" ? test::Time : test::Memory)(device, memory);
 }

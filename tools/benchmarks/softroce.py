@@ -1,10 +1,11 @@
 """FreeFlow beside bare SoftRoCE, in one guest; and the cost of the verbs path."""
 
 import json
+import pkgutil
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -73,13 +74,18 @@ def in_guest() -> Iterator[Figure]:
         yield figure("soft: ib_write_bw, 64 KiB", values, "MiB/s", 5)
 
 
-def beside_softroce() -> Iterator[Figure]:
+def run_in_guest(benchmark: Callable[[], Iterator[Figure]]) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as share:
         report = Path(share, "figures.json")
         command = [sys.executable, "-B", "-m", __name__, str(report)]
+        command.append(f"{benchmark.__module__}:{benchmark.__name__}")
         if guest.run(command, cwd=Path.cwd(), share=Path(share), repeatable=True) != 0:
             raise RunError("see the guest's output above")
         yield from (Figure(**fields) for fields in json.loads(report.read_text()))
+
+
+def beside_softroce() -> Iterator[Figure]:
+    return run_in_guest(in_guest)
 
 
 def instructions_a_request(batch: int) -> float:
@@ -106,4 +112,5 @@ def instructions() -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(json.dumps([asdict(figure) for figure in in_guest()]))
+    figures = pkgutil.resolve_name(sys.argv[2])()
+    Path(sys.argv[1]).write_text(json.dumps([asdict(figure) for figure in figures]))
