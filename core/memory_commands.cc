@@ -5,6 +5,10 @@
 namespace freeflow {
 namespace {
 
+constexpr Refusal kCannotPin{EFAULT,
+                             "the kernel does not pin those pages, as with a MAP_SHARED file on a "
+                             "disk that the NIC may write to; register it for reading only"};
+
 Verdict CheckRegion(const Command& command, const abi::RegisterMemory& request) {
   const uint64_t size = command.memory.size;
   if ((request.access &
@@ -113,7 +117,7 @@ Verdict Run(const Command& command, const abi::RegisterMemory& request) {
     if (result.error != 0) {
       RevokeKey(command.shard, command.context, region);
       EraseRegion(command.context, region);
-      command.reply(NicRefusal(result.error));
+      command.reply(result.error == EFAULT ? kCannotPin.ToReply() : NicRefusal(result.error));
       return;
     }
     SettleKey(*command.context.container, region, result, /*may_change=*/true);

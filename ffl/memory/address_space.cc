@@ -18,12 +18,15 @@ namespace {
 
 // The argument of the PROCMAP_QUERY ioctl (Linux 6.11), which older headers lack.
 struct MapQuery {
+  static constexpr uint64_t kShared = 8;
+  static constexpr uint64_t kCoveringOrNext = 0x10;
+
   uint64_t size = sizeof(MapQuery);
-  uint64_t flags = 0x10;  // the mapping that covers the address, or else the next
+  uint64_t flags = 0;
   uint64_t address = 0;
   uint64_t start = 0;
   uint64_t end = 0;
-  uint64_t permissions = 0;  // PROT_* bits, and 8 if shared
+  uint64_t permissions = 0;  // PROT_* bits, and kShared
   uint64_t page_size = 0;
   uint64_t offset = 0;
   uint64_t inode = 0;
@@ -38,7 +41,7 @@ struct MapQuery {
 // `rest` is what has yet to be visited. The list can change between two reads, and then repeats.
 struct Visitor {
   void Offer(Mapping mapping) {
-    if (!rest.Overlaps(mapping.range())) return;
+    if (!rest.Overlaps(mapping.range()) || (which == Which::kShared && !mapping.shared)) return;
     mapping.whole_start = mapping.start;
     mapping.whole_end = mapping.end;
     if (mapping.start < rest.start) mapping.offset += rest.start - mapping.start;
@@ -48,6 +51,7 @@ struct Visitor {
   }
 
   Range rest;
+  Which which;
   void (*visit)(const Mapping&, void*);
   void* state;
 };
@@ -56,14 +60,18 @@ struct Visitor {
 bool Query(int64_t fd, Visitor& visitor) {
   std::array<char, PATH_MAX - 32> name;
   for (uintptr_t address = visitor.rest.start; address < visitor.rest.end;) {
-    MapQuery query{.address = address, .name_size = name.size(), .name = name.data()};
+    MapQuery query{.flags = MapQuery::kCoveringOrNext |
+                            (visitor.which == Which::kShared ? MapQuery::kShared : 0),
+                   .address = address,
+                   .name_size = name.size(),
+                   .name = name.data()};
     if (IsUnderValgrind()) name.fill('\0');  // it does not know that the call writes there
     const int64_t result = Syscall(SYS_ioctl, fd, _IOWR('f', 17, MapQuery), &query);
     if (result < 0) return result == -ENOENT;
     visitor.Offer({.start = query.start,
                    .end = query.end,
                    .protection = static_cast<int>(query.permissions & 7),
-                   .shared = (query.permissions & 8) != 0,
+                   .shared = (query.permissions & MapQuery::kShared) != 0,
                    .file = {makedev(query.device_major, query.device_minor), query.inode},
                    .offset = query.offset,
                    .name = {name.data(), std::max(query.name_size, 1U) - 1},
@@ -94,13 +102,15 @@ bool Mapping::IsOfDevice() const {
   return Syscall(SYS_stat, path.data(), &status) == 0 && !S_ISREG(status.st_mode);
 }
 
-bool VisitMappings(Range range, void (*visit)(const Mapping&, void* state), void* state) {
+bool VisitMappings(Range range, Which which, void (*visit)(const Mapping&, void* state),
+                   void* state) {
   // /proc/self shows no mappings once the first thread has ended.
   const int64_t fd = Syscall(SYS_open, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
   if (fd < 0) return false;
-  Visitor visitor{range, visit, state};
+  Visitor visitor{range, which, visit, state};
   // The text gives many mappings with each call.
-  const bool known = (range != kAddressSpace && Query(fd, visitor)) || Read(fd, visitor);
+  const bool wants_all = range == kAddressSpace && which == Which::kAll;
+  const bool known = (!wants_all && Query(fd, visitor)) || Read(fd, visitor);
   Syscall(SYS_close, fd);
   return known;
 }

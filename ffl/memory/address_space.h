@@ -49,14 +49,17 @@ inline Range PagesOf(void* address, size_t length) {
   return {start, PageUp(start + length)};
 }
 
+enum class Which : uint8_t { kAll, kShared };
+
 // Calls `visit` with the mappings that overlap the range, in order and cut to it. False if /proc
 // cannot be read. It allocates nothing.
-bool VisitMappings(Range range, void (*visit)(const Mapping&, void* state), void* state);
+bool VisitMappings(Range range, Which which, void (*visit)(const Mapping&, void* state),
+                   void* state);
 template <typename Visit>
-bool ForEachMapping(Range range, Visit visit) {
+bool ForEachMapping(Range range, Visit visit, Which which = Which::kAll) {
   return VisitMappings(
-      range, [](const Mapping& mapping, void* state) { (*static_cast<Visit*>(state))(mapping); },
-      &visit);
+      range, which,
+      [](const Mapping& mapping, void* state) { (*static_cast<Visit*>(state))(mapping); }, &visit);
 }
 
 // The same as a list.

@@ -12,13 +12,18 @@ constinit SharingState sharing;
 
 namespace {
 
-// A sweep reads the list of all mappings, so the longer that is, the rarer it must be.
+// A sweep reads the list of all shared mappings, so the longer that is, the rarer it must be.
 constexpr size_t kMappingsPerDisplacement = 64;
 constexpr size_t kMostDisplacements = 256;
 
 Range InGeneration(Range addresses, uint64_t generation) {
   return {addresses.start + generation * kAddressSpaceEnd,
           addresses.end + generation * kAddressSpaceEnd};
+}
+
+// The kernel's search for a shared mapping does not stop at the end of a range.
+Which WhichToAskFor(Range addresses) {
+  return addresses == kAddressSpace ? Which::kShared : Which::kAll;
 }
 
 }  // namespace
@@ -51,7 +56,9 @@ void Arena::AppendParts(const Mapping& mapping, std::vector<PageMove>& parts) co
 
 std::optional<std::vector<PageMove>> Arena::MappedIn(Range addresses) const {
   std::vector<PageMove> parts;
-  if (!ForEachMapping(addresses, [&](const Mapping& mapping) { AppendParts(mapping, parts); }))
+  if (!ForEachMapping(
+          addresses, [&](const Mapping& mapping) { AppendParts(mapping, parts); },
+          WhichToAskFor(addresses)))
     return std::nullopt;
   return parts;
 }
@@ -104,10 +111,13 @@ void Arena::NoteAdvice(Range offsets, int value) {
 std::optional<std::vector<PageMove>> Arena::IdleMappedIn(Range addresses, Range offsets) {
   std::vector<PageMove> parts;
   size_t count = 0;
-  const bool known = ForEachMapping(addresses, [&](const Mapping& mapping) {
-    ++count;
-    AppendParts(mapping, parts);
-  });
+  const bool known = ForEachMapping(
+      addresses,
+      [&](const Mapping& mapping) {
+        ++count;
+        AppendParts(mapping, parts);
+      },
+      WhichToAskFor(addresses));
   if (!known) return std::nullopt;
   if (addresses == kAddressSpace) mappings_ = count;
   std::vector<PageMove> idle_parts;

@@ -85,7 +85,7 @@ class Arena {
   RangeMap<bool> idle_;
   uint64_t generations_ = 1;  // that have been used
   bool remapped_ = false;     // some page may no longer be at its own address
-  size_t mappings_ = 0;       // of the process, at the last sweep of all offsets
+  size_t mappings_ = 0;       // shared ones, at the last sweep of all offsets
   size_t displacements_ = 0;  // by idle pages to a later generation, since that sweep
 };
 

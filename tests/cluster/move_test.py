@@ -6,7 +6,7 @@ import signal
 
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import idle, outcome
-from tests.system.peers import connect_across, findings, program_pid
+from tests.system.peers import RELAYED, connect_across, findings, program_pid
 from tests.system.transfer import RECEIVER_IP, Transfer
 from tools.harness.host import finish, wait_until
 
@@ -52,6 +52,14 @@ def test_each_message_and_atomic_counts_once_over_100_moves(hosts):
     transfer.assert_it_ends_whole()
     for host in hosts:
         wait_until(lambda host=host: not list(host.folder.glob("containers/*")), "folders to go")
+
+
+def test_a_transfer_in_relayed_memory_crosses_the_wire_and_moves(hosts):
+    transfer = Transfer(hosts, wrapper=RELAYED)
+    for number in range(6):
+        migrate(hosts[0], RECEIVER, hosts[number % 2])
+        transfer.assert_it_moves(10)
+    transfer.assert_it_ends_whole()
 
 
 def test_both_ends_move_at_once_and_each_router_restarts(hosts):

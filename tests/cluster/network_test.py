@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.system.idle import idle, outcome
-from tests.system.peers import check_isolation, connect_across, findings
+from tests.system.peers import RELAYED, check_isolation, connect_across, findings
 from tests.system.transfer import Transfer
 from tools.harness import perftest
 from tools.harness.host import STOCK_PORT, finish, finish_pair, wait_for_listener, wait_until
@@ -40,10 +40,12 @@ def test_stock_perftest_runs_between_hosts(hosts, command):
     assert perftest.rows(output)[0]["#iterations"] >= 300
 
 
-def test_every_size_atomics_and_datagrams_cross(hosts):
-    peers, _ = connect_across(hosts, ["request-every-size", "serve-every-size"], 1 << 24)
+@pytest.mark.parametrize("wrappers", [((), ()), (RELAYED, RELAYED)])
+def test_every_size_atomics_and_datagrams_cross(hosts, wrappers):
+    roles = ["request-every-size", "serve-every-size"]
+    peers, _ = connect_across(hosts, roles, 1 << 24, wrappers=wrappers)
     assert [findings(peer) for peer in peers] == [{"wrong": 0, "largest": 1 << 24}] * 2
-    peers, _ = connect_across(hosts, ["ping", "pong"], 1000)
+    peers, _ = connect_across(hosts, ["ping", "pong"], 1000, wrappers=wrappers)
     assert [findings(peer) for peer in peers] == [{"wrong": 0, "counter": 100}] * 2
 
 

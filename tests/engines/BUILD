@@ -1,3 +1,12 @@
+filegroup(
+    name = "podman",
+    srcs = [
+        "images.py",
+        "podman.py",
+    ],
+    visibility = ["//tests:__subpackages__"],
+)
+
 # Container engines, the packages and Kubernetes. Only programs that spin need the machine alone.
 [
     sh_test(

@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-from tests.engines.machine import Machine
+pytest.register_assert_rewrite("tests.engines.podman")
+
+from tests.engines.machine import Machine  # noqa: E402
 
 
 @pytest.fixture(scope="module")

@@ -3,88 +3,36 @@
 import json
 import os
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
-from tests.engines import images
+from tests.engines import images, podman
+from tests.engines.podman import PODMAN, SERVER, network, pid_of, run_pair, start
 from tests.system.idle import outcome
 from tools.harness import perftest
-from tools.harness.host import STOCK_PORT, calibrated, finish, listening_ports, wait_until
-
-SERVER, CLIENT = "10.89.0.11", "10.89.0.12"
-IMAGE = "localhost/stock"
-HOOKS = "--hooks-dir=/run/hooks"
-PODMAN = [
-    *["podman", "--runtime=runc", "--storage-driver=vfs", "--cgroup-manager=cgroupfs"],
-    *["--events-backend=none", "--network-backend=cni", "--network-config-dir=/run/networks"],
-]
-CONFINED = ["--cap-drop=all", "--security-opt=no-new-privileges", "--user=1000", "--read-only"]
-LIMITS = ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
-
-
-def network(name, number, *chained):
-    ranges = [[{"subnet": f"10.89.{number}.0/24"}]]
-    bridge = {
-        "type": "bridge",
-        "bridge": name,
-        "ipam": {"type": "host-local", "ranges": ranges},
-        "capabilities": {"ips": True},
-    }
-    return json.dumps({"cniVersion": "0.4.0", "name": name, "plugins": [bridge, *chained]})
+from tools.harness.host import STOCK_PORT, finish, wait_until
 
 
 @pytest.fixture(scope="module")
 def root(module_machine):
-    return images.from_this_machine(module_machine.scratch / "root")
+    return images.with_middleware(module_machine.scratch / "root")
 
 
 @pytest.fixture(scope="module", autouse=True)
 def podman_is_set_up(module_machine, root):
     machine = module_machine
-    folders = json.dumps(["/usr/lib/cni", str(machine.tree / "lib/cni")])
-    machine.write("/run/containers.conf", f"[network]\ncni_plugin_dirs = {folders}\n")
-    machine.environment["CONTAINERS_CONF"] = "/run/containers.conf"
-    plugin = {"type": "freeflow", "tenant": "blue", "dir": str(machine.folder)}
-    machine.write("/run/networks/rdma.conflist", network("rdma", 0, plugin))
+    podman.set_up(machine, root, machine.folder)
     machine.write("/run/networks/plain.conflist", network("plain", 1))
-    machine.write("/run/hooks/freeflow.json", machine.config("hook"))
     machine.write("/run/cdi/freeflow.json", machine.config("cdi", "--tenant=red"))
-    machine.run("tar", "-C", root, "-cf", "/run/image.tar", ".")
-    machine.run(*PODMAN, "import", "/run/image.tar", IMAGE)
     yield
     machine.run(*PODMAN, "rm", "--all", "--force", "--time=0")
 
 
-def start(machine, name, command, *flags, image=(IMAGE,), hooks=(HOOKS,)):
-    run = ["run", "--rm", "-i", f"--name={name}", *CONFINED, *LIMITS, *flags]
-    return machine.spawn([*PODMAN, *hooks, *run, *image, *command])
-
-
-def pid_of(machine, name):
-    status, output = outcome(machine.spawn([*PODMAN, "inspect", "-f={{.State.Pid}}", name]))
-    return int(output.split()[-1]) if status == 0 else 0
-
-
-def run_pair(machine, server_command, client_command, is_listening, **options):
-    def once():
-        server = start(machine, "server", server_command, f"--network=rdma:ip={SERVER}", **options)
-        wait_until(lambda: server.poll() is not None or is_listening(), "the server")
-        assert server.poll() is None, finish(server)
-        client = start(machine, "client", client_command, f"--network=rdma:ip={CLIENT}", **options)
-        try:
-            return "", finish(client, 60)
-        finally:
-            server.communicate(timeout=60)
-
-    return calibrated(once)[1]
-
-
 def check_stock_programs(machine, *programs, **options):
     def has_port():
-        pid = pid_of(machine, "server")
-        return pid and STOCK_PORT in listening_ports(pid)
+        return podman.server_has_port(machine, STOCK_PORT)
 
     def has_listener():
         return (machine.container("server") or {}).get("cm_listeners")
@@ -100,6 +48,34 @@ def check_stock_programs(machine, *programs, **options):
 
 def test_two_containers_with_no_privilege_run_perftest_and_rping_over_a_cni_network(machine):
     check_stock_programs(machine, "ib_write_bw", "ib_send_lat")
+
+
+@pytest.mark.parametrize("size", [8, 1 << 20])
+def test_stock_ucx_perftest_runs_with_no_variable(machine, size):
+    podman.check_ucx_perftest(machine, size, 1000)
+
+
+def test_a_file_on_the_overlay_root_is_served_by_rdma_read(machine):
+    podman.check_file_on_overlay_root(machine)
+
+
+def test_the_helper_for_sysv_segments_has_two_capabilities_and_ends_with_its_container(machine):
+    def helpers():
+        found = []
+        for status in Path("/proc").glob("[0-9]*/status"):
+            with suppress(OSError):
+                if os.readlink(status.with_name("ns") / "ipc") == namespace:
+                    found += [status.read_text()]
+        return [text for text in found if text.startswith("Name:\tfreeflow-sysv")]
+
+    container = start(machine, "c", ["cat"], "--network=rdma")
+    wait_until(lambda: pid_of(machine, "c"), "the container")
+    namespace = os.readlink(f"/proc/{pid_of(machine, 'c')}/ns/ipc")
+    wait_until(helpers, "the helper")
+    ipc_owner, checkpoint_restore = 1 << 15, 1 << 40
+    assert f"CapPrm:\t{ipc_owner | checkpoint_restore:016x}" in helpers()[0]
+    finish(container, text="")
+    wait_until(lambda: not helpers(), "the helper to end")
 
 
 @pytest.mark.parametrize(

@@ -9,20 +9,40 @@ import pytest
 
 PROGRAMS = ["sh", "cat", "env", "grep", "ibv_devinfo", "ib_write_bw", "ib_send_lat", "rping"]
 PROVIDERS = Path("/usr/lib/x86_64-linux-gnu/libibverbs")
+UCX_MODULES = Path("/usr/lib/x86_64-linux-gnu/ucx")
+VERBS_TESTS = Path("tests/verbs/verbs_tests").absolute()
 PACKAGES = "coreutils,dash,ibverbs-providers,ibverbs-utils,perftest,rdmacm-utils"
+
+
+def copy_with_libraries(files, root):
+    listing = subprocess.check_output(["ldd", *files], text=True)
+    copy([*files, *re.findall(r"(/\S+) \(0x", listing)], root)
+
+
+def copy(files, root):
+    for file in set(map(Path, files)):
+        target = root / file.relative_to("/")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, target)
 
 
 def from_this_machine(root, with_provider=True):
     files = [f"/usr/bin/{program}" for program in PROGRAMS]
     if with_provider:
         files += PROVIDERS.glob("librxe-*")
-    listing = subprocess.check_output(["ldd", *files], text=True)
-    files += re.findall(r"(/\S+) \(0x", listing)
-    files += ["/etc/libibverbs.d/rxe.driver", "/usr/lib/x86_64-linux-gnu/libgcc_s.so.1"]
-    for file in set(map(Path, files)):
-        copy = root / file.relative_to("/")
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, copy)
+    copy_with_libraries(files, root)
+    copy(["/etc/libibverbs.d/rxe.driver", "/usr/lib/x86_64-linux-gnu/libgcc_s.so.1"], root)
+    return root
+
+
+def with_middleware(root):
+    """The same with UCX, the verbs tests and a /tmp."""
+    from_this_machine(root)
+    files = [f"/usr/bin/{program}" for program in ["head", "ib_read_bw", "ucx_perftest"]]
+    copy_with_libraries([*files, *UCX_MODULES.glob("*.so.0"), VERBS_TESTS], root)
+    (root / "usr/bin/verbs_tests").symlink_to(VERBS_TESTS)
+    (root / "tmp").mkdir(exist_ok=True)
+    (root / "tmp").chmod(0o1777)
     return root
 
 

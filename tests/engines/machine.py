@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from tests.engines import podman
 from tools.harness.host import Host, finish, wait_until
 
 TREE = Path("tools/installed")
@@ -50,7 +51,7 @@ class Machine(Host):
         finish(self.daemons.freeflow("up"))
 
     def write(self, path, text):
-        self.run("sh", "-ec", 'mkdir -p "${0%/*}"; cat >"$0"', path, text=text)
+        podman.write(self, path, text)
 
     def config(self, *arguments, text=None):
         return finish(self.freeflow("config", *arguments), text=text)

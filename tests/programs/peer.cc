@@ -43,6 +43,8 @@ int main(int argc, char** argv) {
       {"count-out", [=] { test::CountOut(count); }},
       {"count-in", [=] { test::CountIn(count); }},
       {"last", test::Last},
+      {"stall", test::StallOnAPageFault},
+      {"many-files", [=] { test::RegisterManyFiles(count); }},
       {"stream", test::Stream},
       {"sleep", test::Sleep},
       {"scribble", test::Scribble},

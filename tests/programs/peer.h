@@ -46,6 +46,10 @@ void CountIn(uint64_t seed);
 // lasting_role.cc
 void Last();
 
+// memory_roles.cc
+void StallOnAPageFault();
+void RegisterManyFiles(size_t count);
+
 // fault_roles.cc
 void Stream();
 void Sleep();

@@ -5,6 +5,7 @@ COMMANDS = {
     "bare_verbs": "--guest tests/verbs/verbs_tests --gtest_filter=-LateReceive.*",
     "contract": "tools/installed/libexec/freeflow/nic-check rxe",
     "criu": "--guest " + PYTEST + "tests/rxe/criu_test.py",
+    "memory": PYTEST + "tests/system/memory_test.py",
     "middleware": PYTEST + "tests/middleware",
     "outside": "--guest " + PYTEST + "tests/rxe/outside_test.py",
     "service": "--guest " + PYTEST + "tests/rxe/service_test.py",
@@ -32,7 +33,10 @@ COMMANDS = {
             "//tests/system:support",
             "//tests/verbs:in_container.sh",
             "//tests/verbs:sanitized_tests",
-        ] + (["//tools/packaging:deb"] if name == "service" else []),
+        ] + ([
+            "//tests/engines:podman",
+            "//tools/packaging:deb",
+        ] if name == "service" else []),
         tags = ["exclusive"],
     )
     for name, command in COMMANDS.items()

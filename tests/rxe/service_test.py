@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.engines import images, podman
 from tests.system.idle import outcome
 from tests.system.marks import long_on_softroce
 from tests.system.transfer import Transfer
@@ -21,6 +22,8 @@ UNITS = ["freeflow", "freeflow-orchestrator"]
 BOOT = """
 rm -rf /etc/systemd/system/* /lib/systemd/system/*.wants /lib/systemd/system-generators
 mount -t tmpfs none /run
+mkdir -p /var/lib/containers
+mount -t tmpfs none /var/lib/containers
 mount -t cgroup2 none /sys/fs/cgroup
 mount --make-rshared /
 exec env -i container=test /lib/systemd/systemd --unit=systemd-journald.service
@@ -93,6 +96,13 @@ def test_the_daemons_have_their_own_user_and_no_capability(machine):
 def test_programs_register_more_than_an_ordinary_user_may_lock(machine):
     command = ["ib_write_bw", "-s", 8 << 20, "-n", 5]
     assert perftest.rows(machine.run_pair(command, own_ip=False)[1])
+
+
+def test_podman_containers_run_ucx_and_serve_a_file_of_their_overlay_root(machine):
+    machine.apply("{unknown_tenants: allow, tenants: [{name: default, weight: 7}]}")
+    podman.set_up(machine, images.with_middleware(machine.scratch / "root"), "/run/freeflow")
+    podman.check_ucx_perftest(machine, 1 << 18, 20)
+    podman.check_file_on_overlay_root(machine)
 
 
 def test_an_upgrade_replaces_both_daemons_under_a_transfer(machine):

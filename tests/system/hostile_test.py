@@ -1,5 +1,6 @@
 """A container that writes garbage harms only itself."""
 
+import ctypes
 import errno
 import fcntl
 import io
@@ -11,10 +12,12 @@ import struct
 import pytest
 
 from tests.system.peers import connect, findings
-from tools.harness.host import finish, wait_until
+from tools.harness.host import NOBODY, finish, wait_until
 
 QP_ERROR = 6
 HELLO, CREATE_PD, CREATE_CHANNEL, AT_REST, RETURN, RESUME = 0, 1, 5, 39, 40, 43
+REGISTER, OPEN_RELAY = 3, 44
+RELAYED_EXTENT = 2
 FILE_BYTES = 1 << 20
 
 
@@ -57,7 +60,7 @@ def memory_file(seals=fcntl.F_SEAL_SHRINK):
 def call(connection, kind, body, extents=(), file=None, version=1):
     """Returns the reply's error and reason, and the descriptors that came with it."""
     packet = struct.pack("HHI", version, kind, len(extents)) + body
-    packet += b"".join(struct.pack("QQII", *extent, 0) for extent in extents)
+    packet += b"".join(struct.pack("QQII", *(*extent, 0)[:4]) for extent in extents)
     socket.send_fds(connection, [packet], [file.fileno()] if file else [])
     reply, descriptors, _, _ = socket.recv_fds(connection, 4096, 4)
     ends = [io.FileIO(fd) for fd in descriptors]
@@ -153,3 +156,51 @@ def test_the_requests_of_a_move_do_nothing_outside_one(dial, neighbour):
         assert call(connection, CREATE_PD, struct.pack("I", 1))[0] == 0
         for end in ends:
             end.close()
+
+
+def test_a_relay_opens_once_holds_only_regions_and_closes_on_garbage(dial, neighbour):
+    relayed = [(0, 4096, 1, RELAYED_EXTENT)]
+    region = struct.pack("IIQII", 1, 1, 0, 0, 0)
+    with dial() as connection, memory_file() as file:
+        assert call(connection, HELLO, bytes(4), relayed)[0] == errno.EINVAL
+    with dial() as connection, memory_file() as file:
+        ends = greet(connection, file)
+        assert call(connection, CREATE_PD, struct.pack("I", 1))[0] == 0
+        assert call(connection, REGISTER, region, relayed)[0] == errno.EINVAL
+        error, _, [relay] = call(connection, OPEN_RELAY, bytes(4))
+        assert (error, call(connection, OPEN_RELAY, bytes(4))[0]) == (0, errno.EOPNOTSUPP)
+        assert call(connection, REGISTER, region, relayed)[0] == 0
+        os.write(relay.fileno(), b"an answer to no request")
+        assert relay.read(1) == b""
+        assert call(connection, CREATE_PD, struct.pack("I", 2))[0] == 0
+        for end in [relay, *ends]:
+            end.close()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root opens SysV segments for a container")
+def test_a_sysv_segment_is_opened_only_with_the_access_that_its_mode_gives(host):
+    container = host.start(["sh", "-c", 'echo "$FREEFLOW_CONTAINER"; read -r _'])
+    folder = os.open(container.stdout.readline().strip(), os.O_PATH)
+    path = f"/proc/self/fd/{folder}/segments"
+    wait_until(lambda: os.path.exists(path), "the socket")
+
+    def ask(request, proof="/proc/self/ns/ipc"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as made, open(proof) as file:
+            os.seteuid(NOBODY)
+            try:
+                made.connect(path)
+            finally:
+                os.seteuid(0)
+            socket.send_fds(made, [request], [file.fileno()])
+            modes = [fcntl.fcntl(fd, fcntl.F_GETFL) for fd in socket.recv_fds(made, 4, 1)[1]]
+        return [mode & os.O_ACCMODE for mode in modes]
+
+    libc = ctypes.CDLL(None)
+    readable, secret = (libc.shmget(0, 4096, mode) for mode in [0o644, 0o600])
+    try:
+        assert ask(b"garbage") == ask(struct.pack("iI", readable, 0), "/dev/null") == []
+        assert ask(struct.pack("iI", secret, 0)) == ask(struct.pack("iI", readable, 1)) == []
+        assert ask(struct.pack("iI", readable, 0)) == [os.O_RDONLY]
+    finally:
+        for segment in [readable, secret]:
+            libc.shmctl(segment, 0, None)

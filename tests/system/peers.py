@@ -6,6 +6,8 @@ from tests.system.idle import idle
 from tools.harness.host import finish
 
 PEER = Path("tests/programs/peer").absolute()
+# Before a test program, this puts its buffers in files on a disk, which soft relays.
+RELAYED = ("env", "TEST_BUFFER_FOLDER=/var/tmp")
 
 
 def introduce(peers):
@@ -20,12 +22,14 @@ def introduce(peers):
     return lines
 
 
-def connect_across(hosts, roles, *arguments, subnet="10.77.1"):
+def connect_across(hosts, roles, *arguments, subnet="10.77.1", wrappers=((), ())):
     """Starts a role on each host, in a container that is named after it. Returns both peers and
     their lines once they are ready."""
     peers = [
-        host.start([PEER, role, *arguments], ip=f"{subnet}.{number}", name=f"{role}-{subnet}")
-        for number, (host, role) in enumerate(zip(hosts, roles, strict=True), 1)
+        host.start(
+            [*wrapper, PEER, role, *arguments], ip=f"{subnet}.{number}", name=f"{role}-{subnet}"
+        )
+        for number, (host, role, wrapper) in enumerate(zip(hosts, roles, wrappers, strict=True), 1)
     ]
     return peers, introduce(peers)
 

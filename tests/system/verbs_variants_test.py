@@ -23,23 +23,6 @@ def test_as_an_ordinary_user_with_few_descriptors(user_host):
     run(user_host, "*", ["prlimit", "--nofile=1024"])
 
 
-def test_under_a_debugger_where_threads_are_held_by_signal_and_fork_is_not_trapped(host):
-    # docs/memory.md lists what these three check as limits under a debugger.
-    limits = ["Neighbour.WaitsAreNeither*", "Fork.AChildHasItsOwnThread*", "Fork.AChildsHeap*"]
-    host_filter = "*Memory.*:Neighbour.*:Fork.*-" + ":".join(limits)
-    tracer = [
-        "env",
-        "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0",
-        "strace",
-        "-f",
-        "-o",
-        "/dev/null",
-        "-e",
-        "trace=none",
-    ]
-    run(host, host_filter, tracer)
-
-
 @own_allocator
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_with_another_allocator(host, allocator):

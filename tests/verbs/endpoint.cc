@@ -1,6 +1,8 @@
 #include "tests/verbs/endpoint.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -15,6 +17,26 @@ void Require(bool ok, const char* what) {
   std::perror(what);
   std::fflush(nullptr);
   std::_Exit(EXIT_FAILURE);
+}
+
+std::pmr::memory_resource* BufferMemory() {
+  static const char* const kFolder = std::getenv("TEST_BUFFER_FOLDER");
+  static class : public std::pmr::memory_resource {
+    void* do_allocate(size_t bytes, size_t /*alignment*/) override {
+      const int fd = open(kFolder, O_TMPFILE | O_RDWR, 0600);
+      void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+      Require(ftruncate(fd, static_cast<off_t>(bytes)) == 0 && pages != MAP_FAILED, kFolder);
+      close(fd);
+      return pages;
+    }
+    void do_deallocate(void* pages, size_t bytes, size_t /*alignment*/) override {
+      munmap(pages, bytes);
+    }
+    bool do_is_equal(const memory_resource& other) const noexcept override {
+      return this == &other;
+    }
+  } files;
+  return kFolder == nullptr ? std::pmr::new_delete_resource() : &files;
 }
 
 bool Eventually(const std::function<bool()>& condition, std::chrono::milliseconds patience) {

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <span>
 #include <vector>
@@ -56,10 +57,13 @@ struct Device {
   ibv_gid gid{};
 };
 
-// A registered, zeroed heap buffer.
+// The heap or, if TEST_BUFFER_FOLDER is set, MAP_SHARED files in that folder.
+std::pmr::memory_resource* BufferMemory();
+
+// A registered, zeroed buffer.
 struct Buffer {
   Buffer(const Device& device, size_t size, int access = kFullAccess)
-      : bytes(size), region(device.Register(bytes, access)) {}
+      : bytes(size, BufferMemory()), region(device.Register(bytes, access)) {}
 
   std::span<std::byte> Part(size_t offset, size_t length) {
     return std::span(bytes).subspan(offset, length);
@@ -72,7 +76,7 @@ struct Buffer {
   }
   ibv_sge All() const { return Entry(0, bytes.size()); }
 
-  std::vector<std::byte> bytes;
+  std::pmr::vector<std::byte> bytes;
   Owned<ibv_mr> region;
 };
 

@@ -2,12 +2,14 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <freeflow/ibv_malloc.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <set>
 
-#include "tests/verbs/memory_fixture.h"
+#include "tests/verbs/io.h"
 
 namespace freeflow::test {
 namespace {
@@ -21,6 +23,16 @@ std::set<int> HighDescriptors() {
     if (fd > 100) numbers.insert(fd);
   }
   return numbers;
+}
+
+size_t BytesInSharedFile() {
+  struct stat status{};
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code ignored;
+    if (read_symlink(entry, ignored).string().starts_with("/memfd:freeflow-registered"))
+      stat(entry.path().c_str(), &status);
+  }
+  return status.st_blocks * 512;
 }
 
 TEST_F(Library, IbvMallocGivesZeroedPagesThatWorkAsARegion) {
@@ -73,6 +85,35 @@ TEST_F(Library, RegisteringIbvMallocMemoryTouchesNoPage) {
   ASSERT_EQ(mincore(memory, kPages * kPage, resident.data()), 0);
   EXPECT_EQ(std::ranges::count(resident, 0), kPages);
   ibv_free(memory);
+}
+
+// An AIO context could have pinned the pages, so with one they cannot move back.
+TEST_F(Library, MemoryThatIsDeregisteredAndThenFreedGoesBackToTheKernel) {
+  constexpr size_t kSize = size_t{48} << 20;
+  for (const bool has_aio : {false, true}) {
+    const auto aio = has_aio ? std::make_unique<Aio>() : nullptr;
+    {
+      std::vector<std::byte> block(kSize, std::byte{1});
+      Owned<ibv_mr> region = device_b_.Register(block);
+      EXPECT_GE(BytesInSharedFile(), kSize);
+      region.reset();
+      EXPECT_EQ(BytesInSharedFile() >= kSize, has_aio);
+    }
+    EXPECT_TRUE(Eventually([] { return BytesInSharedFile() < kSize / 8; }));
+  }
+}
+
+TEST_F(Library, RegisteringDeregisteredPagesAgainMovesNothing) {
+  const Mapped memory(16 * kPage);
+  device_b_.Register(memory.bytes);
+  const auto faults = [] {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_minflt;
+  };
+  const int64_t before = faults();
+  for (int i = 0; i < 100; ++i) device_b_.Register(memory.bytes);
+  EXPECT_LT(faults() - before, 100);
 }
 
 TEST_F(Library, ARegionOutlivesIbvFree) {

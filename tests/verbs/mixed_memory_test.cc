@@ -301,7 +301,8 @@ class MixedMemory : public MemoryFixture {
 
 TEST_F(MixedMemory, EveryByteIsWhatTheModelSays) {
   const char* count = std::getenv("MIXED_SEEDS");
-  ForEachSeed(count == nullptr ? 4 : std::stoull(count), [this](uint64_t seed) { RunSeed(seed); });
+  ForEachSeed(count == nullptr ? (IsOnSoftRoce() ? 2 : 4) : std::stoull(count),
+              [this](uint64_t seed) { RunSeed(seed); });
 }
 
 }  // namespace

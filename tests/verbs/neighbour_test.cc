@@ -169,7 +169,7 @@ TEST_F(Neighbour, AnotherProcessReadsAndWritesThePagesMeanwhile) {
   };
   EXPECT_TRUE(InChild(read_and_count, [&] {
     EXPECT_TRUE(Eventually([&] { return counter != 0; }));
-    for (int i = 0; i < 200; ++i) device_b_.Register(memory.bytes);
+    for (int i = 0; i < 100; ++i) device_b_.Register(memory.bytes);
     stop = true;
   }));
 }

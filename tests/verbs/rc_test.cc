@@ -23,7 +23,7 @@ TEST_F(Rc, ASendIsGatheredAndScattered) {
   std::vector<std::byte> expected(kBytes);
   std::copy_n(source_.bytes.data(), 10, &expected[5000]);
   std::copy_n(&source_.bytes[10], 1993, &expected[100]);
-  EXPECT_TRUE(target_.bytes == expected);
+  EXPECT_TRUE(std::ranges::equal(target_.bytes, expected));
 }
 
 TEST_F(Rc, AReadIsScatteredAndReportsItsLength) {

@@ -195,10 +195,6 @@ int64_t PrepareTransfer(Resumption& call, const TransferCall& transfer, int64_t&
     } else if (transfer.data == Data::kBuffer && result < arguments[2]) {
       result = -EINTR;
     }
-    // recvmmsg() leaves an interruption behind as the socket's error (do_recvmmsg).
-    if (transfer.number == SYS_recvmmsg && result > 0 &&
-        result < static_cast<uint32_t>(arguments[2]))
-      SocketOption<int>(fd, SO_ERROR);
   }
   const auto time =
       SocketOption<timeval>(fd, transfer.events == POLLIN ? SO_RCVTIMEO : SO_SNDTIMEO);

@@ -160,6 +160,13 @@ bool AdvanceTransfer(Resumption& call, int64_t result, bool stopped) {
   }
   if (result == -EAGAIN && KeepsSocketsTimeout(call)) return Poll(call);
   if (result <= 0) return Finish(call, result);
+  if (stopped && call.first.number == SYS_recvmmsg &&
+      static_cast<uint64_t>(result) < call.buffer.iov_len) {
+    // It leaves an interruption behind as the socket's error (do_recvmmsg).
+    int error = 0;
+    socklen_t size = sizeof error;
+    Syscall(SYS_getsockopt, call.descriptor.fd, SOL_SOCKET, SO_ERROR, &error, &size);
+  }
   // A call that is short for another reason has met a signal or an error.
   const bool goes_on = stopped || KeepsSocketsTimeout(call) ||
                        (call.done > 0 && static_cast<uint64_t>(result) == call.buffer.iov_len);

@@ -23,8 +23,8 @@ constexpr int64_t kBriefWait = kSecond / 5;
 constexpr int64_t kLongestWait = 10 * kSecond;
 // The threads stay held for so long while I/O drains, since they might start more.
 constexpr int64_t kLongestDrain = 50 * kMillisecond;
-// Each guard against growth costs a mapping, of which a process may have about 65,000.
-constexpr size_t kMostMappingsForGuards = 4096;
+// Each guard against growth costs a mapping, which every later move has to look at.
+constexpr size_t kMostMappingsForGuards = 128;
 
 SideStack side_stack;
 

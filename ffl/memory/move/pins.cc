@@ -16,8 +16,9 @@ namespace {
 
 constexpr uint64_t kHugePage = uint64_t{2} << 20;
 
-// With more mappings than this, listing them for every move would make registration quadratic.
-constexpr size_t kManyMappings = 2000;
+// With more shared mappings than this, listing them for every move would make registration
+// quadratic.
+constexpr size_t kManyMappings = 1000;
 constexpr uint32_t kMostReuses = 256;
 Pinners last_found;
 uint64_t last_other_pages = 0;
@@ -133,17 +134,19 @@ Pinners FindPinners() {
   }
   reuses_left = kMostReuses;
   Pinners found;
-  const bool known = ForEachMapping(kAddressSpace, [&](const Mapping& mapping) {
-    ++found.mappings;
-    if (!mapping.shared) return;
-    const std::string_view name = mapping.name;
-    if (name.starts_with("/[aio]") || name == "anon_inode:[io_uring]") {
-      found.io = true;
-    } else if (name.starts_with("anon_inode:") || name.starts_with("socket:") ||
-               mapping.IsOfDevice()) {
-      found.device = true;
-    }
-  });
+  const bool known = ForEachMapping(
+      kAddressSpace,
+      [&](const Mapping& mapping) {
+        ++found.mappings;
+        const std::string_view name = mapping.name;
+        if (name.starts_with("/[aio]") || name == "anon_inode:[io_uring]") {
+          found.io = true;
+        } else if (name.starts_with("anon_inode:") || name.starts_with("socket:") ||
+                   mapping.IsOfDevice()) {
+          found.device = true;
+        }
+      },
+      Which::kShared);
   found.io = found.io || !known;
   found.device = found.device || (!found.io && HasCountedPins());
   last_other_pages = other_pages;

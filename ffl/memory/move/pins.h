@@ -13,7 +13,7 @@ namespace freeflow::ffl {
 struct Pinners {
   bool io = false;      // an AIO context or an io_uring
   bool device = false;  // a device's mapping, as with CUDA, or pages that a driver has counted
-  size_t mappings = 0;  // of any kind, in the whole process
+  size_t mappings = 0;  // shared ones of any kind, in the whole process
 
   bool any() const { return io || device; }
 };
