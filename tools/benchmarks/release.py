@@ -1,4 +1,4 @@
-"""Release 0.1.0 as a peer. It is built once from the repository's history, and kept in the cache."""
+"""Release 0.1.0 as a peer. It is built once from the git history, and kept in the cache."""
 
 import subprocess
 import sys
