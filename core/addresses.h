@@ -22,6 +22,9 @@ struct Addresses {
 
   constexpr void Set(const Gid& address) { (address.IsIpv4() ? ipv4 : ipv6) = address; }
   constexpr bool Has(const Gid& address) const { return ipv4 == address || ipv6 == address; }
+  constexpr std::optional<Gid> OtherThan(const Gid& address) const {
+    return address.IsIpv4() ? ipv6 : ipv4;
+  }
   constexpr Gid Primary() const { return ipv4 ? *ipv4 : *ipv6; }
 
   // The address that a GID index stands for. None if that entry is empty.

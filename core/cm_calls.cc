@@ -26,6 +26,7 @@ constexpr Duration kLeastRetryDelay = milliseconds(2);
 constexpr Duration kMostRetryDelay = milliseconds(500);
 constexpr Duration kTimewait = std::chrono::seconds(1);
 constexpr Duration kAskingInterval = milliseconds(50);
+constexpr size_t kEndedCallsKept = 4096;
 
 // The status of a failed datagram lookup (enum ib_cm_sidr_status).
 constexpr int32_t kNoSuchService = 1;
@@ -120,8 +121,18 @@ void Close(ShardState& shard, CmId& id) {
   if (qp != nullptr && qp->link.IsOutside()) FailQp(shard, *qp, std::nullopt);
 }
 
+void RememberEnd(CmTables& tables, const CmId& id, const cm::Message& end) {
+  if (id.node == kOutside ||
+      !tables.ended.try_emplace(id.CallKey(), id.stage == Stage::kConnected, end).second)
+    return;
+  tables.ended_order.push_back(id.CallKey());
+  if (tables.ended_order.size() <= kEndedCallsKept) return;
+  tables.ended.erase(tables.ended_order.front());
+  tables.ended_order.pop_front();
+}
+
 void ReportEnd(ShardState& shard, CmId& id, Stage was, const cm::Message& end) {
-  abi::CmEvent event{cm::Event::kRejected, end.cause, end.status};
+  abi::CmEvent event{.kind = cm::Event::kRejected, .cause = end.cause, .status = end.status};
   event.offer = end.offer;
   if (id.IsDatagram()) {
     if (was != Stage::kCalling) return;
@@ -142,8 +153,8 @@ cm::Cause CheckCall(const ShardState& shard, const CmId& id, bool outside) {
   const Container& container = *id.context->container;
   const abi::CmView& view = id.view;
   if (!outside) {
-    return Admits(container, view.own_gid, view.peer_gid, id.admission) ? cm::Cause::kNone
-                                                                        : cm::Cause::kRules;
+    return Admits(shard, container, view.own_gid, view.peer_gid, id.admission) ? cm::Cause::kNone
+                                                                               : cm::Cause::kRules;
   }
   if (id.space != cm::PortSpace::kTcp ||
       !container.grant.outside.AllowsCall(view.peer_gid, id.admission.port))
@@ -220,7 +231,7 @@ void OnRequest(ShardState& shard, NodeId from, cm::Message request) {
   if (outside ? !container.grant.outside.AllowsCaller(request.from.address, admission.port,
                                                       host_port) ||
                     container.virtual_regions != 0
-              : !Admits(container, own, request.from.address, admission)) {
+              : !Admits(shard, container, own, request.from.address, admission)) {
     ++container.traffic.denials;
     return answer(Denial(cm::Cause::kRules));
   }
@@ -232,6 +243,20 @@ void OnRequest(ShardState& shard, NodeId from, cm::Message request) {
   callee->admission = admission;
   Enter(shard, *callee, from, request.call);
   Ring(shard, *listener, *callee, request);
+}
+
+void AnswerForNoCall(ShardState& shard, NodeId from, const cm::Message& question) {
+  const EndedCall* ended =
+      Find(shard.cm.ended, {question.call, question.to_caller, from == kOutside});
+  if (ended != nullptr) {
+    if (ended->was_established && question.kind == Kind::kAccept)
+      Answer(shard, from, question, {.kind = Kind::kReady});
+    Answer(shard, from, question, ended->end);
+  } else if (question.kind == Kind::kRequest && !question.to_caller) {
+    OnRequest(shard, from, question);
+  } else if (!shard.IsAbsent(question.tenant, question.to.address)) {
+    Answer(shard, from, question, {.kind = Kind::kEnd, .status = cm::reject_reason::kTimeout});
+  }
 }
 
 // Programs such as perftest agree over one connection to make a second, and count on the listener
@@ -315,6 +340,7 @@ void Establish(ShardState& shard, CmId& id) {
 void HangUp(ShardState& shard, CmId& id, cm::Message end) {
   end.kind = Kind::kEnd;
   Tell(shard, id, end);
+  RememberEnd(shard.cm, id, end);
   Close(shard, id);
 }
 
@@ -341,11 +367,7 @@ CmId* FindIntroducer(const Container& container, const Gid& peer, VirtualQpn pee
 void OnMessage(ShardState& shard, NodeId from, const cm::Message& message) {
   CmId* const* found = Find(shard.cm.calls, {message.call, message.to_caller, from == kOutside});
   if (found == nullptr) {
-    if (message.kind == Kind::kRequest && !message.to_caller) {
-      OnRequest(shard, from, message);
-    } else if (message.kind != Kind::kEnd && !shard.IsAbsent(message.tenant, message.to.address)) {
-      Answer(shard, from, message, {.kind = Kind::kEnd, .status = cm::reject_reason::kTimeout});
-    }
+    if (message.kind != Kind::kEnd) AnswerForNoCall(shard, from, message);
     return;
   }
   CmId& id = **found;

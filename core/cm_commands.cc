@@ -204,7 +204,7 @@ abi::Reply Answer(ShardState& /*shard*/, Context& context, const abi::CmTakeEven
   if (channel->cm_events.empty()) return Refusal{EAGAIN, "no event is waiting"}.ToReply();
   CmId& id = *channel->cm_events.front().id;
   if (id.listener != nullptr) std::exchange(id.listener, nullptr)->unannounced.erase(id.handle);
-  abi::Reply reply{.cm = {id.handle, id.view, TakeCmEvent(id)}};
+  abi::Reply reply{.cm = {.id = id.handle, .view = id.view, .event = TakeCmEvent(id)}};
   if (channel->cm_events.empty()) reply.cm.drained = channel->handle;
   return reply;
 }

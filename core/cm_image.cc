@@ -127,7 +127,7 @@ void RestoreCmIds(ShardState& shard, Context& context, const checkpoint::Context
     CmEventQueue& queue = id.channel->cm_events;
     id.unread.push_back(
         queue.insert(queue.end(), {&id,
-                                   {event.kind, event.cause, event.status, event.listener,
+                                   {event.kind, event.cause, 0, event.status, event.listener,
                                     event.membership, event.group, event.offer}}));
   }
   ReviewPublishedPorts(shard, *context.container);

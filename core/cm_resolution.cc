@@ -10,9 +10,10 @@ void Finish(ShardState& shard, CmId& id, int error, cm::Cause cause = {}) {
   shard.cm.resolving.erase({id.context->id, id.handle});
   SetCmTimer(shard, id, kNever);
   id.stage = error == 0 ? CmId::Stage::kResolved : CmId::Stage::kBound;
-  RaiseCmEvent(
-      shard, id,
-      {error == 0 ? cm::Event::kAddressResolved : cm::Event::kAddressError, cause, -error});
+  RaiseCmEvent(shard, id,
+               {.kind = error == 0 ? cm::Event::kAddressResolved : cm::Event::kAddressError,
+                .cause = cause,
+                .status = -error});
 }
 
 // Hosts that share a machine have loopback addresses as their own, and so do their containers.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <map>
 #include <optional>
@@ -96,11 +97,19 @@ struct ByCall {
   }
 };
 
+// How this end has ended a call, for a peer that missed it while it migrated.
+struct EndedCall {
+  bool was_established;
+  cm::Message end;
+};
+
 // A shard's indexes of its IDs.
 struct CmTables {
   std::multimap<std::tuple<TenantId, cm::PortSpace, uint16_t>, CmId*> ports;
   // By the call, whether this is the caller, and whether the peer is outside.
   std::map<std::tuple<uint64_t, bool, bool>, CmId*> calls;
+  std::map<std::tuple<uint64_t, bool, bool>, EndedCall> ended;
+  std::deque<std::tuple<uint64_t, bool, bool>> ended_order;  // oldest first
   // IDs that have moved and not heard from their peers since, with when they give up asking.
   std::map<CmId*, Time, ByCall> unanswered;
   Time next_asking = kNever;

@@ -17,6 +17,7 @@ struct Command {
   SharedMemory memory;
   Inheritance inheritance;
   std::function<void(const abi::Reply&)> reply;  // called once, now or later
+  SharedLease lease;                             // for the object that it makes
 };
 
 // A refusal means that nothing has changed and `reply` will not be called.

@@ -86,11 +86,27 @@ void Complete(ShardState& shard, QueuePair& qp, CompletionQueue& cq, WorkRingRea
   if (index != end) Overrun(shard, qp, cq);
 }
 
+// Of a connected QP's send, from the program's own entry.
+uint32_t LengthOf(const QueuePair& qp, uint32_t index, const abi::SendEntry& entry) {
+  if (entry.opcode > Opcode::kRead && entry.opcode != Opcode::kSendWithInvalidate) [[unlikely]]
+    return ChangesWindow(entry.opcode) ? 0 : kAtomicBytes;
+  if (entry.flags & send_flag::kInline) return entry.count;
+  const auto* list =
+      reinterpret_cast<const volatile abi::ScatterEntry*>(qp.send.ring.Payload(index));
+  if (entry.count == 1) return list->length;
+  uint32_t length = 0;
+  for (uint32_t i = 0; i < std::min<uint32_t>(entry.count, qp.capacity.send_segments); ++i)
+    length += list[i].length;
+  return length;
+}
+
 // The entry is read again here, to spare the router a copy of every request. A program that has
 // changed it since confuses only itself.
 void CompleteSend(ShardState& shard, QueuePair& qp, nic::Completion outcome) {
   WorkRingReader<abi::SendEntry>& ring = qp.send.ring;
   const abi::SendEntry entry = ring.Copy(outcome.id).value;
+  if (outcome.status == Status::kSuccess && outcome.length == 0 && !qp.IsDatagram())
+    outcome.length = LengthOf(qp, outcome.id, entry);
   ring.RetireUpTo(outcome.id + 1);
   if (outcome.status == Status::kSuccess &&
       ((entry.flags | qp.forced_send_flags) & send_flag::kSignalled) == 0) {

@@ -89,7 +89,8 @@ struct ContainerReport {
   Traffic traffic;
   Failures failures{};
   Waits waits;
-  Duration throttled{};  // by its own limits and those of its QPs
+  Duration throttled{};       // by its own limits and those of its QPs
+  uint64_t memory_bytes = 0;  // as its quota counts them
 };
 
 struct TenantReport {

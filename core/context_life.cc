@@ -117,7 +117,7 @@ ReplyOnce OpenCommand(ShardState& shard, Context& context, ReplyOnce reply) {
 
 void Execute(Command command, const abi::Request& request) {
   command.reply = OpenCommand(command.shard, command.context, std::move(command.reply));
-  Verdict refusal = CheckQuotas(command, request);
+  Verdict refusal = TakeLease(command, request);
   if (!refusal) refusal = std::visit([&](const auto& body) { return Run(command, body); }, request);
   if (refusal) command.reply(refusal->ToReply());
 }  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track inside std::function

@@ -24,7 +24,7 @@ abi::Reply Resize(const Command& command, const abi::ResizeCq& request) {
     return Refusal{EINVAL, "the CQ holds more completions than that; poll them first"}.ToReply();
   }
   cq.ring.UseSlots(layout.EntrySlots(command.memory.data));
-  cq.resized = {layout.capacity(), command.memory};
+  cq.resized = {layout.capacity(), command.memory, command.lease};
   return {};
 }
 
@@ -76,6 +76,7 @@ Verdict Run(const Command& command, const abi::CreateCq& request) {
   CompletionQueue& cq = context.cqs[request.cq];
   cq.creation = request;
   cq.memory = command.memory;
+  cq.lease = command.lease;
   if (!context.IsAway()) MapRing(cq, 0);
   if (request.channel != abi::kAsyncChannel) {
     cq.channel = channel;

@@ -6,6 +6,7 @@
 
 #include "core/cm_calls.h"
 #include "core/completion_path.h"
+#include "core/connection_guard.h"
 #include "core/datagram_label.h"
 #include "core/keys.h"
 #include "core/receive_path.h"
@@ -74,9 +75,13 @@ std::optional<Gid> SourceFor(const Addresses& own, const Gid& destination) {
   return destination.Address() == destination && own.ipv6 ? own.ipv6 : own.GidAt(0);
 }
 
-bool Allows(Container& container, const Gid& from, const Gid& to, const DatagramLabel& label) {
+bool Allows(const ShardState& shard, Container& container, const Gid& from, const Gid& to,
+            const DatagramLabel& label) {
   const Port port = label.has_port != 0 ? Port(label.port) : std::nullopt;
-  if (container.tenant->grant.rules.Allows(from, to, port)) return true;
+  const Rules& rules = container.tenant->grant.rules;
+  if (rules.empty() ||
+      rules.Allows(PartyAt(shard, container, from), PartyAt(shard, container, to), port))
+    return true;
   ++container.traffic.denials;
   return false;
 }
@@ -137,7 +142,7 @@ std::optional<Status> SendNext(ShardState& shard, QueuePair& qp, uint64_t& lengt
   const DatagramLabel label = MakeLabel(qp, entry, *source, to);
   // The rules judge a multicast for each member, where it arrives.
   if (destination.IsMulticast() ||
-      Allows(container, source->Address(), destination.Address(), label)) {
+      Allows(shard, container, source->Address(), destination.Address(), label)) {
     Transmit(shard, label, length);
   }
   return status;
@@ -193,7 +198,7 @@ void Receive(ShardState& shard, QueuePair& qp, const DatagramLabel& label,
       label.route.destination.IsMulticast()
           ? SourceFor(container.addresses, source).value_or(container.addresses.Primary()).Address()
           : label.route.destination.Address();
-  if (!Allows(container, source, destination, label)) return;
+  if (!Allows(shard, container, source, destination, label)) return;
   const auto payload_bytes = static_cast<uint32_t>(payload.size());
   const bool with_immediate = label.with_immediate != 0;
   const RouteHeader header = MakeRouteHeader(label.route, payload_bytes, with_immediate);

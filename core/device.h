@@ -23,6 +23,7 @@
 #include "core/container_report.h"
 #include "core/copy_price.h"
 #include "core/grants.h"
+#include "core/lease.h"
 #include "core/peer_message.h"
 #include "core/ring_reader.h"
 #include "core/scheduling_policy.h"
@@ -58,7 +59,8 @@ struct SharedLimit {
 struct Tenant {
   TenantId id{};
   TenantGrant grant;
-  Holdings elsewhere;  // what other nodes last said that it holds
+  std::shared_ptr<Account> account;  // of the whole host
+  Holdings elsewhere;                // what other hosts last said that it holds
   Time control_paid_until{};
   std::vector<Container*> containers;
   SharedLimit shared;
@@ -71,6 +73,7 @@ struct Container {
   Addresses addresses;
   Gid first_address;
   Usage usage;
+  std::unique_ptr<Account> account = std::make_unique<Account>();
   Traffic traffic;
   Waits waits;
   ContainerGrant grant;
@@ -89,6 +92,7 @@ struct Container {
 struct Pd {
   PhysicalPd physical{};
   peer::DomainId domain{};
+  SharedLease lease;
   uint32_t users = 0;
 };
 
@@ -97,6 +101,7 @@ struct Region {
   Pd* pd = nullptr;
   SharedMemory memory;
   VirtualKey key{};
+  SharedLease lease;
   PhysicalKey local_key = nic::kNoKey;
   PhysicalKey remote_key = nic::kNoKey;
   std::vector<NodeId> told;  // the nodes that may have cached the key
@@ -114,6 +119,7 @@ struct Window {
   abi::CreateWindow creation{};
   Pd* pd = nullptr;
   VirtualKey key{};  // as last bound
+  SharedLease lease;
   PhysicalKey stem = nic::kNoKey;
   Region* region = nullptr;  // while it is bound
   Binding binding;
@@ -156,6 +162,7 @@ struct Channel {
 struct Resized {
   uint32_t entries;
   SharedMemory memory;
+  SharedLease lease;
 };
 
 struct CompletionQueue {
@@ -167,6 +174,7 @@ struct CompletionQueue {
   uint32_t async_events = 0;
   abi::CreateCq creation{};
   SharedMemory memory;
+  SharedLease lease;
   std::optional<Resized> resized;
 };
 
@@ -216,8 +224,9 @@ struct SendQueue {
   uint32_t messages = 0;  // sends that need a receive, on this physical connection
   // Before this index, the program may want completions that the NIC was not asked for.
   uint32_t unreported_end = 0;
-  Time phase_since{};        // while it is watched or ready
-  std::unique_ptr<Cut> cut;  // from its first on
+  std::optional<uint32_t> last_fenced;  // until that request is known to have completed
+  Time phase_since{};                   // while it is watched or ready
+  std::unique_ptr<Cut> cut;             // from its first on
   // Nothing follows it until it is done, so the shard always knows the state of each window.
   std::optional<WindowChange> window_change;
 
@@ -264,6 +273,7 @@ struct SharedReceiveQueue {
   uint32_t async_events = 0;
   abi::CreateSrq creation{};
   SharedMemory memory;
+  SharedLease lease;
   std::optional<Resized> resized;
 };
 
@@ -374,6 +384,7 @@ struct QueuePair {
   Link link;
   std::vector<Gid> groups;  // that it has joined
   SharedMemory memory;
+  SharedLease lease;
   std::unique_ptr<RelayedDatagrams> relayed;  // from its first on
 
   bool IsDatagram() const { return creation.type == QpType::kUd; }

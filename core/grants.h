@@ -14,13 +14,13 @@ struct Holdings {
   uint64_t qps = 0;
   uint64_t cqs = 0;
   uint64_t regions = 0;
-  uint64_t registered_bytes = 0;
+  uint64_t memory_bytes = 0;  // of regions, of rings, and of the NIC's queues
 
   Holdings& operator+=(const Holdings& other) {
     qps += other.qps;
     cqs += other.cqs;
     regions += other.regions;
-    registered_bytes += other.registered_bytes;
+    memory_bytes += other.memory_bytes;
     return *this;
   }
   bool operator==(const Holdings&) const = default;

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "core/ids.h"
+#include "core/lease.h"
 #include "core/peer_message.h"
 
 namespace freeflow {
@@ -28,12 +29,21 @@ class Host {
   // The node that hosts a tenant's address. All containers with one address are on one node.
   virtual std::optional<NodeId> Locate(TenantId tenant, const Gid& address) = 0;
 
+  // The other address of the container that has this one, if it has two.
+  virtual std::optional<Gid> OtherAddress(TenantId /*tenant*/, const Gid& /*address*/) {
+    return std::nullopt;
+  }
+
   // The nodes that host any of a tenant's addresses. Valid until the next call.
   virtual std::span<const NodeId> NodesOf(TenantId tenant) = 0;
   // Where a node takes datagrams. None until it has been heard from.
   virtual std::optional<nic::Address> PortOf(NodeId node) = 0;
 
-  // The next two matter where several shards look like one node to those of other hosts.
+  // The next four matter where several shards look like one node to those of other hosts.
+  virtual std::shared_ptr<Account> AccountOf(TenantId /*tenant*/) {
+    return std::make_shared<Account>();
+  }
+  virtual std::shared_ptr<Account> AccountOfNic() { return std::make_shared<Account>(); }
   virtual bool SendsFrom(NodeId node, const nic::Address& port) { return PortOf(node) == port; }
   // A datagram has passed the check of its source. It may be for a shard beside this one.
   virtual void ShareDatagram(const ArrivedDatagram& /*datagram*/) {}

@@ -5,9 +5,10 @@
 namespace freeflow {
 namespace {
 
-constexpr Refusal kCannotPin{EFAULT,
-                             "the kernel does not pin those pages, as with a MAP_SHARED file on a "
-                             "disk that the NIC may write to; register it for reading only"};
+constexpr Refusal kCannotPin{
+    EFAULT,
+    "the kernel does not pin a MAP_SHARED file on a disk for writing, nor a "
+    "hole in a file in memory; register the first for reading only, and fill the second"};
 
 Verdict CheckRegion(const Command& command, const abi::RegisterMemory& request) {
   const uint64_t size = command.memory.size;
@@ -70,7 +71,8 @@ Verdict Run(const Command& command, const abi::CreatePd& request) {
       return;
     }
     // Random, so that a restarted node does not repeat one that a peer has keys cached under.
-    command.context.pds[request.pd] = {result.pd, peer::DomainId{command.shard.host.Random()}};
+    command.context.pds[request.pd] = {result.pd, peer::DomainId{command.shard.host.Random()},
+                                       command.lease};
     command.reply({});
   });
   return std::nullopt;
@@ -103,7 +105,7 @@ Verdict Run(const Command& command, const abi::RegisterMemory& request) {
   // The key is reserved from here on, but leads to nic::kNoKey until the NIC is done.
   Region& region = context.regions[request.region];
   region = {request, pd, command.memory,
-            inherited ? *inherited : NewRegionKey(command.shard, container)};
+            inherited ? *inherited : NewRegionKey(command.shard, container), command.lease};
   container.regions[region.key] = &region;
   ++pd->users;
   ++context.container->usage.regions;

@@ -252,7 +252,7 @@ struct ReceiveRequest {
 struct Completion {
   QpTag tag;
   uint32_t id;
-  uint32_t length;
+  uint32_t length;     // may be 0 for a send other than a READ
   uint32_t immediate;  // or the key that was invalidated
   Status status;
   CompletionOpcode opcode;  // tells the two queues apart even on failure

@@ -91,6 +91,7 @@ QueuePair& InsertQp(const Command& command, const abi::CreateQp& request) {
   qp.send_cq = &context.cqs.at(request.send_cq);
   qp.receive_cq = &context.cqs.at(request.receive_cq);
   qp.memory = command.memory;
+  qp.lease = command.lease;
   qp.send.depth = SendDepth(command.shard, qp.capacity);
   qp.send.opcodes = OpcodesOf(request.type);
   qp.send.keys = {&context, qp.pd};
@@ -183,7 +184,8 @@ Verdict Run(const Command& command, const abi::ModifyQp& request) {
       (!NamesPeer(*qp, qp->attributes) ||
        before.to != peer::QpName{wanted.path.destination.Address(), wanted.peer_qpn} ||
        wanted.path.source_index != qp->attributes.path.source_index);
-  if (Verdict refusal = new_peer ? AdmitConnection(*qp, wanted) : std::nullopt) return refusal;
+  if (Verdict refusal = new_peer ? AdmitConnection(shard, *qp, wanted) : std::nullopt)
+    return refusal;
 
   qp->attributes = wanted;
   if (wanted.state == QpState::kReset || new_peer) DropLink(shard, *qp, before);

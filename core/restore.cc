@@ -42,11 +42,16 @@ std::optional<std::string> CheckFeatures(const ShardState& shard,
   return std::nullopt;
 }
 
-Holdings HoldingsIn(const checkpoint::Container& container) {
+Holdings HoldingsIn(const ShardState& shard, const checkpoint::Container& container) {
   Holdings sum;
   for (const checkpoint::Context& context : container.contexts) {
     sum += {context.qps.size(), context.cqs.size(), context.regions.size()};
-    for (const checkpoint::Region& region : context.regions) sum.registered_bytes += region.size;
+    for (const checkpoint::Region& region : context.regions) sum.memory_bytes += region.size;
+    for (const auto& cq : context.cqs) sum.memory_bytes += cq.ring.size + cq.resized.size;
+    for (const auto& srq : context.srqs)
+      sum.memory_bytes += srq.ring.size + srq.resized.size + NicQueueBytes(shard, srq.creation);
+    for (const auto& qp : context.qps)
+      sum.memory_bytes += qp.ring.size + NicQueueBytes(shard, qp.creation);
   }
   return sum;
 }
@@ -153,8 +158,8 @@ std::optional<std::string> PlanArrival(ShardState& shard, Move& move,
     Container& container = shard.containers.at(*id++);
     if (image.contexts.size() + container.usage.contexts > shard.limits.contexts)
       return "the container has too many open devices";
-    if (auto lack =
-            move.order.ignores_quotas ? std::nullopt : CheckRoom(container, HoldingsIn(image)))
+    if (auto lack = move.order.ignores_quotas ? std::nullopt
+                                              : CheckRoom(container, HoldingsIn(shard, image)))
       return lack;
     for (const checkpoint::Context& context_image : image.contexts) {
       if (auto lack = CheckFeatures(shard, plan, context_image)) return lack;
@@ -174,14 +179,18 @@ bool FinishPreparing(const ShardState& shard, Context& context, const checkpoint
     if (cq.resized_entries > shard.limits.cq_entries ||
         cq.resized.size < abi::CqLayout(cq.resized_entries).size_bytes())
       return false;
-    context.cqs.at(cq.creation.cq).resized = {cq.resized_entries, Unmapped(cq.resized)};
+    context.cqs.at(cq.creation.cq).resized = {
+        cq.resized_entries, Unmapped(cq.resized),
+        LeaseResizedRing(*context.container, cq.resized.size)};
   }
   for (const checkpoint::Srq& srq : plan.srqs) {
     if (srq.resized_entries == 0) continue;
     if (srq.resized_entries > shard.limits.queue_depth ||
         srq.resized.size < abi::SrqLayout(srq.resized_entries, srq.creation.segments).size_bytes())
       return false;
-    context.srqs.at(srq.creation.srq).resized = {srq.resized_entries, Unmapped(srq.resized)};
+    context.srqs.at(srq.creation.srq).resized = {
+        srq.resized_entries, Unmapped(srq.resized),
+        LeaseResizedRing(*context.container, srq.resized.size)};
   }
   return plan.page.size >= sizeof(abi::DoorbellPage);
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "core/addresses.h"
 #include "core/ids.h"
 
 namespace freeflow {
@@ -86,28 +87,47 @@ struct Decision {
   std::optional<size_t> rule;  // the index of the one that matched
 };
 
-// With no rules, all is allowed. Otherwise the first that matches decides, and the rest is denied.
+// One end of some traffic.
+struct Party {
+  Party(const Gid& used, const std::optional<Gid>& unused = {})  // NOLINT(*-explicit-constructor)
+      : address(used), other_address(unused) {}
+
+  Gid address;
+  std::optional<Gid> other_address;  // of its container
+};
+
+// A rule that allows matches the addresses in use, and one that denies matches their containers'
+// other addresses too. With no rules, all is allowed. Otherwise the first that matches decides, and
+// the rest is denied.
 class Rules {
  public:
   Rules() = default;
   explicit Rules(std::vector<Rule> rules)
       : rules_(std::move(rules)),
         names_ports_(
-            std::ranges::any_of(rules_, [](const Rule& rule) { return rule.ports.has_value(); })) {}
+            std::ranges::any_of(rules_, [](const Rule& rule) { return rule.ports.has_value(); })),
+        has_denials_(!std::ranges::all_of(rules_, &Rule::allow)) {}
 
+  bool empty() const { return rules_.empty(); }
   bool names_ports() const { return names_ports_; }
-  Decision Decide(const Gid& from, const Gid& to, Port port = {}) const;
-  bool Allows(const Gid& from, const Gid& to, Port port = {}) const {
+  bool has_denials() const { return has_denials_; }
+  Decision Decide(const Party& from, const Party& to, Port port = {}) const;
+  bool Allows(const Party& from, const Party& to, Port port = {}) const {
     return rules_.empty() || Decide(from, to, port).allowed;
   }
   // Neither of two QPs is the one that starts, so either direction is enough.
-  bool AllowsConnection(const Gid& one, const Gid& other) const {
+  bool AllowsConnection(const Party& one, const Party& other) const {
     return Allows(one, other) || Decide(other, one).allowed;
   }
+  // Whether two containers may talk at all: in some direction, family and port.
+  bool AllowsAnything(const Addresses& one, const Addresses& other) const;
 
  private:
+  bool AllowsSomePort(const Party& from, const Party& to) const;
+
   std::vector<Rule> rules_;
   bool names_ports_ = false;
+  bool has_denials_ = false;
 };
 
 // What a container may do with hosts that run no FreeFlow. By default, nothing.

@@ -24,6 +24,29 @@ TEST(Rules, TheFirstMatchDecidesAndTheRestIsDenied) {
   EXPECT_TRUE(Rules().Decide(kOne, kSix).allowed);
 }
 
+TEST(Rules, ADenialHoldsAtAContainersOtherAddressButAnAllowanceDoesNot) {
+  Gid peer = kSix;
+  peer.bytes.back() = 2;
+  const Party both(kSix, kOne);
+  const Rules quarantine({{false, Only(kOne, 32), {}}, {true}});
+  EXPECT_FALSE(quarantine.Allows(both, peer));
+  EXPECT_TRUE(quarantine.Allows(kSix, peer));
+  EXPECT_FALSE(Rules({{true, Only(kOne, 32), {}}}).Allows(both, peer));
+}
+
+TEST(Rules, TwoContainersAreCutOffOnlyIfNoDirectionHasAnOpenPort) {
+  const auto allows = [](std::vector<Rule> rules) {
+    return Rules(std::move(rules)).AllowsAnything(Addresses::Of(kOne), Addresses::Of(kTwo));
+  };
+  const Rule low{false, {}, {}, PortRange{0, 99}};
+  const Rule middle{true, {}, {}, PortRange{50, 150}};
+  EXPECT_TRUE(allows({}));
+  EXPECT_FALSE(allows({{false}}));
+  EXPECT_TRUE(allows({{true, Only(kTwo, 32), Only(kOne, 32), PortRange{7, 7}}}));
+  EXPECT_TRUE(allows({low, middle}));
+  EXPECT_FALSE(allows({{false, {}, {}, PortRange{100, 200}}, low, middle}));
+}
+
 TEST(Subnets, HoldJustWhatOneOfThemHolds) {
   const std::vector<Subnet> all = {Ipv4(kOne, 32), Ipv4(kOne, 24), Ipv4(kTwo, 31), Ipv4(kOne, 0),
                                    {kSix, 128},    {kSix, 8},      {Gid{}, 0},     {Gid{}, 80}};

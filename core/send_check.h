@@ -112,6 +112,16 @@ inline uint32_t PlainOpcodes(const ShardState& shard, const QueuePair& qp) {
          (qp.keys.remote_epoch == shard.remote_key_epoch ? kSends | kWrites | reads : kSends);
 }
 
+// Data may be copied at posting only if no earlier READ or atomic is promised to have landed first.
+// A fence promises that to every later request, since requests start in order.
+inline uint32_t EagerInlineBytes(const ShardState& shard, SendQueue& send) {
+  if (send.last_fenced) [[unlikely]] {
+    if (static_cast<int32_t>(*send.last_fenced - send.ring.retired()) >= 0) return 0;
+    send.last_fenced.reset();
+  }
+  return send.keys.recent->memory.loss == nullptr ? shard.eager_inline_bytes : 0;
+}
+
 // The short way, for a run of sends with one scatter entry and the keys that the QP used last. It
 // stops at any other, sound or not, and leaves that to CheckLocalSide().
 //
@@ -125,16 +135,17 @@ inline uint32_t PlainOpcodes(const ShardState& shard, const QueuePair& qp) {
   const Region& region = *qp.send.keys.recent;
   const uint64_t start = region.creation.address;
   const uint64_t size = region.memory.size;
-  const uint32_t inline_bytes = region.memory.loss == nullptr ? shard.eager_inline_bytes : 0;
+  const uint32_t inline_bytes = EagerInlineBytes(shard, qp.send);
   const abi::Slots slots = qp.send.ring.slots();
   const uint32_t first = qp.send.ring.taken();
   const uint32_t end = first + (most.requests - work.requests);
   nic::SendRequest* request = &shard.send_batch[work.requests];
   const uint64_t longest = std::min<uint64_t>(shard.limits.message_bytes, PieceBytes(most));
+  const uint64_t most_bytes = most.bytes;
   uint64_t bytes = work.bytes;
   uint8_t hidden_flags = 0;
   uint32_t index = first;
-  for (; index != end && bytes < most.bytes; ++index, ++request) {
+  for (; index != end && bytes < most_bytes; ++index, ++request) {
     const auto& slot = slots.At<PlainSend>(index);
     if (abi::LoadAcquire(slot.send.sequence) != index + 1) break;
     const Unchecked<PlainSend> copy = CopyOut<PlainSend>(&slot);

@@ -77,6 +77,7 @@ Work TakeBatch(ShardState& shard, QueuePair& qp, const Work& allowance) {
         !TranslateRemote(shard, qp, entry.value.remote_key, request.remote_key)) {
       break;
     }
+    if (request.flags & send_flag::kFence) send.last_fenced = request.id;
     if (request.length > PieceBytes(allowance) && CanCut(shard, qp, request)) {
       if (work.requests != 0) break;
       send.ring.Take();

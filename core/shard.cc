@@ -41,11 +41,11 @@ abi::Limits FitToNic(abi::Limits limits, const nic::Capabilities& nic) {
   limits.inline_bytes = std::min({limits.inline_bytes, nic.max_inline_bytes, abi::kMaxInlineBytes});
   limits.message_bytes = std::min(limits.message_bytes, nic.max_message_bytes);
   limits.reads_in_flight = std::min<uint32_t>(limits.reads_in_flight, nic.max_reads_in_flight);
-  limits.pds = std::min(limits.pds, nic.max_pds);
-  limits.regions = std::min(limits.regions, nic.max_regions);
-  limits.qps = std::min(limits.qps, nic.max_qps);
-  limits.srqs = std::min(limits.srqs, nic.max_srqs);
-  limits.windows = std::min(limits.windows, nic.max_windows);
+  limits.pds = std::min(limits.pds, LessReserve(nic.max_pds));
+  limits.regions = std::min(limits.regions, LessReserve(nic.max_regions));
+  limits.qps = std::min(limits.qps, LessReserve(nic.max_qps));
+  limits.srqs = std::min(limits.srqs, LessReserve(nic.max_srqs));
+  limits.windows = std::min(limits.windows, LessReserve(nic.max_windows));
   limits.registered_bytes = std::min(limits.registered_bytes, nic.max_region_bytes);
   limits.atomics = nic.has_atomics;
   return limits;
@@ -122,6 +122,7 @@ void Shard::AddContainer(ContainerId id, TenantId tenant_id, const Addresses& ad
   assert(!state_->containers.contains(id));
   Tenant& tenant = state_->tenants[tenant_id];
   tenant.id = tenant_id;
+  if (!tenant.account) tenant.account = state_->host.AccountOf(tenant_id);
   tenant.containers.push_back(
       &(state_->containers[id] = {id, &tenant, addresses, addresses.Primary()}));
   for (const std::optional<Gid>& address : {addresses.ipv4, addresses.ipv6}) {
@@ -152,8 +153,12 @@ void Shard::RemoveContainer(ContainerId id) {
 ContainerReport Shard::Report(ContainerId id) const {
   const Container* container = Find(state_->containers, id);
   if (container == nullptr) return {};
-  return {container->usage, container->traffic, container->failures, container->waits,
-          state_->policy.Throttled(id, state_->now)};
+  return {container->usage,
+          container->traffic,
+          container->failures,
+          container->waits,
+          state_->policy.Throttled(id, state_->now),
+          (*container->account)[Resource::kMemory]};
 }
 
 TenantReport Shard::Report(TenantId id) const {

@@ -78,7 +78,7 @@ class Shard final : private nic::Listener {
   void Grant(TenantId id, TenantGrant grant);
   // For all containers together.
   void SetLinkLimit(const Limit& limit);
-  // For its quota: what it holds here, and on all other nodes.
+  // For its quota: what it holds on this host, and on all others.
   Holdings HoldingsOf(TenantId id) const;
   void SetHoldingsElsewhere(TenantId id, const Holdings& holdings);
 

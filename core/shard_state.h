@@ -41,6 +41,7 @@ struct ShardState {
   // Until then, turns are short, since something of high priority has sent.
   Time hurried_until = Time::min();
 
+  const std::shared_ptr<Account> nic_account = host.AccountOfNic();
   std::map<TenantId, Tenant> tenants;
   std::map<ContainerId, Container> containers;
   std::map<ContextId, Context> contexts;

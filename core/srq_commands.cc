@@ -26,6 +26,7 @@ SharedReceiveQueue& InsertSrq(const Command& command, const abi::CreateSrq& requ
   SharedReceiveQueue& srq = context.srqs[request.srq];
   srq.creation = request;
   srq.memory = command.memory;
+  srq.lease = command.lease;
   srq.context = &context;
   srq.pd = &pd;
   // Hardware cannot resize its queue, so a ring that has grown feeds it as it empties. A NIC that
@@ -83,7 +84,7 @@ Verdict Run(const Command& command, const abi::ResizeSrq& request) {
   }
   srq->receive.ring.UseSlots(
       abi::SrqLayout(request.receives, srq->receive.segments).EntrySlots(command.memory.data));
-  srq->resized = {request.receives, command.memory};
+  srq->resized = {request.receives, command.memory, command.lease};
   command.reply({});
   return std::nullopt;
 }

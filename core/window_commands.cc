@@ -34,7 +34,8 @@ Verdict Run(const Command& command, const abi::CreateWindow& request) {
   }
 
   Window& window = context.windows[request.window];
-  window = {request, pd, inherited ? *inherited : NewWindowKey(command.shard, container)};
+  window = {request, pd, inherited ? *inherited : NewWindowKey(command.shard, container),
+            command.lease};
   container.windows[StemOf(window.key)] = &window;
   ++pd->users;
   ++context.container->usage.windows;

@@ -129,7 +129,7 @@ bool Attachment::Travel(ContextId token) {
   lifeline_.Close();
   link.Close();
   AwaitThaw();
-  if (UnpackArena() != 0) return false;
+  if (UnpackArena() != 0 || !ring_memory.FillAgain()) return false;
   for (int tries = 0; tries < kTriesToReturn; ++tries) {
     const int error = Join(abi::kSocketName, token);
     if (error != EINPROGRESS) return error == 0;

@@ -28,6 +28,7 @@ std::optional<RingMemory::Block> RingMemory::Allocate(uint64_t length) {
     return std::nullopt;
   }
   const auto [gap_length, offset] = *gaps_by_size_.lower_bound({length, 0});
+  if (!FillHoles(file_.get(), offset, length)) return std::nullopt;
   RemoveGap(offset, gap_length);
   if (gap_length != length) AddGap(offset + length, gap_length - length);
   const Block& chunk = std::prev(chunks_.upper_bound(offset))->second;
@@ -53,6 +54,15 @@ void RingMemory::Free(const Block& block) {
     }
   }
   AddGap(start, end - start);
+}
+
+bool RingMemory::FillAgain() const {
+  uint64_t start = 0;
+  for (const auto& [offset, length] : gaps_) {
+    if (offset != start && !FillHoles(file_.get(), start, offset - start)) return false;
+    start = offset + length;
+  }
+  return start == end_ || FillHoles(file_.get(), start, end_ - start);
 }
 
 bool RingMemory::AddChunk(uint64_t least_length) {

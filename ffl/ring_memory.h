@@ -32,6 +32,8 @@ class RingMemory {
   int Open();
   // Zeroed whole pages.
   std::optional<Block> Allocate(uint64_t length);
+  // After CRIU, which leaves out the pages that nothing had touched. False if there is no memory.
+  bool FillAgain() const;
   void Free(const Block& block);
 
   FileRange RangeOf(const Block& block) const { return {file_.get(), block.offset, block.length}; }

@@ -11,6 +11,10 @@
 
 namespace freeflow::ffo {
 
+inline constexpr const char* kPolicyIsLost =
+    "this host has had a policy, and its store has lost it; give `freeflow apply` your export, or "
+    "`{unknown_tenants: allow, tenants: []}` to run without one";
+
 Prefix PrefixOf(const records::Subnet& record);
 records::Subnet RecordOf(const Prefix& prefix);
 Addresses AddressesOf(const records::Container& container);

@@ -33,6 +33,7 @@ json Describe(const AdminReports& of, const Containers::Container& container) {
           {"memberships", report.usage.memberships},
           {"regions", report.usage.regions},
           {"registered_bytes", report.usage.registered_bytes},
+          {"memory_bytes", report.memory_bytes},
           {"requests", report.traffic.requests},
           {"bytes", report.traffic.bytes},
           {"errors", report.traffic.errors},

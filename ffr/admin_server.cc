@@ -39,7 +39,7 @@ os::MaybeFailure AdminServer::Listen(const std::filesystem::path& socket) {
     if (!container.spec.attached) orphans_[container.spec.id] = id;
   }
   orphaned_at_ = Now();
-  orphan_ticker_.Start(std::chrono::milliseconds(500));
+  orphan_ticker_.Start(std::chrono::milliseconds(100));
   return std::nullopt;
 }
 
@@ -47,11 +47,14 @@ bool AdminServer::AwaitsSupervisors() const {
   return !orphans_.empty() && Now() - orphaned_at_ < std::chrono::seconds(5);
 }
 
-// Its supervisor has ended during the restart. One whose programs still run may only be stopped.
+// Its supervisor has ended during the restart, or is stopped and has no program that uses RDMA.
 void AdminServer::DropOrphans() {
   std::erase_if(orphans_, [this](const auto& orphan) {
     const Containers::Container& container = *parts_.containers.Find(orphan.second);
-    if (AwaitsSupervisors() || !container.sessions.empty() || container.passage.is_closed)
+    const bool has_ended = admin::IsContainerId(container.spec.claim) &&
+                           !admin::IsLocked(parts_.folder.claims() / container.spec.claim);
+    if (container.passage.is_closed ||
+        (!has_ended && (AwaitsSupervisors() || !container.sessions.empty())))
       return false;
     parts_.containers.Remove(orphan.second);
     return true;
@@ -127,6 +130,7 @@ os::MaybeFailure AdminServer::Serve(Exchange& exchange) {
   if (op == "join") return Join(exchange);
   if (op == "attach") return Attach(exchange);
   if (op == "readdress") return Readdress(exchange);
+  if (op == "cut_off") return ListCutOff(exchange);
   if (op == "configure") return Configure(request);
   if (op == "tunnel" || op == "hand_over") return Divert(exchange, op);
   if (exchange.connection.container &&
@@ -148,6 +152,7 @@ json AdminServer::Answer(const json& request) {
 // The connection turns to another protocol.
 os::MaybeFailure AdminServer::Divert(Exchange& exchange, const std::string& op) {
   if (exchange.connection.container) return os::Failure{"this connection has a container"};
+  DropOrphans();
   const bool changes_network = Has(exchange.request, "soft", parts_.reports.nic != "soft");
   if (os::MaybeFailure failure =
           op == "tunnel" ? std::nullopt : parts_.handover.Check(changes_network))
@@ -204,7 +209,7 @@ os::MaybeFailure AdminServer::Join(Exchange& exchange) {
           reply["warning"] = "ordinary IP will not reach other hosts: " + failure->message +
                              (failure->error == EEXIST
                                   ? "; give hosts that share a machine different --advertise ports"
-                                  : "; that needs root, and `modprobe vxlan`");
+                                  : "; that needs root, and `modprobe -a vxlan nf_tables`");
         Reply(id, std::move(reply), parts_.containers.NetworkOf(tenant));
       });
   return std::nullopt;
@@ -225,6 +230,25 @@ os::MaybeFailure AdminServer::Readdress(Exchange& exchange) {
   if (os::MaybeFailure failure = ReadAddresses(exchange.request, spec)) return failure;
   return parts_.containers.Readdress(*exchange.connection.container, spec.addresses,
                                      spec.interface);
+}
+
+os::MaybeFailure AdminServer::ListCutOff(Exchange& exchange) const {
+  if (!exchange.connection.container) return os::Failure{"this connection has no container"};
+  std::optional<Gid> cursor = ffo::ParseAddress(Text(exchange.request, "from")).value_or(Gid{});
+  json& addresses = (*exchange.reply)["addresses"] = json::array();
+  for (const Gid& address :
+       parts_.containers.ListCutOffFrom(*exchange.connection.container, cursor))
+    addresses.push_back(ffo::FormatAddress(address));
+  if (cursor) (*exchange.reply)["next"] = ffo::FormatAddress(*cursor);
+  return std::nullopt;
+}
+
+void AdminServer::OnFiltersChanged(const std::set<TenantId>& tenants) {
+  if (tenants.empty()) return;
+  for (const auto& [id, container] : parts_.containers.all()) {
+    if (container.spec.own_network && tenants.contains(container.tenant))
+      Tell(id, {{"event", "filter"}});
+  }
 }
 
 os::MaybeFailure AdminServer::Relay(Exchange& exchange) {

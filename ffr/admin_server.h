@@ -21,6 +21,7 @@ class AdminServer {
  public:
   struct Parts {
     EventLoop& loop;
+    const admin::HostFolder& folder;
     Containers& containers;
     Attachments& attachments;
     Shards& shards;
@@ -39,6 +40,8 @@ class AdminServer {
   bool is_listening() const { return listener_ != nullptr; }
   // A request that another router has passed on, or the answer to one of this router's.
   void OnRelayed(NodeId from, const Relayed& relayed);
+  // Has the supervisors of those tenants' containers ask again whom their IP may not reach.
+  void OnFiltersChanged(const std::set<TenantId>& tenants);
 
  private:
   struct Connection {
@@ -56,6 +59,7 @@ class AdminServer {
   os::MaybeFailure Join(Exchange& exchange);
   os::MaybeFailure Attach(Exchange& exchange) const;
   os::MaybeFailure Readdress(Exchange& exchange);
+  os::MaybeFailure ListCutOff(Exchange& exchange) const;
   os::MaybeFailure Relay(Exchange& exchange);
   os::MaybeFailure Divert(Exchange& exchange, const std::string& op);
   os::Result<ContainerId> Enrol(const ContainerSpec& spec, const nlohmann::json& request);

@@ -30,7 +30,8 @@ os::Result<ContainerSpec> ReadSpec(const json& request) {
                      .tenant = Text(request, "tenant"),
                      .own_network = Has(request, "own_network", true),
                      .vni = static_cast<uint32_t>(Number(request, "vni")),
-                     .attached = Has(request, "attached", true)};
+                     .attached = Has(request, "attached", true),
+                     .claim = Text(request, "claim")};
   if (auto failure = ffo::CheckName("container", spec.name)) return *failure;
   if (auto failure = ffo::CheckName("tenant", spec.tenant)) return *failure;
   if (auto failure = ReadAddresses(request, spec)) return *failure;
@@ -45,7 +46,8 @@ json WriteSpec(const ContainerSpec& spec) {
                   {"interface", spec.interface},
                   {"own_network", spec.own_network},
                   {"vni", spec.vni},
-                  {"attached", spec.attached}};
+                  {"attached", spec.attached},
+                  {"claim", spec.claim}};
   for (const std::optional<Gid>& address : {spec.addresses.ipv4, spec.addresses.ipv6}) {
     if (address) written["addresses"].push_back(ffo::FormatAddress(*address));
   }

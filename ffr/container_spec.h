@@ -18,6 +18,7 @@ struct ContainerSpec {
   bool own_network = false;  // otherwise it shares its addresses with others like it
   uint32_t vni = 0;          // of its tenant's network between hosts
   bool attached = false;     // an engine runs it (ffr/admin/attachment.h)
+  std::string claim;         // the file that its supervisor keeps locked, if it has named one
 };
 
 os::Result<ContainerSpec> ReadSpec(const nlohmann::json& request);

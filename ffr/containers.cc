@@ -3,9 +3,12 @@
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
+#include <ranges>
+
 #include "ffo/names.h"
 #include "ffo/node_address.h"
 #include "ffr/container_folder.h"
+#include "ffr/descriptor_reserve.h"
 #include "ffr/os/packet_socket.h"
 
 namespace freeflow::router {
@@ -16,6 +19,10 @@ constexpr size_t kMaxSessionsPerContainer = abi::Limits{}.contexts + 16;
 // `freeflow status` goes on counting after the log has stopped.
 constexpr uint64_t kFaultsLoggedPerContainer = 10;
 
+constexpr Refusal kBarred{EACCES,
+                          "the container has had the router fill 16 MiB of holes in its shared "
+                          "memory; start it again, and punch no holes in registered memory"};
+
 constexpr const char* kOnAnotherShard =
     "containers on two of the router's shards have its addresses; stop one of them";
 
@@ -23,10 +30,18 @@ Placement::Resident ResidentOf(const ContainerSpec& spec) {
   return {ffo::TenantIdOf(spec.tenant), spec.addresses, !spec.own_network && !spec.attached};
 }
 
-void RemoveFolder(const std::filesystem::path& folder) {
+// A disk can take milliseconds to free blocks, for which no other container must wait. The new name
+// is a container id too, so the next router removes what this one has not.
+void RemoveFolder(const std::filesystem::path& folder, ContainerId id, Janitor& janitor) {
+  const std::filesystem::path ended =
+      folder.parent_path() / fmt::format("{:016x}{:016x}", getpid(), Raw(id));
   std::error_code ignored;
   // A link is the supervisor's, and leads to where the container is now.
-  if (!std::filesystem::is_symlink(folder, ignored)) std::filesystem::remove_all(folder, ignored);
+  if (std::filesystem::is_symlink(folder, ignored)) return;
+  const bool is_renamed = rename(folder.c_str(), ended.c_str()) == 0;
+  janitor.Do([doomed = is_renamed ? ended : folder, ignored]() mutable {
+    std::filesystem::remove_all(doomed, ignored);
+  });
 }
 
 }  // namespace
@@ -34,11 +49,32 @@ void RemoveFolder(const std::filesystem::path& folder) {
 Containers::Containers(admin::HostFolder host, EventLoop& loop, Shards& shards,
                        Directory& directory, const Entitlements& entitlements)
     : host_(std::move(host)),
+      loop_(loop),
       shards_(shards),
       directory_(directory),
       entitlements_(entitlements),
       mapping_budget_(std::make_shared<MappingBudget>(kRouterMappings, kRouterMappedBytes)) {
   if (directory.self() != ffo::kLoneNode) overlay_.emplace(loop, directory.self());
+  const os::Result<std::shared_ptr<HoleGuard>> guard = HoleGuard::Start();
+  if (guard) {
+    hole_guard_ = *guard;
+  } else {
+    spdlog::warn(
+        "{}, so a hostile container can have its memory charged to the router; allow that system "
+        "call, on Linux 5.11 or later",
+        guard.failure().message);
+  }
+}
+
+MemoryMapper Containers::NewMapper(ContainerId id) {
+  const auto bar = [this, id] {
+    Container* container = Find(id);
+    if (container == nullptr) return;
+    container->is_barred = true;
+    while (!container->sessions.empty())
+      EndSession(*container, container->sessions.begin()->first, kBarred.reason);
+  };
+  return {shards_.janitor, mapping_budget_, hole_guard_, [&loop = loop_, bar] { loop.Soon(bar); }};
 }
 
 Containers::~Containers() {
@@ -83,7 +119,7 @@ os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
   if (!listener) {
     const os::Failure failure =
         socket ? os::SystemFailure("cannot watch a socket") : socket.failure();
-    if (makes_folder) RemoveFolder(folder);
+    if (makes_folder) RemoveFolder(folder, id, shards_.janitor);
     return failure;
   }
 
@@ -96,18 +132,13 @@ os::Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
     runner.shard().Grant(tenant.id, entitlements_.OfTenant(spec.tenant));
   shards_.placement.Add(resident, runner.index());
   runner.port_counters().Add(id, folder);
-  ShareHoldings(spec.tenant);
+  runner.shard().SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
   spdlog::info("container {} of tenant {} {} at {}", spec.name, spec.tenant,
                entry == Entry::kNew ? "started" : "is coming",
                ffo::FormatAddress(spec.addresses.Primary()));
   Container& container = containers_
-                             .emplace(id, Container{spec,
-                                                    id,
-                                                    tenant.id,
-                                                    runner,
-                                                    folder,
-                                                    {shards_.janitor, mapping_budget_},
-                                                    std::move(listener)})
+                             .emplace(id, Container{spec, id, tenant.id, runner, folder,
+                                                    NewMapper(id), std::move(listener)})
                              .first->second;
   SetHeld(container, entry != Entry::kArriving);
   return id;
@@ -147,13 +178,10 @@ void Containers::Remove(ContainerId id) {
   SetHeld(container, false);
   shards_.placement.Remove(ResidentOf(container.spec), runner.index(), container.passage.is_closed,
                            Now());
-  if (!container.spec.attached) RemoveFolder(container.folder);
+  if (!container.spec.attached) RemoveFolder(container.folder, id, shards_.janitor);
   if (Tenant& tenant = tenants_.at(container.spec.tenant); --tenant.containers == 0) {
     if (overlay_) overlay_->Leave(tenant.id);
-    shards_.ledger.Close(tenant.id);
     tenants_.erase(container.spec.tenant);
-  } else {
-    ShareHoldings(container.spec.tenant);
   }
   spdlog::info("container {} ended", container.spec.name);
   containers_.erase(id);
@@ -207,7 +235,6 @@ void Containers::OnPolicyChanged() {
   for (const auto& [name, tenant] : tenants_) {
     for (ShardRunner* runner : RunnersOf(tenant.id))
       runner->shard().Grant(tenant.id, entitlements_.OfTenant(name));
-    ShareHoldings(name);
   }
   for (const auto& [id, container] : containers_)
     container.runner.shard().Grant(
@@ -215,24 +242,15 @@ void Containers::OnPolicyChanged() {
 }
 
 void Containers::OnUsageChanged() {
-  for (const auto& [name, tenant] : tenants_) ShareHoldings(name);
+  for (const auto& [name, tenant] : tenants_) {
+    for (ShardRunner* runner : RunnersOf(tenant.id))
+      runner->shard().SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
+  }
 }
 
-void Containers::ShareHoldings(const std::string& tenant) {
-  const TenantId id = tenants_.at(tenant).id;
-  const Holdings elsewhere = entitlements_.HeldElsewhere(id);
-  const std::vector<ShardRunner*> runners = RunnersOf(id);
-  if (runners.size() == 1 || !entitlements_.HasQuota(tenant)) {
-    shards_.ledger.Close(id);
-    for (ShardRunner* runner : runners) runner->shard().SetHoldingsElsewhere(id, elsewhere);
-    return;
-  }
-  shards_.ledger.Open(id, elsewhere);
-  // Each enters its own part, and then learns the others'.
-  for (int round = 0; round < 2; ++round) {
-    for (ShardRunner* runner : runners)
-      shards_.ledger.Run(id, runner->index(), runner->shard(), [] {});
-  }
+void Containers::OnHostsChanged() {
+  const std::vector<NodeId> hosts = directory_.hosts();
+  if (overlay_) overlay_->SetMembers({hosts.begin(), hosts.end()});
 }
 
 void Containers::OnNodesChanged(const std::set<TenantId>& tenants) {
@@ -246,12 +264,33 @@ records::Usage Containers::Usage() const {
   records::Usage usage;
   for (const auto& [name, tenant] : tenants_) {
     if (!overlay_ || !entitlements_.HasQuota(name)) continue;
-    Holdings holdings;
-    for (ShardRunner* runner : RunnersOf(tenant.id))
-      holdings += runner->shard().HoldingsOf(tenant.id);
-    *usage.add_tenants() = RecordOf(tenant.id, holdings);
+    *usage.add_tenants() =
+        RecordOf(tenant.id, RunnersOf(tenant.id).front()->shard().HoldingsOf(tenant.id));
   }
   return usage;
+}
+
+std::vector<std::string> Containers::tenants() const {
+  const auto names = std::views::keys(tenants_);
+  return {names.begin(), names.end()};
+}
+
+std::vector<Gid> Containers::ListCutOffFrom(ContainerId id, std::optional<Gid>& cursor) const {
+  constexpr int kAddressesAtOnce = 256;
+  const Container& container = containers_.at(id);
+  const Rules rules = entitlements_.OfTenant(container.spec.tenant).rules;
+  std::vector<Gid> cut_off;
+  for (int i = 0; i < kAddressesAtOnce; ++i) {
+    cursor = rules.empty() ? std::nullopt : directory_.NextAddress(container.tenant, *cursor);
+    if (!cursor) break;
+    Addresses peer = Addresses::Of(*cursor);
+    if (const auto other = directory_.OtherAddress(container.tenant, *cursor)) peer.Set(*other);
+    if (peer.Primary() == *cursor && !container.spec.addresses.Has(*cursor) &&
+        !rules.AllowsAnything(container.spec.addresses, peer)) {
+      cut_off.push_back(*cursor);
+    }
+  }
+  return cut_off;
 }
 
 std::vector<Traffic> Containers::TrafficByShard() const {
@@ -291,6 +330,16 @@ void Containers::Accept(Container& container) {
   os::UniqueFd connection = container.runner.loop().Accept(container.listener->fd(),
                                                            std::as_bytes(std::span(&refusal, 1)));
   if (!connection || container.sessions.size() >= kMaxSessionsPerContainer) return;
+  // Programs that return after a move had their descriptors before.
+  if (container.is_barred ||
+      (!container.passage.is_closed && IsInReserve(connection.get(), container.sessions.size(),
+                                                   container.Report().usage.channels))) {
+    refusal = (container.is_barred ? kBarred : kPastDescriptorReserve).ToReply();
+    return shards_.janitor.Do(
+        [refusal, refused = std::make_shared<os::UniqueFd>(std::move(connection))] {
+          os::Refuse(refused->get(), std::as_bytes(std::span(&refusal, 1)));
+        });
+  }
   const ContextId context{++last_id_};
   const auto end = [&container, context](std::string_view fault) {
     EndSession(container, context, fault);
@@ -302,7 +351,7 @@ void Containers::Accept(Container& container) {
   };
   std::unique_ptr<Session> session =
       Session::Start({container.runner, shards_.janitor, container.mapper, container.staging,
-                      container.tenant, container.id, context, container.passage, rename, end},
+                      container.id, context, container.passage, rename, end},
                      std::move(connection));
   if (!session) return;
   sessions[context] = session.get();

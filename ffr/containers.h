@@ -39,7 +39,8 @@ class Containers {
     uint64_t faults = 0;  // connections ended for breaking the protocol
     Passage passage;
     bool holds_addresses = false;
-    Traffic brought;  // from other hosts
+    bool is_barred = false;  // from opening a device, since it has spent its allowance of holes
+    Traffic brought;         // from other hosts
     std::shared_ptr<StagingBudget> staging = std::make_shared<StagingBudget>();
 
     ContainerReport Report() const { return runner.shard().Report(id); }
@@ -79,9 +80,16 @@ class Containers {
   // The entitlements, or the directory, have changed.
   void OnPolicyChanged();
   void OnUsageChanged();
+  void OnHostsChanged();
   void OnNodesChanged(const std::set<TenantId>& tenants);
   // Of the tenants that have a quota.
   records::Usage Usage() const;
+
+  std::vector<std::string> tenants() const;
+  // Goes through some of the tenant's addresses above `cursor`, which it advances, or resets after
+  // the last. Returns the first address of each container that the rules keep from this one
+  // altogether.
+  std::vector<Gid> ListCutOffFrom(ContainerId id, std::optional<Gid>& cursor) const;
 
   // Of all that have run here, since the router started.
   std::vector<Traffic> TrafficByShard() const;
@@ -105,16 +113,18 @@ class Containers {
 
   Overlay::Nodes NodesOf(TenantId tenant) const;
   std::vector<ShardRunner*> RunnersOf(TenantId tenant) const;
-  void ShareHoldings(const std::string& tenant);
+  MemoryMapper NewMapper(ContainerId id);
   // On the container's shard's thread.
   void Accept(Container& container);
 
   admin::HostFolder host_;
+  EventLoop& loop_;
   Shards& shards_;
   Directory& directory_;
   const Entitlements& entitlements_;
   std::optional<Overlay> overlay_;  // in a cluster
   std::shared_ptr<MappingBudget> mapping_budget_;
+  std::shared_ptr<HoleGuard> hole_guard_;
   std::map<std::string, Tenant> tenants_;
   std::map<ContainerId, Container> containers_;
   std::atomic<uint64_t> last_id_ = 0;

@@ -4,9 +4,20 @@
 
 #include <algorithm>
 
+#include "ffr/admin/protocol.h"
 #include "ffr/json_fields.h"
 
 namespace freeflow::router {
+
+constexpr std::chrono::seconds kTimeToRetry{2};
+
+Handover::Handover(MoveEnd::Parts parts, PeerLinks& links, Follower& follower,
+                   const os::UniqueFd& lock)
+    : parts_(parts),
+      links_(links),
+      follower_(follower),
+      lock_(lock),
+      retry_timeout_(parts.loop, [this] { SetAwaitsRetry(false); }) {}
 
 os::MaybeFailure Handover::Check(bool changes_network) const {
   if (!departures_.empty()) return os::Failure{"another router is taking over already"};
@@ -34,6 +45,7 @@ void Handover::Start(std::unique_ptr<EventLoop::Watch> connection, bool leaves_b
   link_ = std::make_unique<HandoverLink>(std::move(connection),
                                          std::bind_front(&Handover::OnLetter, this));
   is_off_ = false;
+  SetAwaitsRetry(false);
   std::vector<move::Order> orders(parts_.shards.size());
   for (const auto& [id, container] : parts_.containers.all())
     orders[container.runner.index()].containers.push_back(id);
@@ -88,12 +100,20 @@ void Handover::OnEvent(uint32_t shard, const MoveEnd::Event& event) {
   if (event.kind != MoveEnd::Event::Kind::kCalledOff) return;
   departures_.extract(shard).mapped()->Abandon();
   if (!std::exchange(is_off_, true)) {
+    expects_retry_ = admin::IsWorthRetrying(event.why);
     spdlog::warn("the router goes on, since the restart is off: {}", event.why);
     link_->Send(Raw(move::Message::Kind::kRefusal), event.why);
     link_->Close();
     CancelAll(event.why);
   }
+  if (expects_retry_) SetAwaitsRetry(true);
   if (departures_.empty()) follower_.SetPaused(false);
+}
+
+void Handover::SetAwaitsRetry(bool awaits) {
+  for (const auto& [id, container] : parts_.containers.all())
+    parts_.containers.Find(id)->passage.awaits_retry = awaits;
+  awaits ? retry_timeout_.StartOnce(kTimeToRetry) : retry_timeout_.Stop();
 }
 
 // Nothing is cleared up: folders, sockets and tunnels are the next router's now. Supervisors join

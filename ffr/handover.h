@@ -13,8 +13,7 @@ namespace freeflow::router {
 
 class Handover {
  public:
-  Handover(MoveEnd::Parts parts, PeerLinks& links, Follower& follower, const os::UniqueFd& lock)
-      : parts_(parts), links_(links), follower_(follower), lock_(lock) {}
+  Handover(MoveEnd::Parts parts, PeerLinks& links, Follower& follower, const os::UniqueFd& lock);
 
   // Why the next router cannot take over now, if it cannot.
   os::MaybeFailure Check(bool changes_network) const;
@@ -26,6 +25,9 @@ class Handover {
   void OnLetter(HandoverLink::Letter letter);
   void OnEvent(uint32_t shard, const MoveEnd::Event& event);
   void CancelAll(const std::string& why);
+  // A program that ends aborts the restart. If none can open a device until the next try, the
+  // programs that could abort that one only get fewer.
+  void SetAwaitsRetry(bool awaits);
   [[noreturn]] void Commit();
 
   MoveEnd::Parts parts_;
@@ -35,6 +37,8 @@ class Handover {
   std::unique_ptr<HandoverLink> link_;
   std::map<uint32_t, std::shared_ptr<Departure>> departures_;  // by shard, until they end
   bool is_off_ = false;
+  bool expects_retry_ = false;
+  Ticker retry_timeout_;
 };
 
 }  // namespace freeflow::router

@@ -14,9 +14,17 @@
 namespace freeflow::router {
 namespace {
 
+// The file of a process's moved pages is larger than its address space.
+constexpr uint64_t kLeastArenaBytes = uint64_t{1} << 47;
+
 constexpr Refusal kOverBudget{
     ENOMEM, "the router can map no more of this container; register fewer, larger ranges"};
 constexpr Refusal kCannotMap{EACCES, "the router cannot map that memory with that access"};
+
+constexpr Refusal kUnguarded{
+    EOPNOTSUPP,
+    "the soft NIC maps a file in memory only if it is open for writing, and "
+    "the libffl.so of 0.1.0 cannot relay another; start the program again"};
 
 uint64_t PageSize() { return static_cast<uint64_t>(getpagesize()); }
 uint64_t RoundDown(uint64_t value, uint64_t unit) { return value / unit * unit; }
@@ -72,6 +80,7 @@ class MemoryMapper::Mapping {
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping() {
     guard_.reset();
+    hole_watches.clear();
     if (!range_.empty()) munmap(range_.data(), range_.size());
     Charge(-1);
   }
@@ -85,6 +94,8 @@ class MemoryMapper::Mapping {
 
   std::byte* data() const { return range_.data(); }
   const MemoryLoss* loss() const { return guard_ ? &guard_->loss() : nullptr; }
+
+  std::vector<std::shared_ptr<void>> hole_watches;
 
  private:
   void Charge(int64_t sign) {
@@ -101,10 +112,20 @@ class MemoryMapper::Mapping {
   std::optional<LossGuard> guard_;
 };
 
-MemoryMapper::MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> router_budget)
+MemoryMapper::MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> router_budget,
+                           std::shared_ptr<HoleGuard> hole_guard,
+                           std::function<void()> on_too_many_holes)
     : janitor_(janitor),
       router_budget_(std::move(router_budget)),
-      own_budget_(std::make_shared<MappingBudget>(kContainerMappings, kContainerMappedBytes)) {}
+      own_budget_(std::make_shared<MappingBudget>(kContainerMappings, kContainerMappedBytes)),
+      hole_guard_(std::move(hole_guard)),
+      hole_allowance_(std::make_shared<HoleGuard::Allowance>(std::move(on_too_many_holes))) {}
+
+bool MemoryMapper::WatchHoles(Mapping& mapping, std::span<std::byte> part,
+                              const MemorySource& source) {
+  return !hole_guard_ || !source.can_have_holes ||
+         mapping.hole_watches.emplace_back(hole_guard_->Watch(part, hole_allowance_)) != nullptr;
+}
 
 std::variant<SharedMemory, Refusal> MemoryMapper::Map(std::span<const abi::Extent> extents,
                                                       std::span<const os::UniqueFd> files,
@@ -122,8 +143,13 @@ std::variant<SharedMemory, Refusal> MemoryMapper::Map(std::span<const abi::Exten
     }
   }
   if (extents.empty()) return SharedMemory{};
-  return extents.size() == 1 ? MapThroughWindow(extents[0], sources[0])
-                             : MapJoined(extents, sources);
+  if (extents.size() != 1) return MapJoined(extents, sources, request.is_pinned);
+  auto mapped = MapThroughWindow(extents[0], sources[0], request.is_pinned);
+  const auto* memory = std::get_if<SharedMemory>(&mapped);
+  if (memory != nullptr && request.recent_mapping != nullptr &&
+      sources[0].size_bytes >= kLeastArenaBytes)
+    *request.recent_mapping = memory->mapping;
+  return mapped;
 }
 
 std::shared_ptr<MemoryMapper::Mapping> MemoryMapper::Charge(uint64_t size_bytes, int64_t mappings) {
@@ -141,7 +167,8 @@ std::shared_ptr<MemoryMapper::Mapping> MemoryMapper::Charge(uint64_t size_bytes,
 }
 
 std::variant<SharedMemory, Refusal> MemoryMapper::MapThroughWindow(const abi::Extent& extent,
-                                                                   const MemorySource& source) {
+                                                                   const MemorySource& source,
+                                                                   bool is_pinned) {
   // A segment can only be attached whole, and a file of huge pages grows to fit its mappings.
   const bool whole = source.file < 0;
   const uint64_t unit = IsJoinable(source) ? kWindowBytes : source.page_bytes;
@@ -158,6 +185,7 @@ std::variant<SharedMemory, Refusal> MemoryMapper::MapThroughWindow(const abi::Ex
                      source.can_be_lost)) {
       return kCannotMap;
     }
+    if (!WatchHoles(*window, {window->data(), to - from}, source) && !is_pinned) return kUnguarded;
     if (windows_.size() >= next_sweep_size_) {
       std::erase_if(windows_, [](const auto& entry) { return entry.second.expired(); });
       next_sweep_size_ = 2 * windows_.size();
@@ -169,7 +197,8 @@ std::variant<SharedMemory, Refusal> MemoryMapper::MapThroughWindow(const abi::Ex
 }
 
 std::variant<SharedMemory, Refusal> MemoryMapper::MapJoined(std::span<const abi::Extent> extents,
-                                                            std::span<const MemorySource> sources) {
+                                                            std::span<const MemorySource> sources,
+                                                            bool is_pinned) {
   if (!std::ranges::all_of(sources, IsJoinable)) {
     return Refusal{EOPNOTSUPP,
                    "a region in a SysV segment or shared huge pages cannot reach into other "
@@ -198,6 +227,7 @@ std::variant<SharedMemory, Refusal> MemoryMapper::MapJoined(std::span<const abi:
     const uint64_t from = RoundDown(extents[i].offset, page);
     const uint64_t size = RoundUp(extents[i].offset + extents[i].length, page) - from;
     if (MapFile(next, size, sources[i], from).empty()) return kCannotMap;
+    if (!WatchHoles(*joined, {next, size}, sources[i]) && !is_pinned) return kUnguarded;
     next += size;
   }
   return SharedMemory{joined->data() + lead, length, joined, joined->loss()};

@@ -17,6 +17,7 @@
 #include "core/abi/control.h"
 #include "core/refusal.h"
 #include "core/shared_memory.h"
+#include "ffr/hole_guard.h"
 #include "ffr/janitor.h"
 #include "ffr/memory_source.h"
 #include "ffr/os/unique_fd.h"
@@ -42,7 +43,9 @@ class MemoryMapper {
   static constexpr uint64_t kWindowBytes = uint64_t{256} << 20;
 
   // `janitor` outlives all memory that this returns; the mapper itself need not.
-  MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> router_budget);
+  MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> router_budget,
+               std::shared_ptr<HoleGuard> hole_guard = nullptr,
+               std::function<void()> on_too_many_holes = {});
 
   // The extents, end to end. No extents give empty memory.
   std::variant<SharedMemory, Refusal> Map(std::span<const abi::Extent> extents,
@@ -56,13 +59,18 @@ class MemoryMapper {
   // Null if it is over budget.
   std::shared_ptr<Mapping> Charge(uint64_t size_bytes, int64_t mappings);
   std::variant<SharedMemory, Refusal> MapThroughWindow(const abi::Extent& extent,
-                                                       const MemorySource& source);
+                                                       const MemorySource& source, bool is_pinned);
   std::variant<SharedMemory, Refusal> MapJoined(std::span<const abi::Extent> extents,
-                                                std::span<const MemorySource> sources);
+                                                std::span<const MemorySource> sources,
+                                                bool is_pinned);
+  // False if a fault on a hole there could be charged to the router unseen.
+  bool WatchHoles(Mapping& mapping, std::span<std::byte> part, const MemorySource& source);
 
   Janitor& janitor_;
   std::shared_ptr<MappingBudget> router_budget_;
   std::shared_ptr<MappingBudget> own_budget_;
+  std::shared_ptr<HoleGuard> hole_guard_;
+  std::shared_ptr<HoleGuard::Allowance> hole_allowance_;
   std::map<WindowKey, std::weak_ptr<Mapping>> windows_;
   size_t next_sweep_size_ = 0;  // at which the windows that have gone are erased
 };

@@ -80,7 +80,8 @@ std::variant<MemorySource, Refusal> InspectFile(int file, const MemoryRequest& r
                       file,
                       status.stx_size,
                       static_cast<uint64_t>(huge ? file_system.f_bsize : getpagesize()),
-                      !solid};
+                      !solid,
+                      in_memory && !huge};
 }
 
 std::variant<MemorySource, Refusal> InspectSegment(int id, const MemoryRequest& request) {

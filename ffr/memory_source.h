@@ -35,6 +35,9 @@ struct MemoryRequest {
   const Credentials& peer;
   // The NIC pins a region's pages, off the shard's thread, and never faults on them afterwards.
   bool is_pinned;
+  // Gets the mapping if that is of the library's file of moved pages, which lasts as long as its
+  // process anyway. Keeping the last one spares a loop of registrations from mapping it each time.
+  std::shared_ptr<void>* recent_mapping = nullptr;
 };
 
 struct MemorySource {
@@ -56,6 +59,7 @@ struct MemorySource {
   uint64_t size_bytes;
   uint64_t page_bytes;
   bool can_be_lost;
+  bool can_have_holes = false;  // which the router would be charged for
 };
 
 std::variant<MemorySource, Refusal> InspectSource(const abi::Extent& extent,

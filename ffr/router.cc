@@ -5,6 +5,8 @@
 
 #include <csignal>
 
+#include "ffo/names.h"
+
 namespace freeflow::router {
 namespace {
 
@@ -59,8 +61,8 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       attachments_(folder_, containers_, migrations_),
       tunnels_(*loop_, links_, janitor_, daemon.settings.accept_processes),
       handover_({*loop_, shards_, containers_}, links_, follower_, daemon.lock),
-      admin_({*loop_, containers_, attachments_, shards_, links_, migrations_, tunnels_, handover_,
-              reports_, [this] { stopping_ = true; }}),
+      admin_({*loop_, daemon_.folder, containers_, attachments_, shards_, links_, migrations_,
+              tunnels_, handover_, reports_, [this] { stopping_ = true; }}),
       census_(*loop_, reports_),
       metrics_retry_(*loop_, [this] {
         const os::MaybeFailure failure = ServeMetrics();
@@ -85,7 +87,8 @@ os::MaybeFailure Router::OpenForBusiness() {
     if (!token) return token.failure();
     std::vector<PeerLinks::Port> ports;
     for (const auto& runner : shards_.all()) ports.push_back(runner->AsPort());
-    if (os::MaybeFailure failure = links_.Listen(directory_.self(), std::move(ports), *token))
+    if (os::MaybeFailure failure = links_.Listen(directory_.self(), std::move(ports), *token,
+                                                 daemon_.settings.no_encryption))
       return failure;
     links_.SetHosts(directory_.hosts());
   }
@@ -125,17 +128,25 @@ void Router::OnFrame(NodeId from, const Frame& frame) {
 }
 
 records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
+  std::set<TenantId> refiltered;
   if (update.has_policy()) {
     policy_learned_at_ = arrived_at;
-    entitlements_.SetPolicy(update.policy());
+    for (const std::string& tenant :
+         entitlements_.SetPolicy(update.policy(), containers_.tenants()))
+      refiltered.insert(ffo::TenantIdOf(tenant));
     containers_.OnPolicyChanged();
   }
   if (update.has_elsewhere()) {
     entitlements_.SetElsewhere(update.elsewhere());
     containers_.OnUsageChanged();
   }
-  const Directory::Changes changes = directory_.Apply(update);
-  if (changes.hosts) links_.SetHosts(directory_.hosts());
+  Directory::Changes changes = directory_.Apply(update);
+  refiltered.merge(changes.unpaired);
+  admin_.OnFiltersChanged(refiltered);
+  if (changes.hosts) {
+    links_.SetHosts(directory_.hosts());
+    containers_.OnHostsChanged();
+  }
   containers_.OnNodesChanged(changes.nodes_of);
   const std::string name = directory_.NameOf(directory_.self());
   for (const auto& runner : shards_.all()) {

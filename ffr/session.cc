@@ -9,11 +9,14 @@
 #include <cerrno>
 #include <optional>
 
+#include "ffr/descriptor_reserve.h"
 #include "ffr/os/packet_socket.h"
 
 namespace freeflow::router {
 namespace {
 
+static_assert(std::has_unique_object_representations_v<abi::Reply>,
+              "padding would show a container the router's stack");
 static_assert(abi::kMaxFiles <= os::kMaxDescriptorsPerPacket);
 
 constexpr Refusal kNoDescriptors{
@@ -73,11 +76,7 @@ Session::~Session() {
   if (relay_) relay_->Close();
   if (!has_context_) return;
   const auto lifeline = std::make_shared<os::UniqueFd>(std::move(lifeline_));
-  ShardRunner& runner = setting_.runner;
-  runner.shard().CloseContext(setting_.context, [lifeline, &runner, tenant = setting_.tenant] {
-    lifeline->Close();
-    runner.Recount(tenant);
-  });
+  setting_.runner.shard().CloseContext(setting_.context, [lifeline] { lifeline->Close(); });
 }
 
 // The container can make the socket block, so each write says that it must not.
@@ -130,7 +129,7 @@ std::optional<Refusal> Session::Admit(const abi::Request& request) {
   if (has_context_) return std::nullopt;
   if (is_open()) return kMoving;
   if (std::holds_alternative<abi::Hello>(request))
-    return passage.is_closed ? std::optional(kMoving) : std::nullopt;
+    return passage.is_closed || passage.awaits_retry ? std::optional(kMoving) : std::nullopt;
   const auto* comeback = std::get_if<abi::Return>(&request);
   if (comeback == nullptr || !passage.is_closed)
     return Refusal{EPROTO, "the first request must be Hello"};
@@ -183,7 +182,8 @@ std::variant<SharedMemory, Refusal> Session::FindMemory(const ParsedRequest& par
                                                         std::span<const os::UniqueFd> files) {
   const MemoryUse use = UseOf(parsed.request);
   if (parsed.extents.size() != 1 || parsed.extents[0].kind != abi::ExtentKind::kRelayed) {
-    return setting_.mapper.Map(parsed.extents, files, {use, peer_, /*is_pinned=*/!CanRelay()});
+    return setting_.mapper.Map(parsed.extents, files,
+                               {use, peer_, /*is_pinned=*/!CanRelay(), &recent_mapping_});
   }
   if (!relay_ || use == MemoryUse::kRing)
     return Refusal{EINVAL, "only a region can be relayed, and only once the relay is open"};
@@ -244,6 +244,11 @@ void Session::TakeChannel(const abi::Request& request, ChannelHandle channel,
               .ToReply());
     return;
   }
+  const Usage usage = setting_.runner.shard().Report(setting_.container).usage;
+  if (std::holds_alternative<abi::CreateChannel>(request) &&
+      IsInReserve(files[0].get(), usage.contexts, usage.channels)) {
+    return Reply(kPastDescriptorReserve.ToReply());
+  }
   const auto end = std::make_shared<os::UniqueFd>(std::move(files[0]));
   Execute(request, {}, [this, channel, end](const abi::Reply& reply) {
     if (reply.error == 0) std::swap(channels_[channel], *end);
@@ -268,8 +273,7 @@ void Session::Resume() {
 
 void Session::Execute(const abi::Request& request, SharedMemory memory, Shard::ReplyTo reply) {
   serving_ = true;
-  setting_.runner.Execute(setting_.tenant, setting_.context, request, std::move(memory),
-                          std::move(reply));
+  setting_.runner.shard().Execute(setting_.context, request, std::move(memory), std::move(reply));
 }
 
 void Session::Reply(abi::Reply reply, std::span<const int> descriptors) {

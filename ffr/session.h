@@ -21,6 +21,7 @@ namespace freeflow::router {
 // What a container's sessions and its move know of each other.
 struct Passage {
   bool is_closed = false;                  // to new contexts
+  bool awaits_retry = false;               // the same, between two tries of a restart
   std::map<ContextId, ContextId> awaited;  // by token
   std::function<void()> on_news;           // a session has come to rest, or ended
   std::function<void(const std::string& why)> on_failed_return;
@@ -33,7 +34,6 @@ class Session {
     Janitor& janitor;
     MemoryMapper& mapper;
     std::shared_ptr<StagingBudget> staging;
-    TenantId tenant;
     ContainerId container;
     ContextId context;
     Passage& passage;
@@ -88,6 +88,7 @@ class Session {
   std::unique_ptr<EventLoop::Watch> doorbell_;  // set once the context is open
   os::UniqueFd lifeline_;
   std::shared_ptr<SocketRelay> relay_;
+  std::shared_ptr<void> recent_mapping_;
   std::map<ChannelHandle, os::UniqueFd> channels_;
   bool serving_ = false;
   bool has_context_ = false;

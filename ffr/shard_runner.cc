@@ -79,25 +79,4 @@ void ShardRunner::Sleep(Time now, Time until) {
   loop().Dispatch();
 }
 
-void ShardRunner::Execute(TenantId tenant, ContextId context, const abi::Request& request,
-                          SharedMemory memory, Shard::ReplyTo reply) {
-  if (!shards_.ledger.Has(tenant))
-    return shard_.Execute(context, request, std::move(memory), std::move(reply));
-  shards_.ledger.Run(tenant, index_, shard_, [&] {
-    shard_.Execute(context, request, std::move(memory),
-                   [this, tenant, reply = std::move(reply)](const abi::Reply& answer) {
-                     Recount(tenant);
-                     reply(answer);
-                   });
-  });
-}
-
-void ShardRunner::Recount(TenantId tenant) {
-  if (!shards_.ledger.Has(tenant)) return;
-  loop().Soon([this, tenant] {
-    if (shards_.ledger.Has(tenant) && shards_.placement.Has(tenant, index_))
-      shards_.ledger.Run(tenant, index_, shard_, [] {});
-  });
-}
-
 }  // namespace freeflow::router

@@ -27,12 +27,6 @@ class ShardRunner {
   // One poll, and then I/O or a wait if that is due.
   void Step();
 
-  // Runs a verb of one of the tenant's containers, within the tenant's quota.
-  void Execute(TenantId tenant, ContextId context, const abi::Request& request, SharedMemory memory,
-               Shard::ReplyTo reply);
-  // What the tenant holds here has changed. The shard may be on the stack.
-  void Recount(TenantId tenant);
-
   uint32_t index() const { return index_; }
   EventLoop& loop() const { return parts_.loop; }
   HostNic& nic() const { return *parts_.nic; }

@@ -160,6 +160,14 @@ void Shards::Deliver(NodeId from, const peer::Message& message) {
   }
 }
 
+std::shared_ptr<Account> Shards::AccountOf(TenantId tenant) {
+  if (std::shared_ptr<Account> account = accounts_[tenant].lock()) return account;
+  std::erase_if(accounts_, [](const auto& entry) { return entry.second.expired(); });
+  auto account = std::make_shared<Account>();
+  accounts_[tenant] = account;
+  return account;
+}
+
 // `to` may come from a checkpoint, and so name a shard of another host or of an earlier router.
 void Shards::Send(uint32_t from, NodeId to, peer::Message message) {
   if (auto* demand = std::get_if<peer::Demand>(&message)) demand->shard = from;

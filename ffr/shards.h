@@ -5,12 +5,12 @@
 // any shard, and theirs may read whatever only it changes.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "ffr/admin/daemon.h"
 #include "ffr/cluster/directory.h"
-#include "ffr/ledger.h"
 #include "ffr/placement.h"
 #include "ffr/shard_runner.h"
 
@@ -30,6 +30,7 @@ class Shards {
 
   // For the main thread.
   void Deliver(NodeId from, const peer::Message& message);
+  std::shared_ptr<Account> AccountOf(TenantId tenant);
   // For that shard's.
   void Send(uint32_t from, NodeId to, peer::Message message);
 
@@ -45,7 +46,7 @@ class Shards {
   const Directory& directory;
   PeerLinks& links;
   Placement placement;
-  Ledger ledger;
+  const std::shared_ptr<Account> nic_account = std::make_shared<Account>();
 
  private:
   // None if it is for no address, and so concerns them all.
@@ -58,6 +59,7 @@ class Shards {
   EventLoop& main_loop_;
   const bool have_threads_;
   std::vector<unsigned> cpus_;
+  std::map<TenantId, std::weak_ptr<Account>> accounts_;
   std::vector<std::unique_ptr<EventLoop>> loops_;
   std::optional<soft::Fabric> fabric_;
   std::vector<std::unique_ptr<ShardRunner>> runners_;

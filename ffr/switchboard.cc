@@ -32,6 +32,16 @@ std::optional<NodeId> Switchboard::Locate(TenantId tenant, const Gid& address) {
   return ffo::ShardNode(*host, shards_.placement.Find(tenant, address));
 }
 
+std::optional<Gid> Switchboard::OtherAddress(TenantId tenant, const Gid& address) {
+  return shards_.directory.OtherAddress(tenant, address);
+}
+
+std::shared_ptr<Account> Switchboard::AccountOf(TenantId tenant) {
+  return shards_.AccountOf(tenant);
+}
+
+std::shared_ptr<Account> Switchboard::AccountOfNic() { return shards_.nic_account; }
+
 std::span<const NodeId> Switchboard::NodesOf(TenantId tenant) {
   shards_.directory.ListNodesOf(tenant, nodes_);
   if (shards_.size() == 1 || std::erase(nodes_, shards_.self()) == 0) return nodes_;

@@ -26,6 +26,9 @@ class Switchboard final : public Host {
  private:
   uint64_t Random() override;
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
+  std::optional<Gid> OtherAddress(TenantId tenant, const Gid& address) override;
+  std::shared_ptr<Account> AccountOf(TenantId tenant) override;
+  std::shared_ptr<Account> AccountOfNic() override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;
   std::optional<nic::Address> PortOf(NodeId node) override;
   bool SendsFrom(NodeId node, const nic::Address& port) override;

@@ -87,6 +87,8 @@ void Takeover::ExpectIfInStep() {
       const os::Result<ContainerId> id =
           spec ? parts_.containers.Add(*spec, Containers::Entry::kInherited, shard)
                : spec.failure();
+      if (!id && id.failure().error == ENOENT)
+        return Fail("a container ended meanwhile; try again");
       if (!id) return Fail(id.failure().message);
       order.containers.push_back(*id);
     }

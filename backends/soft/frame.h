@@ -4,6 +4,9 @@
 // of one QP share a reply. A responder never holds a request: one that it cannot take is refused,
 // as are those behind it, and the requester goes back to it. So no QP waits for another.
 //
+// What is sent again passes no rate limit. So after a refusal, a probe with no payload asks whether
+// the responder would take the slice now, and the requester then speeds up slowly.
+//
 // Slices are numbered per connection. On a new stream the requester starts again from the first
 // that has no reply, and the responder only acknowledges those that it has carried out.
 #pragma once
@@ -24,7 +27,14 @@ inline constexpr uint32_t kWindowBytes = 4 << 20;
 inline constexpr uint32_t kMaxAtomicsAway = 64;
 
 struct Frame {
-  enum class Kind : uint8_t { kRequest = 1, kReply, kReceivePosted, kDatagram };
+  enum class Kind : uint8_t {
+    kRequest = 1,
+    kReply,
+    kReceivePosted,
+    kDatagram,
+    kProbe,
+    kProbeReply
+  };
 
   Kind kind;
   uint8_t code;    // a request's Opcode; a reply's Answer

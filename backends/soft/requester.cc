@@ -13,6 +13,8 @@ namespace {
 // A responder says when it has a receive again, so a sender that retries for ever needs its timer
 // only to notice that the responder has gone.
 constexpr Duration kEndlessRnrInterval = std::chrono::milliseconds(20);
+// Between hosts, it doubles with each refusal in a row.
+constexpr uint8_t kMostDoublings = 6;
 // The same, for a sender without a timeout whose responder may yet appear.
 constexpr Duration kEndlessRetryInterval = std::chrono::milliseconds(100);
 // The same for a responder that is busy, and for a wait for staging memory.
@@ -160,7 +162,8 @@ void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer)
       break;
     case Answer::kNoReceive:
       if (settings.rnr_retry == kEndlessRnrRetry) {
-        Wait(port, qp, answer, kEndlessRnrInterval);
+        Wait(port, qp, answer,
+             kEndlessRnrInterval * (1 << std::min(qp.remote.refusals, kMostDoublings)));
       } else if (qp.rnr_retries++ < settings.rnr_retry) {
         Wait(port, qp, answer, RnrDelay(rnr_timer));
       } else {

@@ -252,6 +252,8 @@ Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& req
 
 }  // namespace
 
+bool ClaimReceive(PortState& port, QueuePair& qp) { return HasReceive(port, qp); }
+
 Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
                const Buffer* buffers) {
   if (IsSend(request.opcode)) return RespondToSend(port, qp, request, slice, buffers);

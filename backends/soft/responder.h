@@ -38,4 +38,7 @@ void FlushReceives(PortState& port, QueuePair& qp);
 // Forgets the QP's own receives. A shared one is flushed, or the SRQ would never get it back.
 void DiscardReceives(PortState& port, QueuePair& qp);
 
+// Whether the QP has a receive for its next message. It keeps one that it takes from its SRQ.
+bool ClaimReceive(PortState& port, QueuePair& qp);
+
 }  // namespace freeflow::soft

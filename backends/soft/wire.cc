@@ -26,17 +26,23 @@ bool Open(PortState& port, Wire& wire, const Frame& frame, std::byte* payload) {
   if (payload == nullptr) return false;
   wire.channel.settled_by_peer = frame.settled;
   if (frame.kind == Frame::Kind::kRequest) return OnRequest(port, wire, frame, payload);
+  if (frame.kind == Frame::Kind::kProbe) return OnProbe(port, wire, frame);
   if (frame.kind == Frame::Kind::kDatagram) {
     port.listener->OnDatagram(wire.peer, {payload, frame.payload_bytes});
     return true;
   }
-  if (frame.kind != Frame::Kind::kReply && frame.kind != Frame::Kind::kReceivePosted) return false;
+  if (frame.kind != Frame::Kind::kReply && frame.kind != Frame::Kind::kProbeReply &&
+      frame.kind != Frame::Kind::kReceivePosted)
+    return false;
   QueuePair* qp = port.FindQp(frame.to);
   if (qp == nullptr || qp->remote.wire != &wire || qp->settings.peer_qpn != frame.from ||
       qp->state != QpState::kReadyToSend) {
     return true;
   }
   if (frame.kind == Frame::Kind::kReply) return OnReply(port, *qp, frame, payload);
+  if (frame.kind == Frame::Kind::kProbeReply) return OnProbeReply(port, *qp, frame);
+  // A responder that was busy waits for this very slice.
+  if (qp->waiting_after == Answer::kBusy && !qp->remote.probe_out) qp->remote.must_probe = false;
   OnPeerPostedReceive(port, *qp);
   return true;
 }

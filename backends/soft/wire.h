@@ -63,8 +63,12 @@ struct WireEnd {
   uint32_t next_offset = 0;
   uint32_t reads_away = 0;
   uint32_t atomics_away = 0;
-  bool probing = false;   // one slice at a time, until the responder takes one
-  bool was_busy = false;  // the last refusal, if no success has followed it
+  // The slices that may be without a reply, times two. A refusal sets it to one slice, and each
+  // success adds a half, so that no more is refused than has been taken.
+  uint32_t half_window = UINT32_MAX / 2;
+  uint8_t refusals = 0;  // in a row
+  bool must_probe = false;
+  bool probe_out = false;
   Time waiting_since = kNever;
 
   uint32_t expected = 0;

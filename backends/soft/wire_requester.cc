@@ -14,6 +14,8 @@ constexpr size_t kBatchBytes = 4 * size_t{kWireSliceBytes};
 constexpr uint32_t kContestedWindowBytes = 1 << 20;
 // Below this, a copy costs less than one more piece for the stream.
 constexpr uint32_t kShortestLoan = 4096;
+// To send so little again costs about as much as a probe.
+constexpr uint32_t kLongestUnprobed = 128;
 // A QP's retry time may be microseconds, but TCP takes 200 ms to repair the loss of a last packet.
 constexpr Duration kLeastSilence = std::chrono::seconds(1);
 
@@ -80,18 +82,50 @@ bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request,
 // A READ whose reply is lost with its stream is carried out again, so nothing else may pass it.
 bool MustWait(const QueuePair& qp, const nic::SendRequest& request) {
   const WireEnd& end = qp.remote;
-  return ((end.probing || qp.staged_send) && end.unwritten != end.unanswered) || IsLanding(qp) ||
-         ChangesWindow(request.opcode) ||
+  return end.unwritten - end.unanswered >= (qp.staged_send ? 1 : end.half_window / 2) ||
+         IsLanding(qp) || ChangesWindow(request.opcode) ||
          (end.reads_away != 0 && request.opcode != Opcode::kRead) ||
          end.atomics_away == kMaxAtomicsAway ||
          ((request.flags & send_flag::kFence) != 0 && end.next_offset == 0 &&
           end.reads_away + end.atomics_away != 0);
 }
 
+void WriteProbe(QueuePair& qp) {
+  const nic::SendRequest& request = qp.sends[0];
+  WireEnd& end = qp.remote;
+  end.probe_out = true;
+  end.wire->channel.Put({.kind = Frame::Kind::kProbe,
+                         .code = Raw(request.opcode),
+                         .type = qp.type,
+                         .to = qp.settings.peer_qpn,
+                         .from = qp.qpn,
+                         .psn = qp.settings.send_psn,
+                         .attempt = end.attempt,
+                         .sequence = end.unanswered,
+                         .length = request.length,
+                         .offset = NextSlice(request, qp.sent_bytes, kWireSliceBytes).offset});
+  end.wire->channel.charged += CostOf({});
+}
+
+void OnRefusal(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
+  WireEnd& end = qp.remote;
+  OnSetback(port, qp, answer, rnr_timer);
+  GoBack(qp);
+  end.half_window = 2;
+  end.refusals += end.refusals != UINT8_MAX;
+  end.must_probe = true;
+  end.waiting_since = kNever;
+}
+
 // True if the QP wants another turn.
 bool TakeTurn(PortState& port, QueuePair& qp) {
   WireEnd& end = qp.remote;
   if (qp.state != QpState::kReadyToSend || qp.retry_at != kNever) return false;
+  if (end.must_probe && !end.probe_out && !qp.sends.empty()) {
+    end.must_probe = !Fetches(qp.sends[0].opcode) && qp.sends[0].length > kLongestUnprobed;
+    if (end.must_probe) WriteProbe(qp);
+  }
+  if (end.must_probe) return false;
   const Channel& channel = end.wire->channel;
   for (const uint32_t start = channel.charged; end.next_send < qp.sends.size();) {
     if (channel.charged - start >= kWireSliceBytes || !channel.out.can_borrow()) return true;
@@ -114,6 +148,8 @@ void Acknowledge(PortState& port, QueuePair& qp) {
   Advance(port, qp, NextSlice(qp.sends[0], qp.sent_bytes, kWireSliceBytes));
   qp.remote.next_send -= sends - qp.sends.size();
   ++qp.remote.unanswered;
+  qp.remote.half_window += qp.remote.half_window < UINT32_MAX / 2;
+  qp.remote.refusals = 0;
 }
 
 bool TakeFetched(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payload) {
@@ -193,11 +229,7 @@ bool OnReply(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payl
     if (answer > Answer::kOperationError || reply.sequence != end.unanswered ||
         (qp.type != QpType::kRc && answer != Answer::kBusy))
       return false;
-    OnSetback(port, qp, answer, reply.detail);
-    GoBack(qp);
-    end.probing = true;
-    end.was_busy = answer == Answer::kBusy;
-    end.waiting_since = kNever;
+    OnRefusal(port, qp, answer, reply.detail);
     return true;
   }
   for (; end.unanswered != reply.sequence; Acknowledge(port, qp)) {
@@ -208,15 +240,27 @@ bool OnReply(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payl
   } else if (!TakeFetched(port, qp, reply, payload)) {
     return false;
   }
-  // The slice after one in relayed memory is likely there too, and all behind it would be refused.
-  end.probing = std::exchange(end.was_busy, false);
   if (qp.sends.empty()) end.waiting_since = kNever;
   if (end.next_send < qp.sends.size()) port.MakeRunnable(qp);
   return true;
 }
 
+bool OnProbeReply(PortState& port, QueuePair& qp, const Frame& reply) {
+  WireEnd& end = qp.remote;
+  if (reply.psn != qp.settings.send_psn || reply.attempt != end.attempt) return true;
+  const auto answer = static_cast<Answer>(reply.code);
+  if (!end.probe_out || answer > Answer::kBusy ||
+      (qp.type != QpType::kRc && answer != Answer::kBusy && answer != Answer::kDone)) {
+    return false;
+  }
+  end.must_probe = end.probe_out = false;
+  answer == Answer::kDone ? port.MakeRunnable(qp) : OnRefusal(port, qp, answer, reply.detail);
+  return true;
+}
+
 void GoBack(QueuePair& qp) {
   WireEnd& end = qp.remote;
+  end.probe_out = false;
   ++end.attempt;
   end.unwritten = end.unanswered;
   end.next_send = end.reads_away = end.atomics_away = 0;

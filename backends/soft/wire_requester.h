@@ -13,6 +13,7 @@ bool CanWriteRequests(const Wire& wire);
 void WriteRequests(PortState& port, Wire& wire);
 
 // False if the reply breaks the protocol.
+bool OnProbeReply(PortState& port, QueuePair& qp, const Frame& reply);
 bool OnReply(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payload);
 
 // What has no reply is written again.

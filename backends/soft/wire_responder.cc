@@ -95,6 +95,35 @@ void Acknowledge(const PortState& port, Channel& channel, const Frame& reply) {
 
 }  // namespace
 
+bool OnProbe(PortState& port, Wire& wire, const Frame& frame) {
+  const auto opcode = static_cast<Opcode>(frame.code);
+  if (frame.payload_bytes != 0 || !IsAmong(opcode, OpcodesOf(frame.type)) ||
+      frame.offset >= frame.length)
+    return false;
+  QueuePair* qp = ResponderFor(port, wire, frame);
+  Answer answer = qp == nullptr ? Answer::kSilence : Answer::kDone;
+  if (qp != nullptr && !qp->remote.fatal && frame.sequence == qp->remote.expected) {
+    const Slice slice = WireSliceAt(frame.length, frame.offset);
+    const bool needs_receive =
+        IsSend(opcode) || (ConsumesReceive(opcode) && slice.offset + slice.length == frame.length);
+    if (IsInFlight(qp->staged_response)) {
+      answer = Answer::kBusy;
+    } else if (frame.type == QpType::kRc && needs_receive && !ClaimReceive(port, *qp)) {
+      answer = Answer::kNoReceive;
+    }
+  }
+  if (frame.type == QpType::kUc && answer != Answer::kBusy) answer = Answer::kDone;
+  wire.channel.settled += CostOf({});
+  wire.channel.Put({.kind = Frame::Kind::kProbeReply,
+                    .code = Raw(answer),
+                    .detail = qp == nullptr ? uint8_t{0} : qp->settings.min_rnr_timer,
+                    .to = frame.from,
+                    .from = frame.to,
+                    .psn = frame.psn,
+                    .attempt = frame.attempt});
+  return true;
+}
+
 bool OnRequest(PortState& port, Wire& wire, const Frame& frame, std::byte* payload) {
   if (!IsWellFormed(frame)) return false;
   Channel& channel = wire.channel;

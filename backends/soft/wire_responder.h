@@ -6,6 +6,7 @@
 namespace freeflow::soft {
 
 // False if the request breaks the protocol.
+bool OnProbe(PortState& port, Wire& wire, const Frame& frame);
 bool OnRequest(PortState& port, Wire& wire, const Frame& frame, std::byte* payload);
 
 }  // namespace freeflow::soft

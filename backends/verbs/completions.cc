@@ -40,8 +40,10 @@ void OnCompletion(DeviceState& device, QueuePair& qp, const ibv_wc& done) {
   nic::Completion& completion = device.completions.emplace_back();
   completion.tag = qp.tag;
   completion.id = static_cast<uint32_t>(done.wr_id);
-  completion.length = done.byte_len;
   completion.opcode = static_cast<CompletionOpcode>(done.opcode);
+  // For other sends, mlx5 leaves `byte_len` as it was (handle_good_req), which may be another
+  // tenant's.
+  if (receive || done.opcode == IBV_WC_RDMA_READ) completion.length = done.byte_len;
   if (!receive) {
     if (done.wr_id & kBindBit) OnBound(device, qp);
     return;

@@ -99,6 +99,7 @@ struct CmView {
 struct CmEvent {
   cm::Event kind;
   cm::Cause cause;
+  uint16_t reserved;
   int32_t status;
   CmHandle listener;    // of a request
   uint32_t membership;  // of a join
@@ -109,6 +110,7 @@ struct CmEvent {
 struct CmReply {
   CmHandle id;  // that the request made or named, or that the event is about
   CmView view;
+  uint16_t reserved;
   CmEvent event;
   ChannelHandle drained;  // 0 for none
 };

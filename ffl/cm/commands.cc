@@ -53,7 +53,7 @@ int CreateId(const Command& command, const rdma_ucm_create_id& request) {
   const QpType type = cm::TypeIn(space, QpType{request.qp_type});
   const abi::Reply reply = command.Call(abi::CmCreate{command.channel, space, type, 0});
   if (reply.error != 0) return reply.error;
-  command.link.ids[reply.cm.id] = {request.uid, command.channel, type};
+  command.link.ids[reply.cm.id] = {request.uid, command.channel, type, space};
   return command.Respond(request.response, rdma_ucm_create_id_resp{Raw(reply.cm.id)});
 }
 
@@ -68,12 +68,16 @@ int DestroyId(const Command& command, CmId& id, const rdma_ucm_destroy_id& reque
   return 0;
 }
 
-int Bind(const Command& command, CmId& /*id*/, const rdma_ucm_bind_ip& request) {
+// librdmacm has two forms of three commands. It uses the second while it believes in AF_IB, which
+// other threads see it do during its probe for that (ucma_set_af_ib_support).
+template <typename Request>
+int Bind(const Command& command, CmId& /*id*/, const Request& request) {
   const std::optional<cm::Endpoint> source = FromKernel(request.addr);
-  return source ? command.Call(abi::CmBind{CmHandle{request.id}, *source}).error : EINVAL;
+  return source ? command.Call(abi::CmBind{CmHandle{request.id}, *source}).error : EAFNOSUPPORT;
 }
 
-int ResolveAddress(const Command& command, CmId& /*id*/, const rdma_ucm_resolve_ip& request) {
+template <typename Request>
+int ResolveAddress(const Command& command, CmId& /*id*/, const Request& request) {
   const std::optional<cm::Endpoint> destination = FromKernel(request.dst_addr);
   if (!destination) return EINVAL;
   const cm::Endpoint any{destination->address.IsIpv4() ? Gid::FromIpv4(0) : Gid{}};
@@ -89,6 +93,14 @@ int ResolveRoute(const Command& command, CmId& /*id*/, const rdma_ucm_resolve_ro
 
 int QueryRoute(const Command& command, CmId& id, const rdma_ucm_query& request) {
   return command.Respond(request.response, RouteOf(id, command.link.address));
+}
+
+int Query(const Command& command, CmId& id, const rdma_ucm_query& request) {
+  if (request.option == RDMA_USER_CM_QUERY_PATH)
+    return command.Respond(request.response, PathRecordOf(id));
+  if (request.option > RDMA_USER_CM_QUERY_GID) return ENOSYS;
+  return command.Respond(request.response, AddressesOf(id, command.link.address,
+                                                       request.option == RDMA_USER_CM_QUERY_GID));
 }
 
 int Listen(const Command& command, CmId& /*id*/, const rdma_ucm_listen& request) {
@@ -163,7 +175,8 @@ int SetOption(const Command& command, CmId& id, const rdma_ucm_set_option& reque
   return 0;
 }
 
-int Join(const Command& command, CmId& /*id*/, const rdma_ucm_join_ip_mcast& request) {
+template <typename Request>
+int Join(const Command& command, CmId& /*id*/, const Request& request) {
   const std::optional<cm::Endpoint> group = FromKernel(request.addr);
   if (!group) return EINVAL;
   const abi::CmJoin join{CmHandle{request.id}, ++command.link.last_handle, group->address};
@@ -225,8 +238,11 @@ struct Handler {
 constexpr std::array kHandlers = std::to_array<Handler>({
     {RDMA_USER_CM_CMD_CREATE_ID, Handle<CreateId>},
     {RDMA_USER_CM_CMD_DESTROY_ID, Handle<DestroyId>},
-    {RDMA_USER_CM_CMD_BIND_IP, Handle<Bind>},
-    {RDMA_USER_CM_CMD_RESOLVE_IP, Handle<ResolveAddress>},
+    {RDMA_USER_CM_CMD_BIND_IP, Handle<Bind<rdma_ucm_bind_ip>>},
+    {RDMA_USER_CM_CMD_BIND, Handle<Bind<rdma_ucm_bind>>},
+    {RDMA_USER_CM_CMD_RESOLVE_IP, Handle<ResolveAddress<rdma_ucm_resolve_ip>>},
+    {RDMA_USER_CM_CMD_RESOLVE_ADDR, Handle<ResolveAddress<rdma_ucm_resolve_addr>>},
+    {RDMA_USER_CM_CMD_QUERY, Handle<Query>},
     {RDMA_USER_CM_CMD_RESOLVE_ROUTE, Handle<ResolveRoute>},
     {RDMA_USER_CM_CMD_QUERY_ROUTE, Handle<QueryRoute>},
     {RDMA_USER_CM_CMD_CONNECT, Handle<Connect>},
@@ -238,7 +254,8 @@ constexpr std::array kHandlers = std::to_array<Handler>({
     {RDMA_USER_CM_CMD_GET_EVENT, Handle<GetEvent>},
     {RDMA_USER_CM_CMD_SET_OPTION, Handle<SetOption>},
     {RDMA_USER_CM_CMD_NOTIFY, Handle<Notify>},
-    {RDMA_USER_CM_CMD_JOIN_IP_MCAST, Handle<Join>},
+    {RDMA_USER_CM_CMD_JOIN_IP_MCAST, Handle<Join<rdma_ucm_join_ip_mcast>>},
+    {RDMA_USER_CM_CMD_JOIN_MCAST, Handle<Join<rdma_ucm_join_mcast>>},
     {RDMA_USER_CM_CMD_LEAVE_MCAST, Handle<Leave>},
     {RDMA_USER_CM_CMD_MIGRATE_ID, Handle<Migrate>},
 });
@@ -260,7 +277,6 @@ bool AsksForCmEvent(std::span<const std::byte> command) {
 int RunCmCommand(CmLink& link, ChannelHandle channel, std::span<const std::byte> bytes) {
   const std::optional<rdma_ucm_cmd_hdr> header = HeaderOf(bytes);
   if (!header) return EINVAL;
-  if (header->cmd == RDMA_USER_CM_CMD_BIND) return EAFNOSUPPORT;  // librdmacm's probe for AF_IB
   const auto* handler = std::ranges::find(kHandlers, header->cmd, &Handler::number);
   if (handler == kHandlers.end()) {
     Explain("RDMA-CM does not offer that command; see docs/compatibility.md");

@@ -100,6 +100,7 @@ rdma_ucm_event_resp ReportCmEvent(CmLink& link, ChannelHandle channel, const abi
   if (event.kind == kConnectRequest) {
     link.ids[reply.id] = {.channel = channel,
                           .type = owner.type,
+                          .space = owner.space,
                           .view = reply.view,
                           .traffic_class = owner.traffic_class,
                           .ack_timeout = owner.ack_timeout};

@@ -1,5 +1,9 @@
 #include "ffl/cm/kernel_forms.h"
 
+#include <endian.h>
+#include <infiniband/ib.h>
+#include <infiniband/sa.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -31,7 +35,32 @@ sockaddr_in6 ToKernel(const cm::Endpoint& endpoint) {
   return address;
 }
 
+// Returns its size.
+uint16_t Put(const cm::Endpoint& endpoint, __kernel_sockaddr_storage& to) {
+  const sockaddr_in6 address = ToKernel(endpoint);
+  std::memcpy(&to, &address, sizeof address);
+  if (address.sin6_family == AF_UNSPEC) return 0;
+  return address.sin6_family == AF_INET ? sizeof(sockaddr_in) : sizeof address;
+}
+
+uint64_t ServiceIdOf(const CmId& id, uint16_t port) {
+  return htobe64(uint64_t{Raw(id.space)} << 16 | port);
+}
+
+uint16_t PutGid(const Gid& gid, uint64_t service_id, __kernel_sockaddr_storage& to) {
+  sockaddr_ib address{.sib_family = AF_IB, .sib_pkey = 0xffff, .sib_sid = service_id};
+  std::memcpy(&address.sib_addr, gid.bytes.data(), gid.bytes.size());
+  std::memcpy(&to, &address, sizeof address);
+  return sizeof address;
+}
+
 }  // namespace
+
+std::optional<cm::Endpoint> FromKernel(const __kernel_sockaddr_storage& address) {
+  sockaddr_in6 start{};
+  std::memcpy(&start, &address, sizeof start);
+  return FromKernel(start);
+}
 
 std::optional<cm::Endpoint> FromKernel(const sockaddr_in6& address) {
   cm::Endpoint endpoint{.port = ntohs(address.sin6_port)};
@@ -95,6 +124,43 @@ rdma_ucm_query_route_resp RouteOf(const CmId& id, const Gid& device_address) {
   std::ranges::copy(view.own_gid.bytes, path.sgid);
   std::ranges::copy(view.peer_gid.bytes, path.dgid);
   return route;
+}
+
+// As the kernel's ucma_query_addr() and ucma_query_gid() have them.
+rdma_ucm_query_addr_resp AddressesOf(const CmId& id, const Gid& device_address, bool as_gids) {
+  const abi::CmView& view = id.view;
+  rdma_ucm_query_addr_resp response{.ibdev_index = UINT32_MAX};
+  response.src_size =
+      as_gids ? PutGid(view.own_gid, ServiceIdOf(id, view.source.port), response.src_addr)
+              : Put(view.source, response.src_addr);
+  response.dst_size =
+      as_gids ? PutGid(view.peer_gid, ServiceIdOf(id, view.destination.port), response.dst_addr)
+              : Put(view.destination, response.dst_addr);
+  if (!view.on_device) return response;
+  std::memcpy(&response.node_guid, device_address.NodeGuid().data(), sizeof response.node_guid);
+  response.port_num = abi::kPort;
+  response.pkey = 0xffff;
+  return response;
+}
+
+PathResponse PathRecordOf(const CmId& id) {
+  constexpr uint8_t kReversibleAndOnePath = 0x81;
+  constexpr uint8_t kSelected = kExactly << 6;
+  ibv_path_record record{.service_id = ServiceIdOf(id, id.view.destination.port),
+                         .flowlabel_hoplimit = htobe32(kHopLimit),
+                         .tclass = id.traffic_class,
+                         .reversible_numpath = kReversibleAndOnePath,
+                         .pkey = 0xffff,
+                         .mtu = kSelected | abi::kMaxMtu,
+                         .rate = kSelected | kRate100Gbps,
+                         .packetlifetime = kSelected | kPacketLifetime};
+  std::ranges::copy(id.view.own_gid.bytes, record.sgid.raw);
+  std::ranges::copy(id.view.peer_gid.bytes, record.dgid.raw);
+  PathResponse response{
+      id.view.has_route ? 1U : 0U, 0, {IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL}};
+  static_assert(sizeof record == sizeof response.path.path_rec);
+  std::memcpy(response.path.path_rec, &record, sizeof record);
+  return response;
 }
 
 // As the kernel's ib_cm_init_qp_attr() has them. Sequence numbers are the routers' business.

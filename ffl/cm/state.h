@@ -24,6 +24,7 @@ struct CmId {
   uint64_t cookie = 0;  // librdmacm's name for it; 0 for a callee that has not accepted
   ChannelHandle channel{};
   QpType type{};
+  cm::PortSpace space{};
   bool removed = false;  // it has been told that the router has gone
   uint32_t events_reported = 0;
   abi::CmView view{};

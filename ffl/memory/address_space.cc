@@ -1,6 +1,8 @@
 #include "ffl/memory/address_space.h"
 
+#include <linux/futex.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -124,6 +126,16 @@ std::optional<std::vector<Mapping>> MappingsIn(Range range) {
   });
   if (!known) return std::nullopt;
   return mappings;
+}
+
+bool Populate(Range pages) {
+  const int64_t result = Syscall(SYS_madvise, pages.start, pages.length(), MADV_POPULATE_READ);
+  if (result != -EINVAL) return result == 0;
+  // Before Linux 5.14, this call reads one word, and wakes nobody.
+  for (uintptr_t page = pages.start; page < pages.end; page += kPageSize) {
+    if (Syscall(SYS_futex, page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, page, 0) == -EFAULT) return false;
+  }
+  return true;
 }
 
 // mremap() checks that the old range is one mapping before it finds that nothing can grow so much.

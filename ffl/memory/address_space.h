@@ -65,6 +65,10 @@ bool ForEachMapping(Range range, Visit visit, Which which = Which::kAll) {
 // The same as a list.
 std::optional<std::vector<Mapping>> MappingsIn(Range range);
 
+// Faults the pages in for reading, so that this process is charged for them. False if one cannot
+// be.
+bool Populate(Range pages);
+
 // Whether the page at `address` and the next are in one mapping. It changes nothing, and costs one
 // quick system call.
 bool IsJoinedToNextPage(uintptr_t address);

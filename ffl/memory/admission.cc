@@ -60,7 +60,9 @@ void AddGaps(const Arena& arena, Range region, std::vector<PageMove>& moves) {
 
 PageTraits TraitsOf(const PageMove& move, std::span<const Mapping> mappings) {
   // A debugger cannot set a breakpoint in shared code.
-  PageTraits traits{.advice = move.advice, .never_idle = (move.protection & PROT_EXEC) != 0};
+  PageTraits traits{.advice = move.advice,
+                    .never_idle = (move.protection & PROT_EXEC) != 0,
+                    .may_be_hole = move.is_gap};
   const auto mapping = std::ranges::find_if(
       mappings, [&](const Mapping& candidate) { return candidate.range().Overlaps(move.pages); });
   if (mapping == mappings.end() || mapping->file.inode == 0 || move.page_bytes != kPageSize ||

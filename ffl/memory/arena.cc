@@ -88,6 +88,15 @@ void Arena::Remove(Range offsets) {
   idle_.Erase(offsets);
 }
 
+bool Arena::Fill(Range offsets) {
+  for (const auto& [part, traits] : traits_.EntriesIn(offsets)) {
+    if (!traits.may_be_hole) continue;
+    if (!FillHoles(fd(), part.start, part.length())) return false;
+    traits_.Update(part, [](PageTraits& filled) { filled.may_be_hole = false; });
+  }
+  return true;
+}
+
 void Arena::Hold(Range offsets) {
   holders_.Hold(offsets);
   idle_.Erase(offsets);

@@ -25,6 +25,7 @@ namespace freeflow::ffl {
 struct PageTraits {
   Advice advice;
   bool never_idle = false;
+  bool may_be_hole = false;
   std::shared_ptr<const Mapping> origin;  // if that was a private mapping of a file
   uint64_t origin_shift = 0;              // the offset in that file, less the offset in the arena
 
@@ -61,6 +62,8 @@ class Arena {
   // Frees idle pages, which nothing maps any more.
   void Remove(Range offsets);
 
+  // Before the router gets those pages. False if there is no memory.
+  bool Fill(Range offsets);
   void Hold(Range offsets);
   // Returns the parts that have become idle.
   std::vector<Range> Release(Range offsets);

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "ffl/memory/admission.h"
-#include "ffl/runtime/diagnostics.h"
+#include "ffl/runtime/memory_file.h"
 
 namespace freeflow::ffl {
 namespace {
@@ -53,7 +53,14 @@ int MoveBackIn(const Arena& arena) {
   const MoveResult result = MoveIntoFile(arena.fd(), moves, Effort::kUtmost);
   for (const Mapping& mapping : unreadable)
     Syscall(SYS_mprotect, mapping.start, mapping.length(), mapping.protection);
-  if (result == MoveResult::kDone) return 0;
+  // A region may hold pages that are mapped nowhere.
+  const auto fill = [&](const auto& part) {
+    return arena.idle().Overlaps(part.range) ||
+           FillHoles(arena.fd(), part.range.start, part.range.length());
+  };
+  if (result == MoveResult::kDone &&
+      std::ranges::all_of(arena.traits().EntriesIn(Arena::kAllOffsets), fill))
+    return 0;
   Warn("cannot share the registered memory again after the migration; free some memory");
   return ENOMEM;
 }

@@ -1,7 +1,5 @@
 #include "ffl/memory/region_memory.h"
 
-#include <sys/mman.h>
-
 #include <array>
 #include <cerrno>
 
@@ -39,8 +37,7 @@ abi::Reply RegionMemory::Register(RouterLink& link, const abi::RegisterMemory& c
 abi::Reply RegionMemory::RegisterRelayed(RouterLink& link, const abi::RegisterMemory& creation,
                                          Range bytes) {
   // A NIC's driver faults each page in, and so refuses one that lies past the end of its file.
-  const uintptr_t first_page = PageDown(bytes.start);
-  if (Syscall(SYS_madvise, first_page, bytes.end - first_page, MADV_POPULATE_READ) == -EFAULT) {
+  if (!Populate({PageDown(bytes.start), PageUp(bytes.end)})) {
     Explain("part of that range cannot be read, or lies past the end of its file");
     return {.error = EFAULT};
   }

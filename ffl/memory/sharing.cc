@@ -102,6 +102,7 @@ int SharedRange::ListShared(std::span<const Mapping> mappings, Effort effort, Ex
   for (const Mapping& mapping : mappings) {
     if (arena_->Contains(mapping)) {
       const Range offsets{mapping.offset, mapping.offset + mapping.length()};
+      if (!arena_->Fill(offsets)) return ENOMEM;
       Hold(offsets);
       pieces_.push_back({offsets, true});
       extents.Add({arena_->fd(), offsets.start, offsets.length()});
@@ -186,7 +187,7 @@ int SharedRange::Allocate(uint64_t length, uintptr_t& address) {
     Syscall(SYS_munmap, address, length);
     return ENOMEM;
   }
-  arena_->Add({*offset, *offset + length}, {.never_idle = true});
+  arena_->Add({*offset, *offset + length}, {.never_idle = true, .may_be_hole = true});
   Hold({*offset, *offset + length});
   return 0;
 }

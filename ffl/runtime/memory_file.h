@@ -35,6 +35,12 @@ inline int CreateMemoryFile(const char* name, uint64_t size_bytes, unsigned flag
   return static_cast<int>(result);
 }
 
+// A page is charged to whoever allocates it, which must not be the router. False if there is no
+// memory.
+inline bool FillHoles(int fd, uint64_t offset, uint64_t length) {
+  return Uninterrupted(SYS_fallocate, fd, FALLOC_FL_KEEP_SIZE, offset, length) == 0;
+}
+
 // Frees the pages of that range; they read as zeros again.
 inline void PunchHole(int fd, uint64_t offset, uint64_t length) {
   Syscall(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);

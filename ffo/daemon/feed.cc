@@ -59,7 +59,9 @@ void AddChange(const ClusterState& cluster, NodeId self, const std::string& key,
     change.set_tenant(Raw(TenantIdOf(key.substr(start, key.rfind('/') - start))));
     change.set_address(BytesOf(
         Subnet::AddressAt(Subnet::Number{Hex(last.substr(0, 16))} << 64 | Hex(last.substr(16)))));
-    change.set_node(Decoded<records::Holder>(value).node());
+    const auto holder = Decoded<records::Holder>(value);
+    change.set_node(holder.node());
+    change.set_other_address(holder.other_address());
   }
 }
 

@@ -19,6 +19,7 @@
 #include "ffo/store/sqlite_store.h"
 #include "ffo/store_url.h"
 #include "ffr/admin/daemon.h"
+#include "ffr/admin/state_folder.h"
 #include "ffr/os/packet_socket.h"
 
 namespace freeflow::ffo {
@@ -44,7 +45,14 @@ os::Result<Token::Credentials> CredentialsFrom(const admin::Settings& settings) 
 
 os::Result<std::unique_ptr<Store>> OpenStore(const admin::Settings& settings,
                                              const admin::HostFolder& folder) {
-  if (!settings.store) return OpenSqlite(folder.PrepareState());
+  const admin::StateFolder state(folder);
+  if (os::MaybeFailure failure = state.Prepare()) return *failure;
+  if (const std::optional<std::string> flags = settings.store ? std::nullopt : state.Membership())
+    return os::Failure{
+        "this host is a member of a cluster, and does not run without its policy; join it again "
+        "with `freeflow up " +
+        *flags + "`, or leave it with `freeflow down`"};
+  if (!settings.store) return OpenSqlite(state.database());
   const os::Result<StoreUrl> url = StoreUrl::Parse(*settings.store);
   if (!url) return url.failure();
   if (!url->uses_tls) return OpenEtcd(url->HttpUrls(), std::nullopt);
@@ -73,7 +81,7 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
     if (const os::MaybeFailure failure = membership.Leave(running.empty()))
       reply.set_store_problem(failure->message);
   } else if (!View::Lock(view).cluster.applied_policy) {
-    RemoveSqlite(folder.PrepareState());
+    RemoveSqlite(admin::StateFolder(folder).database());
   }
   unlink(folder.orchestrator().socket.c_str());
   spdlog::info("orchestrator stopped");
@@ -83,7 +91,13 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
 // Its threads use what is on this stack, so once they run it ends the process and does not return.
 [[noreturn]] void Run(const admin::Daemon& daemon, Store& store, NodeId self, int listener,
                       const sigset_t& stops) {
-  View view(store, self);
+  using Kind = admin::StateFolder::Store;
+  const admin::StateFolder state(daemon.folder);
+  const Kind kind = daemon.settings.store ? Kind::kCluster : Kind::kOwn;
+  View view(store, self, state.HasHadPolicyIn(kind), [&] {
+    if (const os::MaybeFailure failure = state.MarkPolicyIn(kind))
+      spdlog::error("{}", failure->message);
+  });
   const auto require = [](const os::MaybeFailure& failure) {
     if (!failure) return;
     std::cerr << "ffo: " << failure->message << '\n';
@@ -107,6 +121,8 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
     http = std::move(*started);
   }
   require(membership.Join());
+  if (daemon.settings.store)
+    require(state.MarkAsMember(fmt::format("{}", fmt::join(daemon.settings.AsFlags(), " "))));
   std::thread(&Membership::Keep, &membership).detach();
   require(claims.Sweep());
   std::thread(&Server::Run, &server, listener).detach();

@@ -126,9 +126,11 @@ std::map<std::string, std::string> EntriesOf(const records::Container& container
   holder.set_node(container.node());
   if (container.own_network()) holder.set_container(container.id());
   for (const records::Subnet& address : container.addresses()) {
+    const Gid gid = GidOf(address.address());
+    if (const std::optional<Gid> other = AddressesOf(container).OtherThan(gid))
+      holder.set_other_address(BytesOf(*other));
     // Every host has this one.
-    if (const Gid gid = GidOf(address.address()); gid != kLoopback)
-      entries[keys::OfAddress(tenant, gid)] = holder.SerializeAsString();
+    if (gid != kLoopback) entries[keys::OfAddress(tenant, gid)] = holder.SerializeAsString();
   }
   if (container.vni() == 0) return entries;
   records::Network network;
@@ -139,6 +141,7 @@ std::map<std::string, std::string> EntriesOf(const records::Container& container
 }
 
 os::Result<Transaction> PlanClaim(const ClusterState& cluster, records::Container& container) {
+  if (cluster.has_lost_policy()) return os::Failure{kPolicyIsLost};
   const records::TenantPolicy* tenant = FindNamed(cluster.policy().tenants(), container.tenant());
   if (tenant == nullptr && !cluster.policy().admits_unknown_tenants()) {
     return os::Failure{fmt::format(

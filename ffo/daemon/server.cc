@@ -141,7 +141,9 @@ os::MaybeFailure Server::Apply(const records::Policy& policy, api::Reply& reply)
 void Server::GetPolicy(api::Reply& reply) {
   const os::MaybeFailure failure = view_.CatchUp();
   if (failure) reply.set_store_problem(failure->message);
-  *reply.mutable_policy() = View::Lock(view_).cluster.policy();
+  const View::Lock lock(view_);
+  *reply.mutable_policy() = lock.cluster.policy();
+  reply.set_policy_is_lost(lock.cluster.has_lost_policy());
 }
 
 void Server::Describe(api::Reply& reply) {

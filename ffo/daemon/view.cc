@@ -17,6 +17,7 @@ const ClusterState::Stored& ClusterState::At(const std::string& key) const {
 
 const records::Policy& ClusterState::policy() const {
   static const records::Policy open = OpenPolicy();
+  if (has_lost_policy()) return records::Policy::default_instance();
   return applied_policy ? *applied_policy : open;
 }
 
@@ -28,7 +29,10 @@ void View::Apply(Entry entry) {
     cluster_.entries.erase(key);
     return;
   }
-  if (key == keys::kPolicy) cluster_.applied_policy = Decoded<records::Policy>(*entry.value);
+  if (key == keys::kPolicy) {
+    cluster_.applied_policy = Decoded<records::Policy>(*entry.value);
+    on_policy_();
+  }
   if (keys::BelongsToAContainer(key) && Decoded<records::Owned>(*entry.value).node() == Raw(self_))
     cluster_.own_keys.insert(key);
   cluster_.entries[key] = {std::move(*entry.value), entry.revision};

@@ -31,8 +31,11 @@ struct ClusterState {
   std::string problem;  // why the watch is broken
   // It outlasts its key, so that a store that has lost its data opens no firewall.
   std::optional<records::Policy> applied_policy;
+  bool has_had_policy = false;     // before this orchestrator started
   std::set<std::string> own_keys;  // those of this host's containers
 
+  // The store was replaced while no orchestrator ran. Nothing is allowed until the next `apply`.
+  bool has_lost_policy() const { return has_had_policy && !applied_policy; }
   const records::Policy& policy() const;
 };
 
@@ -72,7 +75,12 @@ class View {
     std::unique_lock<std::mutex> lock_;
   };
 
-  View(Store& store, NodeId self) : store_(store), self_(self) {}
+  // `on_policy` is called for each policy that the store shows.
+  View(Store& store, NodeId self, bool has_had_policy, std::function<void()> on_policy)
+      : store_(store),
+        self_(self),
+        on_policy_(std::move(on_policy)),
+        cluster_{.has_had_policy = has_had_policy} {}
 
   os::MaybeFailure Load();
   // After Load(), on a thread of its own.
@@ -93,6 +101,7 @@ class View {
 
   Store& store_;
   NodeId self_;
+  std::function<void()> on_policy_;
   std::mutex mutex_;
   std::condition_variable changed_;
   ClusterState cluster_;

@@ -7,6 +7,7 @@ cc_library(
         "listen_address.cc",
         "protocol.cc",
         "settings.cc",
+        "state_folder.cc",
     ],
     hdrs = [
         "host_folder.h",
@@ -14,6 +15,7 @@ cc_library(
         "protocol.h",
         "settings.h",
         "settings_flags.h",
+        "state_folder.h",
     ],
     deps = [
         "//ffo:vocabulary",

@@ -9,8 +9,10 @@
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
+#include <fstream>
 #include <iostream>
 
+#include "ffr/admin/protocol.h"
 #include "ffr/admin/settings_flags.h"
 #include "ffr/os/unique_fd.h"
 
@@ -50,6 +52,9 @@ os::MaybeFailure Serve(Daemon& daemon, const std::function<os::MaybeFailure(Daem
   spdlog::flush_on(spdlog::level::info);
   RaiseLimit(RLIMIT_NOFILE);
   RaiseLimit(RLIMIT_MEMLOCK);
+  // The router maps all registered memory, so the kernel takes it for the largest process. This
+  // needs CAP_SYS_RESOURCE; without it, `freeflow run` puts its containers first.
+  std::ofstream("/proc/self/oom_score_adj") << kOomScoreOfDaemons;
   return serve(daemon);
 }
 

@@ -1,5 +1,7 @@
 #include "ffr/admin/host_folder.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -7,6 +9,7 @@
 #include <string>
 
 #include "ffr/admin/protocol.h"
+#include "ffr/os/unique_fd.h"
 
 namespace freeflow::admin {
 namespace {
@@ -30,6 +33,11 @@ void RemoveByContainerId(const std::filesystem::path& folder,
 }
 
 }  // namespace
+
+bool IsLocked(const std::filesystem::path& path) {
+  const os::UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && flock(file.get(), LOCK_SH | LOCK_NB) != 0;
+}
 
 HostFolder HostFolder::FromEnvironment() {
   std::filesystem::path path = Variable("FREEFLOW_DIR");
@@ -69,19 +77,6 @@ os::MaybeFailure HostFolder::Prepare() const {
     return os::Failure{"anyone can write to " + path_.string() + "; run `chmod o-w` on it"};
   }
   return std::nullopt;
-}
-
-std::filesystem::path HostFolder::PrepareState() const {
-  std::filesystem::path lasting;
-  if (path_ == "/run/freeflow") {
-    lasting = "/var/lib/freeflow";
-  } else if (path_ == std::filesystem::path(Variable("XDG_RUNTIME_DIR")) / "freeflow") {
-    const std::string state = Variable("XDG_STATE_HOME");
-    lasting = (state.empty() ? Variable("HOME") + "/.local/state" : state) + "/freeflow";
-  }
-  std::error_code ignored;
-  std::filesystem::create_directories(lasting, ignored);
-  return (access(lasting.c_str(), W_OK) == 0 ? lasting : path_) / "state.db";
 }
 
 DaemonFiles HostFolder::FilesOf(const std::string& role, const std::string& program) const {

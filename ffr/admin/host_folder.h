@@ -17,6 +17,9 @@ struct DaemonFiles {
   std::filesystem::path older_log;
 };
 
+// Whether a living process holds the file's lock, as a daemon or a container's supervisor does.
+bool IsLocked(const std::filesystem::path& path);
+
 class HostFolder {
  public:
   // FREEFLOW_DIR; else /run/freeflow for root, $XDG_RUNTIME_DIR/freeflow, or /tmp/freeflow-UID.
@@ -26,10 +29,6 @@ class HostFolder {
 
   // Makes the folder if need be, and checks that nobody else can put things in it.
   os::MaybeFailure Prepare() const;
-
-  // The SQLite file. If this folder is one that a reboot empties, it is in /var/lib/freeflow or
-  // $XDG_STATE_HOME/freeflow, which this makes if it can.
-  std::filesystem::path PrepareState() const;
 
   // These remove what FreeFlow has made under containers() and claims(), and nothing else there.
   // The claim of an attached container stays.

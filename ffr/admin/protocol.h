@@ -7,9 +7,10 @@
 //   connections  {from}           -> {connections: [...], next}
 //   configure    {mode, realtime} -> {}
 //   stop         {}               -> {}
-//   join         {id, name, tenant, addresses, interface, own_network, vni}
+//   join         {id, claim, name, tenant, addresses, interface, own_network, vni}
 //                                 -> {mtu, warning}, {needs_network: true} or {not_yet: why}
 //   readdress    {addresses, interface} -> {}
+//   cut_off      {from}           -> {addresses: [...], next}
 //   attach       {id}             -> {} or {not_yet: why}
 //   migrate      {tenant, name, to, ...} -> {id}
 //   migration    {id}             -> {steps: [...], result}
@@ -23,6 +24,9 @@
 // addresses from the orchestrator. With `own_network`, the reply carries the namespaces of the
 // tenant's network. If the tenant has none, the router asks for one, and the next `join` carries
 // its descriptors. Of two that race, the first wins.
+//
+// `cut_off` lists the containers with which the caller's may exchange no IP. The router sends the
+// event `filter` when that list may have changed for another reason than a newcomer.
 //
 // `attach` says that the record of that id (attachment.h) has come, changed or gone.
 //
@@ -45,6 +49,8 @@
 
 namespace freeflow::admin {
 
+inline constexpr int kOomScoreOfDaemons = -999;
+
 inline constexpr int kProtocolVersion = 1;
 inline constexpr size_t kMaxPacketBytes = size_t{200} * 1024;
 inline constexpr size_t kItemsPerReply = 64;
@@ -54,6 +60,9 @@ inline constexpr size_t kContainerIdLength = 32;
 enum class Mode : uint8_t { kAdaptive, kFastpath, kLowCpu };
 inline constexpr std::array<std::string_view, 3> kModeNames = {"adaptive", "fastpath", "lowcpu"};
 std::optional<Mode> ParseMode(std::string_view name);
+
+// Of why a restart or a migration was aborted.
+inline bool IsWorthRetrying(std::string_view why) { return why.ends_with("; try again"); }
 
 inline bool IsContainerId(std::string_view text) {
   return text.size() == kContainerIdLength &&

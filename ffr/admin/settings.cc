@@ -73,6 +73,7 @@ std::vector<std::string> Settings::AsFlags() const {
   }
   if (shards) flags.push_back(fmt::format("--shards={}", *shards));
   if (accept_processes) flags.emplace_back("--accept-processes");
+  if (no_encryption) flags.emplace_back("--no-encryption");
   return flags;
 }
 

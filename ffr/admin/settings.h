@@ -29,6 +29,7 @@ struct Settings {
   std::optional<std::string> advertise;
   std::optional<std::string> token_file;
   bool accept_processes = false;
+  bool no_encryption = false;
   // All three, or none.
   std::optional<std::string> etcd_ca;
   std::optional<std::string> etcd_cert;

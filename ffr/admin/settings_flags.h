@@ -51,6 +51,9 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   app.add_flag("--accept-processes", settings.accept_processes,
                "Let the other hosts move processes here, which runs their code as root")
       ->needs(store);
+  app.add_flag("--no-encryption", settings.no_encryption,
+               "Send soft's data in the clear to other hosts that have this flag too")
+      ->needs(store);
   const auto add_file = [&](const std::string& flag, std::optional<std::string>& value,
                             const std::string& what) {
     return app.add_option(flag, value, what)

@@ -23,6 +23,13 @@ Directory::Changes Directory::Apply(const api::Update& update) {
       remote_[key] = {node, round_};
       Count(key.first, node, 1, changes);
     }
+    claimed_.erase(key);
+    if (node == self_) claimed_[key] = round_;
+    const auto other = others_.extract(key);
+    if (!address.other_address().empty())
+      others_[key] = {ffo::GidOf(address.other_address()), round_};
+    if (other && other.mapped().value != OtherAddress(key.first, key.second))
+      changes.unpaired.insert(key.first);
     if (before) Count(key.first, before.mapped().value, -1, changes);
   }
   if (update.complete() && std::exchange(starting_over_, false)) DropUnnamed(changes);
@@ -32,6 +39,8 @@ Directory::Changes Directory::Apply(const api::Update& update) {
 void Directory::DropUnnamed(Changes& changes) {
   changes.hosts |=
       std::erase_if(hosts_, [&](const auto& host) { return host.second.round != round_; }) != 0;
+  std::erase_if(claimed_, [&](const auto& entry) { return entry.second != round_; });
+  std::erase_if(others_, [&](const auto& entry) { return entry.second.round != round_; });
   std::erase_if(remote_, [&](const auto& entry) {
     if (entry.second.round != round_) Count(entry.first.first, entry.second.value, -1, changes);
     return entry.second.round != round_;
@@ -55,9 +64,28 @@ void Directory::Release(TenantId tenant, const Gid& address) {
 }
 
 std::optional<NodeId> Directory::Locate(TenantId tenant, const Gid& address) const {
-  if (own_.contains({tenant, address})) return self_;
+  if (own_.contains({tenant, address}) || claimed_.contains({tenant, address})) return self_;
   const auto found = remote_.find({tenant, address});
   return found == remote_.end() ? std::nullopt : std::optional(found->second.value);
+}
+
+std::optional<Gid> Directory::OtherAddress(TenantId tenant, const Gid& address) const {
+  const auto found = others_.find({tenant, address});
+  return found == others_.end() ? std::nullopt : std::optional(found->second.value);
+}
+
+std::optional<Gid> Directory::NextAddress(TenantId tenant, const Gid& after) const {
+  std::optional<Gid> next;
+  const auto look_in = [&](const auto& table) {
+    const auto found = table.upper_bound({tenant, after});
+    if (found != table.end() && found->first.first == tenant &&
+        (!next || found->first.second < *next))
+      next = found->first.second;
+  };
+  look_in(own_);
+  look_in(claimed_);
+  look_in(remote_);
+  return next;
 }
 
 void Directory::ListNodesOf(TenantId tenant, std::vector<NodeId>& nodes) const {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/ids.h"
+#include "core/addresses.h"
 #include "ffo/api.pb.h"
 
 namespace freeflow::router {
@@ -19,6 +19,7 @@ class Directory {
     bool hosts = false;
     bool addresses = false;
     std::set<TenantId> nodes_of;  // the tenants whose nodes have changed
+    std::set<TenantId> unpaired;  // those in which a container with two addresses has lost one
   };
 
   explicit Directory(NodeId self) : self_(self) {}
@@ -31,6 +32,9 @@ class Directory {
 
   // As Host has them (core/host.h).
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) const;
+  std::optional<Gid> OtherAddress(TenantId tenant, const Gid& address) const;
+  // The tenant's lowest address above that one, if it has any.
+  std::optional<Gid> NextAddress(TenantId tenant, const Gid& after) const;
   // Replaces what `nodes` holds.
   void ListNodesOf(TenantId tenant, std::vector<NodeId>& nodes) const;
 
@@ -53,7 +57,11 @@ class Directory {
 
   NodeId self_;
   std::map<Key, uint32_t> own_;  // how many containers hold each
+  // What the store places here, with its round. A migration changes the store and `own_` at
+  // different moments, and the address must not be nowhere in between.
+  std::map<Key, uint32_t> claimed_;
   std::map<Key, Marked<NodeId>> remote_;
+  std::map<Key, Marked<Gid>> others_;  // of containers with two addresses, on any host
   std::map<NodeId, Marked<std::string>> hosts_;
   std::map<std::pair<TenantId, NodeId>, int64_t> counts_;
   uint32_t round_ = 0;

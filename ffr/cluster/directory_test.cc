@@ -37,6 +37,19 @@ TEST(Directory, KnowsAnAddressInItsTenantAloneUntilItGoes) {
   EXPECT_TRUE(nodes.empty());
 }
 
+TEST(Directory, AMigratingAddressIsSomewhereAtEveryStep) {
+  const Gid address = Gid::FromIpv4(1);
+  Directory directory(kSelf);
+  directory.Apply(Placing(1, kOther));
+  directory.Apply(Placing(1, kSelf));
+  EXPECT_EQ(directory.Locate(kBlue, address), kSelf);
+  directory.Hold(kBlue, address);
+  directory.Release(kBlue, address);
+  EXPECT_EQ(directory.Locate(kBlue, address), kSelf);
+  directory.Apply(Placing(1, kOther));
+  EXPECT_EQ(directory.Locate(kBlue, address), kOther);
+}
+
 TEST(Directory, KeepsAnsweringWhileItStartsOverAndThenDropsWhatWasNotNamed) {
   Directory directory(kSelf);
   for (const uint32_t address : {1, 2, 3}) directory.Apply(Placing(address, kOther));

@@ -8,7 +8,7 @@ Quota QuotaOf(const records::Quota& record) {
   if (record.has_qps()) quota.most.qps = record.qps();
   if (record.has_cqs()) quota.most.cqs = record.cqs();
   if (record.has_regions()) quota.most.regions = record.regions();
-  if (record.has_memory_bytes()) quota.most.registered_bytes = record.memory_bytes();
+  if (record.has_memory_bytes()) quota.most.memory_bytes = record.memory_bytes();
   return quota;
 }
 
@@ -23,7 +23,18 @@ Terms TermsOf(const auto& record) {
 
 }  // namespace
 
-void Entitlements::SetPolicy(const records::Policy& policy) {
+std::string Entitlements::DescribeRulesOf(const std::string& tenant) const {
+  const records::TenantPolicy* found = Find(tenant);
+  if (found == nullptr) return policy_.admits_unknown_tenants() ? "" : "none is allowed";
+  records::TenantPolicy rules;
+  *rules.mutable_rules() = found->rules();
+  return rules.SerializeAsString();
+}
+
+std::set<std::string> Entitlements::SetPolicy(const records::Policy& policy,
+                                              const std::vector<std::string>& tenants) {
+  std::map<std::string, std::string> before;
+  for (const std::string& tenant : tenants) before[tenant] = DescribeRulesOf(tenant);
   policy_ = policy;
   tenants_.clear();
   containers_.clear();
@@ -32,6 +43,11 @@ void Entitlements::SetPolicy(const records::Policy& policy) {
     for (const records::ContainerPolicy& container : tenant.containers())
       containers_[{tenant.name(), container.name()}] = &container;
   }
+  std::set<std::string> changed;
+  for (const auto& [tenant, rules] : before) {
+    if (rules != DescribeRulesOf(tenant)) changed.insert(tenant);
+  }
+  return changed;
 }
 
 void Entitlements::SetElsewhere(const records::Usage& usage) {
@@ -94,7 +110,7 @@ records::Holdings RecordOf(TenantId tenant, const Holdings& holdings) {
   record.set_qps(holdings.qps);
   record.set_cqs(holdings.cqs);
   record.set_regions(holdings.regions);
-  record.set_memory_bytes(holdings.registered_bytes);
+  record.set_memory_bytes(holdings.memory_bytes);
   return record;
 }
 

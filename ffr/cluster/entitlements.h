@@ -2,7 +2,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "core/grants.h"
 #include "ffo/records.h"
@@ -11,7 +13,9 @@ namespace freeflow::router {
 
 class Entitlements {
  public:
-  void SetPolicy(const records::Policy& policy);
+  // Returns the tenants, of those, whose rules it changes.
+  std::set<std::string> SetPolicy(const records::Policy& policy,
+                                  const std::vector<std::string>& tenants);
   void SetElsewhere(const records::Usage& usage);
 
   TenantGrant OfTenant(const std::string& tenant) const;
@@ -23,6 +27,8 @@ class Entitlements {
   Holdings HeldElsewhere(TenantId tenant) const;
 
  private:
+  // Equal for equal rules.
+  std::string DescribeRulesOf(const std::string& tenant) const;
   // Null if the policy does not name it.
   const records::TenantPolicy* Find(const std::string& tenant) const;
 

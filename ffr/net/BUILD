@@ -1,13 +1,20 @@
 # Tenants' IP networks, in the kernel.
 cc_library(
     name = "netlink",
-    srcs = ["netlink.cc"],
-    hdrs = ["netlink.h"],
+    srcs = [
+        "netlink.cc",
+        "nftables.cc",
+    ],
+    hdrs = [
+        "netlink.h",
+        "nftables.h",
+    ],
     visibility = ["//:backend_users"],
     deps = [
         "//ffo:vocabulary",
         "//ffr/os",
         "//third_party:libnl",
+        "//third_party:nftables",
     ],
 )
 

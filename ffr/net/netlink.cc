@@ -140,6 +140,16 @@ os::MaybeFailure Netlink::SetUp(const std::string& name, const std::string& brid
                "bring up " + name);
 }
 
+os::MaybeFailure Netlink::SetDown(const std::string& name, const std::string& bridge) {
+  return Check(Change(socket_.get(), name,
+                      [&](rtnl_link* link) {
+                        rtnl_link_unset_flags(link, IFF_UP);
+                        if (!bridge.empty())
+                          rtnl_link_set_master(link, IndexOf(socket_.get(), bridge));
+                      }),
+               "take down " + name);
+}
+
 os::MaybeFailure Netlink::HandOver(const std::string& name, int network) {
   return Check(
       Change(socket_.get(), name, [&](rtnl_link* link) { rtnl_link_set_ns_fd(link, network); }),
@@ -147,7 +157,7 @@ os::MaybeFailure Netlink::HandOver(const std::string& name, int network) {
 }
 
 os::MaybeFailure Netlink::Rename(const std::string& name, const std::string& new_name) {
-  Change(socket_.get(), name, [](rtnl_link* link) { rtnl_link_unset_flags(link, IFF_UP); });
+  SetDown(name);
   return Check(Change(socket_.get(), name,
                       [&](rtnl_link* link) { rtnl_link_set_name(link, new_name.c_str()); }),
                "rename " + name);

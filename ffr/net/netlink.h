@@ -46,8 +46,9 @@ class Netlink {
   os::MaybeFailure SetFlooding(const std::string& vxlan, const VxlanEnd& to, bool wanted);
   void DeleteIfPresent(const std::string& name);
 
-  // With `bridge`, as a port of that.
+  // With `bridge`, these two make it a port of that.
   os::MaybeFailure SetUp(const std::string& name, const std::string& bridge = "");
+  os::MaybeFailure SetDown(const std::string& name, const std::string& bridge = "");
   // It leaves the link down.
   os::MaybeFailure Rename(const std::string& name, const std::string& new_name);
   os::MaybeFailure SetMac(const std::string& name, const Mac& mac);

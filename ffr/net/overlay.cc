@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "ffo/node_address.h"
+#include "ffr/net/nftables.h"
 
 namespace freeflow::router {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 constexpr const char* kDevice = "vxlan";
 constexpr uint32_t kHeaderBytes = 50;
 constexpr uint32_t kLargestMtu = 9000;
+constexpr uint16_t kRocePort = 4791;
 
 // VXLAN listens on all addresses, so hosts that share one loopback each need a port of their own.
 net::VxlanEnd EndOf(NodeId node) {
@@ -20,6 +22,9 @@ net::VxlanEnd EndOf(NodeId node) {
   return {address, ffo::IsLoopback(address) ? static_cast<uint16_t>(20000 + spread % 9973)
                                             : ffo::PortOf(node)};
 }
+
+// It outlasts a router that crashes, as the devices do.
+std::string FilterTableOf(NodeId self) { return fmt::format("ip freeflow-{:x}", Raw(self)); }
 
 os::Result<net::Netlink> OpenInside(int network) {
   std::optional<os::Result<net::Netlink>> opened;
@@ -44,9 +49,49 @@ Overlay::~Overlay() {
     for (auto& [tenant, tunnel] : tunnels_) {
       if (tunnel.inside) tunnel.inside->DeleteIfPresent(kDevice);
     }
+    if (has_filter_) net::RunNftables("delete table " + FilterTableOf(self_));
   });
   Post(nullptr);
   thread_.join();
+}
+
+void Overlay::SetMembers(Nodes members) {
+  Post([this, members = std::move(members)] {
+    if (std::exchange(members_, members) == members) return;
+    // A router that may not set up the filter cannot make a tunnel either.
+    const os::MaybeFailure failure = AdmitOnlyMembers();
+    if (failure && has_filter_) spdlog::warn("{}", failure->message);
+  });
+}
+
+os::MaybeFailure Overlay::AdmitOnlyMembers() {
+  // Masquerading would give the packets of an engine's container this member's address.
+  constexpr std::string_view kRules = R"(
+      table {table}; delete table {table}
+      table {table} {{
+        chain received {{
+          type filter hook input priority filter
+          udp dport {own_port} ip saddr != {{ {members} }} drop
+        }}
+        chain forwarded {{
+          type filter hook forward priority filter
+          ip daddr {{ {members} }} udp dport {{ {ports} }} ip saddr != {{ {members} }} drop
+        }}
+      }})";
+  Nodes members = members_;
+  members.insert(self_);
+  std::set<std::string> addresses;
+  std::set<uint16_t> ports = {kRocePort};
+  for (const NodeId member : members) {
+    addresses.insert(ffo::FormatAddress(ffo::AddressOf(member)));
+    ports.insert(EndOf(member).port);
+  }
+  os::MaybeFailure failure = net::RunNftables(fmt::format(
+      kRules, fmt::arg("table", FilterTableOf(self_)), fmt::arg("own_port", EndOf(self_).port),
+      fmt::arg("members", fmt::to_string(fmt::join(addresses, ","))),
+      fmt::arg("ports", fmt::to_string(fmt::join(ports, ",")))));
+  has_filter_ = has_filter_ || !failure;
+  return failure;
 }
 
 void Overlay::Join(TenantId tenant, int network, uint32_t vni, Nodes nodes, Done done) {
@@ -78,7 +123,7 @@ void Overlay::Leave(TenantId tenant) {
   });
 }
 
-os::MaybeFailure Overlay::Update(Tunnel& tunnel, Nodes nodes) const {
+os::MaybeFailure Overlay::Update(Tunnel& tunnel, Nodes nodes) {
   nodes.erase(self_);
   // The kernel answers what it has learnt at its own port. Otherwise every frame goes to all hosts.
   const bool learns =
@@ -100,7 +145,8 @@ os::MaybeFailure Overlay::Update(Tunnel& tunnel, Nodes nodes) const {
   return std::nullopt;
 }
 
-os::MaybeFailure Overlay::Create(Tunnel& tunnel) const {
+os::MaybeFailure Overlay::Create(Tunnel& tunnel) {
+  if (os::MaybeFailure failure = has_filter_ ? std::nullopt : AdmitOnlyMembers()) return failure;
   tunnel.inside.reset();
   tunnel.flooded.clear();
   os::Result<net::Netlink> inside = OpenInside(tunnel.network->get());

@@ -25,6 +25,8 @@ class Overlay {
   Overlay(const Overlay&) = delete;
   Overlay& operator=(const Overlay&) = delete;
 
+  // The cluster's hosts. Frames from anywhere else are dropped.
+  void SetMembers(Nodes members);
   // `network` is the namespace of the tenant's bridge. `done` is called from the event loop.
   void Join(TenantId tenant, int network, uint32_t vni, Nodes nodes, Done done);
   // The hosts that have the tenant's containers. These two pass over a tenant that has not joined.
@@ -47,12 +49,16 @@ class Overlay {
   void Work();
   void Report();
   // On the thread.
-  os::MaybeFailure Update(Tunnel& tunnel, Nodes nodes) const;
-  os::MaybeFailure Create(Tunnel& tunnel) const;
+  os::MaybeFailure Update(Tunnel& tunnel, Nodes nodes);
+  os::MaybeFailure Create(Tunnel& tunnel);
+  os::MaybeFailure AdmitOnlyMembers();
 
   NodeId self_;
   uint32_t mtu_;
-  std::map<TenantId, Tunnel> tunnels_;  // the thread's
+  // These three are the thread's.
+  std::map<TenantId, Tunnel> tunnels_;
+  Nodes members_;
+  bool has_filter_ = false;
   std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<std::function<void()>> jobs_;  // an empty one is the last

@@ -50,15 +50,18 @@ Result<UniqueFd> Connect(const std::filesystem::path& path, int type) {
   return SocketAt(path, type, connect, "cannot connect to ");
 }
 
+void Refuse(int connection, std::span<const std::byte> refusal) {
+  send(connection, refusal.data(), refusal.size(), MSG_NOSIGNAL);
+  // To close with a request unread would put an error in front of the refusal.
+  shutdown(connection, SHUT_RDWR);
+  std::array<char, 4096> unread;
+  while (recv(connection, unread.data(), unread.size(), 0) > 0) {
+  }
+}
+
 void TurnAway(int listener, std::span<const std::byte> refusal) {
   const UniqueFd connection(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (connection.get() < 0 || refusal.empty()) return;
-  send(connection.get(), refusal.data(), refusal.size(), MSG_NOSIGNAL);
-  // To close with a request unread would put an error in front of the refusal.
-  shutdown(connection.get(), SHUT_RDWR);
-  std::array<char, 4096> unread;
-  while (recv(connection.get(), unread.data(), unread.size(), 0) > 0) {
-  }
+  if (connection && !refusal.empty()) Refuse(connection.get(), refusal);
 }
 
 MaybeFailure CheckOwner(int connection, const std::filesystem::path& path) {

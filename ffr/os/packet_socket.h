@@ -25,7 +25,9 @@ MaybeFailure CheckOwner(int connection, const std::filesystem::path& path);
 bool SendPacket(int socket, std::span<const std::byte> bytes,
                 std::span<const int> descriptors = {});
 
-// Takes one connection, sends it that, and closes it. It never waits.
+// Sends the refusal, and drops what the peer has sent. Only a descriptor in that can make it wait.
+void Refuse(int connection, std::span<const std::byte> refusal);
+// Takes one connection, refuses it, and closes it.
 void TurnAway(int listener, std::span<const std::byte> refusal);
 
 struct Packet {

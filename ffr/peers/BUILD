@@ -22,6 +22,7 @@ cc_library(
         "//ffo:vocabulary",
         "//ffr:event_loop",
         "//ffr/os",
+        "//third_party:gcrypt",
         "//third_party:openssl",
         "//third_party:protobuf",
         "//third_party:spdlog",

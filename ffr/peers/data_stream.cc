@@ -5,14 +5,18 @@
 namespace freeflow::router {
 
 DataStream::DataStream(soft::NetworkNic& nic, const nic::Address& peer, EventLoop::Watch& watch,
-                       StallWatch& stalls, bool& in_use)
+                       StallWatch& stalls, bool& in_use, const std::optional<DataKeys>& keys)
     : nic_(nic), peer_(peer), watch_(watch), stalls_(stalls), in_use_(in_use) {
-  nic_.Attach(peer_, this);
+  soft::Stream* stream = this;
+  if (keys)
+    stream = &sealed_.emplace(*stream, *keys, [this] { End("its data was altered on the way"); });
+  nic_.Attach(peer_, stream);
 }
 
 DataStream::~DataStream() { nic_.Attach(peer_, nullptr); }
 
 os::MaybeFailure DataStream::OnReady() {
+  if (!failure_ && sealed_) sealed_->Flush();
   if (!failure_) nic_.OnReady(peer_);
   return failure_;
 }
@@ -38,7 +42,9 @@ size_t DataStream::Read(std::span<std::byte> room) {
 }
 
 size_t DataStream::Count(ssize_t result) {
-  if (result < 0 && errno != EAGAIN && errno != EINTR) End(std::generic_category().message(errno));
+  // EFAULT comes of a hole in a container's memory (hole_guard.h). The NIC then copies those bytes.
+  if (result < 0 && errno != EAGAIN && errno != EINTR && errno != EFAULT)
+    End(std::generic_category().message(errno));
   in_use_ = in_use_ || result > 0;
   return std::max<ssize_t>(result, 0);
 }

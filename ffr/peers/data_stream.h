@@ -1,9 +1,10 @@
 // A soft NIC's stream to another host: a TCP connection on which both routers have shown the token,
-// and which then carries the NIC's bytes as they are.
+// and which then carries the NIC's bytes, encrypted unless there are no keys.
 #pragma once
 
 #include "backends/soft/soft_nic.h"
 #include "ffr/event_loop.h"
+#include "ffr/peers/sealed_stream.h"
 #include "ffr/peers/tcp.h"
 
 namespace freeflow::router {
@@ -13,7 +14,7 @@ class DataStream final : public soft::Stream {
  public:
   // `in_use` is set whenever bytes move.
   DataStream(soft::NetworkNic& nic, const nic::Address& peer, EventLoop::Watch& watch,
-             StallWatch& stalls, bool& in_use);
+             StallWatch& stalls, bool& in_use, const std::optional<DataKeys>& keys);
   ~DataStream();
   DataStream(const DataStream&) = delete;
   DataStream& operator=(const DataStream&) = delete;
@@ -37,6 +38,7 @@ class DataStream final : public soft::Stream {
   StallWatch& stalls_;
   bool& in_use_;
   os::MaybeFailure failure_;
+  std::optional<SealedStream> sealed_;
 };
 
 }  // namespace freeflow::router

@@ -120,6 +120,7 @@ struct Writer {
     to.set_dialling_shard(from.purpose.own_shard);
     to.set_answering_shard(from.purpose.peer_shard);
     to.set_generation(from.generation);
+    to.set_allows_plaintext(from.allows_plaintext);
   }
   void operator()(const peer::Link& from) const {
     wire::Link& to = *frame.mutable_link();
@@ -201,10 +202,10 @@ struct Writer {
 };
 
 Hello Get(const wire::Hello& from) {
-  Hello hello{from.version(),   NodeId{from.node()},
-              from.run(),       {},
-              from.soft(),      {from.for_data(), from.dialling_shard(), from.answering_shard()},
-              from.generation()};
+  Hello hello{from.version(),    NodeId{from.node()},
+              from.run(),        {},
+              from.soft(),       {from.for_data(), from.dialling_shard(), from.answering_shard()},
+              from.generation(), from.allows_plaintext()};
   for (const wire::Port& port : from.ports()) hello.ports.push_back(Get(port));
   return hello;
 }

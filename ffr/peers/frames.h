@@ -11,7 +11,8 @@
 
 namespace freeflow::router {
 
-inline constexpr uint32_t kPeerProtocolVersion = 2;
+// Routers on soft also share the frames of backends/soft/frame.h, which have changed since.
+constexpr uint32_t PeerProtocolVersion(bool soft) { return soft ? 2 : 1; }
 
 // Of a connection: control, or the data of a shard at each end.
 struct Purpose {
@@ -49,13 +50,14 @@ struct TunnelPart {
 };
 
 struct Hello {
-  uint32_t version = kPeerProtocolVersion;
+  uint32_t version = PeerProtocolVersion(/*soft=*/false);
   NodeId node{};
   uint64_t run = 0;
   std::vector<nic::Address> ports;  // by shard
   bool soft = false;
   Purpose purpose;
   uint64_t generation = 0;
+  bool allows_plaintext = false;
 };
 
 using Frame = std::variant<Hello, Relayed, peer::Message, MovePart, TunnelPart>;

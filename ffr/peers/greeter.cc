@@ -102,10 +102,14 @@ void Greeter::Pump(Place place) {
 os::MaybeFailure Greeter::Check(const PeerConnection& connection,
                                 const std::optional<Frame>& frame) const {
   const Hello* hello = frame ? std::get_if<Hello>(&*frame) : nullptr;
-  if (hello == nullptr || hello->version != kPeerProtocolVersion || hello->ports.empty() ||
-      hello->ports.size() > ffo::kMaxShards || ffo::ShardOf(hello->node) != 0)
-    return os::Failure{
-        "it speaks another version of the protocol; run one version of FreeFlow on all hosts"};
+  if (hello != nullptr && hello->version != PeerProtocolVersion(hello->soft))
+    return os::Failure{"it speaks another version of the protocol, " +
+                       std::to_string(hello->version) + ", where this router speaks " +
+                       std::to_string(self_.version) +
+                       "; run one version of FreeFlow on all hosts"};
+  if (hello == nullptr || hello->ports.empty() || hello->ports.size() > ffo::kMaxShards ||
+      ffo::ShardOf(hello->node) != 0)
+    return os::Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
   if (hello->node == self_.node || (connection.dialled && hello->node != connection.hello.node))
     return os::Failure{"it advertises " + ffo::FormatNode(hello->node) +
                        "; give each host its own --advertise"};

@@ -30,15 +30,20 @@ PeerLinks::PeerLinks(EventLoop& loop, Handlers handlers)
                       std::bind_front(&PeerLinks::OnFailed, this)}),
       ticker_(loop, [this] { Tick(); }) {}
 
-os::MaybeFailure PeerLinks::Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token) {
+os::MaybeFailure PeerLinks::Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
+                                   bool allows_plaintext) {
   if (!ticker_.works()) return os::Failure{"cannot make a timer; see `ulimit -n`"};
   self_ = self;
   ports_ = std::move(ports);
+  allows_plaintext_ = allows_plaintext;
   ticker_.Start(kTick);
   std::random_device random;
-  Hello hello{.node = self,
+  const bool soft = ports_.front().soft != nullptr;
+  Hello hello{.version = PeerProtocolVersion(soft),
+              .node = self,
               .run = std::uniform_int_distribution<uint64_t>()(random),
-              .soft = ports_.front().soft != nullptr};
+              .soft = soft,
+              .allows_plaintext = allows_plaintext};
   std::ranges::transform(ports_, std::back_inserter(hello.ports), &Port::address);
   return greeter_.Listen(hello, token);
 }
@@ -127,6 +132,9 @@ bool PeerLinks::StartStream(NodeId node, Link& link) {
   PeerConnection& connection = link.connection;
   const Purpose purpose = connection.hello.purpose;
   const Port& port = ports_.at(purpose.own_shard);
+  const bool encrypts = !allows_plaintext_ || !connection.hello.allows_plaintext;
+  const std::optional<DataKeys> keys = encrypts ? connection.stream->ExportKeys() : std::nullopt;
+  if (encrypts && !keys) return false;
   connection.stream.reset();
   connection.watch = port.loop->Add(connection.watch->Release(), [this, node, purpose, &link] {
     const os::MaybeFailure failure = link.data->OnReady();
@@ -138,7 +146,7 @@ bool PeerLinks::StartStream(NodeId node, Link& link) {
   });
   if (!connection.watch) return false;
   link.data.emplace(*port.soft, connection.hello.ports.at(purpose.peer_shard), *connection.watch,
-                    link.stalls, *port.data_moved);
+                    link.stalls, *port.data_moved, keys);
   return true;
 }
 

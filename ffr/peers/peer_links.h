@@ -29,8 +29,9 @@ class PeerLinks {
 
   PeerLinks(EventLoop& loop, Handlers handlers);
 
-  // Without this, the host is alone.
-  os::MaybeFailure Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token);
+  // Without this, the host is alone. Data is encrypted unless both hosts allow plaintext.
+  os::MaybeFailure Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
+                          bool allows_plaintext = false);
   // Keeps trying to reach these. Any router that has the token may reach this one.
   void SetHosts(const std::vector<NodeId>& hosts);
   // The NIC is about to go, or another router to take this one's address.
@@ -89,6 +90,7 @@ class PeerLinks {
   Handlers handlers_;
   NodeId self_{};
   std::vector<Port> ports_;
+  bool allows_plaintext_ = false;
   Greeter greeter_;
   Ticker ticker_;
   std::map<NodeId, Peer> peers_;

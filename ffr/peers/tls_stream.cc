@@ -93,6 +93,19 @@ os::MaybeFailure TlsStream::Flush() {
   return failure;
 }
 
+std::optional<DataKeys> TlsStream::ExportKeys() const {
+  const auto derive = [this](bool of_listener, RecordCipher::Key& key) {
+    const std::string_view label = of_listener ? "EXPERIMENTAL freeflow data from listener"
+                                               : "EXPERIMENTAL freeflow data from dialler";
+    return SSL_export_keying_material(ssl_.get(), key.data(), key.size(), label.data(),
+                                      label.size(), nullptr, 0, 0) == 1;
+  };
+  const bool listens = SSL_is_server(ssl_.get()) != 0;
+  DataKeys keys{};
+  if (!derive(listens, keys.sending) || !derive(!listens, keys.receiving)) return std::nullopt;
+  return keys;
+}
+
 void TlsStream::ReadAhead() {
   BIO* memory = BIO_new(BIO_s_mem());
   reads_ahead_ = memory != nullptr;

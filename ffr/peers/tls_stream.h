@@ -10,6 +10,7 @@
 
 #include "ffo/token.h"
 #include "ffr/os/result.h"
+#include "ffr/peers/sealed_stream.h"
 
 struct ssl_ctx_st;
 struct ssl_st;
@@ -44,6 +45,8 @@ class TlsStream {
   // From now on, Pump() reads up to kReadAheadBytes in one system call.
   void ReadAhead();
   os::MaybeFailure Flush();
+  // After the handshake. The other side gets the same two, the other way round.
+  std::optional<DataKeys> ExportKeys() const;
   bool wants_to_write() const { return wants_to_write_; }
 
  private:

@@ -88,7 +88,7 @@ void Cluster::Grant(Node node, const router::Entitlements& terms) {
 
 void Cluster::Apply(const records::Policy& policy) {
   const auto terms = std::make_shared<router::Entitlements>();
-  terms->SetPolicy(policy);
+  terms->SetPolicy(policy, {});
   terms_ = terms;
   for (Node node = 0; node < hosts_.size(); ++node) {
     if (hosts_[node]) host(node).Later([=, this] { Grant(node, *terms); });

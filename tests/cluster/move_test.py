@@ -6,7 +6,7 @@ import signal
 
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import idle, outcome
-from tests.system.peers import RELAYED, connect_across, findings, program_pid
+from tests.system.peers import PEER, RELAYED, connect_across, findings, program_pid
 from tests.system.transfer import RECEIVER_IP, Transfer
 from tools.harness.host import finish, wait_until
 
@@ -52,6 +52,19 @@ def test_each_message_and_atomic_counts_once_over_100_moves(hosts):
     transfer.assert_it_ends_whole()
     for host in hosts:
         wait_until(lambda host=host: not list(host.folder.glob("containers/*")), "folders to go")
+
+
+def test_rdma_cm_connections_come_and_go_whole_while_their_listener_moves(hosts):
+    listener = hosts[0].start([PEER, "cm-accept"], ip="10.77.1.1", name="listener")
+    assert listener.stdout.buffer.raw.read(6) == b"ready\n"
+    callers = [
+        host.start([PEER, "cm-connect"], ip=f"10.77.1.{2 + n}") for n, host in enumerate(hosts)
+    ]
+    for number in range(1, 41):
+        migrate(hosts[0], "listener", hosts[number % 2])
+    made = sum(findings(caller)["connections"] for caller in callers)
+    assert made > 40
+    assert findings(listener) == {"requests": made, "established": made, "disconnected": made}
 
 
 def test_a_transfer_in_relayed_memory_crosses_the_wire_and_moves(hosts):

@@ -7,19 +7,13 @@ import time
 
 import pytest
 
-from tests.system.idle import idle, outcome
+from tests.system.idle import answers, idle
 from tests.system.peers import RELAYED, check_isolation, connect_across, findings
 from tests.system.transfer import Transfer
 from tools.harness import perftest
 from tools.harness.host import STOCK_PORT, finish, finish_pair, wait_for_listener, wait_until
 
 RETRY_EXCEEDED = 12
-
-
-def answers(host, address, **options):
-    """A refusal shows that the address answers."""
-    script = f"timeout 2 bash -c ': </dev/tcp/{address}/9' 2>&1"
-    return "refused" in outcome(host.start(["sh", "-c", script], **options))[1]
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,14 @@ struct Cq : ibv_cq {
             {.wr_id = request->wr_id,
              .status = qp->state == IBV_QPS_ERR ? IBV_WC_WR_FLUSH_ERR : IBV_WC_SUCCESS,
              .opcode = IBV_WC_RDMA_WRITE,
-             .qp_num = qp->qp_num});
+             .byte_len = NullDevice::kPoison,
+             .imm_data = NullDevice::kPoison,
+             .qp_num = qp->qp_num,
+             .src_qp = NullDevice::kPoison,
+             .pkey_index = UINT16_MAX,
+             .slid = UINT16_MAX,
+             .sl = UINT8_MAX,
+             .dlid_path_bits = UINT8_MAX});
   }
   return 0;
 }

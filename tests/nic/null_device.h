@@ -12,6 +12,9 @@
 namespace freeflow::test {
 
 struct NullDevice {
+  // What the fields hold that mlx5 leaves unwritten in a completion.
+  static constexpr uint32_t kPoison = 0xdeadbeef;
+
   // For backends/verbs to open it by.
   static verbs::Plan Plan();
 

@@ -27,6 +27,7 @@ struct Pipes::State {
   std::list<Station> stations;
   std::list<End> ends;
   bool cut = false;
+  uint64_t bytes_written = 0;
   uint64_t breaks = 0;
   uint64_t rejections = 0;
 };
@@ -46,6 +47,7 @@ class Pipes::End final : public soft::Stream {
       other->bytes.insert(other->bytes.end(), piece.begin(), piece.end());
       left -= piece.size();
     }
+    state_.bytes_written += taken;
     wants_room = taken != total;
     other->station.wake();
     if (wants_room) station.wake();
@@ -167,6 +169,7 @@ void Pipes::Inject(std::span<const std::byte> bytes) {
 }
 
 bool Pipes::has_work() const { return std::ranges::any_of(state_->ends, &End::IsReady); }
+uint64_t Pipes::bytes_written() const { return state_->bytes_written; }
 uint64_t Pipes::breaks() const { return state_->breaks; }
 uint64_t Pipes::rejections() const { return state_->rejections; }
 

@@ -28,6 +28,7 @@ class Pipes {
   void Inject(std::span<const std::byte> bytes);
 
   bool has_work() const;
+  uint64_t bytes_written() const;
   uint64_t breaks() const;
   uint64_t rejections() const;
 

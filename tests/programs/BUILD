@@ -10,5 +10,6 @@ cc_binary(
     deps = [
         "//tests:pattern",
         "//tests/verbs:endpoint",
+        "//third_party:rdmacm",
     ],
 )

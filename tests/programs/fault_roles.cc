@@ -123,4 +123,12 @@ void BeVictim() {
             << '\n';
 }
 
+// It keeps them until a line of input comes.
+void HoardDescriptors() {
+  const Device device;
+  while (ibv_create_comp_channel(device.context.get()) != nullptr) {
+  }
+  std::cin.get();
+}
+
 }  // namespace freeflow::test

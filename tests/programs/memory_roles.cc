@@ -63,6 +63,35 @@ void StallOnAPageFault() {
             << " bytes=" << std::ranges::count(page, std::byte{7}) << '\n';
 }
 
+// Registers memory that nothing has touched, and says how much of it RDMA WRITEs could fill.
+void FillByWrites(Untouched kind, size_t mebibytes) {
+  constexpr size_t kMebibyte = 1 << 20;
+  const Device device;
+  Endpoint sender(device);
+  Endpoint receiver(device);
+  Connect(sender, receiver);
+  const Buffer source(device, kMebibyte);
+  const auto size = static_cast<off_t>(mebibytes * kMebibyte);
+  const int file = kind >= Untouched::kFile ? memfd_create("untouched", 0) : -1;
+  Require(file < 0 || ftruncate(file, size) == 0, "making a file");
+  const int flags =
+      (kind == Untouched::kPrivate ? MAP_PRIVATE : MAP_SHARED) | (file < 0 ? MAP_ANONYMOUS : 0);
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, file, 0);
+  Require(memory != MAP_FAILED, "mmap");
+  const Owned<ibv_mr> region =
+      device.Register({static_cast<std::byte*>(memory), mebibytes * kMebibyte});
+  if (kind == Untouched::kPunched)
+    Require(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, size) == 0, "punching");
+  size_t filled = 0;
+  for (; filled < mebibytes; ++filled) {
+    const uint64_t address = reinterpret_cast<uintptr_t>(memory) + filled * kMebibyte;
+    if (sender.Do(Request(IBV_WR_RDMA_WRITE, 0, address, region->rkey), {source.All()}) !=
+        IBV_WC_SUCCESS)
+      break;
+  }
+  std::cout << "mebibytes=" << filled << '\n';
+}
+
 // A third of them stay open, a third are open but unlinked, and a third are closed.
 void RegisterManyFiles(size_t count) {
   const Device device;

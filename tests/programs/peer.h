@@ -49,11 +49,19 @@ void Last();
 // memory_roles.cc
 void StallOnAPageFault();
 void RegisterManyFiles(size_t count);
+enum class Untouched : uint8_t { kPrivate, kShared, kFile, kPunched };
+void FillByWrites(Untouched kind, size_t mebibytes);
+
+// cm_roles.cc
+void ResolveInThreads();
+void AcceptConnections();
+void ConnectAndDisconnect();
 
 // fault_roles.cc
 void Stream();
 void Sleep();
 void Scribble();
+void HoardDescriptors();
 void Intrude();
 void BeVictim();
 

@@ -6,6 +6,7 @@ COMMANDS = {
     "contract": "tools/installed/libexec/freeflow/nic-check rxe",
     "criu": "--guest " + PYTEST + "tests/rxe/criu_test.py",
     "memory": PYTEST + "tests/system/memory_test.py",
+    "memory_pressure": "--guest " + PYTEST + "tests/rxe/memory_pressure_test.py",
     "middleware": PYTEST + "tests/middleware",
     "outside": "--guest " + PYTEST + "tests/rxe/outside_test.py",
     "service": "--guest " + PYTEST + "tests/rxe/service_test.py",

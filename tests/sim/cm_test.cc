@@ -137,6 +137,33 @@ TEST_F(Cm, WhatAPeerDoesDuringAMoveArrivesAfterIt) {
   EXPECT_EQ(kinds, (std::set{kDisconnected, kConnectRequest}));
 }
 
+TEST_F(Cm, AConnectionThatComesAndGoesDuringItsListenersMoveIsSeenWhole) {
+  Listen(b_);
+  const CmHandle caller = Dial(a_, b_.address);
+  b_.Call(abi::CmAccept{Expect(b_, kConnectRequest).id});
+  Expect(a_, kConnectResponse);
+  Journey journey(cluster_, b_, 2, 1);
+  journey.longest_lookup = milliseconds(500);
+  cluster_.RunUntil([&] { return !journey.state.empty(); });
+  a_.Call(abi::CmEstablish{caller});
+  a_.Call(abi::CmDisconnect{caller});
+  ASSERT_TRUE(journey.Finish());
+  Expect(b_, kEstablished, seconds(2));
+  Expect(b_, kDisconnected);
+}
+
+TEST_F(Cm, ARejectionDuringTheCallersMoveKeepsItsReasonAndIsNotAskedAgain) {
+  Listen(b_);
+  Dial(a_, b_.address);
+  const CmHandle callee = Expect(b_, kConnectRequest).id;
+  Journey journey(cluster_, a_, 2, 1);
+  cluster_.RunUntil([&] { return !journey.state.empty(); });
+  b_.Call(abi::CmReject{callee, cm::reject_reason::kByProgram});
+  ASSERT_TRUE(journey.Finish());
+  EXPECT_EQ(Expect(a_, kRejected, seconds(2)).event.status, cm::reject_reason::kByProgram);
+  EXPECT_FALSE(Take(b_));
+}
+
 TEST_F(Cm, AConnectionThatHasMovedIsStillJudgedByItsPort) {
   Listen(b_);
   Establish();

@@ -79,7 +79,8 @@ TEST_F(Grants, ADatagramNeedsARuleInItsOwnDirectionOnBothHosts) {
 }
 
 TEST_F(Grants, AContainersQuotaRefusesMoreUntilSomethingIsFreed) {
-  a_.node().shard().Grant(a_.container, {.quota = {{1, 1, 2, 3 * Party::kBytes}}});
+  const uint64_t most_bytes = a_.Report().memory_bytes + 2 * Party::kBytes;
+  a_.node().shard().Grant(a_.container, {.quota = {{1, 1, 2, most_bytes}}});
   const abi::CqLayout cq(1);
   EXPECT_EQ(
       a_.Call(abi::CreateCq{CqHandle{90}, 1, 0, abi::kAsyncChannel}, NewMemory(cq.size_bytes()))
@@ -95,6 +96,47 @@ TEST_F(Grants, AContainersQuotaRefusesMoreUntilSomethingIsFreed) {
   EXPECT_EQ(TryToRegister(a_, 92, 2 * Party::kBytes + 1), ENOMEM);
   EXPECT_EQ(TryToRegister(a_, 92, 1), 0);
   EXPECT_EQ(TryToRegister(a_, 93, 1), ENOMEM);
+}
+
+TEST_F(Grants, QueuesCountAgainstTheQuotaOfMemoryAndGiveItBack) {
+  const uint64_t before = a_.Report().memory_bytes;
+  ContainerGrant grant;
+  grant.quota.most.memory_bytes = before + (1 << 20);
+  a_.node().shard().Grant(a_.container, grant);
+  constexpr uint32_t kEntries = 1 << 16;
+  const SharedMemory large = NewMemory(abi::CqLayout(kEntries).size_bytes());
+  EXPECT_EQ(a_.Call(abi::CreateCq{CqHandle{90}, kEntries, 0, abi::kAsyncChannel}, large).error,
+            ENOMEM);
+  EXPECT_EQ(a_.Call(abi::ResizeCq{a_.cq.handle, kEntries}, large).error, ENOMEM);
+  const Program::Qp qp = a_.CreateQp(a_.cq);
+  EXPECT_GT(a_.Report().memory_bytes, before + qp.memory.size) << "the NIC's queues count too";
+  a_.Call(abi::DestroyQp{qp.handle});
+  EXPECT_EQ(a_.Report().memory_bytes, before);
+}
+
+TEST(NicReserve, TwoContainersThatTakeAllTheyCanLeaveRoomForOthersToStart) {
+  constexpr uint32_t kQps = 64;
+  Cluster cluster(1, 1, [](soft::Fabric& fabric, uint32_t port) {
+    auto nic = std::make_unique<FakeNic>(fabric, port, 1);
+    nic->changeable_capabilities().max_qps = kQps;
+    return nic;
+  });
+  const auto take_all = [](Party& party) {
+    const size_t bytes = abi::QpLayout(QpType::kRc, Party::kCapacity).size_bytes();
+    abi::CreateQp create{QpHandle{100},   Party::kPd, party.cq.handle,
+                         party.cq.handle, 0,          Party::kCapacity,
+                         QpType::kRc,     0,          0,
+                         abi::kNoSrq};
+    while (party.Call(create, NewMemory(bytes)).error == 0)
+      create.qp = QpHandle{Raw(create.qp) + 1};
+    return party.Report().usage.qps;
+  };
+  Party first(cluster, 0, 1);
+  Party second(cluster, 0, 2);
+  EXPECT_EQ(take_all(first) + take_all(second), kQps - kQps / 8);
+  Party late(cluster, 0, 3, TenantId{2});
+  late.ConnectTo(late);
+  EXPECT_EQ(late.WriteTo(late.region), Status::kSuccess);
 }
 
 TEST_F(Grants, ATenantsQuotaCountsItsOtherContainersAndHosts) {

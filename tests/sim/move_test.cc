@@ -179,15 +179,17 @@ TEST_F(Moving, ATargetWithoutTheQuotaRefusesBeforeAnythingStops) {
   ExpectRefusal("the container would need 1 of the quota `qps`", [](Shard& shard, ContainerId id) {
     shard.Grant(id, {.quota = {{0, 9, 9, Quota::kNone}}});
   });
-  ExpectRefusal("its tenant would need 8192 of the quota `memory`", [&](Shard& shard, ContainerId) {
-    shard.Grant(b_.tenant, {.quota = {{9, 9, 9, Party::kBytes}}});
-    shard.SetHoldingsElsewhere(b_.tenant, {2, 2, 2, 2 * Party::kBytes});
-  });
+  const uint64_t bytes = b_.Report().memory_bytes;
+  ExpectRefusal("its tenant would need " + std::to_string(bytes) + " of the quota `memory`",
+                [&](Shard& shard, ContainerId) {
+                  shard.Grant(b_.tenant, {.quota = {{9, 9, 9, Party::kBytes}}});
+                  shard.SetHoldingsElsewhere(b_.tenant, {2, 2, 2, 2 * Party::kBytes});
+                });
 }
 
 TEST_F(Moving, ATenantAtItsQuotaCanMove) {
   EXPECT_TRUE(Start(b_, 2, [&](Shard& shard, ContainerId) {
-                const Holdings all{2, 2, 2, 2 * Party::kBytes};
+                const Holdings all{2, 2, 2, b_.Report().memory_bytes};
                 shard.Grant(b_.tenant, {.quota = {all}});
                 shard.SetHoldingsElsewhere(b_.tenant, all);
               }).Finish());

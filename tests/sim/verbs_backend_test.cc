@@ -68,6 +68,17 @@ TEST_F(VerbsBackend, RequestsThatWaitTogetherShareADoorbell) {
   EXPECT_EQ(null_device.doorbells, before + 1);
 }
 
+TEST_F(VerbsBackend, NoFieldThatTheProviderLeavesUnsetReachesTheProgram) {
+  Connect(party_);
+  party_.PostMessage(7);
+  const abi::WorkCompletion sent = party_.AwaitCompletion(party_.cq);
+  EXPECT_EQ(sent.length, Party::kBytes);
+  EXPECT_EQ(sent.source_qpn, party_.qp.qpn);
+  EXPECT_EQ(sent.immediate | sent.flags | sent.vendor_error | sent.pkey_index | sent.source_lid |
+                sent.packet_type,
+            0);
+}
+
 TEST_F(VerbsBackend, OnlyAFatalEventEndsTheUseOfTheDevice) {
   auto& nic = dynamic_cast<verbs::VerbsNic&>(party_.node().nic());
   for (const ibv_event_type event : {IBV_EVENT_COMM_EST, IBV_EVENT_DEVICE_FATAL}) {

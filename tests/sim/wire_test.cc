@@ -63,12 +63,34 @@ TEST_F(Wire, AQpWhosePeerPostsNoReceivesHoldsUpNoOther) {
   EXPECT_TRUE(HasPattern(target.Bytes(0, kSize), 5));
 }
 
+TEST_F(Wire, ALateReceiverCostsTheLinkNoPayloadAgain) {
+  constexpr size_t kSize = soft::kWireSliceBytes;
+  constexpr int kMessages = 12;
+  const Program::Region source = a_.Register(kSize);
+  const Program::Region target = b_.Register(kSize);
+  FillPattern(source.Bytes(0, kSize), 5);
+  for (int i = 0; i < kMessages; ++i)
+    a_.PostSend(a_.qp, {.opcode = Opcode::kSend}, {source.Entry(0, kSize)});
+  cluster_.RunFor(seconds(1));
+  const uint64_t before = pipes.bytes_written();
+  cluster_.RunFor(seconds(60));
+  EXPECT_LT(pipes.bytes_written() - before, kSize / 4);
+  for (int i = 0; i < kMessages; ++i) {
+    b_.PostReceive(b_.qp, i, {target.Entry(0, kSize)});
+    EXPECT_EQ(b_.AwaitStatus(), Status::kSuccess);
+    cluster_.RunFor(seconds(1));
+  }
+  EXPECT_TRUE(HasPattern(target.Bytes(0, kSize), 5));
+  EXPECT_LT(pipes.bytes_written() - before, 2 * kSize * kMessages + kSize);
+}
+
 TEST_F(Wire, MalformedFramesEndTheStreamAndTheNextOneServes) {
   using Kind = soft::Frame::Kind;
   const uint8_t write = Raw(Opcode::kWrite);
   uint64_t count = 0;
   for (const soft::Frame& frame : std::vector<soft::Frame>{
            {.kind = Kind{9}},
+           {.kind = Kind::kProbe, .code = 200, .type = QpType::kRc, .length = 8},
            {.kind = Kind::kDatagram, .payload_bytes = UINT32_MAX},
            {.kind = Kind::kRequest, .code = 200, .type = QpType::kRc},
            {.kind = Kind::kRequest, .code = write, .type = QpType::kRc, .length = 8},

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.system.peers import PEER
 from tools.harness.host import RunError, finish, finish_pair, wait_until
 from tools.harness.recipes import Shell, recipe
 
@@ -104,3 +105,8 @@ def test_a_library_that_cannot_be_preloaded_is_refused(host):
     for library, complaint in [("absent.so", "does not exist"), ("my lib.so", "without spaces")]:
         with pytest.raises(RunError, match=complaint):
             finish(host.start(["true"], preload=library))
+
+
+def test_threads_that_first_use_rdma_cm_together_all_succeed(host):
+    script = 'for _ in $(seq 50); do "$0" cm-threads; done; echo done'
+    assert finish(host.start(["sh", "-ec", script, PEER], ip="10.77.1.1")) == "done\n"

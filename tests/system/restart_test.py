@@ -52,12 +52,21 @@ def test_each_message_and_atomic_counts_once_over_many_restarts(host):
 
 
 @soft_only
-def test_a_container_that_starts_during_a_restart_runs(host):
+def test_containers_and_programs_that_start_and_end_meanwhile_fail_neither_themselves_nor_it(host):
     finish(host.freeflow("up"))
-    for _ in range(60):
-        container, restarting = host.start(["true"]), host.freeflow("restart")
-        finish(container)
-        finish(restarting)
+    stop = host.scratch / "stop"
+    loop = ["sh", "-ec", f'until test -e {stop}; do "$@" >/dev/null; done', "sh"]
+    program = [PEER, "fill-private", 1]
+    container = [host.tree / "bin/freeflow", "run", "--ip", "auto", "--"]
+    loops = [host.spawn([*loop, *container, *command]) for command in [program, program, ["true"]]]
+    loops.append(host.start([*loop, *program]))
+    try:
+        for _ in range(80):
+            finish(host.freeflow("restart"))
+    finally:
+        stop.touch()
+    assert [finish(each) for each in loops] == [""] * 4
+    wait_until(lambda: not host.status()["containers"], "the containers to go")
 
 
 @long_on_softroce

@@ -81,6 +81,14 @@ def test_a_revoked_rule_stops_a_transfer_between_shards(sharded):
 
 
 @soft_only
+def test_a_quota_holds_for_verbs_that_wait_for_the_control_rate_on_several_shards(sharded):
+    sharded.apply("tenants: [{name: default, quota: {qps: 1, control_rate: 2/s}}]")
+    programs = [sharded.start(["ibv_rc_pingpong", "-g", 1], ip="auto") for _ in range(2)]
+    wait_until(lambda: any(program.poll() is not None for program in programs), "a refusal")
+    assert sum(container["qps"] for container in sharded.status()["containers"]) == 1
+
+
+@soft_only
 def test_a_tenants_quota_counts_every_shard(sharded):
     sharded.apply("tenants: [{name: default, quota: {qps: 1}}]")
     holder = sharded.start(["ibv_rc_pingpong", "-g", 1], name="a", ip="auto")

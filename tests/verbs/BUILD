@@ -34,6 +34,7 @@ one_unit(
     srcs = glob(
         ["*_test.cc"],
         exclude = [
+            "cm_command_test.cc",
             "library_test.cc",
             "scale_test.cc",
         ],
@@ -71,7 +72,10 @@ one_unit(
 
 cc_binary(
     name = "library_tests",
-    srcs = ["library_test.cc"],
+    srcs = [
+        "cm_command_test.cc",
+        "library_test.cc",
+    ],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":fixtures",

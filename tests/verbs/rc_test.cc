@@ -111,6 +111,34 @@ TEST_F(Rc, EachOfAChainCompletesWithItsOwnResultThoughTheLastWaitsForAReceive) {
   EXPECT_TRUE(a_.StaysQuiet());
 }
 
+TEST_F(Rc, EveryRequestBehindAFenceSendsWhatAnEarlierReadOrAtomicBrought) {
+  Connect();
+  const uint32_t rkey = target_.region->rkey;
+  for (int round = 1; round <= 40; ++round) {
+    const bool reads = round % 4 != 0;
+    const size_t length = reads ? std::array{8, 64, 65}[round % 4 - 1] : 8;
+    std::ranges::fill(target_.Part(0, length), static_cast<std::byte>(round));
+    std::array entries = {source_.Entry(0, length), source_.Entry(1024, 8)};
+    std::array chain = {reads ? Request(IBV_WR_RDMA_READ, 0, target_.Address(), rkey)
+                              : Atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target_.Address(), rkey, 0),
+                        Request(IBV_WR_RDMA_WRITE, 1, target_.Address(1024), rkey),
+                        Request(IBV_WR_RDMA_WRITE, 2, target_.Address(2048), rkey),
+                        Request(IBV_WR_RDMA_WRITE, 3, target_.Address(3072), rkey)};
+    for (size_t i = 0; i < chain.size(); ++i) {
+      chain[i].sg_list = &entries[i == 1 ? 1 : 0];
+      chain[i].num_sge = 1;
+      chain[i].next = i + 1 == chain.size() ? nullptr : &chain[i + 1];
+    }
+    chain[1].send_flags |= IBV_SEND_FENCE;
+    ibv_send_wr* bad = nullptr;
+    ASSERT_EQ(ibv_post_send(a_.qp.get(), chain.data(), &bad), 0);
+    for (size_t i = 0; i < chain.size(); ++i) ASSERT_EQ(a_.Await().status, IBV_WC_SUCCESS);
+    ASSERT_TRUE(AllAre(target_.Part(2048, length), round) &&
+                AllAre(target_.Part(3072, length), round))
+        << length << " bytes";
+  }
+}
+
 TEST_F(Rc, SqSigAllSignalsEveryRequest) {
   a_.init.sq_sig_all = 1;
   Connect();

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from subprocess import Popen
 
@@ -14,6 +15,7 @@ from tools.harness.cluster import Cluster
 from tools.harness.host import CLIENT_IP, SERVER_IP, RunError, finish, wait_for_listener
 
 CONNECTIONS = 1000
+ENCRYPTION = [("encrypted", [], 0.6), ("plain", ["--no-encryption"], 0.8)]
 
 
 def measure(cluster: Cluster, *command: object) -> dict[str, float]:
@@ -43,14 +45,15 @@ def bandwidth() -> Iterator[Figure]:
         return [measure(cluster, *command)[GBITS], tcp_gbits(cluster)]
 
     available = Path("/proc/sys/net/ipv4/tcp_available_congestion_control").read_text().split()
-    for control in sorted({"bbr", "cubic"} & set(available)) or available[:1]:
+    controls = sorted({"bbr", "cubic"} & set(available)) or available[:1]
+    for control, (kind, flags, goal) in product(controls, ENCRYPTION):
         with Cluster(TREE, hosts=0) as cluster:
             for host in [cluster.add_host(), cluster.add_host()]:
                 host.namespace.shell(f"ip route replace 192.0.2.0/24 dev eth0 congctl {control}")
-                cluster.join(host)
+                cluster.join(host, *flags)
             ours, peer = median_pair(partial(one_round, cluster))
-        work = f"ib_write_bw, 64 KiB, between hosts ({control})"
-        yield Figure(work, ours, "Gbit/s", "iperf3", peer, at_least=0.8)
+        work = f"ib_write_bw, 64 KiB, between hosts ({kind}, {control})"
+        yield Figure(work, ours, "Gbit/s", "iperf3", peer, at_least=goal)
 
 
 def latency() -> Iterator[Figure]:

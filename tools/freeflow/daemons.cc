@@ -11,6 +11,7 @@
 #include <iostream>
 
 #include "ffr/admin/protocol.h"
+#include "ffr/admin/state_folder.h"
 #include "tools/freeflow/environment.h"
 #include "tools/freeflow/installation.h"
 #include "tools/freeflow/wait.h"
@@ -21,6 +22,7 @@ namespace {
 using admin::Client;
 using admin::DaemonFiles;
 using admin::HostFolder;
+using admin::IsLocked;
 using nlohmann::json;
 using Words = std::vector<std::string>;
 
@@ -33,11 +35,6 @@ os::Result<os::UniqueFd> LockFolder(const HostFolder& folder) {
     return os::SystemFailure("cannot lock " + folder.path().string());
   }
   return fd;
-}
-
-bool IsLocked(const std::filesystem::path& path) {
-  const os::UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  return file && flock(file.get(), LOCK_SH | LOCK_NB) != 0;
 }
 
 // A daemon holds its lock until its process ends, a little after it has stopped answering.
@@ -223,7 +220,7 @@ os::Result<json> ReplaceRouter(const HostFolder& folder, const admin::Settings& 
   os::MaybeFailure failure;
   WaitUntil(kDeadline, [&] {
     failure = Start(folder, folder.router(), flags);
-    return !failure || !failure->message.ends_with("try again");
+    return !failure || !admin::IsWorthRetrying(failure->message);
   });
   if (failure) return *failure;
   if (!start.empty()) {
@@ -278,6 +275,7 @@ os::Result<std::optional<api::Reply>> StopDaemons(const HostFolder& folder) {
   const os::Result<api::Reply> stopped = StopOrchestrator(folder);
   if (os::MaybeFailure failure = AwaitExit(folder.orchestrator())) return *failure;
 
+  if (!stopped || stopped->containers().empty()) admin::StateFolder(folder).LeaveCluster();
   // A lock shows that a daemon has used this folder, so these names are its own.
   std::error_code ignored;
   for (const DaemonFiles& daemon : {folder.router(), folder.orchestrator()}) {

@@ -71,7 +71,21 @@ bool Enrolment::Arrive(uint64_t move, NodeId here) {
 os::MaybeFailure Enrolment::TakeNetworkFrom(Enrolment& earlier) {
   port_ = std::exchange(earlier.port_, std::nullopt);
   address_watch_ = std::move(earlier.address_watch_);
-  return port_->HandOver(network_);
+  os::MaybeFailure failure = port_->HandOver(network_);
+  if (!failure) failure = UpdateFilter();
+  return failure ? failure : port_->Open();
+}
+
+os::MaybeFailure Enrolment::UpdateFilter() {
+  filter_is_stale_ = true;
+  if (!router_) return os::Failure{"there is no router", ENOENT};
+  const os::Result<nlohmann::json> list = router_->List({{"op", "cut_off"}}, "addresses");
+  if (!list) return list.failure();
+  std::vector<Gid> peers;
+  for (const nlohmann::json& text : list->at("addresses"))
+    peers.push_back(ffo::ParseAddress(text.get<std::string>()).value_or(Gid{}));
+  filter_is_stale_ = false;
+  return port_->CutOff(network_, peers);
 }
 
 os::MaybeFailure Enrolment::EnterNetwork() {
@@ -81,7 +95,10 @@ os::MaybeFailure Enrolment::EnterNetwork() {
   if (!port) return port.failure();
   port_ = std::move(*port);
   address_watch_ = WatchAddresses();
-  return std::nullopt;
+  os::MaybeFailure failure = UpdateFilter();
+  // `freeflow restart` may have replaced the router.
+  while (failure && failure->error == ECONNRESET && !(failure = Join())) failure = UpdateFilter();
+  return failure;
 }
 
 os::MaybeFailure Enrolment::LockClaim() {
@@ -104,6 +121,7 @@ os::MaybeFailure Enrolment::Claim(const records::Container& wish) {
 nlohmann::json Enrolment::Request(const char* op) const {
   nlohmann::json request = {{"op", op},
                             {"id", secret_},
+                            {"claim", record_.id()},
                             {"name", record_.name()},
                             {"tenant", record_.tenant()},
                             {"interface", interface_},
@@ -155,6 +173,8 @@ os::MaybeFailure Enrolment::FollowAddresses() {
   interface_ = now.interface;
   os::MaybeFailure failure = port_ ? port_->MoveTo(now.addresses.Primary()) : std::nullopt;
   if (!router_->Call(Request("readdress"))) router_.reset();
+  if (!failure && port_) failure = UpdateFilter();
+  if (!failure && port_) failure = port_->Open();
   // Each change is a write to the store that every host hears of.
   std::this_thread::sleep_for(kLeastTimeAtAnAddress);
   return failure;
@@ -164,11 +184,16 @@ os::MaybeFailure Enrolment::FollowAddresses() {
 int Enrolment::RetryIntervalMs() const {
   if (router_ && router_->has_event()) return 0;
   if (!last_complaint_.empty()) return 1000;
+  if (router_ && port_ && filter_is_stale_) return 1;
   return router_ ? -1 : 100;
 }
 
 nlohmann::json Enrolment::TakeEvent() {
   os::Result<nlohmann::json> event = router_ ? router_->TakeEvent() : nlohmann::json();
+  if (event && event->is_object() && event->value("event", "") == "filter") {
+    filter_is_stale_ = true;
+    return TakeEvent();
+  }
   if (event) return std::move(*event);
   router_.reset();
   return {{"event", "gone"}, {"why", "a router has gone; see `freeflow status`"}};
@@ -179,9 +204,12 @@ void Enrolment::Tell(nlohmann::json request) {
 }
 
 os::MaybeFailure Enrolment::Repair() {
+  filter_is_stale_ = filter_is_stale_ || !router_;
   // Unless the old router has handed over, devices that were open have failed. New ones will work.
   if (os::MaybeFailure failure = router_ ? std::nullopt : Join())
     return os::Failure{"cannot join the new router: " + failure->message, failure->error};
+  if (os::MaybeFailure failure = port_ && filter_is_stale_ ? UpdateFilter() : std::nullopt)
+    return failure;
   const os::MaybeFailure failure = address_news_ ? FollowAddresses() : std::nullopt;
   address_news_ = failure.has_value();
   if (!failure) return std::nullopt;

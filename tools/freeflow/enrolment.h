@@ -58,6 +58,8 @@ class Enrolment {
   os::MaybeFailure Join(const nlohmann::json& move = {});
   os::MaybeFailure Repair();
   os::MaybeFailure FollowAddresses();
+  // A newcomer's filter covers all containers that are there before it, so theirs need no change.
+  os::MaybeFailure UpdateFilter();
   nlohmann::json Request(const char* op) const;
 
   admin::HostFolder host_;
@@ -71,6 +73,7 @@ class Enrolment {
   std::optional<BridgePort> port_;
   os::UniqueFd address_watch_;
   bool address_news_ = false;
+  bool filter_is_stale_ = false;
   std::string last_complaint_;
 };
 

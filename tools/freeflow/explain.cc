@@ -59,10 +59,21 @@ os::Result<Addresses> Resolve(const api::Reply& state, const std::string& tenant
                      " is no address, and no running container; `freeflow status` lists them"};
 }
 
-json Decide(const records::Policy& policy, const std::string& name, const Gid& from, const Gid& to,
+Party PartyAt(const api::Reply& state, const std::string& tenant, const Gid& address) {
+  for (const records::Container& container : state.containers()) {
+    const Addresses addresses = ffo::AddressesOf(container);
+    if (container.tenant() == tenant && addresses.Has(address) && addresses.OtherThan(address))
+      return {address, addresses.OtherThan(address)};
+  }
+  return address;
+}
+
+json Decide(const api::Reply& state, const std::string& name, const Gid& from, const Gid& to,
             Port port) {
+  const records::Policy& policy = state.policy();
   const records::TenantPolicy* tenant = ffo::FindNamed(policy.tenants(), name);
-  const Decision decision = ffo::RulesOf(policy, tenant).Decide(from, to, port);
+  const Decision decision = ffo::RulesOf(policy, tenant)
+                                .Decide(PartyAt(state, name, from), PartyAt(state, name, to), port);
   json step = {{"from", ffo::FormatAddress(from)},
                {"to", ffo::FormatAddress(to)},
                {"allowed", decision.allowed},
@@ -138,9 +149,9 @@ os::Result<int> Explain(const ExplainOptions& options, bool as_json) {
     const Gid destination = by_ipv6 ? *to->ipv6 : to->Primary();
     answer["directions"].push_back(
         DecideOutside(*state, *tenant, options, source, destination)
-            .value_or(Decide(state->policy(), *tenant, source, destination, options.port)));
+            .value_or(Decide(*state, *tenant, source, destination, options.port)));
     if (!options.datagram && !options.port)
-      answer["directions"].push_back(Decide(state->policy(), *tenant, destination, source, {}));
+      answer["directions"].push_back(Decide(*state, *tenant, destination, source, {}));
     answer["allowed"] = std::ranges::any_of(
         answer["directions"], [](const json& step) { return step["allowed"] == true; });
   }

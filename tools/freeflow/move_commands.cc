@@ -6,6 +6,7 @@
 
 #include "ffo/names.h"
 #include "ffo/node_address.h"
+#include "ffr/admin/protocol.h"
 #include "ffr/nics/nic_name.h"
 #include "tools/freeflow/cluster_query.h"
 #include "tools/freeflow/daemons.h"
@@ -15,6 +16,9 @@ namespace freeflow::cli {
 namespace {
 
 using nlohmann::json;
+
+// A program that ends meanwhile aborts a migration.
+constexpr std::chrono::seconds kTimeToRetry{10};
 
 std::string Milliseconds(int64_t ns) {
   return fmt::format("{:.1f} ms", static_cast<double>(ns) / 1e6);
@@ -113,7 +117,11 @@ os::Result<int> Migrate(const MigrateOptions& options, bool as_json) {
   json order = {{"op", "migrate"},  {"tenant", container->tenant()}, {"name", container->name()},
                 {"to", to->node()}, {"folder", to->folder()},        {"criu", options.criu}};
   if (status->fields["address"] != source) order["host"] = source;
-  os::Result<json> result = FollowMove(*router, order);
+  os::Result<json> result = os::Failure{};
+  WaitUntil(kTimeToRetry, [&] {
+    result = FollowMove(*router, order);
+    return result || !admin::IsWorthRetrying(result.failure().message);
+  });
   if (!result) return result.failure();
   result->update({{"name", container->name()},
                   {"tenant", container->tenant()},

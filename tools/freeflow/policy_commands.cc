@@ -145,6 +145,7 @@ os::Result<int> Export(const std::string& file, bool as_json) {
   request.mutable_get_policy();
   const os::Result<api::Reply> reply = AskOrchestrator(folder, request);
   if (!reply) return reply.failure();
+  if (reply->policy_is_lost()) return os::Failure{ffo::kPolicyIsLost};
   const std::string text =
       as_json ? ffo::PolicyAsJson(reply->policy()) : ffo::PolicyAsYaml(reply->policy());
   if (file == "-" && !(std::cout << text << std::flush))

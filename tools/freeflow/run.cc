@@ -1,12 +1,16 @@
 #include "tools/freeflow/run.h"
 
+#include <linux/oom.h>
 #include <sys/prctl.h>
 
 #include <array>
 #include <csignal>
+#include <fstream>
 #include <iostream>
 
 #include "ffo/names.h"
+#include "ffr/admin/protocol.h"
+#include "ffr/os/sysv_segment.h"
 #include "tools/freeflow/daemons.h"
 #include "tools/freeflow/environment.h"
 #include "tools/freeflow/installation.h"
@@ -17,6 +21,14 @@ namespace {
 
 constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
+
+// An ordinary user cannot lower the router's score, but can raise its containers'.
+bool MustGoBeforeRouter(const Enrolment& enrolment) {
+  const pid_t router = os::PeerCredentials::Of(enrolment.descriptors()[0]).process;
+  int score = 0;
+  std::ifstream("/proc/" + std::to_string(router) + "/oom_score_adj") >> score;
+  return score > admin::kOomScoreOfDaemons;
+}
 
 [[noreturn]] void BecomeCommand(std::vector<std::string>& command, const sigset_t& mask,
                                 pid_t parent) {
@@ -34,8 +46,11 @@ os::Result<int> RunCommand(std::vector<std::string>& command, Residence& residen
   sigset_t before;
   const os::UniqueFd signals = BlockSupervisedSignals(before);
   const pid_t self = getpid();
+  const bool goes_before_router = MustGoBeforeRouter(*residence.enrolment);
   const pid_t child = signals ? fork() : -1;
   if (child < 0) return os::SystemFailure("cannot start " + command[0]);
+  if (child == 0 && goes_before_router)
+    std::ofstream("/proc/self/oom_score_adj") << OOM_SCORE_ADJ_MAX;
   if (child == 0) BecomeCommand(command, before, self);
   return Supervise(child, signals.get(), residence);
 }

@@ -14,6 +14,7 @@
 #include <fstream>
 
 #include "ffo/names.h"
+#include "ffr/net/nftables.h"
 #include "ffr/os/packet_socket.h"
 
 #ifdef __SANITIZE_THREAD__
@@ -97,6 +98,32 @@ std::string PortNameOf(const Gid& address) {
   return fmt::format("ff{:02x}", fmt::join(MacOf(address), ""));
 }
 
+// It goes by MAC addresses, so it covers both families, link-local addresses and multicast.
+std::string FilterOf(const std::string& port, const std::vector<Gid>& peers) {
+  std::vector<std::string> macs;
+  macs.reserve(peers.size());
+  for (const Gid& peer : peers) macs.push_back(fmt::format("{:02x}", fmt::join(MacOf(peer), ":")));
+  return fmt::format(R"(
+      table netdev {0}; delete table netdev {0}
+      table netdev {0} {{
+        set peers {{ type ether_addr; elements = {{ {1} }}; }}
+        chain sent {{ type filter hook ingress device "{0}" priority 0; ether daddr @peers drop; }}
+        chain received {{ type filter hook egress device "{0}" priority 0; ether saddr @peers drop; }}
+      }})",
+                     port, fmt::join(macs, ","));
+}
+
+os::MaybeFailure InNetwork(const TenantNetwork& network,
+                           const std::function<os::MaybeFailure()>& work) {
+  const os::UniqueFd own = OpenNamespace("net");
+  if (!own || setns(network.at(0).get(), CLONE_NEWNET) != 0)
+    return os::SystemFailure("cannot enter the tenant's network");
+  os::MaybeFailure failure = work();
+  if (setns(own.get(), CLONE_NEWNET) != 0)
+    return os::SystemFailure("cannot leave the tenant's network");
+  return failure;
+}
+
 // One broadcast frame, from which the other hosts learn where this MAC address is now.
 void Announce() {
   constexpr uint16_t kExperimentalType = 0x88b5;
@@ -165,25 +192,42 @@ os::Result<BridgePort> BridgePort::Enter(const TenantNetwork& network,
 }
 
 os::MaybeFailure BridgePort::HandOver(const TenantNetwork& network) {
-  const os::UniqueFd own = OpenNamespace("net");
-  if (!own || setns(network.at(0).get(), CLONE_NEWNET) != 0)
-    return os::SystemFailure("cannot enter the tenant's network");
-  os::Result<Netlink> next = Netlink::Open();
-  if (setns(own.get(), CLONE_NEWNET) != 0)
-    return os::SystemFailure("cannot leave the tenant's network");
+  os::Result<Netlink> next = os::Failure{};
+  const auto open_netlink = [&]() -> os::MaybeFailure {
+    next = Netlink::Open();
+    return std::nullopt;
+  };
+  if (os::MaybeFailure failure = InNetwork(network, open_netlink)) return failure;
   if (!next) return next.failure();
   const std::string name = PortNameOf(address_);
   next->DeleteIfPresent(name);
   if (os::MaybeFailure failure = tenant_.HandOver(name, network[0].get())) return failure;
   tenant_ = *next;
   tenant_.GoWithoutLinkLocal(name);
-  const os::MaybeFailure failure = tenant_.SetUp(name, kBridge);
-  return failure ? failure : Open();
+  is_open_ = false;
+  return tenant_.SetDown(name, kBridge);
+}
+
+os::MaybeFailure BridgePort::CutOff(const TenantNetwork& network, const std::vector<Gid>& peers) {
+  const std::string name = PortNameOf(address_);
+  const os::MaybeFailure failure = InNetwork(network, [&]() -> os::MaybeFailure {
+    if (!peers.empty()) return net::RunNftables(FilterOf(name, peers));
+    net::RunNftables("delete table netdev " + name);  // if this or an earlier container had one
+    return std::nullopt;
+  });
+  const bool was_shut = std::exchange(lacks_filter_, failure.has_value());
+  if (!failure) return was_shut && is_open_ ? Open() : std::nullopt;
+  tenant_.SetDown(name);
+  return os::Failure{
+      "the container has no IP network, since the tenant's rules cannot be enforced on it: " +
+      failure->message + "; that needs Linux 5.16, and `modprobe nf_tables`"};
 }
 
 void BridgePort::Remove() { tenant_.DeleteIfPresent(PortNameOf(address_)); }
 
 os::MaybeFailure BridgePort::Open() {
+  is_open_ = true;
+  if (lacks_filter_) return std::nullopt;
   os::MaybeFailure failure = tenant_.SetUp(PortNameOf(address_));
   if (!failure) failure = tenant_.AwaitCarrier(PortNameOf(address_));
   if (!failure) failure = own_.AwaitCarrier(kContainerLink);
@@ -195,9 +239,9 @@ os::MaybeFailure BridgePort::MoveTo(const Gid& address) {
   const Gid before = std::exchange(address_, address);
   if (before == address) return std::nullopt;
   tenant_.DeleteIfPresent(PortNameOf(address));
-  os::MaybeFailure failure = tenant_.Rename(PortNameOf(before), PortNameOf(address));
-  if (!failure) failure = own_.SetMac(kContainerLink, MacOf(address));
-  return failure ? failure : Open();
+  is_open_ = false;
+  const os::MaybeFailure failure = tenant_.Rename(PortNameOf(before), PortNameOf(address));
+  return failure ? failure : own_.SetMac(kContainerLink, MacOf(address));
 }
 
 }  // namespace freeflow::cli

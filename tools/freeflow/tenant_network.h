@@ -29,7 +29,10 @@ class BridgePort {
   // The container has given itself this address in place of its first.
   os::MaybeFailure MoveTo(const Gid& address);
   os::MaybeFailure Open();
-  // To the bridge of another host on this machine.
+  // No frame passes to or from the containers that have these as their first addresses. If that
+  // cannot be arranged, none passes at all until the next call. `network` has the port.
+  os::MaybeFailure CutOff(const TenantNetwork& network, const std::vector<Gid>& peers);
+  // To the bridge of another host on this machine. It is closed afterwards, as after MoveTo().
   os::MaybeFailure HandOver(const TenantNetwork& network);
   void Remove();
 
@@ -44,6 +47,8 @@ class BridgePort {
   net::Netlink own_;
   Gid address_;
   bool spans_hosts_;
+  bool is_open_ = false;  // or would be, if its filter were in place
+  bool lacks_filter_ = false;
 };
 
 }  // namespace freeflow::cli

@@ -54,6 +54,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts: &mounts
             - {name: run, mountPath: /run/freeflow}
+            - {name: state, mountPath: /var/lib/freeflow}
             - {name: token, mountPath: /etc/freeflow, readOnly: true}
         - name: router
           image: freeflow:0.1.0
@@ -79,6 +80,7 @@ spec:
             - {name: cni-conf, mountPath: /etc/cni/net.d}
       volumes:
         - {name: run, hostPath: {path: /run/freeflow, type: DirectoryOrCreate}}
+        - {name: state, hostPath: {path: /var/lib/freeflow, type: DirectoryOrCreate}}
         - {name: prefix, hostPath: {path: /opt/freeflow, type: DirectoryOrCreate}}
         - {name: cni-bin, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
         - {name: cni-conf, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}

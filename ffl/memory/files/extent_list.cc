@@ -19,12 +19,19 @@ void ExtentList::Add(const FileRange& range) {
 int ExtentList::AddShared(const Mapping& mapping, bool writable, Effort effort) {
   // A router that has a relay maps no file on a disk.
   if (effort == Effort::kIfEasy && major(mapping.file.device) != 0) return EOPNOTSUPP;
+  if (!Populate(mapping.range())) {
+    Explain("part of that range cannot be read, or lies past the end of its file");
+    return EFAULT;
+  }
+  // The router can watch for holes only in a file that is open for writing (ffr/hole_guard.h).
+  const bool can_write = writable || (mapping.protection & PROT_WRITE) != 0;
   const auto known = std::ranges::find_if(files_, [&](const File& other) {
-    return other.mapping.file == mapping.file && other.mapping.name == mapping.name;
+    return other.mapping.file == mapping.file && other.mapping.name == mapping.name &&
+           other.mapping.protection == mapping.protection;
   });
   const File& found = known != files_.end()
                           ? *known
-                          : files_.emplace_back(mapping, writable ? O_RDWR : O_RDONLY, effort);
+                          : files_.emplace_back(mapping, can_write ? O_RDWR : O_RDONLY, effort);
   if (found.file.fd() >= 0) {
     Add({found.file.fd(), mapping.offset, mapping.length()});
     return 0;

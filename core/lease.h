@@ -1,0 +1,62 @@
+// Counts what objects take of the resources that have a limit. An account may be shared by several
+// shards, which makes a tenant's quota, and the NIC's reserve, exact on the whole host.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace freeflow {
+
+enum class Resource : uint8_t {
+  kQps,
+  kCqs,
+  kRegions,
+  kMemory,  // bytes of regions and of queues
+  kPds,
+  kSrqs,
+  kWindows,
+  kNicQueueBytes,  // the part of kMemory that the router allocates
+};
+
+class Account {
+ public:
+  uint64_t operator[](Resource resource) const { return held_[static_cast<size_t>(resource)]; }
+
+ private:
+  friend class Lease;
+
+  std::array<std::atomic<uint64_t>, static_cast<size_t>(Resource::kNicQueueBytes) + 1> held_{};
+};
+
+// Gives back all that it has taken when it is destroyed. The accounts outlive it.
+class Lease {
+ public:
+  Lease() = default;
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    for (const auto& [held, amount] : entries_) *held -= amount;
+  }
+
+  // False if the account would then hold more than `most`.
+  bool Take(Account& account, Resource resource, uint64_t amount, uint64_t most) {
+    if (amount == 0) return true;
+    std::atomic<uint64_t>& held = account.held_[static_cast<size_t>(resource)];
+    uint64_t before = held;
+    do {
+      if (amount > most || before > most - amount) return false;
+    } while (!held.compare_exchange_weak(before, before + amount));
+    entries_.emplace_back(&held, amount);
+    return true;
+  }
+
+ private:
+  std::vector<std::pair<std::atomic<uint64_t>*, uint64_t>> entries_;
+};
+
+using SharedLease = std::shared_ptr<const Lease>;
+
+}  // namespace freeflow

@@ -1,0 +1,13 @@
+// The kernel's packet filter, through libnftables.
+#pragma once
+
+#include <string>
+
+#include "ffr/os/result.h"
+
+namespace freeflow::net {
+
+// Runs commands of nft(8) as one transaction, in this thread's network namespace.
+os::MaybeFailure RunNftables(const std::string& commands);
+
+}  // namespace freeflow::net
