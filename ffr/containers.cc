@@ -39,9 +39,10 @@ void RemoveFolder(const std::filesystem::path& folder, ContainerId id, Janitor& 
   // A link is the supervisor's, and leads to where the container is now.
   if (std::filesystem::is_symlink(folder, ignored)) return;
   const bool is_renamed = rename(folder.c_str(), ended.c_str()) == 0;
-  janitor.Do([doomed = is_renamed ? ended : folder, ignored]() mutable {
+  const std::function<void()> remove = [doomed = is_renamed ? ended : folder, ignored]() mutable {
     std::filesystem::remove_all(doomed, ignored);
-  });
+  };
+  janitor.Do(remove);
 }
 
 }  // namespace

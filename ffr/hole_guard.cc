@@ -58,8 +58,10 @@ void HoleGuard::OnFault(uintptr_t page) {
   {
     const std::scoped_lock lock(mutex_);
     const auto found = allowances_.upper_bound(page);
-    if (found != allowances_.end() && (found->second->bytes_left -= page_bytes) == 0)
-      found->second->on_spent();
+    if (found != allowances_.end()) {
+      found->second->bytes_left -= page_bytes;
+      if (found->second->bytes_left == 0) found->second->on_spent();
+    }
   }
   uffdio_zeropage fill{{page, page_bytes}};
   if (ioctl(faults_.get(), UFFDIO_ZEROPAGE, &fill) != 0)

@@ -16,7 +16,7 @@ inline constexpr int64_t kSecond = 1000 * kMillisecond;
 }
 
 [[gnu::always_inline]] inline int64_t NowNanoseconds(clockid_t clock = CLOCK_MONOTONIC) {
-  timespec time;
+  timespec time{0, 0};
   Syscall(SYS_clock_gettime, clock, &time);
   return time.tv_sec * kSecond + time.tv_nsec;
 }

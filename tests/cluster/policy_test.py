@@ -19,7 +19,9 @@ REVOKED = ALLOWING.replace("allow", "deny")
 
 
 def test_a_denied_connection_fails_at_once_and_explain_names_the_rule(hosts):
-    hosts[0].apply(ALLOWING)
+    # The open port lets IP through, over which the programs swap their QP numbers.
+    one_port = f"      - {{action: allow, from: {RECEIVER_IP}, port: 7471}}\n"
+    hosts[0].apply(ALLOWING.replace("  - name: red", f"{one_port}  - name: red"))
     program = ["ibv_rc_pingpong", "-g", 1]
     server = hosts[0].start(
         ["sh", "-c", 'echo; exec "$@"', "sh", *program], tenant="blue", ip=RECEIVER_IP

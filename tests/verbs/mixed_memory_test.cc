@@ -35,8 +35,13 @@ class Bystanders {
     action.sa_handler = [](int /*signal*/) { ++*handled_; };
     sigaction(SIGRTMIN, &action, nullptr);
     socketpair(AF_UNIX, SOCK_STREAM, 0, stream_.data());
+    // Under a tracer, even a SIGCHLD that is ignored cuts a call short.
+    sigset_t children{};
+    sigaddset(&children, SIGCHLD);
+    pthread_sigmask(SIG_BLOCK, &children, nullptr);
     threads_.emplace_back([this](const std::stop_token& stop) { SendAll(stop); });
     threads_.emplace_back([this] { ReceiveAll(); });
+    pthread_sigmask(SIG_UNBLOCK, &children, nullptr);
     threads_.emplace_back([this](const std::stop_token& stop) { Allocate(stop); });
   }
   Bystanders(const Bystanders&) = delete;
@@ -63,7 +68,8 @@ class Bystanders {
   void StartReader() {
     const pid_t parent = getpid();
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-    if ((reader_ = fork()) != 0) return;
+    reader_ = fork();
+    if (reader_ != 0) return;
     std::array<std::byte, kStripeBytes> copy{};
     while (*static_cast<volatile std::byte*>(control_.bytes.data()) == std::byte{0}) {
       for (size_t page = kFirstReadPage; page < kStripedPages; ++page) {

@@ -77,10 +77,12 @@ class FixedBuffer : public MemoryFixture {
   void CheckCoherence(std::span<std::byte> pinned, const ibv_mr* region) {
     FillPattern(pinned, ++seed_);
     EXPECT_TRUE(uring_->Sees(pinned, seed_));
-    EXPECT_TRUE(uring_->Fill(pinned, ++seed_) && HasPattern(pinned, seed_));
+    EXPECT_TRUE(uring_->Fill(pinned, ++seed_));
+    EXPECT_TRUE(HasPattern(pinned, seed_));
     if (region == nullptr) return;
     EXPECT_TRUE(RemoteHas(*region, seed_));
-    EXPECT_TRUE(RemoteWrite(*region, ++seed_) && HasPattern(pinned, seed_));
+    EXPECT_TRUE(RemoteWrite(*region, ++seed_));
+    EXPECT_TRUE(HasPattern(pinned, seed_));
     EXPECT_TRUE(uring_->Sees(pinned, seed_));
   }
 

@@ -169,10 +169,10 @@ TEST_F(PrivateMemory, ARegisteredBlockCanBeReallocatedBesideAnother) {
 TEST_F(PrivateMemory, ABlockThatHasShrunkToAPageOrTwoCanGrowAgain) {
   constexpr size_t kSize = size_t{40} << 20;  // always a mapping of its own
   for (const size_t small : {size_t{8}, kPage}) {
-    auto* block = static_cast<std::byte*>(std::realloc(std::malloc(kSize), small));
-    FillPattern({block, small}, 1);
-    device_b_.Register({block, small});
-    block = static_cast<std::byte*>(std::realloc(block, 100 * kPage));
+    auto* shrunk = static_cast<std::byte*>(std::realloc(std::malloc(kSize), small));
+    FillPattern({shrunk, small}, 1);
+    device_b_.Register({shrunk, small});
+    auto* block = static_cast<std::byte*>(std::realloc(shrunk, 100 * kPage));
     EXPECT_TRUE(HasPattern({block, small}, 1));
     FillPattern({block, 100 * kPage}, 2);
     EXPECT_TRUE(InChild([&] { return std::memset(block, 0, 100 * kPage) == block; }));

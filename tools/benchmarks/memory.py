@@ -44,7 +44,7 @@ def relay() -> Iterator[Figure]:
     size = 64 << 10
     with Host(TREE) as host, tempfile.NamedTemporaryFile(dir="/var/tmp") as file:
         file.truncate(4 * size)
-        kinds = [[f"--mmap={file.name}"], []]
+        kinds: list[list[str]] = [[f"--mmap={file.name}"], []]
         rates = median_pair(lambda: [writes(host, size, 20_000, *kind)[GBITS] for kind in kinds])
         times = median_pair(
             lambda: [measure(host, "ib_read_lat", "-n", 20_000, *kind)[MEDIAN] for kind in kinds]

@@ -27,7 +27,8 @@ os::UniqueFd BlockSupervisedSignals(sigset_t& before) {
 os::Result<int> Supervise(pid_t command, int signals, Residence& residence) {
   for (;;) {
     const auto [router, addresses] = residence.enrolment->descriptors();
-    residence.segments.KeepIn(residence.enrolment->folder());
+    // A router that is starting removes the old folders, and must find them empty.
+    if (router >= 0) residence.segments.KeepIn(residence.enrolment->folder());
     std::array<pollfd, 4> watched = {{{residence.segments.descriptor(), POLLIN, 0},
                                       {signals, POLLIN, 0},
                                       {router, POLLIN, 0},

@@ -2,6 +2,8 @@
 // it is held like the program's own threads while pages move.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <atomic>
 #include <cstdint>
 #include <span>
@@ -9,8 +11,6 @@
 
 #include "core/abi/relay.h"
 #include "ffl/runtime/descriptors.h"
-
-struct iovec;
 
 namespace freeflow::ffl {
 
