@@ -14,20 +14,20 @@
 #include <vector>
 
 #include "core/abi/control.h"
-#include "core/addresses.h"
-#include "core/clock.h"
-#include "core/container_report.h"
-#include "core/grants.h"
-#include "core/host.h"
-#include "core/move.h"
-#include "core/nic.h"
-#include "core/peer_message.h"
-#include "core/scheduling_policy.h"
-#include "core/shared_memory.h"
+#include "core/host/container_report.h"
+#include "core/host/host.h"
+#include "core/host/peer_message.h"
+#include "core/host/shared_memory.h"
+#include "core/migration/protocol.h"
+#include "core/nic/nic.h"
+#include "core/policy/grants.h"
+#include "core/sched/scheduling_policy.h"
+#include "core/types/addresses.h"
+#include "core/types/clock.h"
 
 namespace freeflow {
 
-struct ShardState;
+struct ShardParts;
 
 class Shard final : private nic::Listener {
  public:
@@ -91,17 +91,17 @@ class Shard final : private nic::Listener {
   // NIC touches its memory.
   void CloseContext(ContextId id, std::function<void()> done);
 
-  // The two ends of a move (move.h). The containers are here and in no other move, and at the
-  // target they are empty. `escort` lasts until its last stage. Contexts that are left behind close
-  // by themselves; the containers are the caller's to remove.
-  void Depart(move::Id id, move::Order order, move::Escort& escort);
-  void Expect(move::Id id, move::Order order, move::Escort& escort);
-  // These two ignore a move that is over. Before an arbiter is needed, `false` cancels.
-  void Deliver(move::Id id, move::Message message);
-  void Decide(move::Id id, bool moved);
-  // What would make Depart() fail at once.
-  std::optional<std::string> ObstacleTo(ContainerId id) const;
-  // Whether a connection of one of these has yet to find its peer again after a move.
+  // The two ends of a migration (core/migration/protocol.h). The containers are here and in no
+  // other move, and at the target they are empty. `driver` lasts until its last stage. Contexts
+  // that are left behind close by themselves; the containers are the caller's to remove.
+  void StartSource(migration::Id id, migration::Order order, migration::Driver& driver);
+  void StartTarget(migration::Id id, migration::Order order, migration::Driver& driver);
+  // These two ignore a migration that is over. Before an arbiter is needed, `false` cancels.
+  void Deliver(migration::Id id, migration::Message message);
+  void Decide(migration::Id id, bool migrated);
+  // Fails for whatever would abort StartSource() at once.
+  Result<> CheckMigratable(ContainerId id) const;
+  // Whether a connection of one of these has yet to find its peer again after a migration.
   bool IsRelinking(std::span<const ContainerId> ids) const;
 
   void Deliver(NodeId from, const peer::Message& message);
@@ -121,8 +121,8 @@ class Shard final : private nic::Listener {
   // Stops polling the contexts that have been idle for that long. They ring to be polled again.
   void RestIdleContexts(Duration idle);
   // Asks programs to ring. If it returns true, sleep and then call Wake(); if false, poll again.
-  // The program with the page `dozes_for` may put that off, so the sleep must then be short.
-  bool PrepareToSleep(const abi::DoorbellPage* dozes_for = nullptr);
+  // The program with the page `defers_for` may put that off, so the sleep must then be short.
+  bool PrepareToSleep(const abi::DoorbellPage* defers_for = nullptr);
   void Wake();
 
   // The doorbell pages of the contexts that were active since then, for the hints in them. Returns
@@ -138,7 +138,7 @@ class Shard final : private nic::Listener {
   void OnPortChanged(bool up) override;
   void OnOutsideMessage(const cm::Message& message) override;
 
-  std::unique_ptr<ShardState> state_;
+  std::unique_ptr<ShardParts> parts_;
 };
 
 }  // namespace freeflow

@@ -1,7 +1,5 @@
-exports_files(
-    ["include/freeflow/ibv_malloc.h"],
-    visibility = ["//:integrators"],
-)
+# The library that is preloaded into containers. It holds no policy, and is never trusted.
+load(":library_part.bzl", "library_part")
 
 # Stand-ins to link against, which have these functions where glibc had them before 2.34.
 BEFORE_THE_MERGE = {
@@ -36,88 +34,44 @@ BEFORE_THE_MERGE = {
     for library, functions in BEFORE_THE_MERGE.items()
 ]
 
-# Code that runs while pages move must keep off the stack and off thread-local storage.
-COPTS = [
-    "-O2",
-    "-fno-stack-protector",
-    "-fno-exceptions",
-    "-mprfchw",
-]
+STAND_INS = ["stand_ins/" + library for library in BEFORE_THE_MERGE]
 
-# It runs in the middle of the program's system calls, which keep every other register.
-cc_library(
-    name = "resumption",
-    srcs = ["memory/hold/resumption.cc"] + glob(["**/*.h"]),
-    copts = COPTS + ["-mgeneral-regs-only"],
-    linkstatic = True,
-)
-
-cc_library(
-    name = "code",
-    srcs = glob(
-        [
-            "**/*.cc",
-            "**/*.h",
-        ],
-        exclude = [
-            "**/*_test.cc",
-            "memory/hold/resumption.cc",
-        ],
-    ),
-    copts = COPTS,
-    linkstatic = True,
+library_part(
+    name = "ffl",
     deps = [
-        ":resumption",
         "//core/abi",
+        "//ffl/interpose",
         "//third_party:ibverbs_headers",
     ],
-    alwayslink = True,
 )
 
-# At run time it needs glibc alone. The OCI hook picks the second for an image with an older one.
-[
-    cc_binary(
-        name = name,
-        additional_linker_inputs = ["exports.map"] + stand_ins,
-        linkopts = ["$(location %s)" % file for file in stand_ins] + [
-            "-nodefaultlibs",
-            "-l:libstdc++.a",
-            "-lgcc",
-            "-lgcc_eh",
-            "-lc",
-            "-Wl,--as-needed",
-            "-Wl,--gc-sections",
-            "-Wl,--no-undefined",
-            "-Wl,-soname,libffl.so",
-            "-Wl,-z,nodelete",
-            "-Wl,-z,now",
-            "-Wl,--version-script=$(location exports.map)",
-        ],
-        linkshared = True,
-        visibility = ["//:integrators"],
-        deps = [":code"],
-    )
-    for name, stand_ins in {
-        "libffl.so": [],
-        "libffl-old-glibc.so": ["stand_ins/" + library for library in BEFORE_THE_MERGE],
-    }.items()
-]
+# At run time it needs glibc alone.
+cc_binary(
+    name = "libffl.so",
+    additional_linker_inputs = ["exports.map"] + STAND_INS,
+    linkopts = ["$(location %s)" % file for file in STAND_INS] + [
+        "-nodefaultlibs",
+        "-l:libstdc++.a",
+        "-lgcc",
+        "-lgcc_eh",
+        "-lc",
+        "-Wl,--as-needed",
+        "-Wl,--gc-sections",
+        "-Wl,--no-undefined",
+        "-Wl,-soname,libffl.so",
+        "-Wl,-z,nodelete",
+        "-Wl,-z,now",
+        "-Wl,--version-script=$(location exports.map)",
+    ],
+    linkshared = True,
+    visibility = ["//:integrators"],
+    deps = [":ffl"],
+)
 
 # For programs that call ibv_malloc().
 cc_library(
     name = "ibv_malloc",
     srcs = [":libffl.so"],
-    hdrs = ["include/freeflow/ibv_malloc.h"],
-    strip_include_prefix = "include",
     visibility = ["//:integrators"],
-)
-
-cc_test(
-    name = "range_map_test",
-    size = "small",
-    srcs = [
-        "memory/range_map.h",
-        "memory/range_map_test.cc",
-    ],
-    deps = ["//third_party:gtest"],
+    deps = ["//ffl/include"],
 )

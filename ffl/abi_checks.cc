@@ -73,7 +73,7 @@ static_assert(Same(CompletionOpcode::kCompareAndSwap, IBV_WC_COMP_SWAP) &&
               Same(CompletionOpcode::kBindWindow, IBV_WC_BIND_MW) &&
               Same(CompletionOpcode::kLocalInvalidate, IBV_WC_LOCAL_INV) &&
               Same(CompletionOpcode::kAtomicWrite, IBV_WC_ATOMIC_WRITE) &&
-              Same(completion_flag::kWithRouteHeader, IBV_WC_GRH) &&
+              Same(completion_flag::kWithGrh, IBV_WC_GRH) &&
               Same(completion_flag::kWithInvalidate, IBV_WC_WITH_INV));
 
 static_assert(Same(access_flag::kBindWindow, IBV_ACCESS_MW_BIND) &&

@@ -1,8 +1,9 @@
 // Lets the library load in images whose glibc is older than the one that it was built with.
 //
 // libstdc++ and libgcc are linked in, and name these three of later versions. exports.map keeps
-// them from the program. What is left needs glibc 2.34, which took over libdl and libpthread. BUILD
-// links a second library against those two, and that needs 2.25, for getentropy().
+// them from the program. What is left would need glibc 2.34, which took over libdl and
+// libpthread. BUILD links against stand-ins for those two, so the library needs only 2.25, for
+// getentropy().
 #include <unistd.h>
 
 #include <cstdint>

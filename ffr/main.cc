@@ -6,12 +6,12 @@
 namespace freeflow::router {
 namespace {
 
-os::MaybeFailure Serve(admin::Daemon& daemon) {
-  os::Result<std::unique_ptr<Router>> router = Router::Start(daemon);
-  if (!router) return router.failure();
-  if (os::MaybeFailure failure = (*router)->Run()) return failure;
+Result<> Serve(admin::Daemon& daemon) {
+  Result<std::unique_ptr<Router>> router = Router::Start(daemon);
+  if (!router) return router.error();
+  RETURN_IF_ERROR((*router)->Run());
   spdlog::info("router stopped");
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace

@@ -5,7 +5,8 @@
 
 #include <csignal>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/os/system_failure.h"
 
 namespace freeflow::router {
 namespace {
@@ -14,33 +15,31 @@ constexpr Duration kTimeForOldRouterToEnd = std::chrono::seconds(10);
 
 }  // namespace
 
-os::Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
+Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
   const sigset_t stops = admin::BlockStopSignals();
-  os::Result<std::unique_ptr<EventLoop>> loop = EventLoop::Create();
-  if (!loop) return loop.failure();
-  const os::Result<NodeId> self = admin::NodeOf(daemon.settings);
-  if (!self) return self.failure();
+  Result<std::unique_ptr<EventLoop>> loop = EventLoop::Create();
+  if (!loop) return loop.error();
+  const Result<NodeId> self = admin::NodeOf(daemon.settings);
+  if (!self) return self.error();
   std::unique_ptr<Router> router(new Router(daemon, *self, std::move(*loop)));
-  if (os::MaybeFailure failure = router->shards_.Open(daemon)) return *failure;
-  router->reports_.nic = router->shards_[0].nic().name();
+  RETURN_IF_ERROR(router->shards_.Open(daemon));
+  router->reports_.nic = router->shards_.nic_name();
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
-  if (!router->signals_ || !router->follower_.works() || !router->census_.works() ||
+  if (!router->signals_ || !router->follower_.works() || !router->snapshot_.works() ||
       !router->host_limit_.works())
     return os::SystemFailure("cannot watch for signals and timers");
-  os::MaybeFailure failure;
   if (daemon.takes_over) {
     router->takeover_.emplace(
-        MoveEnd::Parts{*router->loop_, router->shards_, router->containers_}, router->follower_,
-        daemon,
+        MigrationEnd::Parts{*router->loop_, router->shards_, router->containers_},
+        router->follower_, daemon,
         Takeover::Handlers{std::bind_front(&Router::OpenForBusiness, router.get()),
                            std::bind_front(&Router::OnTakenOver, router.get())});
-    failure = router->takeover_->Start(router->reports_.nic == "soft");
+    RETURN_IF_ERROR(router->takeover_->Start(router->shards_.uses_streams()));
   } else {
-    failure = router->ServeMetrics();
-    if (!failure) failure = router->OpenForBusiness();
+    RETURN_IF_ERROR(router->ServeMetrics());
+    RETURN_IF_ERROR(router->OpenForBusiness());
   }
-  if (failure) return *failure;
   return router;
 }
 
@@ -63,41 +62,41 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       handover_({*loop_, shards_, containers_}, links_, follower_, daemon.lock),
       admin_({*loop_, daemon_.folder, containers_, attachments_, shards_, links_, migrations_,
               tunnels_, handover_, reports_, [this] { stopping_ = true; }}),
-      census_(*loop_, reports_),
+      snapshot_(*loop_, reports_),
       metrics_retry_(*loop_, [this] {
-        const os::MaybeFailure failure = ServeMetrics();
-        if (failure && Now() < ready_at_ + kTimeForOldRouterToEnd) return;
-        if (failure) spdlog::error("{}", failure->message);
+        const Result<> serving = ServeMetrics();
+        if (!serving && Now() < ready_at_ + kTimeForOldRouterToEnd) return;
+        if (!serving) spdlog::error("{}", serving.error().message);
         metrics_retry_.Stop();
       }) {}
 
-os::MaybeFailure Router::ServeMetrics() {
+Result<> Router::ServeMetrics() {
   const admin::Settings& settings = daemon_.settings;
-  if (!settings.metrics) return std::nullopt;
-  auto started = metrics::HttpServer::Start(admin::AddressIn(settings.metrics), RoutesOf(census_));
-  if (!started) return started.failure();
+  if (!settings.metrics) return {};
+  auto started =
+      metrics::HttpServer::Start(admin::AddressIn(settings.metrics), RoutesOf(snapshot_));
+  if (!started) return started.error();
   http_ = std::move(*started);
-  return std::nullopt;
+  return {};
 }
 
-os::MaybeFailure Router::OpenForBusiness() {
+Result<> Router::OpenForBusiness() {
   containers_.OwnFolder();
   if (daemon_.settings.advertise) {
-    const os::Result<ffo::Token> token = admin::TokenOf(daemon_.settings);
-    if (!token) return token.failure();
+    const Result<ffo::Token> token = admin::TokenOf(daemon_.settings);
+    if (!token) return token.error();
     std::vector<PeerLinks::Port> ports;
     for (const auto& runner : shards_.all()) ports.push_back(runner->AsPort());
-    if (os::MaybeFailure failure = links_.Listen(directory_.self(), std::move(ports), *token,
-                                                 daemon_.settings.no_encryption))
-      return failure;
+    RETURN_IF_ERROR(
+        links_.Listen(directory_.self(), std::move(ports), *token, daemon_.settings.no_encryption));
     links_.SetHosts(directory_.hosts());
   }
   return admin_.Listen(daemon_.files.socket);
 }
 
-void Router::OnTakenOver(const os::Result<Duration>& blackout) {
+void Router::OnTakenOver(const Result<Duration>& blackout) {
   if (!blackout) {
-    failure_ = blackout.failure();
+    taken_over_ = blackout.error();
     stopping_ = true;
     return;
   }
@@ -123,7 +122,7 @@ void Router::OnContact(NodeId node, bool reachable) {
 void Router::OnFrame(NodeId from, const Frame& frame) {
   if (const auto* message = std::get_if<peer::Message>(&frame)) shards_.Deliver(from, *message);
   if (const auto* relayed = std::get_if<Relayed>(&frame)) admin_.OnRelayed(from, *relayed);
-  if (const auto* part = std::get_if<MovePart>(&frame)) migrations_.OnFrame(from, *part);
+  if (const auto* part = std::get_if<MigrationPart>(&frame)) migrations_.OnFrame(from, *part);
   if (const auto* part = std::get_if<TunnelPart>(&frame)) tunnels_.OnFrame(from, *part);
 }
 
@@ -165,10 +164,10 @@ Router::~Router() {
   for (const auto& runner : shards_.all()) runner->nic().Close();
 }
 
-os::MaybeFailure Router::Run() {
+Result<> Router::Run() {
   if (!takeover_) SayReady();
-  const os::MaybeFailure failure = shards_.Run(stopping_);
-  return failure ? failure : failure_;
+  RETURN_IF_ERROR(shards_.Run(stopping_));
+  return taken_over_;
 }
 
 }  // namespace freeflow::router

@@ -3,30 +3,30 @@
 
 #include <memory>
 
-#include "ffr/admin/daemon.h"
-#include "ffr/admin_server.h"
-#include "ffr/host_limit.h"
-#include "ffr/router_metrics.h"
-#include "ffr/takeover.h"
+#include "ffo/base/service/daemon.h"
+#include "ffr/admin/admin_server.h"
+#include "ffr/container/host_limit.h"
+#include "ffr/metrics/router_metrics.h"
+#include "ffr/migration/takeover.h"
 
 namespace freeflow::router {
 
 class Router {
  public:
   // The caller holds the folder's lock, unless the daemon takes over. It outlives the router.
-  static os::Result<std::unique_ptr<Router>> Start(admin::Daemon& daemon);
+  static Result<std::unique_ptr<Router>> Start(admin::Daemon& daemon);
   ~Router();
 
   // Says that the daemon is ready once commands can connect. Returns after `freeflow down`, SIGTERM
   // or SIGINT, or with a failure.
-  os::MaybeFailure Run();
+  Result<> Run();
 
  private:
   Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> loop);
 
-  os::MaybeFailure OpenForBusiness();
-  os::MaybeFailure ServeMetrics();
-  void OnTakenOver(const os::Result<Duration>& blackout);
+  Result<> OpenForBusiness();
+  Result<> ServeMetrics();
+  void OnTakenOver(const Result<Duration>& blackout);
   void SayReady();
   void OnContact(NodeId node, bool reachable);
   void OnFrame(NodeId from, const Frame& frame);
@@ -50,7 +50,7 @@ class Router {
   Tunnels tunnels_;
   Handover handover_;
   AdminServer admin_;
-  Census census_;
+  Snapshot snapshot_;
   std::unique_ptr<metrics::HttpServer> http_;
   std::unique_ptr<EventLoop::Watch> signals_;
 
@@ -58,7 +58,7 @@ class Router {
   Ticker metrics_retry_;
   Time ready_at_{};
   bool stopping_ = false;
-  os::MaybeFailure failure_;
+  Result<> taken_over_;
 };
 
 }  // namespace freeflow::router

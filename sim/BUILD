@@ -1,44 +1,25 @@
-load("//tools:one_unit.bzl", "one_unit")
+# The simulator.
+load("//tools/build:folder.bzl", "folder_binary")
 
-package(default_visibility = ["//:integrators"])
-
-exports_files(["report.py"] + glob(["studies/*"]))
-
-cc_library(
-    name = "request",
-    hdrs = ["request.h"],
-    deps = ["//third_party:json"],
+exports_files(
+    ["report.py"] + glob(["studies/*"]),
+    visibility = ["//:integrators"],
 )
 
-one_unit(
-    name = "scenario",
-    rule = "cc_library",
-    srcs = glob(["scenario/*"]),
-    deps = [
-        ":request",
-        "//backends/sim",
-        "//core",
-        "//ffo/policy",
-    ],
+filegroup(
+    name = "all_studies",
+    srcs = glob(["studies/*"]),
+    visibility = ["//:integrators"],
 )
 
-one_unit(
-    name = "engine",
-    rule = "cc_library",
-    srcs = glob(["engine/*"]),
-    deps = [
-        ":scenario",
-        "//ffr/cluster:entitlements",
-    ],
-)
-
-one_unit(
+folder_binary(
     name = "simulator",
-    rule = "cc_binary",
-    srcs = glob([
-        "*.cc",
-        "results/*",
-        "runner.h",
-    ]),
-    deps = [":engine"],
+    visibility = ["//:integrators"],
+    deps = [
+        "//core/types",
+        "//ffo/base/os",
+        "//sim/results",
+        "//sim/scenario",
+        "//third_party:fmt",
+    ],
 )

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <set>
 
+#include "ffo/base/os/system_failure.h"
 #include "sim/results/summary.h"
 #include "sim/results/tables.h"
 #include "sim/results/text_file.h"
@@ -26,13 +27,13 @@ std::string Dump(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 
-os::MaybeFailure WriteSummary(const Path& folder, const Json& summary) {
+Result<> WriteSummary(const Path& folder, const Json& summary) {
   return TextFile::Write(folder / kSummaryName,
                          [&](TextFile& file) { file.Line("{}", Dump(summary)); });
 }
 
 // No result of an earlier run is left to be taken for this one's.
-os::MaybeFailure Prepare(const Path& folder) {
+Result<> Prepare(const Path& folder) {
   std::error_code error;
   create_directories(folder, error);
   if (error) return os::SystemFailure("cannot make the folder " + folder.string(), error.value());
@@ -40,19 +41,18 @@ os::MaybeFailure Prepare(const Path& folder) {
     return os::SystemFailure("cannot write in " + folder.string());
   for (const char* name : {kSummaryName, kReportName}) unlink((folder / name).c_str());
   RemoveTables(folder);
-  return std::nullopt;
+  return {};
 }
 
 std::string NameOf(size_t run) { return fmt::format("run-{}", run + 1); }
 
-os::MaybeFailure RunOne(const Study& study, size_t run, const Path& folder,
-                        const Progress& progress) {
-  const os::Result<Scenario> scenario = study.ScenarioOf(run);
-  if (!scenario) return scenario.failure();
-  if (os::MaybeFailure failure = Prepare(folder)) return failure;
+Result<> RunOne(const Study& study, size_t run, const Path& folder, const Progress& progress) {
+  const Result<Scenario> scenario = study.ScenarioOf(run);
+  if (!scenario) return scenario.error();
+  RETURN_IF_ERROR(Prepare(folder));
   const Observations seen = Run(*scenario, progress);
   const std::vector<Completion> completions = CompletionsOf(*scenario, seen);
-  if (os::MaybeFailure failure = WriteTables(folder, *scenario, seen, completions)) return failure;
+  RETURN_IF_ERROR(WriteTables(folder, *scenario, seen, completions));
   return WriteSummary(folder, Summarize(*scenario, seen, completions));
 }
 
@@ -91,7 +91,7 @@ void Print(const Json& summary, bool as_json) {
 }
 
 // The plotter is beside this program.
-os::MaybeFailure WriteReport(const Path& out) {
+Result<> WriteReport(const Path& out) {
   std::string plotter =
       std::filesystem::read_symlink("/proc/self/exe").parent_path() / "sim-report";
   std::string folder = absolute(out);
@@ -99,8 +99,8 @@ os::MaybeFailure WriteReport(const Path& out) {
   pid_t child = 0;
   int status = 0;
   const int error = posix_spawn(&child, words[0], nullptr, nullptr, words.data(), environ);
-  if (error == 0 && waitpid(child, &status, 0) == child && status == 0) return std::nullopt;
-  return os::Failure{fmt::format(
+  if (error == 0 && waitpid(child, &status, 0) == child && status == 0) return {};
+  return Failure{fmt::format(
       "the results are in {}, but without {}: {} {}. It needs python3-matplotlib; --no-report does "
       "without",
       out.string(), kReportName, plotter, error == 0 ? DescribeEnd(status) : "cannot be started")};
@@ -111,46 +111,43 @@ size_t Cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-os::MaybeFailure Serve(const Request& request) {
+Result<> Serve(const Request& request) {
   Files files;
-  const os::Result<Study> study = Study::Read(request, files);
-  if (!study) return study.failure();
+  const Result<Study> study = Study::Read(request, files);
+  if (!study) return study.error();
   // A fault in the last run shows before the first has taken its hours.
   for (size_t run = 0; run < study->runs(); ++run) {
-    if (const os::Result<Scenario> scenario = study->ScenarioOf(run); !scenario)
-      return scenario.failure();
+    if (const Result<Scenario> scenario = study->ScenarioOf(run); !scenario)
+      return scenario.error();
   }
   const Path out = request.out;
-  if (os::MaybeFailure failure = Prepare(out)) return failure;
+  RETURN_IF_ERROR(Prepare(out));
   const Job job = [&](size_t run, const Progress& progress) {
     return RunOne(*study, run, study->is_sweep() ? out / NameOf(run) : out, progress);
   };
-  if (os::MaybeFailure failure =
-          RunJobs(study->runs(), request.jobs != 0 ? request.jobs : Cores(), job))
-    return failure;
+  RETURN_IF_ERROR(RunJobs(study->runs(), request.jobs != 0 ? request.jobs : Cores(), job));
   const Json summary = study->is_sweep() ? SummarizeSweep(*study, out) : ReadSummary(out);
-  if (os::MaybeFailure failure = study->is_sweep() ? WriteSummary(out, summary) : std::nullopt)
-    return failure;
+  if (study->is_sweep()) RETURN_IF_ERROR(WriteSummary(out, summary));
   Print(summary, request.as_json);
-  if (os::MaybeFailure failure = request.no_report ? std::nullopt : WriteReport(out))
-    return failure;
+  if (!request.no_report) RETURN_IF_ERROR(WriteReport(out));
   if (!request.as_json)
     std::cout << "Simulated, not run on hardware. See "
               << (out / (request.no_report ? kSummaryName : kReportName)).string() << '\n';
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace
 }  // namespace freeflow::sim
 
 int main(int argc, char** argv) {
-  using freeflow::os::Failure;
+  using freeflow::Failure;
   try {
-    const freeflow::os::MaybeFailure failure =
-        argc == 2 ? freeflow::sim::Serve(nlohmann::json::parse(argv[1]))
-                  : Failure{"start the simulator with `freeflow sim run`"};
-    if (failure) std::cerr << "freeflow: " << failure->message << '\n';
-    return failure ? 1 : 0;
+    const freeflow::Result<> served = argc == 2
+                                          ? freeflow::sim::Serve(nlohmann::json::parse(argv[1]))
+                                          : Failure{"start the simulator with `freeflow sim run`"};
+    if (served) return 0;
+    std::cerr << "freeflow: " << served.error().message << '\n';
+    return 1;
   } catch (const std::exception& error) {  // from a library
     std::cerr << "freeflow: " << error.what() << '\n';
     return 1;

@@ -16,6 +16,8 @@
 #include <span>
 #include <thread>
 
+#include "ffo/base/os/system_failure.h"
+
 namespace freeflow::sim {
 namespace {
 
@@ -61,18 +63,19 @@ class ProgressLine {
 [[noreturn]] void BeJob(pid_t parent, size_t index, Slot& slot, const Job& job) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
-  os::MaybeFailure failure;
+  Result<> ran;
   try {
-    failure = job(index, [&](double done) { slot.done = std::min(done, 0.99); });
+    ran = job(index, [&](double done) { slot.done = std::min(done, 0.99); });
   } catch (const std::bad_alloc&) {
-    failure = {"out of memory; make the scenario smaller, or lower --jobs"};
+    ran = Failure{"out of memory; make the scenario smaller, or lower --jobs"};
   }
-  if (failure) failure->message.copy(slot.failure.data(), slot.failure.size() - 1);
-  _exit(failure ? 1 : 0);
+  if (ran) _exit(0);
+  ran.error().message.copy(slot.failure.data(), slot.failure.size() - 1);
+  _exit(1);
 }
 
-os::MaybeFailure Supervise(std::span<Slot> slots, size_t at_once, const Job& job,
-                           std::map<pid_t, size_t>& running) {
+Result<> Supervise(std::span<Slot> slots, size_t at_once, const Job& job,
+                   std::map<pid_t, size_t>& running) {
   ProgressLine line;
   const pid_t parent = getpid();
   for (size_t next = 0; next < slots.size() || !running.empty();) {
@@ -90,30 +93,30 @@ os::MaybeFailure Supervise(std::span<Slot> slots, size_t at_once, const Job& job
       continue;
     }
     Slot& slot = slots[ended.mapped()];
-    if (slot.failure[0] != '\0') return os::Failure{slot.failure.data()};
+    if (slot.failure[0] != '\0') return Failure{slot.failure.data()};
     if (status != 0)
-      return os::Failure{fmt::format("run {} {}", ended.mapped() + 1, DescribeEnd(status))};
+      return Failure{fmt::format("run {} {}", ended.mapped() + 1, DescribeEnd(status))};
     slot.done = 1;
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace
 
-os::MaybeFailure RunJobs(size_t count, size_t at_once, const Job& job) {
+Result<> RunJobs(size_t count, size_t at_once, const Job& job) {
   // A caller that ignores it would have the children reaped unseen.
   std::signal(SIGCHLD, SIG_DFL);
   void* shared = mmap(nullptr, count * sizeof(Slot), PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) return os::SystemFailure("cannot start the runs");
   std::map<pid_t, size_t> running;
-  os::MaybeFailure failure = Supervise({static_cast<Slot*>(shared), count}, at_once, job, running);
+  Result<> supervised = Supervise({static_cast<Slot*>(shared), count}, at_once, job, running);
   for (const auto& [child, index] : running) {
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
   }
   munmap(shared, count * sizeof(Slot));
-  return failure;
+  return supervised;
 }
 
 std::string DescribeEnd(int wait_status) {

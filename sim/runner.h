@@ -5,15 +5,15 @@
 #include <functional>
 #include <string>
 
-#include "ffr/os/result.h"
+#include "core/types/result.h"
 
 namespace freeflow::sim {
 
 using Progress = std::function<void(double part_done)>;
-using Job = std::function<os::MaybeFailure(size_t index, const Progress&)>;
+using Job = std::function<Result<>(size_t index, const Progress&)>;
 
 // The first failure ends the rest.
-os::MaybeFailure RunJobs(size_t count, size_t at_once, const Job& job);
+Result<> RunJobs(size_t count, size_t at_once, const Job& job);
 
 // What has ended a process that did not exit with 0, such as "was killed (Segmentation fault)".
 std::string DescribeEnd(int wait_status);

@@ -1,19 +1,8 @@
 cc_library(
-    name = "pattern",
-    hdrs = ["pattern.h"],
-    visibility = [":__subpackages__"],
-)
-
-cc_library(
     name = "seeds",
     hdrs = ["seeds.h"],
     visibility = [":__subpackages__"],
     deps = ["//third_party:gtest"],
-)
-
-exports_files(
-    ["pattern.h"],
-    visibility = [":__subpackages__"],
 )
 
 config_setting(

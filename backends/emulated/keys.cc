@@ -19,9 +19,9 @@ bool Keys::EraseWindow(PhysicalKey stem) {
 }
 
 bool Keys::ChangeWindow(PhysicalQpn qpn, const nic::SendRequest& request) {
-  Window* window = FindWindow(request.remote_key);
+  Window* window = FindWindow(request.rkey);
   if (window == nullptr) return false;
-  *window = {window->pd, window->type, request.remote_key};
+  *window = {window->pd, window->type, request.rkey};
   if (request.opcode == Opcode::kBindWindow) {
     window->region = request.window_region;
     window->qpn = qpn;
@@ -62,9 +62,9 @@ RegionPart Keys::Locate(PhysicalPd pd, PhysicalKey key, uint64_t address, uint32
 
 RegionPart Keys::LocateRemote(PhysicalPd pd, PhysicalQpn qpn, const nic::SendRequest& request,
                               uint32_t rights) {
-  if ((Raw(request.remote_key) & kWindowBit) == 0)
-    return Locate(pd, request.remote_key, request.remote_address, request.length, rights);
-  const Window* window = FindBound(pd, qpn, request.remote_key);
+  if ((Raw(request.rkey) & kWindowBit) == 0)
+    return Locate(pd, request.rkey, request.remote_address, request.length, rights);
+  const Window* window = FindBound(pd, qpn, request.rkey);
   if (window == nullptr || (window->access & rights) != rights) return {};
   const uint64_t offset =
       request.remote_address - (window->access & access_flag::kZeroBased ? 0 : window->address);

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "backends/emulated/slot_table.h"
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::emulated {
 
@@ -64,11 +64,11 @@ class Keys {
   // The same for a request that came to that QP, with a region's key or a window's.
   Buffer ResolveRemote(PhysicalPd pd, PhysicalQpn qpn, const nic::SendRequest& request,
                        uint32_t rights) {
-    if (Raw(request.remote_key) & kWindowBit) {
+    if (Raw(request.rkey) & kWindowBit) {
       const RegionPart part = LocateRemote(pd, qpn, request, rights);
       return {part.data, part.length, part.loss};
     }
-    return Resolve(pd, request.remote_key, request.remote_address, request.length, rights);
+    return Resolve(pd, request.rkey, request.remote_address, request.length, rights);
   }
 
   // The same two for any region, mapped or relayed. The `length` is 0 if the key gives no access.

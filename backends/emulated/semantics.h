@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/emulated/keys.h"
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::emulated {
 
@@ -27,9 +27,9 @@ inline nic::Completion EndMessage(Keys& keys, const nic::SendRequest& request) {
     completion.flags = completion_flag::kWithImmediate;
     completion.immediate = request.immediate;
   } else if (request.opcode == Opcode::kSendWithInvalidate) {
-    keys.Invalidate(request.remote_key);
+    keys.Invalidate(request.rkey);
     completion.flags = completion_flag::kWithInvalidate;
-    completion.immediate = Raw(request.remote_key);
+    completion.immediate = Raw(request.rkey);
   }
   return completion;
 }

@@ -1,4 +1,4 @@
-// A queue of requests with their scatter lists. It grows to the depth that its QP really uses and
+// A queue of requests with their SGE lists. It grows to the depth that its QP really uses and
 // allocates nothing after that.
 #pragma once
 
@@ -7,14 +7,14 @@
 #include <utility>
 #include <vector>
 
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::emulated {
 
 template <typename Request>
 class WorkQueue {
  public:
-  explicit WorkQueue(uint32_t max_segments) : max_segments_(max_segments) {}
+  explicit WorkQueue(uint32_t max_sges) : max_sges_(max_sges) {}
 
   bool empty() const { return size_ == 0; }
   uint32_t size() const { return size_; }
@@ -23,10 +23,10 @@ class WorkQueue {
   void Push(const Request& request) {
     if (size_ == requests_.size()) Grow();
     const size_t slot = Slot(size_++);
-    nic::Segment* segments = segments_.data() + slot * max_segments_;
-    std::copy_n(request.segments, request.segment_count, segments);
+    nic::Sge* sges = sges_.data() + slot * max_sges_;
+    std::copy_n(request.sges, request.sge_count, sges);
     requests_[slot] = request;
-    requests_[slot].segments = segments;
+    requests_[slot].sges = sges;
   }
 
   void Pop() {
@@ -40,16 +40,16 @@ class WorkQueue {
   size_t Slot(uint32_t position) const { return (first_ + position) & (requests_.size() - 1); }
 
   void Grow() {
-    WorkQueue larger(max_segments_);
+    WorkQueue larger(max_sges_);
     larger.requests_.resize(std::max<size_t>(4, requests_.size() * 2));
-    larger.segments_.resize(larger.requests_.size() * max_segments_);
+    larger.sges_.resize(larger.requests_.size() * max_sges_);
     for (uint32_t i = 0; i < size_; ++i) larger.Push((*this)[i]);
     *this = std::move(larger);
   }
 
   std::vector<Request> requests_;  // a power of two of them
-  std::vector<nic::Segment> segments_;
-  uint32_t max_segments_;
+  std::vector<nic::Sge> sges_;
+  uint32_t max_sges_;
   uint32_t first_ = 0;
   uint32_t size_ = 0;
 };

@@ -1,21 +1,11 @@
-cc_library(
+# What a ConnectX needs beyond backends/verbs.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
     name = "mlx5",
-    srcs = ["mlx5.cc"],
-    hdrs = ["mlx5.h"],
     visibility = ["//:backend_users"],
     deps = [
         "//backends/verbs",
         "//third_party:mlx5",
-    ],
-)
-
-cc_test(
-    name = "mlx5_test",
-    size = "small",
-    srcs = ["mlx5_test.cc"],
-    deps = [
-        ":mlx5",
-        "//tests/nic:recorded_devices",
-        "//third_party:gtest",
     ],
 )

@@ -2,13 +2,15 @@
 
 #include <infiniband/mlx5dv.h>
 
+#include "backends/verbs/backend.h"
+
 namespace freeflow::mlx5 {
 namespace {
 
-using enum verbs::Finding::Level;
+using enum backend::Finding::Level;
 
 // The ConnectX-3 and older cards, which mlx4 drives, have lower numbers than the Connect-IB.
-bool IsConnectX(const verbs::DeviceFacts& device) {
+bool IsConnectX(const verbs::DeviceAttributes& device) {
   constexpr uint32_t kMellanox = 0x02c9;
   constexpr uint32_t kConnectIb = 4113;
   return device.attributes.orig_attr.vendor_id == kMellanox &&
@@ -26,30 +28,33 @@ ibv_qp* CreateQp(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
 
 }  // namespace
 
-verbs::Choice Choose(const verbs::HostFacts& host, const verbs::Wish& wish) {
+verbs::Choice Choose(const verbs::HostAttributes& host, const verbs::Selector& selector) {
   verbs::Choice choice = verbs::ChooseAny(
-      host, wish,
+      host, selector,
       {"ConnectX", IsConnectX, "run `modprobe mlx5_ib`, and install ibverbs-providers"});
-  if (!choice.plan) return choice;
-  verbs::Plan& plan = *choice.plan;
-  const verbs::DeviceFacts& device = FactsOf(host, plan);
-  plan.create_qp = CreateQp;
-  plan.pacing = device.attributes.packet_pacing_caps;
+  if (!choice.config) return choice;
+  verbs::Config& config = *choice.config;
+  const verbs::DeviceAttributes& device = AttributesOfDevice(host, config);
+  config.create_qp = CreateQp;
+  config.pacing = device.attributes.packet_pacing_caps;
   // Never unasked: programs poll on a message's last byte, which could then come first.
-  plan.relaxed_ordering = true;
-  plan.local_cpus = device.local_cpus;
+  config.relaxed_ordering = true;
+  config.local_cpus = device.local_cpus;
   // A WRITE then fits two of the card's 64-byte blocks, with its control and address segments.
-  plan.capabilities.eager_inline_bytes =
+  config.capabilities.eager_inline_bytes =
       128 - sizeof(mlx5_wqe_ctrl_seg) - sizeof(mlx5_wqe_raddr_seg) - sizeof(mlx5_wqe_inl_data_seg);
   choice.findings.push_back({"numa", kOk,
-                             plan.local_cpus.empty()
+                             config.local_cpus.empty()
                                  ? "the card has no node"
-                                 : "the router keeps to CPUs " + plan.local_cpus});
+                                 : "the router keeps to CPUs " + config.local_cpus});
   choice.findings.push_back({"pacing", kOk,
-                             ibv_is_qpt_supported(plan.pacing.supported_qpts, IBV_QPT_RC) != 0
+                             ibv_is_qpt_supported(config.pacing.supported_qpts, IBV_QPT_RC) != 0
                                  ? "the card can limit an RC QP's rate"
                                  : "the card limits no RC QP's rate"});
   return choice;
 }
+
+constexpr char kName[] = "mlx5";
+const backend::Backend kBackend = verbs::MakeBackend<kName, Choose>("mlx5:DEV[:PORT[:GID_INDEX]]");
 
 }  // namespace freeflow::mlx5

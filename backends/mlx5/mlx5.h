@@ -2,10 +2,12 @@
 // provider and manual, and is tested against recorded devices.
 #pragma once
 
-#include "backends/verbs/plan.h"
+#include "backends/verbs/config.h"
 
 namespace freeflow::mlx5 {
 
-verbs::Choice Choose(const verbs::HostFacts& host, const verbs::Wish& wish);
+verbs::Choice Choose(const verbs::HostAttributes& host, const verbs::Selector& selector);
+
+extern const backend::Backend kBackend;
 
 }  // namespace freeflow::mlx5

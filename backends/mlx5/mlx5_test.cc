@@ -4,46 +4,48 @@
 
 #include <algorithm>
 
-#include "tests/nic/recorded_devices.h"
+#include "backends/mlx5/recorded_devices.h"
 
 namespace freeflow::mlx5 {
 namespace {
 
-using enum verbs::Finding::Level;
+using enum backend::Finding::Level;
 
 class Mlx5 : public testing::Test {
  protected:
-  verbs::Plan Plan(const verbs::Wish& wish = {}) const { return Choose(host_, wish).plan.value(); }
+  verbs::Config Config(const verbs::Selector& selector = {}) const {
+    return Choose(host_, selector).config.value();
+  }
 
-  void ExpectFinding(const verbs::Wish& wish, const std::string& check, verbs::Finding::Level level,
-                     const std::string& fix) const {
-    const verbs::Choice choice = Choose(host_, wish);
-    const auto finding = std::ranges::find(choice.findings, check, &verbs::Finding::check);
+  void ExpectFinding(const verbs::Selector& selector, const std::string& check,
+                     backend::Finding::Level level, const std::string& fix) const {
+    const verbs::Choice choice = Choose(host_, selector);
+    const auto finding = std::ranges::find(choice.findings, check, &backend::Finding::check);
     ASSERT_NE(finding, choice.findings.end());
     EXPECT_EQ(finding->level, level);
     EXPECT_NE(finding->detail.find(fix), std::string::npos) << finding->detail;
-    EXPECT_EQ(choice.plan.has_value(), level != kError);
+    EXPECT_EQ(choice.config.has_value(), level != kError);
   }
 
-  verbs::HostFacts host_{
+  verbs::HostAttributes host_{
       {test::ConnectX6WithoutLink(), test::ConnectX6OnEthernet(), test::ConnectX6OnInfiniBand()}};
-  verbs::PortFacts& ethernet_ = host_.devices[1].ports[0];
+  verbs::PortAttributes& ethernet_ = host_.devices[1].ports[0];
 };
 
 TEST_F(Mlx5, PicksTheFirstActiveDeviceAndItsRoutableRoceV2Gid) {
-  EXPECT_EQ(Plan().device, "mlx5_bond_0");
-  EXPECT_EQ(Plan().gid_index, 3);
-  EXPECT_EQ(Plan().capabilities.address,
+  EXPECT_EQ(Config().device, "mlx5_bond_0");
+  EXPECT_EQ(Config().gid_index, 3);
+  EXPECT_EQ(Config().capabilities.address,
             (nic::Address{Gid::FromIpv4(0xc0000203), 0, IBV_MTU_4096}));
   ethernet_.gids[3] = test::GidEntry(5, "2001:db8::1", IBV_GID_TYPE_ROCE_V2);
-  EXPECT_EQ(Plan().gid_index, 5);
-  EXPECT_EQ(Plan({.gid_index = 1}).gid_index, 1);
+  EXPECT_EQ(Config().gid_index, 5);
+  EXPECT_EQ(Config({.gid_index = 1}).gid_index, 1);
 }
 
 TEST_F(Mlx5, TakesItsLimitsFromTheDevice) {
-  const nic::Capabilities limits = Plan().capabilities;
+  const nic::Capabilities limits = Config().capabilities;
   EXPECT_EQ(limits.max_queue_depth, 32767);
-  EXPECT_EQ(limits.max_segments, 30);
+  EXPECT_EQ(limits.max_sges, 30);
   EXPECT_EQ(limits.max_reads_in_flight, 16);
   EXPECT_EQ(limits.max_message_bytes, 1U << 30);
   EXPECT_EQ(limits.max_qps, 131072);
@@ -53,34 +55,35 @@ TEST_F(Mlx5, TakesItsLimitsFromTheDevice) {
 TEST_F(Mlx5, TheLineCarriesThePortsSpeedLessItsFraming) {
   ethernet_.attributes.active_speed = 32;  // 25 Gbit/s a lane
   ethernet_.attributes.active_width = 2;   // four lanes
-  EXPECT_EQ(Plan().capabilities.line_bits, 98'037'338'439);
+  EXPECT_EQ(Config().capabilities.line_bits, 98'037'338'439);
   ethernet_.attributes.active_width = 16;  // two
   ethernet_.attributes.active_mtu = IBV_MTU_1024;
-  EXPECT_EQ(Plan().capabilities.line_bits, 46'292'947'558);
+  EXPECT_EQ(Config().capabilities.line_bits, 46'292'947'558);
 }
 
 TEST_F(Mlx5, APathHasThePrioritysClassAndLevel) {
-  const verbs::Plan plan = Plan({.traffic_classes = {0, 104, 192}, .service_levels = {1, 3, 6}});
-  const ibv_ah_attr path = PathTo(plan, {Gid::FromIpv4(9)}, nic::Priority::kHigh, 0x123456);
+  const verbs::Config config =
+      Config({.traffic_classes = {0, 104, 192}, .service_levels = {1, 3, 6}});
+  const ibv_ah_attr path = PathTo(config, {Gid::FromIpv4(9)}, nic::Priority::kHigh, 0x123456);
   EXPECT_TRUE(path.is_global);
   EXPECT_EQ(path.grh.sgid_index, 3);
   EXPECT_EQ(path.grh.traffic_class, 192);
   EXPECT_EQ(path.sl, 6);
   EXPECT_EQ(path.grh.flow_label, 0x23456);
-  EXPECT_EQ(PathTo(plan, {}, nic::Priority::kNormal, 0).grh.traffic_class, 104);
+  EXPECT_EQ(PathTo(config, {}, nic::Priority::kNormal, 0).grh.traffic_class, 104);
 }
 
 TEST_F(Mlx5, OnInfiniBandAPeerInTheSubnetIsAddressedByItsLid) {
-  const verbs::Plan plan = Plan({"mlx5_2"});
-  nic::Address peer = plan.capabilities.address;
+  const verbs::Config config = Config({"mlx5_2"});
+  nic::Address peer = config.capabilities.address;
   EXPECT_EQ(peer.lid, 12);
   peer.lid = 13;
-  EXPECT_EQ(PathTo(plan, peer, {}, 0).dlid, 13);
-  EXPECT_FALSE(PathTo(plan, peer, {}, 0).is_global);
+  EXPECT_EQ(PathTo(config, peer, {}, 0).dlid, 13);
+  EXPECT_FALSE(PathTo(config, peer, {}, 0).is_global);
   host_.devices[2].ports[0].attributes.flags = IBV_QPF_GRH_REQUIRED;
-  EXPECT_TRUE(PathTo(Plan({"mlx5_2"}), peer, {}, 0).is_global);
+  EXPECT_TRUE(PathTo(Config({"mlx5_2"}), peer, {}, 0).is_global);
   peer.gid.bytes[7] = 1;
-  EXPECT_TRUE(PathTo(plan, peer, {}, 0).is_global);
+  EXPECT_TRUE(PathTo(config, peer, {}, 0).is_global);
 }
 
 TEST_F(Mlx5, EachFaultComesWithItsFix) {

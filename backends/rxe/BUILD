@@ -1,7 +1,8 @@
-cc_library(
+# What the kernel's SoftRoCE needs beyond backends/verbs.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
     name = "rxe",
-    srcs = ["rxe.cc"],
-    hdrs = ["rxe.h"],
     visibility = ["//:backend_users"],
     deps = ["//backends/verbs"],
 )

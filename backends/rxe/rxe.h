@@ -1,10 +1,12 @@
 // What the kernel's SoftRoCE needs beyond backends/verbs.
 #pragma once
 
-#include "backends/verbs/plan.h"
+#include "backends/verbs/config.h"
 
 namespace freeflow::rxe {
 
-verbs::Choice Choose(const verbs::HostFacts& host, const verbs::Wish& wish);
+verbs::Choice Choose(const verbs::HostAttributes& host, const verbs::Selector& selector);
+
+extern const backend::Backend kBackend;
 
 }  // namespace freeflow::rxe

@@ -1,19 +1,13 @@
-load("//tools:one_unit.bzl", "one_unit")
+# A RoCE NIC and fabric on ns-3.
+load("//tools/build:folder.bzl", "folder_library")
 
-one_unit(
+folder_library(
     name = "sim",
-    rule = "cc_library",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
-    visibility = [
-        "//:integrators",
-        "//sim:__subpackages__",
-    ],
+    visibility = ["//:backend_users"],
     deps = [
         "//backends/emulated",
-        "//core:nic",
+        "//core/nic",
+        "//core/types",
         "//third_party:ns3",
     ],
 )

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "core/clock.h"
+#include "core/types/clock.h"
 
 namespace freeflow::roce {
 

@@ -11,50 +11,50 @@
 namespace freeflow::roce {
 namespace {
 
-using Result = nic::ControlResult;
+using nic::ControlResult;
 
-constexpr Result kInvalid{.error = EINVAL};
-constexpr Result kFull{.error = ENOMEM};
+constexpr ControlResult kInvalid{.error = EINVAL};
+constexpr ControlResult kFull{.error = ENOMEM};
 
-Result Apply(NicState& nic, const nic::CreatePd& /*request*/) {
+ControlResult Apply(NicState& nic, const nic::CreatePd& /*request*/) {
   return {.pd = PhysicalPd{++nic.last_pd}};
 }
 
-Result Apply(NicState& /*nic*/, const nic::DestroyPd& /*request*/) { return {}; }
+ControlResult Apply(NicState& /*nic*/, const nic::DestroyPd& /*request*/) { return {}; }
 
-Result Apply(NicState& nic, const nic::RegisterMemory& request) {
+ControlResult Apply(NicState& nic, const nic::RegisterMemory& request) {
   const auto key = nic.keys.AddRegion(request);
-  return key ? Result{.local_key = *key, .remote_key = *key} : kFull;
+  return key ? ControlResult{.lkey = *key, .rkey = *key} : kFull;
 }
 
-Result Apply(NicState& nic, const nic::DeregisterMemory& request) {
-  if (nic.keys.FindRegion(request.local_key) == nullptr) return kInvalid;
-  nic.keys.EraseRegion(request.local_key);
+ControlResult Apply(NicState& nic, const nic::DeregisterMemory& request) {
+  if (nic.keys.FindRegion(request.lkey) == nullptr) return kInvalid;
+  nic.keys.EraseRegion(request.lkey);
   return {};
 }
 
-Result Apply(NicState& nic, const nic::CreateWindow& request) {
+ControlResult Apply(NicState& nic, const nic::CreateWindow& request) {
   const auto stem = nic.keys.AddWindow(request.pd, request.type);
-  return stem ? Result{.remote_key = *stem} : kFull;
+  return stem ? ControlResult{.rkey = *stem} : kFull;
 }
 
-Result Apply(NicState& nic, const nic::DestroyWindow& request) {
-  return nic.keys.EraseWindow(request.stem) ? Result{} : kInvalid;
+ControlResult Apply(NicState& nic, const nic::DestroyWindow& request) {
+  return nic.keys.EraseWindow(request.stem) ? ControlResult{} : kInvalid;
 }
 
-Result Apply(NicState& nic, const nic::CreateSrq& request) {
+ControlResult Apply(NicState& nic, const nic::CreateSrq& request) {
   const auto number = nic.srqs.Insert(std::make_unique<SharedQueue>(
-      request.pd, emulated::WorkQueue<nic::ReceiveRequest>(request.segments)));
-  return number ? Result{.srq = PhysicalSrq{*number}} : kFull;
+      request.pd, emulated::WorkQueue<nic::ReceiveRequest>(request.sges)));
+  return number ? ControlResult{.srq = PhysicalSrq{*number}} : kFull;
 }
 
-Result Apply(NicState& nic, const nic::DestroySrq& request) {
+ControlResult Apply(NicState& nic, const nic::DestroySrq& request) {
   if (nic.srqs.Find(Raw(request.srq)) == nullptr) return kInvalid;
   nic.srqs.Erase(Raw(request.srq));
   return {};
 }
 
-Result Apply(NicState& nic, const nic::CreateQp& request) {
+ControlResult Apply(NicState& nic, const nic::CreateQp& request) {
   const std::unique_ptr<SharedQueue>* srq =
       request.srq ? nic.srqs.Find(Raw(*request.srq)) : nullptr;
   if (request.type == QpType::kUd || (request.srq && srq == nullptr)) return kInvalid;
@@ -88,7 +88,7 @@ void Connect(NicState& nic, QueuePair& qp, Node peer) {
                                   nic.network.RoundTrip(nic.host, peer, qp.header.entropy)});
 }
 
-Result Apply(NicState& nic, const nic::ModifyQp& request) {
+ControlResult Apply(NicState& nic, const nic::ModifyQp& request) {
   QueuePair* qp = nic.FindQp(request.qpn);
   if (qp == nullptr || !emulated::CanMove(qp->state, request.state)) return kInvalid;
   if (request.state == QpState::kReset) {
@@ -106,7 +106,7 @@ Result Apply(NicState& nic, const nic::ModifyQp& request) {
   return {};
 }
 
-Result Apply(NicState& nic, const nic::DestroyQp& request) {
+ControlResult Apply(NicState& nic, const nic::DestroyQp& request) {
   QueuePair* qp = nic.FindQp(request.qpn);
   if (qp == nullptr) return kInvalid;
   Reset(nic, *qp);

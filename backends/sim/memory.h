@@ -26,19 +26,19 @@ inline bool Store(const NicState& nic, const Packet& packet, uint32_t done,
   return !IsLost(to.loss);
 }
 
-// Calls `move(done, buffer, address)` for each piece of the packet's part of a scatter list that is
+// Calls `move(done, buffer, address)` for each piece of the packet's part of an SGE list that is
 // long enough. False if a key gives no such rights.
 template <typename Move>
-bool ForEachPiece(NicState& nic, PhysicalPd pd, const nic::Segment* segment, const Packet& packet,
+bool ForEachPiece(NicState& nic, PhysicalPd pd, const nic::Sge* sge, const Packet& packet,
                   uint32_t rights, const Move& move) {
   uint32_t skip = packet.offset;
-  for (uint32_t done = 0; done != packet.length; ++segment) {
-    const uint32_t skipped = std::min(skip, segment->length);
-    const uint32_t length = std::min(packet.length - done, segment->length - skipped);
+  for (uint32_t done = 0; done != packet.length; ++sge) {
+    const uint32_t skipped = std::min(skip, sge->length);
+    const uint32_t length = std::min(packet.length - done, sge->length - skipped);
     skip -= skipped;
     if (length == 0) continue;
-    const uint64_t address = segment->address + skipped;
-    const emulated::Buffer buffer = nic.keys.Resolve(pd, segment->key, address, length, rights);
+    const uint64_t address = sge->address + skipped;
+    const emulated::Buffer buffer = nic.keys.Resolve(pd, sge->key, address, length, rights);
     if (buffer.data == nullptr || !move(done, buffer, address)) return false;
     done += length;
   }
@@ -51,15 +51,14 @@ inline bool Gather(NicState& nic, PhysicalPd pd, const nic::SendRequest& send, P
     packet.payload.assign(from, from + packet.length);
     return true;
   }
-  return ForEachPiece(nic, pd, send.segments, packet, 0,
+  return ForEachPiece(nic, pd, send.sges, packet, 0,
                       [&](uint32_t done, const emulated::Buffer& from, uint64_t /*address*/) {
                         return Load(nic, packet, done, from);
                       });
 }
 
-inline bool Scatter(NicState& nic, PhysicalPd pd, const nic::Segment* segments,
-                    const Packet& packet) {
-  return ForEachPiece(nic, pd, segments, packet, access_flag::kLocalWrite,
+inline bool Scatter(NicState& nic, PhysicalPd pd, const nic::Sge* sges, const Packet& packet) {
+  return ForEachPiece(nic, pd, sges, packet, access_flag::kLocalWrite,
                       [&](uint32_t done, const emulated::Buffer& to, uint64_t address) {
                         return Store(nic, packet, done, to, address);
                       });

@@ -66,8 +66,8 @@ uint64_t Network::CountBytesInFabric() const {
 
 void Network::Drop(Packet& packet, DropCause cause) {
   if (!packet.IsPfc()) {
-    ledger.dropped_bytes += packet.wire_bytes;
-    ++ledger.drops[Raw(cause)];
+    counters.dropped_bytes += packet.wire_bytes;
+    ++counters.drops[Raw(cause)];
   }
   packets.Return(packet);
 }

@@ -18,7 +18,7 @@ enum class DropCause : uint8_t { kBufferFull, kLoss, kLinkDown, kNoRoute };
 
 // Bytes are those on the wire, and leave out PFC's. What was sent has been delivered, has been
 // dropped, or is in the fabric.
-struct Ledger {
+struct FabricCounters {
   uint64_t sent_bytes = 0;
   uint64_t delivered_bytes = 0;
   uint64_t dropped_bytes = 0;
@@ -56,7 +56,7 @@ class Network {
   Clock clock;
   Routes routes;
   PacketPool packets;
-  Ledger ledger;
+  FabricCounters counters;
   Random marks{seed, Random::Use::kMarks};
   Random loss{seed, Random::Use::kLoss};
   // The port has been told to pause, or to resume.

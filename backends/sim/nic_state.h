@@ -16,7 +16,7 @@
 
 namespace freeflow::roce {
 
-inline constexpr uint32_t kMaxSegments = 32;
+inline constexpr uint32_t kMaxSges = 32;
 inline constexpr uint8_t kMaxFetches = 16;
 
 // A READ takes a PSN for each packet of its response. A bind or a local invalidation takes none.
@@ -74,9 +74,9 @@ struct QueuePair {
   SharedQueue* srq = nullptr;
   QpState state = QpState::kReset;
   nic::QpSettings settings;
-  Requester requester{emulated::WorkQueue<Send>(creation.send_segments)};
-  Responder responder{emulated::WorkQueue<nic::ReceiveRequest>(
-      srq == nullptr ? creation.receive_segments : kMaxSegments)};
+  Requester requester{emulated::WorkQueue<Send>(creation.send_sges)};
+  Responder responder{
+      emulated::WorkQueue<nic::ReceiveRequest>(srq == nullptr ? creation.receive_sges : kMaxSges)};
 
   // From ReadyToReceive on.
   PacketHeader header;  // of each packet that it sends

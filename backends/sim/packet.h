@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backends/sim/topology.h"
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::roce {
 

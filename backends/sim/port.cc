@@ -89,7 +89,7 @@ void Port::Arrive(Packet& packet) {
   const bool pause = packet.kind == Packet::Kind::kPause;
   const auto bit = static_cast<uint8_t>(1 << packet.lane);
   counters_.pauses += pause;
-  network_.ledger.pauses += pause;
+  network_.counters.pauses += pause;
   if (network_.on_pfc) network_.on_pfc(*this, pause);
   SetPaused(pause ? paused_lanes_ | bit : paused_lanes_ & ~bit);
   network_.packets.Return(packet);

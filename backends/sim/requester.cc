@@ -92,7 +92,7 @@ void OnResponse(NicState& nic, QueuePair& qp, const Packet& packet) {
   if (packet.psn > self.done_psn) {
     if (!std::exchange(self.refetching, true)) GoBackTo(nic, qp, self.done_psn);
   } else if (Fetches(self.sends[0].opcode)) {
-    if (!Scatter(nic, qp.creation.pd, self.sends[0].segments, packet))
+    if (!Scatter(nic, qp.creation.pd, self.sends[0].sges, packet))
       return FailFirst(nic, qp, Status::kLocalProtection);
     Advance(nic, qp, packet.psn + 1);
   }
@@ -162,7 +162,7 @@ Packet* MakeRequest(NicState& nic, QueuePair& qp) {
   const bool last = self.next_psn == send.end_psn;
   packet.wire_bytes = HeaderBytesOf(send, packet.offset == 0, last) + packet.length;
   packet.wants_ack = last || (self.next_psn - send.first_psn) % kPacketsPerAck == 0;
-  nic.network.ledger.resent_packets += packet.psn < self.fresh_psn;
+  nic.network.counters.resent_packets += packet.psn < self.fresh_psn;
   self.fresh_psn = std::max(self.fresh_psn, self.next_psn);
   self.next += last;
   self.fetches += fetches;
@@ -201,7 +201,7 @@ void RunTimeouts(NicState& nic) {
   nic.timeout.Set(next);
   for (QueuePair* qp : expired) {
     Requester& self = qp->requester;
-    ++nic.network.ledger.timeouts;
+    ++nic.network.counters.timeouts;
     GoBackTo(nic, *qp, self.done_psn);
     self.refetching = false;
     if (self.retries++ >= qp->settings.retry_count) self.failure = Status::kRetryExceeded;

@@ -42,15 +42,14 @@ Status TakeSend(NicState& nic, QueuePair& qp, const Packet& packet) {
   if (!HasReceive(qp)) return kNotReady;
   const nic::ReceiveRequest& receive = qp.responder.receives[0];
   uint64_t room = 0;
-  for (const nic::Segment& segment : std::span(receive.segments, receive.segment_count))
-    room += segment.length;
+  for (const nic::Sge& sge : std::span(receive.sges, receive.sge_count)) room += sge.length;
   if (room < request.length)
     return BlameReceive(qp, qp.IsReliable() ? Status::kLocalLength : Status::kSuccess,
                         Status::kRemoteInvalidRequest);
   if (request.opcode == Opcode::kSendWithInvalidate &&
-      !nic.keys.CanInvalidate(qp.creation.pd, qp.qpn, request.remote_key))
+      !nic.keys.CanInvalidate(qp.creation.pd, qp.qpn, request.rkey))
     return BlameReceive(qp, Status::kRemoteInvalidRequest, Status::kRemoteInvalidRequest);
-  if (!Scatter(nic, qp.srq == nullptr ? qp.creation.pd : qp.srq->pd, receive.segments, packet))
+  if (!Scatter(nic, qp.srq == nullptr ? qp.creation.pd : qp.srq->pd, receive.sges, packet))
     return BlameReceive(qp, Status::kLocalProtection, Status::kRemoteOperation);
   if (IsLast(packet)) CompleteReceive(nic, qp, emulated::EndMessage(nic.keys, request));
   return Status::kSuccess;

@@ -28,7 +28,7 @@ class SimNic final : public nic::Nic, private Device {
     const uint32_t mtu = network.settings.mtu;
     capabilities_ = {.address = AddressAt(host),
                      .max_queue_depth = 32768,
-                     .max_segments = kMaxSegments,
+                     .max_sges = kMaxSges,
                      .max_inline_bytes = 1024,
                      .max_message_bytes = 1U << 31,
                      .max_reads_in_flight = kMaxFetches};
@@ -118,8 +118,8 @@ class SimNic final : public nic::Nic, private Device {
 
   void Receive(Packet& packet, Port& /*port*/) override {
     if (packet.to != state_.host) return state_.network.Drop(packet, DropCause::kNoRoute);
-    state_.network.ledger.delivered_bytes += packet.wire_bytes;
-    state_.network.ledger.data_packets += packet.lane != kControlLane;
+    state_.network.counters.delivered_bytes += packet.wire_bytes;
+    state_.network.counters.data_packets += packet.lane != kControlLane;
     if (packet.kind == Packet::Kind::kDatagram) {
       state_.datagrams.Push(packet);
       return state_.hooks.wake();

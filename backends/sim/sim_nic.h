@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "backends/sim/network.h"
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::roce {
 

@@ -89,7 +89,7 @@ void Switch::Mark(Packet& packet, const Interface& exit) {
   const auto range = static_cast<double>(settings.ecn_max_bytes - settings.ecn_min_bytes);
   packet.marked = excess > range || (excess > 0 && network_.marks.Fraction() * range <
                                                        settings.ecn_probability * excess);
-  network_.ledger.marks += packet.marked;
+  network_.counters.marks += packet.marked;
 }
 
 void Switch::Receive(Packet& packet, Port& port) {

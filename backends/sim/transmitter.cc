@@ -23,7 +23,7 @@ uint8_t LanesThatMaySend(const Uplink& uplink) {
 }
 
 void Transmit(NicState& nic, Uplink& uplink, Packet& packet) {
-  nic.network.ledger.sent_bytes += packet.wire_bytes;
+  nic.network.counters.sent_bytes += packet.wire_bytes;
   if (packet.lane != kControlLane) uplink.turns.Charge(packet.lane, packet.wire_bytes);
   uplink.port->Transmit(packet);
 }

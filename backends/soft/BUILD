@@ -1,39 +1,13 @@
-load("//tools:one_unit.bzl", "one_unit")
+# A NIC in user space.
+load("//tools/build:folder.bzl", "folder_library")
 
-PUBLIC_HEADERS = [
-    "cache_bypass.h",
-    "copy.h",
-    "fabric.h",
-    "frame.h",
-    "soft_nic.h",
-    "stream.h",
-    "transfer.h",
-]
-
-one_unit(
+folder_library(
     name = "soft",
-    rule = "cc_library",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = PUBLIC_HEADERS,
-    ),
-    hdrs = PUBLIC_HEADERS,
     visibility = ["//:backend_users"],
     deps = [
         "//backends/emulated",
-        "//core:nic",
+        "//backends/interface",
+        "//core/nic",
+        "//core/types",
     ],
-)
-
-# For the tests that compile their own copy under a sanitizer.
-filegroup(
-    name = "sources",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
-    visibility = ["//tests:__subpackages__"],
 )

@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/clock.h"
+#include "core/types/clock.h"
 
 namespace freeflow::soft {
 

@@ -30,11 +30,11 @@ Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroyPd& req
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::RegisterMemory& request) {
   const auto key = port.keys.AddRegion(request);
   if (!key) return kFull;
-  return nic::ControlResult{.local_key = *key, .remote_key = *key};
+  return nic::ControlResult{.lkey = *key, .rkey = *key};
 }
 
 Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DeregisterMemory& request) {
-  const emulated::Region* region = port.keys.FindRegion(request.local_key);
+  const emulated::Region* region = port.keys.FindRegion(request.lkey);
   if (region == nullptr) return kInvalid;
   std::shared_ptr<void> loan;
   for (QueuePair* lender : port.lenders) {
@@ -42,7 +42,7 @@ Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DeregisterMemory& 
     if (!loan) loan = std::make_shared<bool>();
     lender->loans.push_back(loan);
   }
-  port.keys.EraseRegion(request.local_key);
+  port.keys.EraseRegion(request.lkey);
   if (!loan) return kDone;
   port.held_results.push_back({ticket, loan});
   return std::nullopt;
@@ -50,7 +50,7 @@ Outcome Apply(PortState& port, nic::Ticket ticket, const nic::DeregisterMemory& 
 
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateWindow& request) {
   const auto stem = port.keys.AddWindow(request.pd, request.type);
-  return stem ? nic::ControlResult{.remote_key = *stem} : kFull;
+  return stem ? nic::ControlResult{.rkey = *stem} : kFull;
 }
 
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroyWindow& request) {
@@ -58,7 +58,7 @@ Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroyWindow&
 }
 
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateSrq& request) {
-  if (request.segments > kMaxSegments) return kInvalid;
+  if (request.sges > kMaxSges) return kInvalid;
   const auto number = port.srqs.Insert(std::make_unique<SharedQueue>(request));
   return number ? nic::ControlResult{.srq = PhysicalSrq{*number}} : kFull;
 }
@@ -72,7 +72,7 @@ Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::DestroySrq& re
 Outcome Apply(PortState& port, nic::Ticket /*ticket*/, const nic::CreateQp& request) {
   SharedQueue* srq = request.srq ? port.FindSrq(*request.srq) : nullptr;
   if (request.type == QpType::kUd || (request.srq && srq == nullptr) ||
-      request.send_segments > kMaxSegments || request.receive_segments > kMaxSegments) {
+      request.send_sges > kMaxSges || request.receive_sges > kMaxSges) {
     return kInvalid;
   }
   const auto number = port.qps.Insert(std::make_unique<QueuePair>(request, srq));

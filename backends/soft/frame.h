@@ -20,7 +20,7 @@
 namespace freeflow::soft {
 
 inline constexpr uint32_t kWireSliceBytes = 64 * 1024;
-static_assert(nic::kPieceBytes % kWireSliceBytes == 0);
+static_assert(nic::kChunkBytes % kWireSliceBytes == 0);
 // The cost of all requests that may be without a reply on one stream. It bounds the replies too.
 inline constexpr uint32_t kWindowBytes = 4 << 20;
 // The responder keeps so many results of atomics, to repeat them.
@@ -53,7 +53,7 @@ struct Frame {
   uint32_t length;
   uint32_t offset;
   uint32_t immediate;
-  PhysicalKey remote_key;
+  PhysicalKey rkey;
   uint64_t remote_address;
   uint64_t compare_or_add;
   uint64_t swap;

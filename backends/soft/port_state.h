@@ -16,7 +16,7 @@
 #include "backends/soft/fabric.h"
 #include "backends/soft/transfer.h"
 #include "backends/soft/wire.h"
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::soft {
 
@@ -27,10 +27,10 @@ struct Control {
 
 struct SharedQueue {
   explicit SharedQueue(const nic::CreateSrq& creation)
-      : pd(creation.pd), segments(creation.segments), receives(creation.segments) {}
+      : pd(creation.pd), sges(creation.sges), receives(creation.sges) {}
 
   PhysicalPd pd;
-  uint32_t segments;
+  uint32_t sges;
   emulated::WorkQueue<nic::ReceiveRequest> receives;
   std::set<PhysicalQpn> starved;  // the QPs whose peer is waiting for a receive
 };
@@ -52,9 +52,9 @@ struct QueuePair {
       : tag(creation.tag),
         type(creation.type),
         pd(creation.pd),
-        sends(creation.send_segments),
+        sends(creation.send_sges),
         srq(shared),
-        receives(shared == nullptr ? creation.receive_segments : shared->segments) {}
+        receives(shared == nullptr ? creation.receive_sges : shared->sges) {}
 
   nic::QpTag tag;
   QpType type;

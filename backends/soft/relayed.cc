@@ -19,16 +19,16 @@ std::unique_ptr<StagedSlice> StageFor(PortState& port, const QueuePair& qp, Rela
 }
 
 // Empty if a key is bad.
-std::span<const RegionPart> LocateSegments(PortState& port, const QueuePair& qp,
-                                           std::array<RegionPart, kMaxSegments>& parts) {
+std::span<const RegionPart> LocateSges(PortState& port, const QueuePair& qp,
+                                       std::array<RegionPart, kMaxSges>& parts) {
   const nic::SendRequest& request = qp.sends[0];
   const uint32_t rights = Fetches(request.opcode) ? access_flag::kLocalWrite : 0;
-  for (uint32_t i = 0; i < request.segment_count; ++i) {
-    const nic::Segment& segment = request.segments[i];
-    parts[i] = port.keys.Locate(qp.pd, segment.key, segment.address, segment.length, rights);
+  for (uint32_t i = 0; i < request.sge_count; ++i) {
+    const nic::Sge& sge = request.sges[i];
+    parts[i] = port.keys.Locate(qp.pd, sge.key, sge.address, sge.length, rights);
     if (parts[i].length == 0) return {};
   }
-  return std::span(parts).first(request.segment_count);
+  return std::span(parts).first(request.sge_count);
 }
 
 // True if it is done.
@@ -62,8 +62,8 @@ Progress Access(RelayedCopy& copy, const nic::SendRequest& request, Slice slice,
 }  // namespace
 
 std::byte* StageFirstSend(PortState& port, QueuePair& qp, Slice slice) {
-  std::array<RegionPart, kMaxSegments> room;
-  const std::span<const RegionPart> parts = LocateSegments(port, qp, room);
+  std::array<RegionPart, kMaxSges> room;
+  const std::span<const RegionPart> parts = LocateSges(port, qp, room);
   Relay* relay = RelayOf(parts);
   if (relay == nullptr) {
     FailFirst(port, qp, Status::kLocalProtection);
@@ -72,7 +72,7 @@ std::byte* StageFirstSend(PortState& port, QueuePair& qp, Slice slice) {
   if (!qp.staged_send)
     qp.staged_send = StageFor(port, qp, *relay, Relay::Role::kRequester, qp.sends[0].id, slice);
   if (!qp.staged_send) {
-    OnSetback(port, qp, Answer::kBusy, 0);
+    OnNakOrTimeout(port, qp, Answer::kBusy, 0);
     qp.remote.waiting_since = kNever;
     return nullptr;
   }
@@ -85,10 +85,10 @@ std::byte* StageFirstSend(PortState& port, QueuePair& qp, Slice slice) {
 bool FinishStagedSlice(PortState& port, QueuePair& qp) {
   StagedSlice& staged = *qp.staged_send;
   staged.answered = true;
-  std::array<RegionPart, kMaxSegments> room;
+  std::array<RegionPart, kMaxSges> room;
   if (Fetches(qp.sends[0].opcode) &&
       !NoteLocalProgress(port, qp,
-                         staged.copy->Write(LocateSegments(port, qp, room), staged.slice.offset))) {
+                         staged.copy->Write(LocateSges(port, qp, room), staged.slice.offset))) {
     return false;
   }
   qp.staged_send.reset();

@@ -1,4 +1,5 @@
-// Requests that touch relayed memory (core/relay.h). Each end of a QP stages one slice at a time.
+// Requests that touch relayed memory (core/nic/relay.h). Each end of a QP stages one slice at a
+// time.
 //
 // A requester has the bytes staged before it sends them, and counts a fetched slice as done once it
 // has reached the program. A responder answers kBusy until the library has made the access, tells

@@ -73,12 +73,12 @@ uint32_t RunLocally(PortState& port, QueuePair& qp) {
     Buffers buffers;
     if (!ResolveFirst(port, qp, slice, buffers)) break;
     if (responder == nullptr) {
-      OnSetback(port, qp, Answer::kSilence, 0);
+      OnNakOrTimeout(port, qp, Answer::kSilence, 0);
       break;
     }
     const Answer answer = Respond(port, *responder, request, slice, buffers.data());
     if (answer != Answer::kDone) {
-      OnSetback(port, qp, answer, responder->settings.min_rnr_timer);
+      OnNakOrTimeout(port, qp, answer, responder->settings.min_rnr_timer);
       break;
     }
     Advance(port, qp, slice);
@@ -97,7 +97,7 @@ void SendParcel(PortState& port, QueuePair& qp, uint32_t to) {
     const nic::SendRequest& request = qp.sends[i];
     if (ChangesWindow(request.opcode)) break;
     const auto first = static_cast<uint32_t>(parcel.buffers.size());
-    parcel.buffers.resize(first + std::max<uint32_t>(request.segment_count, 1));
+    parcel.buffers.resize(first + std::max<uint32_t>(request.sge_count, 1));
     if (!ResolveBuffers(port, qp, request, &parcel.buffers[first])) break;
     parcel.items.push_back(
         {request, NextSlice(request, i == 0 ? qp.sent_bytes : 0, kSliceBytes), first});
@@ -139,7 +139,7 @@ void Advance(PortState& port, QueuePair& qp, Slice slice) {
   if (qp.sent_bytes == PartOf(qp.sends[0]).length) FinishFirst(port, qp, Status::kSuccess);
 }
 
-void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
+void OnNakOrTimeout(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
   const nic::QpSettings& settings = qp.settings;
   if (answer == Answer::kDone) return;
   if (answer == Answer::kBusy) return Wait(port, qp, answer, kBusyInterval);
@@ -203,7 +203,8 @@ void PostSends(PortState& port, QueuePair& qp, std::span<const nic::SendRequest>
   for (const nic::SendRequest& request : requests.subspan(done)) qp.sends.Push(request);
   port.MakeRunnable(qp);
   // What needs a timer is simply tried again in the next poll, which knows the time.
-  if (answer != Answer::kSilence && answer != Answer::kNoReceive) OnSetback(port, qp, answer, 0);
+  if (answer != Answer::kSilence && answer != Answer::kNoReceive)
+    OnNakOrTimeout(port, qp, answer, 0);
 }
 
 uint32_t Run(PortState& port, QueuePair& qp) {
@@ -241,7 +242,7 @@ void OnParcelBack(PortState& port, QueuePair& qp) {
   qp.parcel_away = false;
   std::erase(port.lenders, &qp);
   for (uint32_t i = 0; i < parcel.done; ++i) Advance(port, qp, parcel.items[i].slice);
-  OnSetback(port, qp, parcel.answer, parcel.rnr_timer);
+  OnNakOrTimeout(port, qp, parcel.answer, parcel.rnr_timer);
   port.MakeRunnable(qp);
 }
 

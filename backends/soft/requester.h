@@ -16,9 +16,9 @@ inline bool ResolveBuffers(PortState& port, const QueuePair& qp, const nic::Send
     return true;
   }
   const uint32_t rights = Fetches(request.opcode) ? access_flag::kLocalWrite : 0;
-  for (uint32_t i = 0; i < request.segment_count; ++i) {
-    const nic::Segment& segment = request.segments[i];
-    buffers[i] = port.keys.Resolve(qp.pd, segment.key, segment.address, segment.length, rights);
+  for (uint32_t i = 0; i < request.sge_count; ++i) {
+    const nic::Sge& sge = request.sges[i];
+    buffers[i] = port.keys.Resolve(qp.pd, sge.key, sge.address, sge.length, rights);
     if (buffers[i].data == nullptr) return false;
   }
   return true;
@@ -40,7 +40,7 @@ uint32_t Run(PortState& port, QueuePair& qp);
 // That slice of the first send is done.
 void Advance(PortState& port, QueuePair& qp, Slice slice);
 // The first send did not go through.
-void OnSetback(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer);
+void OnNakOrTimeout(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer);
 void FailFirst(PortState& port, QueuePair& qp, Status status);
 
 void OnParcelBack(PortState& port, QueuePair& qp);

@@ -117,13 +117,13 @@ void NoteReceived(PortState& port, QueuePair& qp, const nic::SendRequest& reques
 [[gnu::cold]] Answer ReceiveByRelay(PortState& port, QueuePair& qp, const nic::SendRequest& request,
                                     Slice slice, const Buffer* buffers) {
   const nic::ReceiveRequest& receive = qp.receives[0];
-  std::array<RegionPart, kMaxSegments> parts;
+  std::array<RegionPart, kMaxSges> parts;
   uint32_t count = 0;
   for (uint32_t left = request.length; left != 0; left -= parts[count++].length) {
-    if (count == receive.segment_count) return RefuseLongMessage(port, qp);
-    const nic::Segment& segment = receive.segments[count];
-    parts[count] = port.keys.Locate(PdOfReceives(qp), segment.key, segment.address,
-                                    std::min(left, segment.length), access_flag::kLocalWrite);
+    if (count == receive.sge_count) return RefuseLongMessage(port, qp);
+    const nic::Sge& sge = receive.sges[count];
+    parts[count] = port.keys.Locate(PdOfReceives(qp), sge.key, sge.address,
+                                    std::min(left, sge.length), access_flag::kLocalWrite);
     if (parts[count].length != 0) continue;
     count = 0;
     break;
@@ -144,7 +144,7 @@ void NoteReceived(PortState& port, QueuePair& qp, const nic::SendRequest& reques
   if (!HasReceive(port, qp)) return Answer::kNoReceive;
 
   if (request.opcode == Opcode::kSendWithInvalidate &&
-      !port.keys.CanInvalidate(qp.pd, qp.qpn, request.remote_key)) {
+      !port.keys.CanInvalidate(qp.pd, qp.qpn, request.rkey)) {
     return FailReceive(port, qp, Status::kRemoteInvalidRequest, Answer::kInvalidRequest);
   }
 
@@ -153,11 +153,10 @@ void NoteReceived(PortState& port, QueuePair& qp, const nic::SendRequest& reques
   Buffers targets;
   uint32_t left = request.length;
   for (uint32_t i = 0; left != 0; ++i) {
-    if (i == receive.segment_count) return RefuseLongMessage(port, qp);
-    const nic::Segment& segment = receive.segments[i];
-    const uint32_t length = std::min(left, segment.length);
-    targets[i] =
-        port.keys.Resolve(pd, segment.key, segment.address, length, access_flag::kLocalWrite);
+    if (i == receive.sge_count) return RefuseLongMessage(port, qp);
+    const nic::Sge& sge = receive.sges[i];
+    const uint32_t length = std::min(left, sge.length);
+    targets[i] = port.keys.Resolve(pd, sge.key, sge.address, length, access_flag::kLocalWrite);
     if (targets[i].data == nullptr) return ReceiveByRelay(port, qp, request, slice, buffers);
     left -= length;
   }

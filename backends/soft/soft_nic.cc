@@ -8,7 +8,7 @@
 #include "backends/soft/requester.h"
 #include "backends/soft/responder.h"
 #include "backends/soft/wire_requester.h"
-#include "core/looped_datagrams.h"
+#include "core/nic/looped_datagrams.h"
 
 namespace freeflow::soft {
 namespace {
@@ -22,13 +22,13 @@ class SoftNic final : public NetworkNic {
               port,
               {.address = address,
                .max_queue_depth = 32768,
-               .max_segments = kMaxSegments,
+               .max_sges = kMaxSges,
                .max_inline_bytes = 1024,
                .max_message_bytes = kMaxMessageBytes,
                .max_reads_in_flight = 128,
                .asks_for_receives = true,
                .binds_unconnected = true,
-               .takes_pieces = true,
+               .takes_chunks = true,
                .takes_relayed_memory = true}} {}
 
   const nic::Capabilities& capabilities() const override { return port_.capabilities; }

@@ -8,7 +8,7 @@
 
 #include "backends/soft/fabric.h"
 #include "backends/soft/stream.h"
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::soft {
 

@@ -14,7 +14,7 @@ namespace freeflow::soft {
 class Outbox {
  public:
   size_t size() const { return end_ - start_ + lent_bytes_; }
-  bool can_borrow() const { return 2 * (loans_.size() + kMaxSegments) < Stream::kMaxPieces; }
+  bool can_borrow() const { return 2 * (loans_.size() + kMaxSges) < Stream::kMaxPieces; }
 
   // Room for the next bytes, valid until the next call. Keep() then adds some of them.
   std::byte* Reserve(size_t bytes);

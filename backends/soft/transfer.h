@@ -9,17 +9,17 @@
 #include <vector>
 
 #include "backends/emulated/keys.h"
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::soft {
 
 // The most that is copied at once. Larger messages take turns with other QPs' work.
 inline constexpr uint32_t kSliceBytes = 256 * 1024;
-inline constexpr uint32_t kMaxSegments = 32;
+inline constexpr uint32_t kMaxSges = 32;
 inline constexpr uint32_t kMaxMessageBytes = 1U << 31;
 
 using emulated::Buffer;
-using Buffers = std::array<Buffer, kMaxSegments>;
+using Buffers = std::array<Buffer, kMaxSges>;
 
 // The bytes of a message that one step moves.
 struct Slice {
@@ -30,8 +30,8 @@ struct Slice {
 
 // The part of its message that a request moves.
 inline Slice PartOf(const nic::SendRequest& request) {
-  if ((request.flags & nic::kPieceFlag) == 0) return {0, request.length};
-  return {request.piece_begin, request.piece_end - request.piece_begin};
+  if ((request.flags & nic::kChunkFlag) == 0) return {0, request.length};
+  return {request.chunk_begin, request.chunk_end - request.chunk_begin};
 }
 
 // What follows the first `done` bytes of that part, up to `most`.

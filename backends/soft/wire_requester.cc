@@ -44,12 +44,12 @@ bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request,
   // Only a copy of our own shows that memory is lost.
   const bool copied =
       payload_bytes != 0 &&
-      (qp.staged_send || std::any_of(buffers.begin(), buffers.begin() + request.segment_count,
+      (qp.staged_send || std::any_of(buffers.begin(), buffers.begin() + request.sge_count,
                                      [](const Buffer& buffer) { return buffer.loss != nullptr; }));
   if (copied) {
     const LoneSlice staging(channel.out.Reserve(CostOf(slice)) + sizeof(Frame), slice);
     if (!StageSlice(staging.buffers(), buffers.data(), slice)) {
-      if (is_first) OnSetback(port, qp, Answer::kLostBuffer, 0);
+      if (is_first) OnNakOrTimeout(port, qp, Answer::kLostBuffer, 0);
       return false;
     }
   }
@@ -66,7 +66,7 @@ bool WriteSlice(PortState& port, QueuePair& qp, const nic::SendRequest& request,
                .length = request.length,
                .offset = slice.offset,
                .immediate = request.immediate,
-               .remote_key = request.remote_key,
+               .rkey = request.rkey,
                .remote_address = request.remote_address,
                .compare_or_add = IsAtomic(request.opcode) ? request.compare_or_add : 0,
                .swap = IsAtomic(request.opcode) ? request.swap : 0});
@@ -109,7 +109,7 @@ void WriteProbe(QueuePair& qp) {
 
 void OnRefusal(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer) {
   WireEnd& end = qp.remote;
-  OnSetback(port, qp, answer, rnr_timer);
+  OnNakOrTimeout(port, qp, answer, rnr_timer);
   GoBack(qp);
   end.half_window = 2;
   end.refusals += end.refusals != UINT8_MAX;
@@ -163,7 +163,7 @@ bool TakeFetched(PortState& port, QueuePair& qp, const Frame& reply, std::byte* 
       CopySlice(qp, buffers.data(), LoneSlice(payload, slice).buffers(), slice)) {
     Acknowledge(port, qp);
   } else {
-    OnSetback(port, qp, Answer::kLostBuffer, 0);
+    OnNakOrTimeout(port, qp, Answer::kLostBuffer, 0);
   }
   return true;
 }
@@ -183,7 +183,7 @@ void GiveUp(PortState& port, QueuePair& qp) {
     FailFirst(port, qp, Status::kRetryExceeded);
   } else {
     while (!qp.sends.empty() && !ChangesWindow(qp.sends[0].opcode))
-      OnSetback(port, qp, Answer::kSilence, 0);
+      OnNakOrTimeout(port, qp, Answer::kSilence, 0);
     qp.remote.unanswered = qp.remote.unwritten;
   }
   GoBack(qp);

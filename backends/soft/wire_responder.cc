@@ -24,7 +24,7 @@ Answer CarryOut(PortState& port, QueuePair& qp, const Frame& frame, std::byte* d
                                  .flags = frame.detail,
                                  .length = frame.length,
                                  .immediate = frame.immediate,
-                                 .remote_key = frame.remote_key,
+                                 .rkey = frame.rkey,
                                  .remote_address = frame.remote_address,
                                  .compare_or_add = frame.compare_or_add,
                                  .swap = frame.swap};

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::soft {
 

@@ -1,26 +1,14 @@
-load("//tools:one_unit.bzl", "one_unit")
+# A NIC on any verbs device.
+load("//tools/build:folder.bzl", "folder_library")
 
-PUBLIC_HEADERS = [
-    "facts.h",
-    "plan.h",
-    "verbs_nic.h",
-]
-
-one_unit(
+folder_library(
     name = "verbs",
-    rule = "cc_library",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = PUBLIC_HEADERS,
-    ),
-    hdrs = PUBLIC_HEADERS,
-    linkopts = ["-pthread"],
-    visibility = ["//:nic_interface_users"],
+    visibility = ["//:backend_users"],
     deps = [
-        "//core:nic",
+        "//backends/interface",
+        "//core/nic",
+        "//core/types",
+        "//ffo/base/os",
         "//third_party:ibverbs",
         "//third_party:rdmacm",
     ],

@@ -51,29 +51,29 @@ void OnCompletion(DeviceState& device, QueuePair& qp, const ibv_wc& done) {
   // A completion does not say. An event too many is harmless, but one too few is a hang.
   completion.solicited = true;
   completion.flags = done.wc_flags & completion_flag::kWithImmediate;
-  if (done.wc_flags & device.plan.invalidation_flag)
+  if (done.wc_flags & device.config.invalidation_flag)
     completion.flags = completion_flag::kWithInvalidate;
   if (completion.flags != 0) completion.immediate = done.imm_data;
 }
 
 // Peers know this port by its GID and LID, so it is as good as down while it has others.
 bool IsUp(const DeviceState& device) {
-  const Plan& plan = device.plan;
-  const nic::Address& address = plan.capabilities.address;
+  const Config& config = device.config;
+  const nic::Address& address = config.capabilities.address;
   ibv_port_attr port{};
   ibv_gid gid{};
-  return ibv_query_port(device.context.get(), plan.port, &port) == 0 &&
+  return ibv_query_port(device.context.get(), config.port, &port) == 0 &&
          port.state == IBV_PORT_ACTIVE && (address.lid == 0 || port.lid == address.lid) &&
-         ibv_query_gid(device.context.get(), plan.port, plan.gid_index, &gid) == 0 &&
+         ibv_query_gid(device.context.get(), config.port, config.gid_index, &gid) == 0 &&
          FromVerbs(gid) == address.gid;
 }
 
-const char* OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
+Result<> OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
   switch (event.event_type) {
     case IBV_EVENT_DEVICE_FATAL:
-      return "the device has failed or was removed";
+      return Failure{"the device has failed or was removed"};
     case IBV_EVENT_CQ_ERR:
-      return "one of the device's CQs has failed";
+      return Failure{"one of the device's CQs has failed"};
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
@@ -93,7 +93,7 @@ const char* OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
     default:
       break;
   }
-  return nullptr;
+  return {};
 }
 
 }  // namespace
@@ -118,14 +118,14 @@ void TellCompletions(DeviceState& device) {
   device.completions.clear();
 }
 
-const char* TakeAsyncEvent(DeviceState& device) {
+Result<> TakeAsyncEvent(DeviceState& device) {
   ibv_async_event event{};
   if (ibv_get_async_event(device.context.get(), &event) != 0) {
-    return errno == EAGAIN || errno == EINTR ? nullptr : "the device was removed";
+    return errno == EAGAIN || errno == EINTR ? Result<>() : Failure{"the device was removed"};
   }
-  const char* failure = OnAsyncEvent(device, event);
+  Result<> handled = OnAsyncEvent(device, event);
   ibv_ack_async_event(&event);
-  return failure;
+  return handled;
 }
 
 }  // namespace freeflow::verbs

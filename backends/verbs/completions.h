@@ -11,8 +11,7 @@ int PollCq(DeviceState& device, ibv_cq* cq);
 // Hands those to the listener.
 void TellCompletions(DeviceState& device);
 
-// The context's async descriptor is readable. Returns why the device can no longer be used, or
-// null.
-const char* TakeAsyncEvent(DeviceState& device);
+// The context's async descriptor is readable. Fails if the device can no longer be used.
+Result<> TakeAsyncEvent(DeviceState& device);
 
 }  // namespace freeflow::verbs

@@ -49,17 +49,17 @@ ibv_mr* Register(ibv_pd* pd, const nic::RegisterMemory& request, unsigned access
 void Apply(const Answer& answer, const nic::RegisterMemory& request) {
   DeviceState& device = answer.device;
   const unsigned access =
-      request.access & ~(device.plan.relaxed_ordering ? 0 : access_flag::kRelaxedOrdering);
+      request.access & ~(device.config.relaxed_ordering ? 0 : access_flag::kRelaxedOrdering);
   answer.Create([=, pd = device.pds.at(request.pd).get()] { return Register(pd, request, access); },
                 [&device](ibv_mr* region) {
                   device.regions[PhysicalKey{region->lkey}].reset(region);
-                  return nic::ControlResult{.local_key = PhysicalKey{region->lkey},
-                                            .remote_key = PhysicalKey{region->rkey}};
+                  return nic::ControlResult{.lkey = PhysicalKey{region->lkey},
+                                            .rkey = PhysicalKey{region->rkey}};
                 });
 }
 
 void Apply(const Answer& answer, const nic::DeregisterMemory& request) {
-  DestroyFrom(answer, answer.device.regions, request.local_key);
+  DestroyFrom(answer, answer.device.regions, request.lkey);
 }
 
 void Apply(const Answer& answer, const nic::CreateWindow& request) {
@@ -71,7 +71,7 @@ void Apply(const Answer& answer, const nic::CreateWindow& request) {
       [&device](ibv_mw* window) {
         const PhysicalKey stem = StemOf(PhysicalKey{window->rkey});
         device.windows[stem].reset(window);
-        return nic::ControlResult{.remote_key = stem};
+        return nic::ControlResult{.rkey = stem};
       });
 }
 
@@ -85,7 +85,7 @@ void Apply(const Answer& answer, const nic::CreateSrq& request) {
   const CqPool::Reservation room = device.cqs.Reserve(request.depth);
   answer.Create(
       [=, pd = device.pds.at(request.pd).get()] {
-        ibv_srq_init_attr creation{.attr = {request.depth, request.segments}};
+        ibv_srq_init_attr creation{.attr = {request.depth, request.sges}};
         return room.cq->Make() == nullptr ? nullptr : ibv_create_srq(pd, &creation);
       },
       [&device, room](ibv_srq* srq) {

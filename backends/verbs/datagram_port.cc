@@ -8,7 +8,7 @@ namespace freeflow::verbs {
 namespace {
 
 constexpr uint8_t kVersion = 1;
-constexpr uint32_t kRouteHeaderBytes = 40;
+constexpr uint32_t kGrhBytes = 40;
 constexpr Duration kResolveInterval = std::chrono::seconds(5);
 
 struct FragmentHeader {
@@ -24,17 +24,17 @@ struct FragmentHeader {
 uint64_t IdOf(uint32_t slot, uint32_t epoch) { return kDatagramBit | uint64_t{epoch} << 16 | slot; }
 
 // An IPv4 header takes the last 20 of the 40 bytes.
-Gid SourceOf(const std::byte* route_header, bool ipv4) {
+Gid SourceOf(const std::byte* grh, bool ipv4) {
   Gid source = Gid::FromIpv4(0);
-  ipv4 ? std::memcpy(&source.bytes[12], route_header + 32, 4)
-       : std::memcpy(source.bytes.data(), route_header + 8, 16);
+  ipv4 ? std::memcpy(&source.bytes[12], grh + 32, 4)
+       : std::memcpy(source.bytes.data(), grh + 8, 16);
   return source;
 }
 
 }  // namespace
 
 int DatagramPort::Open(ibv_context* context, CqPool& cqs, nic::Address& address) {
-  slot_bytes_ = kRouteHeaderBytes + MtuBytes(address.mtu);
+  slot_bytes_ = kGrhBytes + MtuBytes(address.mtu);
   buffers_.resize(size_t{kReceives + kSends} * slot_bytes_);
   // Twice the room, for what a restart leaves behind.
   cq_ = cqs.Reserve(2 * (kReceives + kSends)).cq->Make();
@@ -66,7 +66,7 @@ ibv_qp* DatagramPort::CreateQp(uint32_t sends, uint32_t receives) const {
 }
 
 int DatagramPort::BringUp() const {
-  ibv_qp_attr attributes{.qkey = address_.datagram_qkey, .port_num = plan_.port};
+  ibv_qp_attr attributes{.qkey = address_.datagram_qkey, .port_num = config_.port};
   for (const auto& [state, mask] : {std::pair<ibv_qp_state, int>{IBV_QPS_RESET, 0},
                                     {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY},
                                     {IBV_QPS_RTR, 0},
@@ -117,9 +117,9 @@ void DatagramPort::OnCompletion(const ibv_wc& completion, nic::Listener& listene
 void DatagramPort::Receive(const ibv_wc& completion, const std::byte* slot,
                            nic::Listener& listener) {
   FragmentHeader header{};
-  constexpr uint32_t kHeaderBytes = kRouteHeaderBytes + sizeof header;
+  constexpr uint32_t kHeaderBytes = kGrhBytes + sizeof header;
   if (completion.byte_len < kHeaderBytes || (completion.wc_flags & IBV_WC_GRH) == 0) return;
-  std::memcpy(&header, slot + kRouteHeaderBytes, sizeof header);
+  std::memcpy(&header, slot + kGrhBytes, sizeof header);
   if (header.version != kVersion) return;
   const std::span fragment(slot + kHeaderBytes, completion.byte_len - kHeaderBytes);
   const nic::Address from{SourceOf(slot, address_.gid.IsIpv4()),
@@ -152,7 +152,7 @@ DatagramPort::Peer* DatagramPort::FindPeer(const nic::Address& address) {
 void DatagramPort::Resolve(Peer& peer, const nic::Address& address) {
   peer.resolving = true;
   workers_.Run([this, &peer, address]() -> Workers::Sequel {
-    ibv_ah_attr path = PathTo(plan_, address, nic::Priority::kNormal, 0);
+    ibv_ah_attr path = PathTo(config_, address, nic::Priority::kNormal, 0);
     path.is_global = 1;  // so that the receiver learns this port's GID
     return [this, &peer, made = ibv_create_ah(pd_.get(), &path)] {
       peer.address.reset(made);

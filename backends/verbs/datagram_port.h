@@ -7,10 +7,10 @@
 #include <span>
 #include <vector>
 
+#include "backends/verbs/config.h"
 #include "backends/verbs/cq_pool.h"
-#include "backends/verbs/plan.h"
 #include "backends/verbs/workers.h"
-#include "core/looped_datagrams.h"
+#include "core/nic/looped_datagrams.h"
 
 namespace freeflow::verbs {
 
@@ -19,7 +19,7 @@ inline constexpr uint64_t kDatagramBit = uint64_t{1} << 63;
 
 class DatagramPort {
  public:
-  DatagramPort(const Plan& plan, Workers& workers) : plan_(plan), workers_(workers) {}
+  DatagramPort(const Config& config, Workers& workers) : config_(config), workers_(workers) {}
 
   // Fills in the datagram fields of `address`. Returns an errno value, or 0.
   int Open(ibv_context* context, CqPool& cqs, nic::Address& address);
@@ -72,7 +72,7 @@ class DatagramPort {
   bool TrySend(const nic::Address& to, std::span<const std::byte> datagram);
   void Resume(nic::Listener& listener);
 
-  const Plan& plan_;
+  const Config& config_;
   Workers& workers_;
   nic::Address address_;
   Time now_{};

@@ -8,9 +8,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "backends/verbs/config.h"
 #include "backends/verbs/cq_pool.h"
 #include "backends/verbs/datagram_port.h"
-#include "backends/verbs/plan.h"
 #include "backends/verbs/qp_quarantine.h"
 #include "backends/verbs/workers.h"
 
@@ -76,10 +76,10 @@ class QpTable {
 struct DeviceState {
   static constexpr uint32_t kBatch = 64;
 
-  Plan plan;
+  Config config;
   Owned<ibv_context> context;
   Owned<ibv_comp_channel> channel;
-  CqPool cqs{channel.get(), plan.max_cq_entries};
+  CqPool cqs{channel.get(), config.max_cq_entries};
   std::unique_ptr<DatagramPort> datagrams;
   QpQuarantine quarantine{[this] { return datagrams->CreateIdleQp(); }};
   std::unordered_map<PhysicalPd, Owned<ibv_pd>> pds;

@@ -82,17 +82,17 @@ std::optional<cm::OutsideEnd> EndOf(rdma_cm_id* id) {
                         sending.sq_psn};
 }
 
-cm::Message Failure(int error) {
+cm::Message FailureMessage(int error) {
   return {.kind = Kind::kEnd, .status = error > 0 ? -error : -EHOSTUNREACH};
 }
 
 }  // namespace
 
-std::unique_ptr<Gateway> Gateway::Open(const Plan& plan, Workers& workers) {
+std::unique_ptr<Gateway> Gateway::Open(const Config& config, Workers& workers) {
   rdma_event_channel* channel = rdma_create_event_channel();
   if (channel == nullptr) return nullptr;
   fcntl(channel->fd, F_SETFL, O_NONBLOCK);
-  return std::unique_ptr<Gateway>(new Gateway(plan, workers, channel));
+  return std::unique_ptr<Gateway>(new Gateway(config, workers, channel));
 }
 
 Gateway::~Gateway() {
@@ -102,12 +102,13 @@ Gateway::~Gateway() {
 
 // An InfiniBand port's GID is no IP address, so there the kernel chooses by its routes.
 sockaddr_storage Gateway::OwnAddress(uint16_t port) const {
-  const nic::Address& own = plan_.capabilities.address;
+  const nic::Address& own = config_.capabilities.address;
   return SocketAddress({own.lid == 0 ? own.gid : Gid{}, port});
 }
 
 bool Gateway::IsOnOwnPort(const rdma_cm_id& id) const {
-  return id.verbs != nullptr && plan_.device == id.verbs->device->name && id.port_num == plan_.port;
+  return id.verbs != nullptr && config_.device == id.verbs->device->name &&
+         id.port_num == config_.port;
 }
 
 bool Gateway::Listen(uint16_t port) {
@@ -129,14 +130,14 @@ void Gateway::Start(const cm::Message& request) {
   const Call call{request.call, /*started_here=*/true, request.offer};
   rdma_cm_id* id = nullptr;
   if (calls_.size() >= kMaxCalls || rdma_create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP) != 0)
-    return Report(call, Failure(ENOMEM));
+    return Report(call, FailureMessage(ENOMEM));
   calls_[id] = call;
   ids_[{call.number, true}] = id;
   sockaddr_storage from = OwnAddress(0);
   sockaddr_storage to = SocketAddress(request.to);
-  if (rdma_resolve_addr(id, plan_.capabilities.address.lid == 0 ? Generic(from) : nullptr,
+  if (rdma_resolve_addr(id, config_.capabilities.address.lid == 0 ? Generic(from) : nullptr,
                         Generic(to), kResolveMilliseconds) != 0) {
-    Report(call, Failure(errno));
+    Report(call, FailureMessage(errno));
     Forget(id);
   }
 }
@@ -152,7 +153,7 @@ void Gateway::Tell(const cm::Message& message) {
   rdma_conn_param parameters = ParametersOf(message.offer);
   call.confirmed = message.kind == Kind::kReady;
   if ((call.confirmed ? rdma_establish(id) : rdma_accept(id, &parameters)) == 0) return;
-  Report(call, Failure(errno));
+  Report(call, FailureMessage(errno));
   Forget(id);
 }
 
@@ -197,7 +198,7 @@ bool Gateway::OnRequest(const rdma_cm_event& event) {
 }
 
 bool Gateway::OnEvent(const rdma_cm_event& event, Call& call) {
-  cm::Message end = Failure(std::abs(event.status));
+  cm::Message end = FailureMessage(std::abs(event.status));
   switch (event.event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       if (IsOnOwnPort(*event.id) && rdma_resolve_route(event.id, kResolveMilliseconds) == 0)
@@ -206,7 +207,7 @@ bool Gateway::OnEvent(const rdma_cm_event& event, Call& call) {
     case RDMA_CM_EVENT_ROUTE_RESOLVED: {
       rdma_conn_param parameters = ParametersOf(call.offer);
       if (rdma_connect(event.id, &parameters) == 0) return true;
-      end = Failure(errno);
+      end = FailureMessage(errno);
       break;
     }
     case RDMA_CM_EVENT_CONNECT_RESPONSE:

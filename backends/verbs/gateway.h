@@ -1,5 +1,5 @@
-// Speaks the host's real RDMA-CM to hosts that run no FreeFlow, as "Outside" in core/nic.h has it.
-// It owns no QP: the core brings its own to the states that the calls settle.
+// Speaks the host's real RDMA-CM to hosts that run no FreeFlow, as "Outside" in core/nic/nic.h has
+// it. It owns no QP: the core brings its own to the states that the calls settle.
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -8,15 +8,15 @@
 #include <memory>
 #include <vector>
 
-#include "backends/verbs/plan.h"
+#include "backends/verbs/config.h"
 #include "backends/verbs/workers.h"
 
 namespace freeflow::verbs {
 
 class Gateway {
  public:
-  // Null if the host has no RDMA-CM. `plan` and `workers` outlive it.
-  static std::unique_ptr<Gateway> Open(const Plan& plan, Workers& workers);
+  // Null if the host has no RDMA-CM. `config` and `workers` outlive it.
+  static std::unique_ptr<Gateway> Open(const Config& config, Workers& workers);
   ~Gateway();
   Gateway(const Gateway&) = delete;
   Gateway& operator=(const Gateway&) = delete;
@@ -42,8 +42,8 @@ class Gateway {
     bool ended = false;      // the core has forgotten it
   };
 
-  Gateway(const Plan& plan, Workers& workers, rdma_event_channel* channel)
-      : plan_(plan), workers_(workers), channel_(channel, rdma_destroy_event_channel) {}
+  Gateway(const Config& config, Workers& workers, rdma_event_channel* channel)
+      : config_(config), workers_(workers), channel_(channel, rdma_destroy_event_channel) {}
 
   sockaddr_storage OwnAddress(uint16_t port) const;
   bool IsOnOwnPort(const rdma_cm_id& id) const;
@@ -56,7 +56,7 @@ class Gateway {
   void Forget(rdma_cm_id* id);
   void DeliverNews(nic::Listener& listener);
 
-  const Plan& plan_;
+  const Config& config_;
   Workers& workers_;
   std::shared_ptr<rdma_event_channel> channel_;
   std::map<uint16_t, rdma_cm_id*> listeners_;

@@ -8,18 +8,18 @@
 namespace freeflow::verbs {
 namespace {
 
-static_assert(sizeof(nic::Segment) == sizeof(ibv_sge) &&
-              offsetof(nic::Segment, length) == offsetof(ibv_sge, length) &&
-              offsetof(nic::Segment, key) == offsetof(ibv_sge, lkey));
+static_assert(sizeof(nic::Sge) == sizeof(ibv_sge) &&
+              offsetof(nic::Sge, length) == offsetof(ibv_sge, length) &&
+              offsetof(nic::Sge, key) == offsetof(ibv_sge, lkey));
 
 // Providers only read it.
-ibv_sge* AsEntries(const nic::Segment* segments) {
-  return reinterpret_cast<ibv_sge*>(const_cast<nic::Segment*>(segments));
+ibv_sge* AsEntries(const nic::Sge* sges) {
+  return reinterpret_cast<ibv_sge*>(const_cast<nic::Sge*>(sges));
 }
 
 Status FillBind(DeviceState& device, QueuePair& qp, const nic::SendRequest& request,
                 ibv_send_wr& work) {
-  const auto window = device.windows.find(StemOf(request.remote_key));
+  const auto window = device.windows.find(StemOf(request.rkey));
   const auto region = device.regions.find(request.window_region);
   const bool unbinds = request.window_bytes == 0;
   if (window == device.windows.end() || (!unbinds && region == device.regions.end()))
@@ -28,10 +28,10 @@ Status FillBind(DeviceState& device, QueuePair& qp, const nic::SendRequest& requ
   work.imm_data = 0;
   // The rxe provider reads the region even if there is none.
   work.bind_mw = {window->second.get(),
-                  Raw(request.remote_key),
+                  Raw(request.rkey),
                   {unbinds ? device.datagrams->region() : region->second.get(),
                    request.remote_address, request.window_bytes, request.window_access}};
-  qp.binding = request.remote_key;
+  qp.binding = request.rkey;
   return Status::kSuccess;
 }
 
@@ -39,11 +39,11 @@ Status FillBind(DeviceState& device, QueuePair& qp, const nic::SendRequest& requ
                                   const nic::SendRequest& request, ibv_send_wr& work) {
   if (request.opcode == Opcode::kBindWindow) return FillBind(device, qp, request, work);
   if (request.opcode == Opcode::kLocalInvalidate || request.opcode == Opcode::kSendWithInvalidate) {
-    work.invalidate_rkey = Raw(request.remote_key);
+    work.invalidate_rkey = Raw(request.rkey);
     return Status::kSuccess;
   }
   uint64_t address = request.remote_address;
-  PhysicalKey key = request.remote_key;
+  PhysicalKey key = request.rkey;
   // A provider may refuse it out of turn. This way it fails in its place, and on both sides.
   if (address % kAtomicBytes != 0) {
     work.wr_id |= kMisalignedBit;
@@ -71,15 +71,15 @@ std::pair<size_t, Status> PostBatch(DeviceState& device, QueuePair& qp,
     work->opcode = static_cast<ibv_wr_opcode>(request.opcode);
     work->send_flags = request.flags;
     work->imm_data = request.immediate;
-    work->wr.rdma = {request.remote_address, Raw(request.remote_key)};
+    work->wr.rdma = {request.remote_address, Raw(request.rkey)};
     if (request.flags & send_flag::kInline) {
       inline_entry->addr = reinterpret_cast<uint64_t>(request.inline_bytes);
       inline_entry->length = request.length;
       work->sg_list = inline_entry++;
       work->num_sge = 1;
     } else {
-      work->sg_list = AsEntries(request.segments);
-      work->num_sge = request.segment_count;
+      work->sg_list = AsEntries(request.sges);
+      work->num_sge = request.sge_count;
     }
     if (request.opcode > Opcode::kRead) [[unlikely]] {
       status = FillRare(device, qp, request, *work);
@@ -103,8 +103,7 @@ size_t PostAll(DeviceState& device, Queue* queue, int (*post)(Queue*, ibv_recv_w
     ibv_recv_wr* work = device.receives.data();
     for (const nic::ReceiveRequest& request :
          requests.subspan(done, std::min<size_t>(requests.size() - done, DeviceState::kBatch))) {
-      *work = {kReceiveBit | request.id, work + 1, AsEntries(request.segments),
-               request.segment_count};
+      *work = {kReceiveBit | request.id, work + 1, AsEntries(request.sges), request.sge_count};
       ++work;
     }
     work[-1].next = nullptr;

@@ -31,43 +31,43 @@ int MaskOf(ibv_qp_type type, QpState from, QpState to) {
   }
 }
 
-ibv_qp_attr AttributesOf(const Plan& plan, const nic::ModifyQp& request) {
+ibv_qp_attr AttributesOf(const Config& config, const nic::ModifyQp& request) {
   const nic::QpSettings& settings = request.settings;
   // Both ends work out the same MTU, and a program cannot tell which it is.
   return {.qp_state = static_cast<ibv_qp_state>(request.state),
           .path_mtu = static_cast<ibv_mtu>(
-              std::min(plan.capabilities.address.mtu, settings.peer_address.mtu)),
+              std::min(config.capabilities.address.mtu, settings.peer_address.mtu)),
           .rq_psn = settings.receive_psn,
           .sq_psn = settings.send_psn,
           .dest_qp_num = Raw(settings.peer_qpn),
           .qp_access_flags = settings.access,
-          .ah_attr = PathTo(plan, settings.peer_address, settings.priority, settings.receive_psn),
+          .ah_attr = PathTo(config, settings.peer_address, settings.priority, settings.receive_psn),
           .max_rd_atomic = settings.max_outgoing_reads,
           .max_dest_rd_atomic = settings.max_incoming_reads,
           .min_rnr_timer = settings.min_rnr_timer,
-          .port_num = plan.port,
+          .port_num = config.port,
           .timeout = settings.timeout,
-          .retry_cnt = std::min(settings.retry_count, plan.max_retry_count),
+          .retry_cnt = std::min(settings.retry_count, config.max_retry_count),
           .rnr_retry = settings.rnr_retry};
 }
 
 // 0 if the device cannot pace this QP at that rate.
-uint32_t HardwareRate(const Plan& plan, const ibv_qp& qp, uint32_t kbps) {
-  const ibv_packet_pacing_caps& pacing = plan.pacing;
+uint32_t HardwareRate(const Config& config, const ibv_qp& qp, uint32_t kbps) {
+  const ibv_packet_pacing_caps& pacing = config.pacing;
   const bool offered = ibv_is_qpt_supported(pacing.supported_qpts, qp.qp_type) != 0 &&
                        kbps >= pacing.qp_rate_limit_min && kbps <= pacing.qp_rate_limit_max;
   return offered ? kbps : 0;
 }
 
 void Move(const Answer& answer, QueuePair& qp, const nic::ModifyQp& request) {
-  const Plan& plan = answer.device.plan;
+  const Config& config = answer.device.config;
   const uint32_t rate = request.state == QpState::kReadyToSend
-                            ? HardwareRate(plan, *qp.qp, request.settings.rate_kbps)
+                            ? HardwareRate(config, *qp.qp, request.settings.rate_kbps)
                             : 0;
   const bool new_rate = request.state == QpState::kReadyToSend && rate != qp.rate_kbps;
   const int mask = IBV_QP_STATE | MaskOf(qp.qp->qp_type, qp.state, request.state);
-  answer.device.workers.Run([=, &plan, &qp]() -> Workers::Sequel {
-    ibv_qp_attr attributes = AttributesOf(plan, request);
+  answer.device.workers.Run([=, &config, &qp]() -> Workers::Sequel {
+    ibv_qp_attr attributes = AttributesOf(config, request);
     const int error = ibv_modify_qp(qp.qp.get(), &attributes, mask);
     // The device's table of rates may be full. The QP then goes unpaced by it.
     ibv_qp_rate_limit_attr limit{.rate_limit = rate};
@@ -95,9 +95,10 @@ void Apply(const Answer& answer, const nic::CreateQp& request) {
   SharedQueue* srq = request.srq ? &device.srqs.at(*request.srq) : nullptr;
   const ibv_qp_cap capacity{
       request.send_depth + 1,  // with the marker
-      srq == nullptr ? request.receive_depth : 0, std::max(request.send_segments, 1U),
-      srq == nullptr ? request.receive_segments : 0,
-      std::max({request.inline_bytes, device.plan.capabilities.eager_inline_bytes, kAtomicBytes})};
+      srq == nullptr ? request.receive_depth : 0, std::max(request.send_sges, 1U),
+      srq == nullptr ? request.receive_sges : 0,
+      std::max(
+          {request.inline_bytes, device.config.capabilities.eager_inline_bytes, kAtomicBytes})};
   const CqPool::Reservation room = device.cqs.Reserve(capacity.max_send_wr + capacity.max_recv_wr);
   const auto make = [=, &device, pd = device.pds.at(request.pd).get()]() -> ibv_qp* {
     ibv_cq* cq = room.cq->Make();
@@ -111,7 +112,7 @@ void Apply(const Answer& answer, const nic::CreateQp& request) {
                                        .qp_type = static_cast<ibv_qp_type>(request.type),
                                        .comp_mask = IBV_QP_INIT_ATTR_PD,
                                        .pd = pd};
-          return device.plan.create_qp(pd->context, &creation);
+          return device.config.create_qp(pd->context, &creation);
         },
         SteadyNow());
   };

@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "backends/verbs/owned.h"
-#include "core/clock.h"
+#include "core/types/clock.h"
 
 namespace freeflow::verbs {
 

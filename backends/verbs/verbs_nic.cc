@@ -15,45 +15,44 @@
 namespace freeflow::verbs {
 namespace {
 
-// No verb says how much a request can hold, and that bounds its scatter list too.
+// No verb says how much a request can hold, and that bounds its SGE list too.
 int ProbeRequestSize(DeviceState& device) {
-  nic::Capabilities& capabilities = device.plan.capabilities;
+  nic::Capabilities& capabilities = device.config.capabilities;
   ibv_cq* cq = device.cqs.all().front()->get();
   for (uint32_t bytes = 1024; bytes >= 64; bytes -= 32) {
-    const uint32_t segments =
-        std::min<uint32_t>(capabilities.max_segments, bytes / sizeof(ibv_sge));
+    const uint32_t sges = std::min<uint32_t>(capabilities.max_sges, bytes / sizeof(ibv_sge));
     ibv_qp_init_attr_ex creation{.send_cq = cq,
                                  .recv_cq = cq,
-                                 .cap = {1, 1, segments, segments, bytes},
+                                 .cap = {1, 1, sges, sges, bytes},
                                  .qp_type = IBV_QPT_RC,
                                  .comp_mask = IBV_QP_INIT_ATTR_PD,
                                  .pd = device.datagrams->region()->pd};
-    if (!Owned<ibv_qp>(device.plan.create_qp(device.context.get(), &creation))) continue;
+    if (!Owned<ibv_qp>(device.config.create_qp(device.context.get(), &creation))) continue;
     capabilities.max_inline_bytes = bytes;
-    capabilities.max_segments = segments;
+    capabilities.max_sges = sges;
     return 0;
   }
   return LastError();
 }
 
-class Nic final : public VerbsNic {
+class Nic final : public nic::Nic {
  public:
-  Nic(const Plan& plan, Owned<ibv_context> context, Owned<ibv_comp_channel> channel)
-      : device_{plan, std::move(context), std::move(channel)} {}
+  Nic(const Config& config, Owned<ibv_context> context, Owned<ibv_comp_channel> channel)
+      : device_{config, std::move(context), std::move(channel)} {}
 
   // Returns an errno value, or 0.
   int Prepare() {
     if (device_.workers.descriptor() < 0) return EMFILE;
-    gateway_ = Gateway::Open(device_.plan, device_.workers);
-    device_.plan.capabilities.reaches_outside = gateway_ != nullptr;
+    gateway_ = Gateway::Open(device_.config, device_.workers);
+    device_.config.capabilities.reaches_outside = gateway_ != nullptr;
     for (const int descriptor : descriptors()) fcntl(descriptor, F_SETFL, O_NONBLOCK);
-    device_.datagrams = std::make_unique<DatagramPort>(device_.plan, device_.workers);
+    device_.datagrams = std::make_unique<DatagramPort>(device_.config, device_.workers);
     const int error = device_.datagrams->Open(device_.context.get(), device_.cqs,
-                                              device_.plan.capabilities.address);
+                                              device_.config.capabilities.address);
     return error != 0 ? error : ProbeRequestSize(device_);
   }
 
-  const nic::Capabilities& capabilities() const override { return device_.plan.capabilities; }
+  const nic::Capabilities& capabilities() const override { return device_.config.capabilities; }
   void Start(nic::Listener& listener) override { device_.listener = &listener; }
   void Submit(nic::Ticket ticket, const nic::ControlRequest& request) override {
     verbs::Submit(device_, ticket, request);
@@ -102,7 +101,7 @@ class Nic final : public VerbsNic {
     return all;
   }
 
-  const char* OnReadable(int descriptor) override {
+  Result<> OnReadable(int descriptor) override {
     if (descriptor == device_.context->async_fd) return TakeAsyncEvent(device_);
     if (descriptor == device_.channel->fd) {
       device_.cqs.TakeEvents();
@@ -112,7 +111,7 @@ class Nic final : public VerbsNic {
       eventfd_t count = 0;
       eventfd_read(descriptor, &count);
     }
-    return nullptr;
+    return {};
   }
 
  private:
@@ -131,17 +130,18 @@ class Nic final : public VerbsNic {
 
 }  // namespace
 
-std::variant<std::unique_ptr<VerbsNic>, std::string> Open(const Plan& plan) {
+Result<std::unique_ptr<nic::Nic>> Open(const Config& config) {
   const auto failure = [&](int error) {
-    return "cannot set up " + plan.device + ": " + std::generic_category().message(error) +
-           "; see `ulimit -l`, `ulimit -n` and `dmesg`";
+    return Failure{"cannot set up " + config.device + ": " +
+                   std::generic_category().message(error) +
+                   "; see `ulimit -l`, `ulimit -n` and `dmesg`"};
   };
-  Owned<ibv_context> context(OpenDevice(plan.device));
+  Owned<ibv_context> context(OpenDevice(config.device));
   Owned<ibv_comp_channel> channel(context ? ibv_create_comp_channel(context.get()) : nullptr);
   if (!channel) return failure(LastError());
-  auto nic = std::make_unique<Nic>(plan, std::move(context), std::move(channel));
+  auto nic = std::make_unique<Nic>(config, std::move(context), std::move(channel));
   if (const int error = nic->Prepare()) return failure(error);
-  return nic;
+  return std::unique_ptr<nic::Nic>(std::move(nic));
 }
 
 }  // namespace freeflow::verbs

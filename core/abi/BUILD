@@ -1,13 +1,8 @@
-# All that the library and the router must agree on. Headers only.
-cc_library(
-    name = "abi",
-    hdrs = glob(["*.h"]),
-    visibility = ["//:abi_users"],
-    deps = ["//core:vocabulary"],
-)
+# All that the library and the router must agree on: rings and control messages.
+load("//tools/build:folder.bzl", "folder_library")
 
-filegroup(
-    name = "sources",
-    srcs = glob(["*.h"]),
-    visibility = ["//tests:__subpackages__"],
+folder_library(
+    name = "abi",
+    visibility = ["//visibility:public"],
+    deps = ["//core/types"],
 )

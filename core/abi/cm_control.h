@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "core/cm_terms.h"
+#include "core/types/cm_terms.h"
 
 namespace freeflow::abi {
 

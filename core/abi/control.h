@@ -14,8 +14,8 @@
 #include "core/abi/limits.h"
 #include "core/abi/relay.h"
 #include "core/abi/ring.h"
-#include "core/ids.h"
-#include "core/verbs.h"
+#include "core/types/ids.h"
+#include "core/types/verbs.h"
 
 namespace freeflow::abi {
 
@@ -172,7 +172,7 @@ struct CreateSrq {
   PdHandle pd;
   uint64_t cookie;  // names the SRQ in events
   uint32_t receives;
-  uint32_t segments;
+  uint32_t sges;
 };
 // Memory: an SrqLayout, of which only the slots are used. They hold the unfinished receives.
 struct ResizeSrq {
@@ -239,7 +239,7 @@ struct Notice {
     kRest,    // finish the commands under way, start no other, and send AtRest
     kJoin,    // bring the context to the socket kNextSocketName, and keep this one meanwhile
     kDetach,  // close all that leads to the router, then bring the context to kSocketName
-    kGoOn,    // the move is off
+    kGoOn,    // the migration is off
   };
 
   Kind kind;
@@ -267,7 +267,7 @@ struct ConnectChannel {
   ChannelHandle channel;
 };
 
-// All has been returned. The reply comes once the move is decided, with the doorbell and the
+// All has been returned. The reply comes once the migration is decided, with the doorbell and the
 // lifeline.
 struct Resume {
   uint32_t reserved;

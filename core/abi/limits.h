@@ -8,7 +8,7 @@ namespace freeflow::abi {
 // Each QP and SRQ handle has a bit in the doorbell page, so they stay below these.
 inline constexpr uint32_t kMaxQpHandles = 40960;
 inline constexpr uint32_t kMaxSrqHandles = 24576;
-inline constexpr uint32_t kMaxSegments = 32;
+inline constexpr uint32_t kMaxSges = 32;
 inline constexpr uint32_t kMaxInlineBytes = 1024;
 
 // The virtual device of one container. The NIC may lower the sizes.
@@ -26,7 +26,7 @@ struct Limits {
   uint32_t members_per_group = 64;
   uint32_t cq_entries = 1U << 22;
   uint32_t queue_depth = 32768;
-  uint32_t segments = kMaxSegments;
+  uint32_t sges = kMaxSges;
   uint32_t inline_bytes = kMaxInlineBytes;
   uint32_t message_bytes = 1U << 31;
   uint32_t reads_in_flight = 128;
@@ -35,7 +35,7 @@ struct Limits {
 };
 
 inline constexpr uint8_t kPort = 1;
-inline constexpr uint8_t kGids = 3;  // the entries that can be in use; see core/addresses.h
+inline constexpr uint8_t kGids = 3;  // the entries that can be in use; see core/types/addresses.h
 inline constexpr uint8_t kGidTableSize = 4;
 inline constexpr uint8_t kMaxMtu = 5;  // 4096 bytes
 inline constexpr uint32_t kMaxDatagramBytes = 4096;

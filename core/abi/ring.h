@@ -1,5 +1,5 @@
 // The Fastpath: the layout of the memory that a program and its router share.
-// ring_writer.h is the program's end, and core/ring_reader.h the router's.
+// ring_writer.h is the program's end, and core/device/ring_reader.h the router's.
 //
 // Indices count up for ever and wrap at 2^32. Entry `i` lives in slot `i % capacity` and is valid
 // once its `sequence` is `i + 1`, so finding new work costs one cache line and no index is shared
@@ -14,8 +14,8 @@
 #include <cstdint>
 
 #include "core/abi/limits.h"
-#include "core/ids.h"
-#include "core/verbs.h"
+#include "core/types/ids.h"
+#include "core/types/verbs.h"
 
 namespace freeflow::abi {
 
@@ -23,7 +23,7 @@ inline constexpr size_t kCacheLine = 64;
 // Words with different writers keep two lines apart, because processors fetch lines in pairs.
 inline constexpr size_t kApart = 128;
 
-struct ScatterEntry {
+struct Sge {
   uint64_t address;
   uint32_t length;
   VirtualKey key;
@@ -59,17 +59,17 @@ struct Path {
 
 // Followed by its operands, if it has any of the three kinds below. Then come `count` scatter
 // entries or, with send_flag::kInline, `count` bytes.
-struct SendEntry {
+struct SendWqe {
   uint32_t sequence;
   Opcode opcode;
   uint8_t flags;
   uint16_t count;
   uint64_t request_id;
   uint64_t remote_address;  // of a bind: where the window starts
-  VirtualKey remote_key;    // or the key that is bound or invalidated, or a datagram's Q_Key
+  VirtualKey rkey;          // or the key that is bound or invalidated, or a datagram's Q_Key
   uint32_t immediate;
 };
-static_assert(sizeof(SendEntry) == 32);
+static_assert(sizeof(SendWqe) == 32);
 
 struct AtomicOperands {
   uint64_t compare_or_add;
@@ -86,8 +86,8 @@ struct DatagramOperands {
   VirtualQpn qpn;
 };
 
-// Followed by `count` scatter entries.
-struct ReceiveEntry {
+// Followed by `count` SGEs.
+struct ReceiveWqe {
   uint32_t sequence;
   uint32_t count;
   uint64_t request_id;
@@ -115,14 +115,14 @@ struct WorkCompletion {
 // Completing a request takes two visible steps: freeing its slot, then publishing this entry. The
 // entry is staged before both, so whoever takes over from a crashed router can finish the pair and
 // no request completes twice or never.
-struct CompletionEntry {
+struct Cqe {
   WorkCompletion completion;
   QpHandle qp;
   uint32_t retired;  // the work queue's `retired` index with this request included
   uint32_t staged;   // equals `sequence` once the fields above are written
   uint32_t sequence;
 };
-static_assert(sizeof(CompletionEntry) == kCacheLine);
+static_assert(sizeof(Cqe) == kCacheLine);
 
 // For the words inside entries, which are otherwise copied as plain bytes.
 inline uint32_t LoadAcquire(const uint32_t& word) {
@@ -167,8 +167,9 @@ enum class RouterState : uint32_t {
   kAsleep = 0,   // a doorbell needs a write to the eventfd too
   kWaking = 1,   // that write is on its way
   kPolling = 2,  // the router is looking at this page
-  kDozing = 3,   // asleep for a short time only, so that write can be left until the program waits
-  kOwed = 4,     // and one has been left
+  kWakeDeferred =
+      3,      // asleep for a short time only, so that write can be left until the program waits
+  kOwed = 4,  // and one has been left
 };
 
 inline constexpr uint32_t kDoorbells = kMaxQpHandles + kMaxSrqHandles;
@@ -216,13 +217,13 @@ std::byte* PayloadOf(Entry& entry) {
 struct QpCapacity {
   uint32_t sends;
   uint32_t receives;
-  uint32_t send_segments;
-  uint32_t receive_segments;
+  uint32_t send_sges;
+  uint32_t receive_sges;
   uint32_t inline_bytes;
 
   constexpr bool Within(const Limits& limits) const {
     return sends <= limits.queue_depth && receives <= limits.queue_depth &&
-           send_segments <= limits.segments && receive_segments <= limits.segments &&
+           send_sges <= limits.sges && receive_sges <= limits.sges &&
            inline_bytes <= limits.inline_bytes;
   }
 };
@@ -231,8 +232,8 @@ constexpr uint32_t RoundUp(size_t size, size_t unit) {
   return static_cast<uint32_t>((size + unit - 1) / unit * unit);
 }
 
-constexpr uint32_t ReceiveStride(uint32_t segments) {
-  return RoundUp(sizeof(ReceiveEntry) + segments * sizeof(ScatterEntry), kCacheLine / 2);
+constexpr uint32_t ReceiveStride(uint32_t sges) {
+  return RoundUp(sizeof(ReceiveWqe) + sges * sizeof(Sge), kCacheLine / 2);
 }
 
 // A QP's memory: its header, the send slots, then the receive slots.
@@ -240,7 +241,7 @@ class QpLayout {
  public:
   // `asked` is within the limits.
   constexpr QpLayout(QpType type, const QpCapacity& asked) : granted_(asked) {
-    const uint32_t list_bytes = asked.send_segments * sizeof(ScatterEntry);
+    const uint32_t list_bytes = asked.send_sges * sizeof(Sge);
     granted_.sends = std::bit_ceil(asked.sends);
     granted_.receives = std::bit_ceil(asked.receives);
     granted_.inline_bytes = std::max(asked.inline_bytes, list_bytes);
@@ -249,18 +250,18 @@ class QpLayout {
         type == QpType::kUd
             ? sizeof(DatagramOperands) + granted_.inline_bytes
             : std::max<size_t>(granted_.inline_bytes, sizeof(AtomicOperands) + list_bytes);
-    send_stride_ = RoundUp(sizeof(SendEntry) + payload_bytes, kCacheLine);
+    send_stride_ = RoundUp(sizeof(SendWqe) + payload_bytes, kCacheLine);
   }
 
   constexpr const QpCapacity& granted() const { return granted_; }
   constexpr size_t size_bytes() const {
-    return ReceiveOffset() + size_t{granted_.receives} * ReceiveStride(granted_.receive_segments);
+    return ReceiveOffset() + size_t{granted_.receives} * ReceiveStride(granted_.receive_sges);
   }
   Slots SendSlots(std::byte* memory) const {
     return {memory + sizeof(QpHeader), granted_.sends, send_stride_};
   }
   Slots ReceiveSlots(std::byte* memory) const {
-    return {memory + ReceiveOffset(), granted_.receives, ReceiveStride(granted_.receive_segments)};
+    return {memory + ReceiveOffset(), granted_.receives, ReceiveStride(granted_.receive_sges)};
   }
 
  private:
@@ -276,8 +277,8 @@ class QpLayout {
 class SrqLayout {
  public:
   // Both are within the limits.
-  constexpr SrqLayout(uint32_t receives, uint32_t segments)
-      : capacity_(std::bit_ceil(receives)), stride_(ReceiveStride(segments)) {}
+  constexpr SrqLayout(uint32_t receives, uint32_t sges)
+      : capacity_(std::bit_ceil(receives)), stride_(ReceiveStride(sges)) {}
 
   constexpr uint32_t capacity() const { return capacity_; }
   constexpr size_t size_bytes() const { return sizeof(QpHeader) + size_t{capacity_} * stride_; }
@@ -297,23 +298,21 @@ class CqLayout {
   explicit constexpr CqLayout(uint32_t entries) : capacity_(std::bit_ceil(entries)) {}
 
   constexpr uint32_t capacity() const { return capacity_; }
-  constexpr size_t size_bytes() const {
-    return sizeof(CqHeader) + size_t{capacity_} * sizeof(CompletionEntry);
-  }
+  constexpr size_t size_bytes() const { return sizeof(CqHeader) + size_t{capacity_} * sizeof(Cqe); }
   Slots EntrySlots(std::byte* memory) const {
-    return {memory + sizeof(CqHeader), capacity_, sizeof(CompletionEntry)};
+    return {memory + sizeof(CqHeader), capacity_, sizeof(Cqe)};
   }
 
  private:
   uint32_t capacity_;
 };
 
-// The three steps that CompletionEntry describes. The slot at `index` is free.
+// The three steps that Cqe describes. The slot at `index` is free.
 [[gnu::always_inline]] inline void PublishCompletion(const Slots& slots, uint32_t index,
                                                      const WorkCompletion& completion, QpHandle qp,
                                                      std::atomic<uint32_t>& retired_word,
                                                      uint32_t retired) {
-  auto& entry = slots.At<CompletionEntry>(index);
+  auto& entry = slots.At<Cqe>(index);
   // Field by field. A whole copy goes over the stack, and its wide loads then wait for all earlier
   // stores, among them the last completion's, whose cache line the program holds.
   WorkCompletion& to = entry.completion;

@@ -70,7 +70,7 @@ class CompletionRingReader {
 
   // The oldest completion that has not been taken, or null.
   const WorkCompletion* Peek() const {
-    const auto& entry = slots_.At<CompletionEntry>(consumed_);
+    const auto& entry = slots_.At<Cqe>(consumed_);
     return LoadAcquire(entry.sequence) == consumed_ + 1 ? &entry.completion : nullptr;
   }
   void Take() { ++consumed_; }
@@ -80,14 +80,14 @@ class CompletionRingReader {
   // The index after the last completion.
   uint32_t FindEnd() const {
     uint32_t index = consumed_;
-    while (LoadAcquire(slots_.At<CompletionEntry>(index).sequence) == index + 1) ++index;
+    while (LoadAcquire(slots_.At<Cqe>(index).sequence) == index + 1) ++index;
     return index;
   }
 
   // The router has gone on in other slots, and has left room there for what has not been taken.
   void MoveTo(const Slots& slots) {
     for (uint32_t index = consumed_, end = FindEnd(); index != end; ++index) {
-      slots.At<CompletionEntry>(index) = slots_.At<CompletionEntry>(index);
+      slots.At<Cqe>(index) = slots_.At<Cqe>(index);
     }
     slots_ = slots;
   }
@@ -115,7 +115,7 @@ inline void MarkDoorbell(DoorbellPage& page, uint32_t doorbell) {
 inline bool ClaimWakeUp(DoorbellPage& page) {
   RouterState state = page.router_state.load();
   // If either exchange fails, the router has been awake since, or another caller has seen to it.
-  if (state == RouterState::kDozing) {
+  if (state == RouterState::kWakeDeferred) {
     page.router_state.compare_exchange_strong(state, RouterState::kOwed);
     return false;
   }

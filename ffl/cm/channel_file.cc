@@ -7,8 +7,7 @@
 #include <memory>
 
 #include "ffl/cm/commands.h"
-#include "ffl/container.h"
-#include "ffl/fork_handlers.h"
+#include "ffl/runtime/container.h"
 
 namespace freeflow::ffl {
 namespace {
@@ -106,7 +105,6 @@ bool IsCmPath(const char* path) {
 }
 
 int OpenCmChannel(int flags) {
-  InstallForkHandlers();
   const std::scoped_lock lock(mutex);
   if (channels == nullptr) channels = new Channels;
   int fd = channels->newest_link ? AddChannel(channels->newest_link) : -EIO;

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/addresses.h"
+#include "core/types/addresses.h"
 
 namespace freeflow::ffl {
 namespace {

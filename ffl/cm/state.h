@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "core/abi/control.h"
-#include "ffl/attachment.h"
+#include "ffl/router/attachment.h"
 
 namespace freeflow::ffl {
 

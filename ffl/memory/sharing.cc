@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "ffl/memory/admission.h"
+#include "ffl/memory/arena/admission.h"
 #include "ffl/memory/tidying.h"
 #include "ffl/runtime/diagnostics.h"
 #include "ffl/runtime/valgrind.h"

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ffl/memory/arena.h"
+#include "ffl/memory/arena/arena.h"
 #include "ffl/memory/files/extent_list.h"
 
 namespace freeflow::ffl {

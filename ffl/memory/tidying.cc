@@ -8,7 +8,7 @@
 #include <deque>
 #include <utility>
 
-#include "ffl/memory/admission.h"
+#include "ffl/memory/arena/admission.h"
 #include "ffl/memory/files/mapped_file.h"
 #include "ffl/memory/fork/fork_trap.h"
 #include "ffl/memory/hold/threads.h"

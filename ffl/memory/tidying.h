@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "ffl/memory/arena.h"
+#include "ffl/memory/arena/arena.h"
 
 namespace freeflow::ffl {
 

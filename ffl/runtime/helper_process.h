@@ -11,13 +11,6 @@
 
 namespace freeflow::ffl {
 
-// libc's clone() would set errno, and sanitizers take its child for a forked one.
-[[gnu::naked, gnu::noinline]] inline int64_t CloneOnStack(int64_t /*flags*/, void* /*stack*/,
-                                                          void (*)(), void* /*cleared_at_exit*/) {
-  asm("mov %rcx, %r10; mov $56, %eax; syscall; test %rax, %rax; jz 1f; ret;"
-      "1: call *%rdx; xor %edi, %edi; mov $60, %eax; syscall");
-}
-
 // Returns its id, or minus the error. The kernel clears and wakes `running` when it ends.
 inline int64_t StartHelper(void (*main)(), void* stack_top, std::atomic<uint32_t>& running) {
   return CloneOnStack(CLONE_VM | CLONE_FILES | CLONE_UNTRACED | CLONE_CHILD_CLEARTID, stack_top,

@@ -46,7 +46,7 @@ class SpinLock {
     constexpr int kSpinsPerYield = 256;
     do {
       for (int spins = 1; held_.load(std::memory_order_relaxed); ++spins) {
-        __builtin_ia32_pause();
+        RelaxProcessor();
         if (spins % kSpinsPerYield == 0) Syscall(SYS_sched_yield);  // the holder may need this core
       }
     } while (held_.exchange(true, std::memory_order_acquire));

@@ -27,11 +27,6 @@ class SideStack {
     return true;
   }
 
-  [[gnu::naked, gnu::noinline]] static void CallOnStack(void* /*argument*/, void (*)(void*),
-                                                        void* /*top*/) {
-    asm("push %rbp; mov %rsp, %rbp; mov %rdx, %rsp; call *%rsi; mov %rbp, %rsp; pop %rbp; ret");
-  }
-
  private:
   void* top_ = nullptr;
 };

@@ -10,9 +10,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#if !defined(__x86_64__)
-#error "libffl.so supports x86-64 only"
-#endif
+#include "ffl/processor/instructions.h"
 
 namespace freeflow::ffl {
 
@@ -30,15 +28,8 @@ template <typename A = int, typename B = int, typename C = int, typename D = int
           typename F = int>
 [[gnu::always_inline]] inline int64_t Syscall(int64_t number, A a = 0, B b = 0, C c = 0, D d = 0,
                                               E e = 0, F f = 0) {
-  const int64_t fourth = SyscallWord(d);
-  const int64_t fifth = SyscallWord(e);
-  const int64_t sixth = SyscallWord(f);
-  asm volatile("mov %4, %%r10; mov %5, %%r8; mov %6, %%r9; syscall"
-               : "+a"(number)
-               : "D"(SyscallWord(a)), "S"(SyscallWord(b)), "d"(SyscallWord(c)), "rme"(fourth),
-                 "rme"(fifth), "rme"(sixth)
-               : "rcx", "r8", "r9", "r10", "r11", "memory");
-  return number;
+  return EnterKernel(number, SyscallWord(a), SyscallWord(b), SyscallWord(c), SyscallWord(d),
+                     SyscallWord(e), SyscallWord(f));
 }
 
 template <typename... Arguments>
@@ -52,7 +43,6 @@ int64_t Uninterrupted(Arguments... arguments) {
 // The errno value in a Syscall() result, or 0.
 constexpr int ErrorOf(int64_t result) { return result < 0 ? static_cast<int>(-result) : 0; }
 
-inline constexpr uintptr_t kPageSize = 4096;
 constexpr uintptr_t PageDown(uintptr_t address) { return address & ~(kPageSize - 1); }
 constexpr uintptr_t PageUp(uintptr_t address) { return PageDown(address + kPageSize - 1); }
 

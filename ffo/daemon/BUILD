@@ -1,18 +1,18 @@
-load("//tools:one_unit.bzl", "one_unit")
+# The orchestrator.
+load("//tools/build:folder.bzl", "folder_binary")
 
-one_unit(
+folder_binary(
     name = "ffo",
-    rule = "cc_binary",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
-    linkopts = ["-pthread"],
     visibility = ["//:integrators"],
     deps = [
-        "//ffo:client",
+        "//core/types",
+        "//ffo/base/host",
+        "//ffo/base/names",
+        "//ffo/base/os",
+        "//ffo/base/service",
+        "//ffo/client",
         "//ffo/store",
-        "//ffr/admin:daemon",
-        "//ffr/metrics",
+        "//third_party:fmt",
+        "//third_party:spdlog",
     ],
 )

@@ -1,34 +1,36 @@
 #include "ffo/daemon/arbiter.h"
 
+#include "ffo/client/records.h"
 #include "ffo/daemon/keys.h"
 #include "ffo/daemon/placement.h"
-#include "ffo/records.h"
 
 namespace freeflow::ffo {
 namespace {
 
-std::string MoveKeyOf(const records::Container& container) {
-  return keys::OfMove(NodeId{container.node()}, container.id());
+std::string MigrationKeyOf(const records::Container& container) {
+  return keys::OfMigration(NodeId{container.node()}, container.id());
 }
 
 // Null unless the store has this very move.
-std::optional<records::Move> FindMove(const ClusterState& cluster, const api::MoveStep& step) {
-  auto move = Decoded<records::Move>(cluster.At(MoveKeyOf(step.container())).value);
-  return move.id() == step.id() && move.to() == step.to() && move.to() != 0 ? std::optional(move)
-                                                                            : std::nullopt;
+std::optional<records::Migration> FindMigration(const ClusterState& cluster,
+                                                const api::MigrationStep& step) {
+  auto migration = Decoded<records::Migration>(cluster.At(MigrationKeyOf(step.container())).value);
+  return migration.id() == step.id() && migration.to() == step.to() && migration.to() != 0
+             ? std::optional(migration)
+             : std::nullopt;
 }
 
-// None if the move is not open.
-std::optional<Transaction> PlanArrival(const ClusterState& cluster, const api::MoveStep& step) {
-  std::optional<records::Move> move = FindMove(cluster, step);
-  if (!move || move->moved()) return std::nullopt;
-  move->set_moved(true);
-  const std::string key = MoveKeyOf(step.container());
+// None if the migration is not open.
+std::optional<Transaction> PlanTarget(const ClusterState& cluster, const api::MigrationStep& step) {
+  std::optional<records::Migration> migration = FindMigration(cluster, step);
+  if (!migration || migration->migrated()) return std::nullopt;
+  migration->set_migrated(true);
+  const std::string key = MigrationKeyOf(step.container());
   records::Container arrived = step.container();
   arrived.set_node(step.to());
   // The second is from when it last left this host.
   Transaction transaction{{cluster.AsItIs(key)},
-                          {{key, move->SerializeAsString()}, {MoveKeyOf(arrived)}}};
+                          {{key, migration->SerializeAsString()}, {MigrationKeyOf(arrived)}}};
   for (const auto& [entry, value] : EntriesOf(arrived)) {
     if (cluster.At(entry).value != value) transaction.writes.push_back({entry, value});
   }
@@ -37,32 +39,32 @@ std::optional<Transaction> PlanArrival(const ClusterState& cluster, const api::M
 
 }  // namespace
 
-os::MaybeFailure OpenMove(View& view, const api::MoveStep& step) {
+Result<> OpenMigration(View& view, const api::MigrationStep& step) {
   const records::Container& container = step.container();
-  records::Move move;
-  move.set_node(Raw(view.self()));
-  move.set_to(step.to());
-  move.set_id(step.id());
-  Transaction transaction{{}, {{MoveKeyOf(container), move.SerializeAsString()}}};
+  records::Migration migration;
+  migration.set_node(Raw(view.self()));
+  migration.set_to(step.to());
+  migration.set_id(step.id());
+  Transaction transaction{{}, {{MigrationKeyOf(container), migration.SerializeAsString()}}};
   {
     const View::Lock lock(view);
     const std::string key = keys::OfContainer(container.tenant(), container.name());
     if (container.node() != Raw(view.self()) || step.to() == container.node() ||
         lock.cluster.At(key).value != container.SerializeAsString())
-      return os::Failure{"the store does not have the container on this host; try again"};
+      return Failure{"the store does not have the container on this host; try again"};
     transaction.conditions = {lock.cluster.AsItIs(key)};
   }
-  const os::Result<bool> committed = view.Commit(transaction);
-  if (!committed) return committed.failure();
-  return *committed ? os::MaybeFailure() : os::Failure{"the container has just changed; try again"};
+  const Result<bool> committed = view.Commit(transaction);
+  if (!committed) return committed.error();
+  return *committed ? Result<>() : Failure{"the container has just changed; try again"};
 }
 
-os::Result<bool> CommitMove(View& view, const api::MoveStep& step) {
-  if (step.to() != Raw(view.self())) return os::Failure{"that move is to another host"};
+Result<bool> CommitMigration(View& view, const api::MigrationStep& step) {
+  if (step.to() != Raw(view.self())) return Failure{"that move is to another host"};
   for (bool current = false;; current = true) {
-    const std::optional<Transaction> plan = PlanArrival(View::Lock(view).cluster, step);
+    const std::optional<Transaction> plan = PlanTarget(View::Lock(view).cluster, step);
     if (plan) {
-      os::Result<bool> committed = view.Commit(*plan);
+      Result<bool> committed = view.Commit(*plan);
       if (!committed || *committed) return committed;
     } else if (current) {
       // A try that seemed to fail may have done it, and the source may have cleared up since.
@@ -72,29 +74,28 @@ os::Result<bool> CommitMove(View& view, const api::MoveStep& step) {
               .cluster.At(keys::OfContainer(container.tenant(), container.name()))
               .value);
       return stored.id() == container.id() && stored.node() == step.to();
-    } else if (os::MaybeFailure failure = view.CatchUp()) {
-      return *failure;
+    } else {
+      RETURN_IF_ERROR(view.CatchUp());
     }
   }
 }
 
-os::Result<bool> CloseMove(View& view, const api::MoveStep& step) {
-  if (os::MaybeFailure failure = view.CatchUp()) return *failure;
-  for (const std::string key = MoveKeyOf(step.container());;) {
+Result<bool> CloseMigration(View& view, const api::MigrationStep& step) {
+  RETURN_IF_ERROR(view.CatchUp());
+  for (const std::string key = MigrationKeyOf(step.container());;) {
     Transaction closing{{}, {{key}}};
     {
       const View::Lock lock(view);
-      const std::optional<records::Move> move = FindMove(lock.cluster, step);
-      if (!move || move->moved()) return move.has_value();
+      const std::optional<records::Migration> migration = FindMigration(lock.cluster, step);
+      if (!migration || migration->migrated()) return migration.has_value();
       closing.conditions = {lock.cluster.AsItIs(key)};
     }
-    if (const os::Result<bool> committed = view.Commit(closing); !committed)
-      return committed.failure();
+    if (const Result<bool> committed = view.Commit(closing); !committed) return committed.error();
   }
 }
 
 bool HasMovedAway(const ClusterState& cluster, const records::Container& container) {
-  return Decoded<records::Move>(cluster.At(MoveKeyOf(container)).value).moved();
+  return Decoded<records::Migration>(cluster.At(MigrationKeyOf(container)).value).migrated();
 }
 
 }  // namespace freeflow::ffo

@@ -2,15 +2,15 @@
 // Each call is as api.proto has it, and one that fails can be repeated.
 #pragma once
 
-#include "ffo/api.pb.h"
+#include "ffo/client/api.pb.h"
 #include "ffo/daemon/view.h"
 
 namespace freeflow::ffo {
 
-os::MaybeFailure OpenMove(View& view, const api::MoveStep& step);
+Result<> OpenMigration(View& view, const api::MigrationStep& step);
 // Both are true if the container has moved.
-os::Result<bool> CommitMove(View& view, const api::MoveStep& step);
-os::Result<bool> CloseMove(View& view, const api::MoveStep& step);
+Result<bool> CommitMigration(View& view, const api::MigrationStep& step);
+Result<bool> CloseMigration(View& view, const api::MigrationStep& step);
 
 // Whether this host's claim of that container is over, though its supervisor has yet to let go.
 bool HasMovedAway(const ClusterState& cluster, const records::Container& container);

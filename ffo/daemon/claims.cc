@@ -4,17 +4,18 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 
+#include "ffo/base/host/host_folder.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/os/system_failure.h"
+#include "ffo/base/os/unique_fd.h"
 #include "ffo/daemon/arbiter.h"
 #include "ffo/daemon/keys.h"
 #include "ffo/daemon/placement.h"
-#include "ffo/names.h"
-#include "ffr/admin/protocol.h"
-#include "ffr/os/unique_fd.h"
 
 namespace freeflow::ffo {
 namespace {
 
-constexpr std::chrono::seconds kPatience{30};
+constexpr std::chrono::seconds kTimeout{30};
 
 // One write replaces all of it.
 struct ClaimFile {
@@ -27,13 +28,13 @@ os::UniqueFd Open(const std::filesystem::path& path) {
   return os::UniqueFd(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
 }
 
-os::MaybeFailure CheckWish(const records::Container& wish) {
-  if (auto failure = CheckName("container", wish.name())) return failure;
-  if (auto failure = CheckName("tenant", wish.tenant())) return failure;
-  if (admin::IsContainerId(wish.id()) && !wish.addresses().empty() && wish.addresses_size() <= 2 &&
-      wish.ByteSizeLong() < sizeof(ClaimFile) / 2)
-    return std::nullopt;
-  return os::Failure{"a container needs an id, and one or two addresses"};
+Result<> CheckRequested(const records::Container& requested) {
+  RETURN_IF_ERROR(CheckName("container", requested.name()));
+  RETURN_IF_ERROR(CheckName("tenant", requested.tenant()));
+  if (admin::IsContainerId(requested.id()) && !requested.addresses().empty() &&
+      requested.addresses_size() <= 2 && requested.ByteSizeLong() < sizeof(ClaimFile) / 2)
+    return {};
+  return Failure{"a container needs an id, and one or two addresses"};
 }
 
 // At most one transaction's worth of what is amiss. Each step has its key's revision as a
@@ -71,82 +72,83 @@ Transaction Repairs(const ClusterState& cluster, const std::map<std::string, std
 
 }  // namespace
 
-os::Result<records::Container> Claims::Claim(records::Container wish) {
-  if (os::MaybeFailure failure = CheckWish(wish)) return *failure;
-  wish.set_node(Raw(view_.self()));
+Result<records::Container> Claims::Claim(records::Container requested) {
+  RETURN_IF_ERROR(CheckRequested(requested));
+  requested.set_node(Raw(view_.self()));
   // GCC 12's ThreadSanitizer does not see a lock that is timed by the steady clock.
-  const std::unique_lock lock(mutex_, std::chrono::system_clock::now() + kPatience);
+  const std::unique_lock lock(mutex_, std::chrono::system_clock::now() + kTimeout);
   if (!lock)
-    return os::Failure{
+    return Failure{
         "the store is too slow for the containers that wait to start; see `freeflow status`"};
   // One that joins a new router needs no store.
-  const auto held = held_.find(wish.id());
-  if (held != held_.end() && AddressesOf(held->second) == AddressesOf(wish)) return held->second;
+  const auto held = held_.find(requested.id());
+  if (held != held_.end() && AddressesOf(held->second) == AddressesOf(requested))
+    return held->second;
 
-  const os::UniqueFd file = Open(folder_ / wish.id());
+  const os::UniqueFd file = Open(folder_ / requested.id());
   if (!file) return os::SystemFailure("cannot open the container's file in " + folder_.string());
-  os::Result<records::Container> container = Place(wish);
+  Result<records::Container> container = Place(requested);
   in_step_at_.reset();
   if (!container) return container;
-  const bool is_new = !held_.contains(wish.id());
-  if (os::MaybeFailure failure = Keep(file, *container)) return *failure;
-  if (!is_new) Reconcile();
+  const bool is_new = !held_.contains(requested.id());
+  RETURN_IF_ERROR(Keep(file, *container));
+  if (!is_new) std::ignore = Reconcile();
   return container;
 }
 
-os::Result<bool> Claims::Arrive(const api::MoveStep& step) {
+Result<bool> Claims::Arrive(const api::MigrationStep& step) {
   records::Container container = step.container();
-  if (os::MaybeFailure failure = CheckWish(container)) return *failure;
+  RETURN_IF_ERROR(CheckRequested(container));
   container.set_node(Raw(view_.self()));
   const std::scoped_lock lock(mutex_);
   const os::UniqueFd file = Open(folder_ / container.id());
   if (!file) return os::SystemFailure("cannot open the container's file in " + folder_.string());
   arriving_[container.id()] = container;
-  os::Result<bool> moved = CommitMove(view_, step);
+  Result<bool> migrated = CommitMigration(view_, step);
   in_step_at_.reset();
-  if (!moved) return moved;
-  if (os::MaybeFailure failure = *moved ? Keep(file, container) : std::nullopt) return *failure;
+  if (!migrated) return migrated;
+  if (*migrated) RETURN_IF_ERROR(Keep(file, container));
   arriving_.erase(container.id());
-  return moved;
+  return migrated;
 }
 
-os::MaybeFailure Claims::Keep(const os::UniqueFd& file, const records::Container& container) {
+Result<> Claims::Keep(const os::UniqueFd& file, const records::Container& container) {
   ClaimFile contents{.length = static_cast<uint16_t>(container.ByteSizeLong())};
   if (!container.SerializeToArray(contents.record.data(), contents.record.size()) ||
       pwrite(file.get(), &contents, sizeof contents, 0) != sizeof contents)
     return os::SystemFailure("cannot write to " + folder_.string());
   held_[container.id()] = container;
-  return std::nullopt;
+  return {};
 }
 
-os::Result<records::Container> Claims::Place(const records::Container& wish) {
-  const auto deadline = View::Clock::now() + kPatience;
+Result<records::Container> Claims::Place(const records::Container& requested) {
+  const auto deadline = View::Clock::now() + kTimeout;
   for (bool current = false; View::Clock::now() < deadline;) {
-    records::Container container = wish;
-    const os::Result<Transaction> plan = PlanClaim(View::Lock(view_).cluster, container);
-    if (!plan && std::exchange(current, true)) return plan.failure();
+    records::Container container = requested;
+    const Result<Transaction> plan = PlanClaim(View::Lock(view_).cluster, container);
+    if (!plan && std::exchange(current, true)) return plan.error();
     if (!plan) {
       // What is in the way may have just gone, here or elsewhere.
       ReadFolder();
-      if (os::MaybeFailure failure = view_.CatchUp()) return *failure;
-      if (os::MaybeFailure failure = Reconcile()) return *failure;
+      RETURN_IF_ERROR(view_.CatchUp());
+      RETURN_IF_ERROR(Reconcile());
       continue;
     }
-    const os::Result<bool> committed = view_.Commit(*plan);
-    if (!committed) return committed.failure();
+    const Result<bool> committed = view_.Commit(*plan);
+    if (!committed) return committed.error();
     if (*committed) return container;
   }
-  return os::Failure{"other hosts keep taking the next address first; try again"};
+  return Failure{"other hosts keep taking the next address first; try again"};
 }
 
-os::MaybeFailure Claims::Sweep() {
+Result<> Claims::Sweep() {
   const std::scoped_lock lock(mutex_);
   ReadFolder();
   return Reconcile();
 }
 
 std::vector<records::Container> Claims::Close() {
-  Sweep();
+  std::ignore = Sweep();
   mutex_.lock();
   std::vector<records::Container> running;
   std::ranges::copy(held_ | std::views::values, std::back_inserter(running));
@@ -183,14 +185,14 @@ void Claims::ReadFolder() {
   }
 }
 
-os::MaybeFailure Claims::Reconcile() {
-  if (in_step_at_ == View::Lock(view_).cluster.revision) return std::nullopt;
+Result<> Claims::Reconcile() {
+  if (in_step_at_ == View::Lock(view_).cluster.revision) return {};
   std::set<std::string> spared;
-  for (const auto& [id, container] : held_) spared.insert(keys::OfMove(view_.self(), id));
+  for (const auto& [id, container] : held_) spared.insert(keys::OfMigration(view_.self(), id));
   for (const auto& [id, container] : arriving_) {
     for (const auto& [key, value] : EntriesOf(container)) spared.insert(key);
   }
-  for (const auto deadline = View::Clock::now() + kPatience; View::Clock::now() < deadline;) {
+  for (const auto deadline = View::Clock::now() + kTimeout; View::Clock::now() < deadline;) {
     Transaction repairs;
     {
       const View::Lock lock(view_);
@@ -202,10 +204,9 @@ os::MaybeFailure Claims::Reconcile() {
       if (repairs.writes.empty()) in_step_at_ = lock.cluster.revision;
     }
     if (repairs.writes.empty()) break;
-    if (const os::Result<bool> committed = view_.Commit(repairs); !committed)
-      return committed.failure();
+    if (const Result<bool> committed = view_.Commit(repairs); !committed) return committed.error();
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace freeflow::ffo

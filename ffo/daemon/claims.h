@@ -3,15 +3,15 @@
 // A container's supervisor locks a file in the host's folder, and its record is written there. So
 // an orchestrator that starts after a crash knows which containers live, and the kernel says when
 // one has ended. An engine's container has no supervisor, and lives while it has a record
-// (ffr/admin/attachment.h).
+// (ffr/protocol/attachment.h).
 #pragma once
 
 #include <filesystem>
 
-#include "ffo/api.pb.h"
+#include "ffo/base/host/host_folder.h"
+#include "ffo/base/os/unique_fd.h"
+#include "ffo/client/api.pb.h"
 #include "ffo/daemon/view.h"
-#include "ffr/admin/host_folder.h"
-#include "ffr/os/unique_fd.h"
 
 namespace freeflow::ffo {
 
@@ -22,19 +22,19 @@ class Claims {
       : view_(view), host_(std::move(host)), folder_(host_.claims()) {}
 
   // As `claim` in api.proto.
-  os::Result<records::Container> Claim(records::Container wish);
+  Result<records::Container> Claim(records::Container requested);
   // As `arrive`.
-  os::Result<bool> Arrive(const api::MoveStep& step);
+  Result<bool> Arrive(const api::MigrationStep& step);
   // Frees what containers that have ended held, and writes again what the store has lost.
-  os::MaybeFailure Sweep();
+  Result<> Sweep();
   // The last call. Returns the containers that still run.
   std::vector<records::Container> Close();
 
  private:
-  os::Result<records::Container> Place(const records::Container& wish);
-  os::MaybeFailure Keep(const os::UniqueFd& file, const records::Container& container);
+  Result<records::Container> Place(const records::Container& requested);
+  Result<> Keep(const os::UniqueFd& file, const records::Container& container);
   void ReadFolder();
-  os::MaybeFailure Reconcile();
+  Result<> Reconcile();
 
   View& view_;
   admin::HostFolder host_;

@@ -1,7 +1,7 @@
 #include "ffo/daemon/daemon_metrics.h"
 
+#include "ffo/base/service/page.h"
 #include "ffo/daemon/keys.h"
-#include "ffr/metrics/page.h"
 
 namespace freeflow::ffo {
 namespace {
@@ -38,7 +38,7 @@ void AddState(metrics::Page& page, View& view) {
 }  // namespace
 
 metrics::HttpServer::Routes RoutesOf(View& view, const Server& server) {
-  return {.metrics = [&]() -> os::Result<std::string> {
+  return {.metrics = [&]() -> Result<std::string> {
             metrics::Page page;
             AddState(page, view);
             page.Counter("freeflow_orchestrator_requests_total", "Requests to its API, by outcome.")
@@ -49,12 +49,12 @@ metrics::HttpServer::Routes RoutesOf(View& view, const Server& server) {
           .health =
               [&] {
                 const View::Lock not_stuck(view);
-                return os::MaybeFailure();
+                return Result<>();
               },
           .readiness =
               [&] {
                 const std::string problem = View::Lock(view).cluster.problem;
-                return problem.empty() ? os::MaybeFailure() : os::Failure{problem};
+                return problem.empty() ? Result<>() : Failure{problem};
               }};
 }
 

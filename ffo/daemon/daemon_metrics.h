@@ -1,8 +1,8 @@
 // The orchestrator's metrics and health checks. docs/metrics.md lists them.
 #pragma once
 
+#include "ffo/base/service/http_server.h"
 #include "ffo/daemon/server.h"
-#include "ffr/metrics/http_server.h"
 
 namespace freeflow::ffo {
 

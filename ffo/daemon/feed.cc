@@ -4,9 +4,9 @@
 
 #include <charconv>
 
+#include "ffo/base/names/names.h"
+#include "ffo/base/names/node_address.h"
 #include "ffo/daemon/keys.h"
-#include "ffo/names.h"
-#include "ffo/node_address.h"
 
 namespace freeflow::ffo {
 namespace {
@@ -97,7 +97,7 @@ class Feed {
     api::Reply reply;
     reply.set_version(kApiVersion);
     api::Request answer;
-    if (!AwaitUpdate(*reply.mutable_update()) || channel_.Send(reply) || channel_.Receive(answer))
+    if (!AwaitUpdate(*reply.mutable_update()) || !channel_.Send(reply) || !channel_.Receive(answer))
       return false;
     View::Lock lock(view_);
     if (lock.router.turn != turn_) return false;
@@ -147,7 +147,7 @@ class Feed {
 }  // namespace
 
 void FeedRouter(View& view, Channel& channel) {
-  channel.SetPatience({});
+  channel.SetTimeout({});
   for (Feed feed(view, channel); feed.Step();) {
   }
 }

@@ -1,7 +1,7 @@
 // Tells this host's router what it needs of the cluster's state, a bounded piece at a time.
 #pragma once
 
-#include "ffo/channel.h"
+#include "ffo/client/channel.h"
 #include "ffo/daemon/view.h"
 
 namespace freeflow::ffo {

@@ -1,11 +1,11 @@
-// The keys in the store: format 1. ffo/records.proto has the records.
+// The keys in the store: format 1. ffo/client/records.proto has the records.
 #pragma once
 
 #include <fmt/format.h>
 
 #include <string>
 
-#include "core/ids.h"
+#include "core/types/ids.h"
 
 namespace freeflow::ffo::keys {
 
@@ -23,7 +23,7 @@ inline constexpr const char* kHosts = "freeflow/state/hosts/";            // NOD
 inline constexpr const char* kUsage = "freeflow/state/usage/";            // NODE: Usage
 inline constexpr const char* kContainers = "freeflow/state/containers/";  // TENANT/NAME: Container
 inline constexpr const char* kAddresses = "freeflow/state/addresses/";    // TENANT/GID: Holder
-inline constexpr const char* kMoves = "freeflow/state/moves/";            // NODE/ID: Move
+inline constexpr const char* kMigrations = "freeflow/state/moves/";       // NODE/ID: Move
 inline constexpr const char* kTenants = "freeflow/state/tenants/";        // TENANT: Network
 inline constexpr const char* kNetworks = "freeflow/state/networks/";      // VNI: a tenant's name
 
@@ -40,14 +40,15 @@ inline std::string OfAddress(std::string_view tenant, const Gid& address) {
 inline std::string OfContainer(std::string_view tenant, std::string_view name) {
   return fmt::format("{}{}/{}", kContainers, tenant, name);
 }
-inline std::string OfMove(NodeId source, std::string_view container_id) {
-  return fmt::format("{}/{}", OfNode(kMoves, source), container_id);
+inline std::string OfMigration(NodeId source, std::string_view container_id) {
+  return fmt::format("{}/{}", OfNode(kMigrations, source), container_id);
 }
 
 inline std::string OfNetwork(uint32_t vni) { return kNetworks + std::to_string(vni); }
 
 inline bool BelongsToAContainer(std::string_view key) {
-  return key.starts_with(kContainers) || key.starts_with(kAddresses) || key.starts_with(kMoves);
+  return key.starts_with(kContainers) || key.starts_with(kAddresses) ||
+         key.starts_with(kMigrations);
 }
 
 }  // namespace freeflow::ffo::keys

@@ -11,26 +11,27 @@
 #include <sstream>
 #include <thread>
 
+#include "ffo/base/host/state_folder.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/names/node_address.h"
+#include "ffo/base/names/store_url.h"
+#include "ffo/base/os/packet_socket.h"
+#include "ffo/base/os/system_failure.h"
+#include "ffo/base/service/daemon.h"
 #include "ffo/daemon/daemon_metrics.h"
 #include "ffo/daemon/server.h"
-#include "ffo/names.h"
-#include "ffo/node_address.h"
 #include "ffo/store/etcd_store.h"
 #include "ffo/store/sqlite_store.h"
-#include "ffo/store_url.h"
-#include "ffr/admin/daemon.h"
-#include "ffr/admin/state_folder.h"
-#include "ffr/os/packet_socket.h"
 
 namespace freeflow::ffo {
 namespace {
 
 constexpr std::chrono::seconds kSweepInterval{1};
 
-os::Result<Token::Credentials> CredentialsFrom(const admin::Settings& settings) {
+Result<Token::Credentials> CredentialsFrom(const admin::Settings& settings) {
   if (!settings.etcd_ca) {
-    const os::Result<Token> token = admin::TokenOf(settings);
-    return token ? token->Issue() : token.failure();
+    const Result<Token> token = admin::TokenOf(settings);
+    return token ? token->Issue() : token.error();
   }
   Token::Credentials given;
   for (const auto& [path, text] : {std::pair(*settings.etcd_ca, &given.authority),
@@ -43,21 +44,21 @@ os::Result<Token::Credentials> CredentialsFrom(const admin::Settings& settings) 
   return given;
 }
 
-os::Result<std::unique_ptr<Store>> OpenStore(const admin::Settings& settings,
-                                             const admin::HostFolder& folder) {
+Result<std::unique_ptr<Store>> OpenStore(const admin::Settings& settings,
+                                         const admin::HostFolder& folder) {
   const admin::StateFolder state(folder);
-  if (os::MaybeFailure failure = state.Prepare()) return *failure;
+  RETURN_IF_ERROR(state.Prepare());
   if (const std::optional<std::string> flags = settings.store ? std::nullopt : state.Membership())
-    return os::Failure{
+    return Failure{
         "this host is a member of a cluster, and does not run without its policy; join it again "
         "with `freeflow up " +
         *flags + "`, or leave it with `freeflow down`"};
   if (!settings.store) return OpenSqlite(state.database());
-  const os::Result<StoreUrl> url = StoreUrl::Parse(*settings.store);
-  if (!url) return url.failure();
+  const Result<StoreUrl> url = StoreUrl::Parse(*settings.store);
+  if (!url) return url.error();
   if (!url->uses_tls) return OpenEtcd(url->HttpUrls(), std::nullopt);
-  const os::Result<Token::Credentials> credentials = CredentialsFrom(settings);
-  if (!credentials) return credentials.failure();
+  const Result<Token::Credentials> credentials = CredentialsFrom(settings);
+  if (!credentials) return credentials.error();
   return OpenEtcd(url->HttpUrls(), *credentials);
 }
 
@@ -68,7 +69,7 @@ std::string DefaultName(NodeId self) {
            (PortOf(self) == kDefaultPeerPort ? "" : "-" + std::to_string(PortOf(self)));
   utsname system{};
   uname(&system);
-  return CheckName("host", system.nodename) ? "localhost" : system.nodename;
+  return CheckName("host", system.nodename) ? system.nodename : "localhost";
 }
 
 // Returns what a request to stop is answered with.
@@ -78,8 +79,8 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
   const std::vector<records::Container> running = claims.Close();
   if (view.self() != kLoneNode) {
     reply.mutable_containers()->Add(running.begin(), running.end());
-    if (const os::MaybeFailure failure = membership.Leave(running.empty()))
-      reply.set_store_problem(failure->message);
+    if (const Result<> left = membership.Leave(running.empty()); !left)
+      reply.set_store_problem(left.error().message);
   } else if (!View::Lock(view).cluster.applied_policy) {
     RemoveSqlite(admin::StateFolder(folder).database());
   }
@@ -95,12 +96,12 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
   const admin::StateFolder state(daemon.folder);
   const Kind kind = daemon.settings.store ? Kind::kCluster : Kind::kOwn;
   View view(store, self, state.HasHadPolicyIn(kind), [&] {
-    if (const os::MaybeFailure failure = state.MarkPolicyIn(kind))
-      spdlog::error("{}", failure->message);
+    if (const Result<> marked = state.MarkPolicyIn(kind); !marked)
+      spdlog::error("{}", marked.error().message);
   });
-  const auto require = [](const os::MaybeFailure& failure) {
-    if (!failure) return;
-    std::cerr << "ffo: " << failure->message << '\n';
+  const auto require = [](const Result<>& step) {
+    if (step) return;
+    std::cerr << "ffo: " << step.error().message << '\n';
     std::_Exit(1);
   };
   require(view.Load());
@@ -117,7 +118,7 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
   std::unique_ptr<metrics::HttpServer> http;
   if (const auto& flag = daemon.settings.orchestrator_metrics) {
     auto started = metrics::HttpServer::Start(admin::AddressIn(flag), RoutesOf(view, server));
-    if (!started) require(started.failure());
+    if (!started) require(started.error());
     http = std::move(*started);
   }
   require(membership.Join());
@@ -129,20 +130,20 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
   spdlog::info("orchestrator started as the host {}", host.name());
   daemon.SayReady();
   const timespec interval{.tv_sec = kSweepInterval.count()};
-  while (sigtimedwait(&stops, nullptr, &interval) < 0) claims.Sweep();
+  while (sigtimedwait(&stops, nullptr, &interval) < 0) std::ignore = claims.Sweep();
   stop();
   std::_Exit(0);
 }
 
-os::MaybeFailure Serve(admin::Daemon& daemon) {
+Result<> Serve(admin::Daemon& daemon) {
   const sigset_t stops = admin::BlockStopSignals();
-  const os::Result<NodeId> self = admin::NodeOf(daemon.settings);
-  if (!self) return self.failure();
-  const os::Result<std::unique_ptr<Store>> store = OpenStore(daemon.settings, daemon.folder);
-  if (!store) return store.failure();
-  const os::Result<os::UniqueFd> listener =
+  const Result<NodeId> self = admin::NodeOf(daemon.settings);
+  if (!self) return self.error();
+  const Result<std::unique_ptr<Store>> store = OpenStore(daemon.settings, daemon.folder);
+  if (!store) return store.error();
+  const Result<os::UniqueFd> listener =
       os::Listen(daemon.folder.orchestrator().socket, 0600, SOCK_STREAM);
-  if (!listener) return listener.failure();
+  if (!listener) return listener.error();
   Run(daemon, **store, *self, listener->get(), stops);
 }
 

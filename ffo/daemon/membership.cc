@@ -2,9 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
+#include "ffo/base/names/names.h"
+#include "ffo/base/names/node_address.h"
 #include "ffo/daemon/keys.h"
-#include "ffo/names.h"
-#include "ffo/node_address.h"
 
 namespace freeflow::ffo {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 constexpr std::chrono::seconds kLeaseLife{5};
 constexpr std::chrono::seconds kRenewInterval{1};
 
-os::MaybeFailure CheckRoomFor(const ClusterState& cluster, const records::Host& self) {
+Result<> CheckRoomFor(const ClusterState& cluster, const records::Host& self) {
   size_t others = 0;
   for (const auto& [key, stored] : cluster.Under(keys::kHosts)) {
     const auto host = Decoded<records::Host>(stored.value);
@@ -21,28 +21,28 @@ os::MaybeFailure CheckRoomFor(const ClusterState& cluster, const records::Host& 
     others += host.node() != self.node();
     if (NodeId{self.node()} == kLoneNode) continue;
     if (host.node() == self.node() && host.folder() != self.folder())
-      return os::Failure{fmt::format("the host {}, in {}, has this --advertise{}", host.name(),
-                                     Quoted(host.folder()), fix)};
+      return Failure{fmt::format("the host {}, in {}, has this --advertise{}", host.name(),
+                                 Quoted(host.folder()), fix)};
     if (host.node() != self.node() && host.name() == self.name())
-      return os::Failure{
+      return Failure{
           fmt::format("the host at {} has this --name{}", FormatNode(NodeId{host.node()}), fix)};
   }
-  if (others < kMaxHosts) return std::nullopt;
-  return os::Failure{fmt::format(
+  if (others < kMaxHosts) return {};
+  return Failure{fmt::format(
       "the cluster has {} hosts, the limit; remove one with `freeflow forget`", kMaxHosts)};
 }
 
 }  // namespace
 
-os::MaybeFailure Membership::Join() {
+Result<> Membership::Join() {
   const std::scoped_lock lock(mutex_);
-  if (os::MaybeFailure failure = CheckRoomFor(View::Lock(view_).cluster, self_)) return failure;
-  if (os::MaybeFailure failure = WriteRecords()) return failure;
+  RETURN_IF_ERROR(CheckRoomFor(View::Lock(view_).cluster, self_));
+  RETURN_IF_ERROR(WriteRecords());
   return Report(std::nullopt);
 }
 
 // This also gives a store that has lost its data the last policy that was seen.
-os::MaybeFailure Membership::WriteRecords() {
+Result<> Membership::WriteRecords() {
   for (;;) {
     Transaction transaction;
     {
@@ -60,17 +60,17 @@ os::MaybeFailure Membership::WriteRecords() {
       if (cluster.At(keys::kPolicy).revision == 0 && cluster.applied_policy)
         keep(keys::kPolicy, cluster.applied_policy->SerializeAsString());
     }
-    const os::Result<bool> committed = view_.Commit(transaction);
-    if (!committed) return committed.failure();
-    if (*committed) return std::nullopt;
+    const Result<bool> committed = view_.Commit(transaction);
+    if (!committed) return committed.error();
+    if (*committed) return {};
   }
 }
 
-os::MaybeFailure Membership::Report(std::optional<Revision> policy) {
+Result<> Membership::Report(std::optional<Revision> policy) {
   Store& store = view_.store();
   if (lease_ != LeaseId::kNone && View::Clock::now() >= renewed_at_ + kRenewInterval) {
-    const os::Result<bool> alive = store.Renew(lease_);
-    if (!alive) return alive.failure();
+    const Result<bool> alive = store.Renew(lease_);
+    if (!alive) return alive.error();
     renewed_at_ = View::Clock::now();
     if (!*alive) {
       spdlog::warn("this host's lease ran out; taking another");
@@ -78,21 +78,21 @@ os::MaybeFailure Membership::Report(std::optional<Revision> policy) {
     }
   }
   if (lease_ == LeaseId::kNone) {
-    const os::Result<LeaseId> lease = store.Grant(kLeaseLife);
-    if (!lease) return lease.failure();
+    const Result<LeaseId> lease = store.Grant(kLeaseLife);
+    if (!lease) return lease.error();
     lease_ = *lease;
     reported_.reset();
   }
   records::Report report;
   report.set_node(self_.node());
   if (policy) report.set_policy_revision(*policy);
-  if (reported_ == report.SerializeAsString()) return std::nullopt;
+  if (reported_ == report.SerializeAsString()) return {};
   reported_.reset();
   const auto written = store.Commit(
       {{}, {{keys::OfNode(keys::kReports, view_.self()), report.SerializeAsString(), lease_}}});
-  if (!written) return written.failure();
+  if (!written) return written.error();
   reported_ = report.SerializeAsString();
-  return std::nullopt;
+  return {};
 }
 
 void Membership::Keep() {
@@ -108,27 +108,27 @@ void Membership::Keep() {
     }
     const std::scoped_lock lock(mutex_);
     // The watch reports a store that is out of reach.
-    if (!Report(seen.first)) WriteRecords();
+    if (Report(seen.first)) std::ignore = WriteRecords();
   }
 }
 
-os::MaybeFailure Membership::Leave(bool for_good) {
+Result<> Membership::Leave(bool for_good) {
   if (std::string problem = View::Lock(view_).cluster.problem; !problem.empty())
-    return os::Failure{std::move(problem)};
+    return Failure{std::move(problem)};
   mutex_.lock();
   Transaction transaction;
   for (const char* prefix : {keys::kReports, keys::kUsage})
     transaction.writes.push_back({keys::OfNode(prefix, view_.self())});
   if (for_good) transaction.writes.push_back({keys::OfNode(keys::kHosts, view_.self())});
   const auto left = view_.store().Commit(transaction);
-  return left ? os::MaybeFailure() : left.failure();
+  return left ? Result<>() : left.error();
 }
 
 void Membership::DescribeHosts(api::Reply& reply) {
   const std::string problem = View::Lock(view_).cluster.problem;
-  const os::Result<Entries> reports =
-      problem.empty() ? view_.store().List(keys::kReports) : os::Failure{problem};
-  reply.set_store_problem(reports ? "" : reports.failure().message);
+  const Result<Entries> reports =
+      problem.empty() ? view_.store().List(keys::kReports) : Failure{problem};
+  reply.set_store_problem(reports ? "" : reports.error().message);
   reply.clear_hosts();
   const View::Lock lock(view_);
   for (const auto& [key, stored] : lock.cluster.Under(keys::kHosts)) {
@@ -146,15 +146,15 @@ void Membership::DescribeHosts(api::Reply& reply) {
   }
 }
 
-os::MaybeFailure Membership::Forget(const std::string& name) {
-  if (os::MaybeFailure failure = view_.CatchUp()) return failure;
+Result<> Membership::Forget(const std::string& name) {
+  RETURN_IF_ERROR(view_.CatchUp());
   api::Reply cluster;
   DescribeHosts(cluster);
-  if (!cluster.store_problem().empty()) return os::Failure{cluster.store_problem()};
+  if (!cluster.store_problem().empty()) return Failure{cluster.store_problem()};
   const auto gone = std::ranges::find(
       cluster.hosts(), name, [](const api::HostState& state) { return state.host().name(); });
   if (gone == cluster.hosts().end())
-    return os::Failure{"no host is named " + Quoted(name) + "; `freeflow status` lists them"};
+    return Failure{"no host is named " + Quoted(name) + "; `freeflow status` lists them"};
   const NodeId node{gone->host().node()};
   for (bool last = false; !last;) {
     Transaction transaction{{{keys::OfNode(keys::kReports, node)}}};
@@ -171,12 +171,11 @@ os::MaybeFailure Membership::Forget(const std::string& name) {
       transaction.writes = {{keys::OfNode(keys::kHosts, node)},
                             {keys::OfNode(keys::kUsage, node)},
                             {keys::kBarrier, ""}};
-    const os::Result<bool> committed = view_.Commit(transaction);
-    if (!committed) return committed.failure();
-    if (!*committed)
-      return os::Failure{"the host " + name + " is in touch; run `freeflow down` there"};
+    const Result<bool> committed = view_.Commit(transaction);
+    if (!committed) return committed.error();
+    if (!*committed) return Failure{"the host " + name + " is in touch; run `freeflow down` there"};
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace freeflow::ffo

@@ -1,7 +1,7 @@
 // This host's place among the hosts: its record, its lease, and its word on what its router has.
 #pragma once
 
-#include "ffo/api.pb.h"
+#include "ffo/client/api.pb.h"
 #include "ffo/daemon/view.h"
 
 namespace freeflow::ffo {
@@ -11,20 +11,20 @@ class Membership {
  public:
   Membership(View& view, records::Host self) : view_(view), self_(std::move(self)) {}
 
-  os::MaybeFailure Join();
+  Result<> Join();
   // After Join(), on a thread of its own.
   [[noreturn]] void Keep();
   // The last call. A host whose containers still run stays in the cluster.
-  os::MaybeFailure Leave(bool for_good);
+  Result<> Leave(bool for_good);
 
   // If the store cannot be reached, no host is in touch and the reply says why.
   void DescribeHosts(api::Reply& reply);
   // Frees all that a host which has gone for good still holds.
-  os::MaybeFailure Forget(const std::string& name);
+  Result<> Forget(const std::string& name);
 
  private:
-  os::MaybeFailure WriteRecords();
-  os::MaybeFailure Report(std::optional<Revision> policy);
+  Result<> WriteRecords();
+  Result<> Report(std::optional<Revision> policy);
 
   View& view_;
   const records::Host self_;

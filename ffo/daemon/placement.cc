@@ -1,8 +1,8 @@
 #include "ffo/daemon/placement.h"
 
+#include "ffo/base/names/names.h"
+#include "ffo/base/names/node_address.h"
 #include "ffo/daemon/keys.h"
-#include "ffo/names.h"
-#include "ffo/node_address.h"
 
 namespace freeflow::ffo {
 namespace {
@@ -17,8 +17,8 @@ std::string OnHost(const ClusterState& cluster, uint64_t node) {
 }
 
 // A try that seemed to fail may have taken one already.
-os::Result<Prefix> NextFree(const ClusterState& cluster, const records::Container& container,
-                            const Prefix& subnet) {
+Result<Prefix> NextFree(const ClusterState& cluster, const records::Container& container,
+                        const Prefix& subnet) {
   const Subnet range = subnet.subnet();
   const auto earlier = Decoded<records::Container>(
       cluster.At(keys::OfContainer(container.tenant(), container.name())).value);
@@ -31,17 +31,16 @@ os::Result<Prefix> NextFree(const ClusterState& cluster, const records::Containe
     if (cluster.At(keys::OfAddress(container.tenant(), address)).revision == 0)
       return Prefix{address, subnet.length};
   }
-  return os::Failure{
+  return Failure{
       fmt::format("tenant {} has no free address in {}; stop a container, or widen its `subnet`",
                   container.tenant(), subnet.Format())};
 }
 
-os::MaybeFailure Fit(Prefix& address, const std::vector<Prefix>& subnets,
-                     const std::string& tenant) {
+Result<> Fit(Prefix& address, const std::vector<Prefix>& subnets, const std::string& tenant) {
   const auto home = std::ranges::find_if(
       subnets, [&](const Prefix& subnet) { return subnet.subnet().Contains(address.address); });
   if (home == subnets.end() && !subnets.empty()) {
-    return os::Failure{fmt::format(
+    return Failure{fmt::format(
         "{} is outside the subnet of tenant {}, {}; pick one inside, or use --ip auto",
         FormatAddress(address.address), tenant,
         (subnets.front().longest() == address.longest() ? subnets.front() : subnets.back())
@@ -51,14 +50,14 @@ os::MaybeFailure Fit(Prefix& address, const std::vector<Prefix>& subnets,
     address.length = home != subnets.end()      ? home->length
                      : address.address.IsIpv4() ? kDefaultSubnet.length
                                                 : kDefaultIpv6Length;
-  if (address.SuitsAContainer()) return std::nullopt;
-  return os::Failure{address.Format() +
-                     " is a loopback, link-local, multicast, broadcast or reserved address; use "
-                     "one such as 10.0.0.1"};
+  if (address.SuitsAContainer()) return {};
+  return Failure{address.Format() +
+                 " is a loopback, link-local, multicast, broadcast or reserved address; use "
+                 "one such as 10.0.0.1"};
 }
 
-os::MaybeFailure ChooseAddresses(const ClusterState& cluster, const records::TenantPolicy* tenant,
-                                 records::Container& container) {
+Result<> ChooseAddresses(const ClusterState& cluster, const records::TenantPolicy* tenant,
+                         records::Container& container) {
   std::vector<Prefix> subnets;
   if (tenant != nullptr)
     std::ranges::transform(tenant->subnets(), std::back_inserter(subnets), PrefixOf);
@@ -68,20 +67,20 @@ os::MaybeFailure ChooseAddresses(const ClusterState& cluster, const records::Ten
     Prefix address = PrefixOf(given);
     automatic = automatic || address.address == Gid{};
     if (address.address == Gid{}) continue;
-    if (os::MaybeFailure failure = Fit(address, subnets, container.tenant())) return failure;
+    RETURN_IF_ERROR(Fit(address, subnets, container.tenant()));
     if (!chosen.emplace(address.longest(), address).second)
-      return os::Failure{"a container has one IPv4 and one IPv6 address at most"};
+      return Failure{"a container has one IPv4 and one IPv6 address at most"};
   }
   if (subnets.empty()) subnets = {kDefaultSubnet};
   for (const Prefix& subnet : subnets) {
     if (!automatic || chosen.contains(subnet.longest())) continue;
-    const os::Result<Prefix> address = NextFree(cluster, container, subnet);
-    if (!address) return address.failure();
+    const Result<Prefix> address = NextFree(cluster, container, subnet);
+    if (!address) return address.error();
     chosen[subnet.longest()] = *address;
   }
   container.clear_addresses();
   for (const auto& [family, address] : chosen) *container.add_addresses() = RecordOf(address);
-  return std::nullopt;
+  return {};
 }
 
 // It starts from a hash, so that a number that has just been freed seldom goes to another tenant.
@@ -93,13 +92,13 @@ uint32_t ChooseVni(const ClusterState& cluster, const std::string& tenant) {
   return vni;
 }
 
-os::MaybeFailure CheckFree(const ClusterState& cluster, const records::Container& container) {
+Result<> CheckFree(const ClusterState& cluster, const records::Container& container) {
   const auto namesake = Decoded<records::Container>(
       cluster.At(keys::OfContainer(container.tenant(), container.name())).value);
   if (!namesake.id().empty() && namesake.id() != container.id()) {
-    return os::Failure{fmt::format("tenant {} has a container named {}{}; pick another --name",
-                                   container.tenant(), container.name(),
-                                   OnHost(cluster, namesake.node()))};
+    return Failure{fmt::format("tenant {} has a container named {}{}; pick another --name",
+                               container.tenant(), container.name(),
+                               OnHost(cluster, namesake.node()))};
   }
   for (const records::Subnet& address : container.addresses()) {
     const Gid gid = GidOf(address.address());
@@ -109,11 +108,11 @@ os::MaybeFailure CheckFree(const ClusterState& cluster, const records::Container
         (holder.node() == container.node() &&
          holder.container() == (container.own_network() ? container.id() : "")))
       continue;
-    return os::Failure{
+    return Failure{
         fmt::format("a container of tenant {}{} has the address {}; pick another --ip or --tenant",
                     container.tenant(), OnHost(cluster, holder.node()), FormatAddress(gid))};
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace
@@ -140,20 +139,20 @@ std::map<std::string, std::string> EntriesOf(const records::Container& container
   return entries;
 }
 
-os::Result<Transaction> PlanClaim(const ClusterState& cluster, records::Container& container) {
-  if (cluster.has_lost_policy()) return os::Failure{kPolicyIsLost};
+Result<Transaction> PlanClaim(const ClusterState& cluster, records::Container& container) {
+  if (cluster.has_lost_policy()) return Failure{kPolicyIsLost};
   const records::TenantPolicy* tenant = FindNamed(cluster.policy().tenants(), container.tenant());
   if (tenant == nullptr && !cluster.policy().admits_unknown_tenants()) {
-    return os::Failure{fmt::format(
+    return Failure{fmt::format(
         "the policy has no tenant {}; pick one with --tenant, or add it with `freeflow apply`",
         container.tenant())};
   }
   if (container.own_network()) {
-    if (os::MaybeFailure failure = ChooseAddresses(cluster, tenant, container)) return *failure;
+    RETURN_IF_ERROR(ChooseAddresses(cluster, tenant, container));
   }
   const bool spans_hosts = container.own_network() && NodeId{container.node()} != kLoneNode;
   container.set_vni(spans_hosts ? ChooseVni(cluster, container.tenant()) : 0);
-  if (os::MaybeFailure failure = CheckFree(cluster, container)) return *failure;
+  RETURN_IF_ERROR(CheckFree(cluster, container));
 
   Transaction transaction{{cluster.AsItIs(keys::kPolicy)}};
   for (const auto& [key, value] : EntriesOf(container)) {

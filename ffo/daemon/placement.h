@@ -11,6 +11,6 @@ namespace freeflow::ffo {
 std::map<std::string, std::string> EntriesOf(const records::Container& container);
 
 // Completes `container`, which is as the API's `claim` gave it, or says why it cannot be had.
-os::Result<Transaction> PlanClaim(const ClusterState& cluster, records::Container& container);
+Result<Transaction> PlanClaim(const ClusterState& cluster, records::Container& container);
 
 }  // namespace freeflow::ffo

@@ -7,16 +7,16 @@
 
 #include <thread>
 
+#include "ffo/base/os/packet_socket.h"
 #include "ffo/daemon/arbiter.h"
 #include "ffo/daemon/feed.h"
 #include "ffo/daemon/keys.h"
-#include "ffr/os/packet_socket.h"
 
 namespace freeflow::ffo {
 namespace {
 
 // How long `apply` waits for the other hosts to say that they enforce the policy.
-constexpr std::chrono::seconds kSpreadPatience{3};
+constexpr std::chrono::seconds kSpreadTimeout{3};
 
 }  // namespace
 
@@ -48,38 +48,38 @@ void Server::Run(int listener) {
 }
 
 void Server::Converse(Channel channel) {
-  channel.SetPatience(std::chrono::minutes(1));
-  for (api::Request request; !channel.Receive(request);) {
+  channel.SetTimeout(std::chrono::minutes(1));
+  for (api::Request request; channel.Receive(request);) {
     if (request.has_follow() && request.version() == kApiVersion) {
       FeedRouter(view_, channel);
       return;
     }
     api::Reply reply;
     reply.set_version(kApiVersion);
-    if (const os::MaybeFailure failure = Serve(request, reply)) reply.set_error(failure->message);
+    if (const Result<> served = Serve(request, reply); !served)
+      reply.set_error(served.error().message);
     // An empty request only asks whether the orchestrator is there.
     if (request.body_case() != api::Request::BODY_NOT_SET)
       ++(reply.error().empty() ? served_ : refused_);
-    const os::MaybeFailure lost = channel.Send(reply);
+    const Result<> sent = channel.Send(reply);
     if (request.has_stop()) std::_Exit(0);
-    if (lost) return;
+    if (!sent) return;
   }
 }
 
-os::MaybeFailure Server::Serve(const api::Request& request, api::Reply& reply) {
+Result<> Server::Serve(const api::Request& request, api::Reply& reply) {
   if (request.version() != kApiVersion && !request.has_stop())
-    return os::Failure{
-        "the orchestrator is of another version; run `freeflow down`, then try again"};
+    return Failure{"the orchestrator is of another version; run `freeflow down`, then try again"};
   switch (request.body_case()) {
     case api::Request::kStop:
       reply.MergeFrom(stop_());
-      return std::nullopt;
+      return {};
     case api::Request::kClaim: {
-      const os::Result<records::Container> container = claims_.Claim(request.claim());
-      if (!container) return container.failure();
+      const Result<records::Container> container = claims_.Claim(request.claim());
+      if (!container) return container.error();
       *reply.mutable_container() = *container;
       AwaitRouter(view_);
-      return std::nullopt;
+      return {};
     }
     case api::Request::kRelease:
       return claims_.Sweep();
@@ -87,60 +87,61 @@ os::MaybeFailure Server::Serve(const api::Request& request, api::Reply& reply) {
       return Apply(request.apply(), reply);
     case api::Request::kGetPolicy:
       GetPolicy(reply);
-      return std::nullopt;
+      return {};
     case api::Request::kDescribe:
       Describe(reply);
-      return std::nullopt;
+      return {};
     case api::Request::kForget:
       return membership_.Forget(request.forget());
-    case api::Request::kOpenMove:
-      return OpenMove(view_, request.open_move());
+    case api::Request::kOpenMigration:
+      return OpenMigration(view_, request.open_migration());
     case api::Request::kArrive:
-    case api::Request::kCloseMove: {
-      const os::Result<bool> moved = request.has_arrive() ? claims_.Arrive(request.arrive())
-                                                          : CloseMove(view_, request.close_move());
-      if (!moved) return moved.failure();
-      reply.set_moved(*moved);
-      return std::nullopt;
+    case api::Request::kCloseMigration: {
+      const Result<bool> migrated = request.has_arrive()
+                                        ? claims_.Arrive(request.arrive())
+                                        : CloseMigration(view_, request.close_migration());
+      if (!migrated) return migrated.error();
+      reply.set_migrated(*migrated);
+      return {};
     }
     default:
-      return os::Failure{"the orchestrator does not know that request"};
+      return Failure{"the orchestrator does not know that request"};
   }
 }
 
 // The condition keeps a try that was given up from undoing a later policy.
-os::MaybeFailure Server::Apply(const records::Policy& policy, api::Reply& reply) {
-  if (os::MaybeFailure failure = CheckSize(policy)) return failure;
-  if (os::MaybeFailure failure = view_.CatchUp())
-    return os::Failure{"nothing was changed: " + failure->message};
+Result<> Server::Apply(const records::Policy& policy, api::Reply& reply) {
+  RETURN_IF_ERROR(CheckSize(policy));
+  if (const Result<> current = view_.CatchUp(); !current)
+    return Failure{"nothing was changed: " + current.error().message};
   const std::string value = policy.SerializeAsString();
   for (;;) {
     const ClusterState::Stored stored = View::Lock(view_).cluster.At(keys::kPolicy);
     if (stored.revision != 0 && stored.value == value) break;
-    const os::Result<bool> committed = view_.Commit(
+    const Result<bool> committed = view_.Commit(
         {{{keys::kPolicy, stored.revision}}, {{keys::kPolicy, value}}, /*is_irreplaceable=*/true});
     if (!committed)
-      return os::Failure{"the policy may or may not have been stored, so apply it again: " +
-                         committed.failure().message};
+      return Failure{"the policy may or may not have been stored, so apply it again: " +
+                     committed.error().message};
     if (*committed) break;
   }
   spdlog::info("applied a policy of {} tenants", policy.tenants_size());
   AwaitRouter(view_);
-  const auto deadline = View::Clock::now() + kSpreadPatience;
+  const auto deadline = View::Clock::now() + kSpreadTimeout;
   const auto lags = [](const api::HostState& host) {
     return host.has_router() && !host.has_policy();
   };
   for (std::chrono::milliseconds pause{1};; pause *= 2) {
     membership_.DescribeHosts(reply);
     if (std::ranges::none_of(reply.hosts(), lags) || View::Clock::now() + pause > deadline)
-      return std::nullopt;
+      return {};
     std::this_thread::sleep_for(pause);
   }
 }
 
 void Server::GetPolicy(api::Reply& reply) {
-  const os::MaybeFailure failure = view_.CatchUp();
-  if (failure) reply.set_store_problem(failure->message);
+  if (const Result<> current = view_.CatchUp(); !current)
+    reply.set_store_problem(current.error().message);
   const View::Lock lock(view_);
   *reply.mutable_policy() = lock.cluster.policy();
   reply.set_policy_is_lost(lock.cluster.has_lost_policy());

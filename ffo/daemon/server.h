@@ -1,10 +1,10 @@
-// Serves the API (ffo/api.proto), with a thread for each connection.
+// Serves the API (ffo/client/api.proto), with a thread for each connection.
 #pragma once
 
 #include <atomic>
 #include <semaphore>
 
-#include "ffo/channel.h"
+#include "ffo/client/channel.h"
 #include "ffo/daemon/claims.h"
 #include "ffo/daemon/membership.h"
 
@@ -27,8 +27,8 @@ class Server {
   static constexpr int kMaxConnections = 128;
 
   void Converse(Channel channel);
-  os::MaybeFailure Serve(const api::Request& request, api::Reply& reply);
-  os::MaybeFailure Apply(const records::Policy& policy, api::Reply& reply);
+  Result<> Serve(const api::Request& request, api::Reply& reply);
+  Result<> Apply(const records::Policy& policy, api::Reply& reply);
   void GetPolicy(api::Reply& reply);
   void Describe(api::Reply& reply);
 

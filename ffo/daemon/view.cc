@@ -4,8 +4,8 @@
 
 #include <thread>
 
+#include "ffo/base/names/names.h"
 #include "ffo/daemon/keys.h"
-#include "ffo/names.h"
 
 namespace freeflow::ffo {
 
@@ -38,14 +38,14 @@ void View::Apply(Entry entry) {
   cluster_.entries[key] = {std::move(*entry.value), entry.revision};
 }
 
-os::MaybeFailure View::Load() {
-  os::Result<Entries> listing = store_.List(keys::kState);
-  if (!listing) return listing.failure();
+Result<> View::Load() {
+  Result<Entries> listing = store_.List(keys::kState);
+  if (!listing) return listing.error();
   std::vector<Entry>& entries = listing->entries;
   const auto format = std::ranges::find(entries, keys::kFormat, &Entry::key);
   if (format != entries.end() && format->value != keys::kFormatVersion)
-    return os::Failure{"the store is in format " + Quoted(*format->value) +
-                       "; install the FreeFlow that wrote it"};
+    return Failure{"the store is in format " + Quoted(*format->value) +
+                   "; install the FreeFlow that wrote it"};
 
   Lock lock(*this);
   std::vector<std::string> gone;
@@ -60,13 +60,14 @@ os::MaybeFailure View::Load() {
   cluster_.revision = listing->revision;
   router_.has_revision = 0;  // revisions may have started again
   lock.Announce();
-  return std::nullopt;
+  return {};
 }
 
 void View::Follow() {
   for (bool must_list = false;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
-    os::MaybeFailure failure = must_list ? Load() : std::nullopt;
-    if (!failure) {
+    const Result<> loaded = must_list ? Load() : Result<>();
+    Failure failure = loaded ? Failure() : loaded.error();
+    if (loaded) {
       const Revision known = Lock(*this).cluster.revision;
       failure = store_.Watch(keys::kState, known, [this](Entries changes) {
         Lock lock(*this);
@@ -76,34 +77,34 @@ void View::Follow() {
         cluster_.revision = changes.revision;
         lock.Announce();
       });
-      must_list = failure->error == ESTALE;
+      must_list = failure.code == ESTALE;
     }
     const Lock lock(*this);
-    if (std::exchange(cluster_.problem, failure->message).empty() || failure->error == ESTALE)
-      spdlog::warn("lost the watch: {}", failure->message);
+    if (std::exchange(cluster_.problem, failure.message).empty() || failure.code == ESTALE)
+      spdlog::warn("lost the watch: {}", failure.message);
   }
 }
 
 // A member that answers calls can still leave a watch without news.
-os::MaybeFailure View::AwaitRevision(Revision revision) {
+Result<> View::AwaitRevision(Revision revision) {
   for (int tries = 0; tries < 3; ++tries) {
     if (Lock(*this).Await(std::chrono::seconds(3), [&] { return cluster_.revision >= revision; }))
-      return std::nullopt;
+      return {};
     store_.Interrupt();
   }
-  return os::Failure{"the store takes changes but does not report them; see its log"};
+  return Failure{"the store takes changes but does not report them; see its log"};
 }
 
-os::MaybeFailure View::CatchUp() {
-  const os::Result<std::optional<Revision>> revision = store_.Commit({{}, {{keys::kBarrier, ""}}});
-  return revision ? AwaitRevision(revision->value_or(0)) : revision.failure();
+Result<> View::CatchUp() {
+  const Result<std::optional<Revision>> revision = store_.Commit({{}, {{keys::kBarrier, ""}}});
+  return revision ? AwaitRevision(revision->value_or(0)) : revision.error();
 }
 
-os::Result<bool> View::Commit(const Transaction& transaction) {
+Result<bool> View::Commit(const Transaction& transaction) {
   if (transaction.writes.empty()) return true;
-  const os::Result<std::optional<Revision>> revision = store_.Commit(transaction);
-  if (!revision) return revision.failure();
-  if (os::MaybeFailure failure = *revision ? AwaitRevision(**revision) : CatchUp()) return *failure;
+  const Result<std::optional<Revision>> revision = store_.Commit(transaction);
+  if (!revision) return revision.error();
+  RETURN_IF_ERROR(*revision ? AwaitRevision(**revision) : CatchUp());
   return revision->has_value();
 }
 

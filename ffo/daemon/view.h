@@ -8,7 +8,7 @@
 #include <ranges>
 #include <set>
 
-#include "ffo/records.h"
+#include "ffo/client/records.h"
 #include "ffo/store/store.h"
 
 namespace freeflow::ffo {
@@ -61,8 +61,8 @@ class View {
     explicit Lock(View& view)
         : cluster(view.cluster_), router(view.router_), view_(view), lock_(view.mutex_) {}
 
-    bool Await(Clock::duration patience, const std::function<bool()>& condition) {
-      return view_.changed_.wait_for(lock_, patience, condition);
+    bool Await(Clock::duration timeout, const std::function<bool()>& condition) {
+      return view_.changed_.wait_for(lock_, timeout, condition);
     }
     // After a change to `router`.
     void Announce() { view_.changed_.notify_all(); }
@@ -82,22 +82,22 @@ class View {
         on_policy_(std::move(on_policy)),
         cluster_{.has_had_policy = has_had_policy} {}
 
-  os::MaybeFailure Load();
+  Result<> Load();
   // After Load(), on a thread of its own.
   [[noreturn]] void Follow();
 
   // Afterwards, the view has every change that was acknowledged before the call.
-  os::MaybeFailure CatchUp();
+  Result<> CatchUp();
   // False if a condition did not hold. Either way, the view has caught up. One with no writes is
   // true at once.
-  os::Result<bool> Commit(const Transaction& transaction);
+  Result<bool> Commit(const Transaction& transaction);
 
   Store& store() { return store_; }
   NodeId self() const { return self_; }
 
  private:
   void Apply(Entry entry);
-  os::MaybeFailure AwaitRevision(Revision revision);
+  Result<> AwaitRevision(Revision revision);
 
   Store& store_;
   NodeId self_;

@@ -1,27 +1,17 @@
-cc_library(
+# Reads and writes policy files.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
     name = "policy",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ),
-    hdrs = glob(["*.h"]),
-    visibility = [
-        "//:integrators",
-        "//sim:__subpackages__",
-    ],
+    visibility = ["//:orchestrator_users"],
     deps = [
-        "//ffo:client",
+        "//core/policy",
+        "//core/types",
+        "//ffo/base/names",
+        "//ffo/base/os",
+        "//ffo/client",
+        "//third_party:fmt",
         "//third_party:json",
         "//third_party:yaml",
-    ],
-)
-
-cc_test(
-    name = "policy_test",
-    size = "small",
-    srcs = glob(["*_test.cc"]),
-    deps = [
-        ":policy",
-        "//third_party:gtest",
     ],
 )

@@ -7,7 +7,7 @@
 #include <ranges>
 #include <set>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 #include "ffo/policy/units.h"
 
 namespace freeflow::ffo {
@@ -168,10 +168,10 @@ Document::Handler Document::Number(Parser parse, uint64_t least, uint64_t most,
   return [=, this](const Value& value) {
     const std::optional<std::string> text = ReadText(value);
     if (!text) return;
-    const os::Result<uint64_t> number = parse(*text);
+    const Result<uint64_t> number = parse(*text);
     const std::string said = value.key + " " + Quoted(*text);
     if (!number) {
-      Complain(value, said + " " + number.failure().message);
+      Complain(value, said + " " + number.error().message);
     } else if (*number < least) {
       Complain(value, fmt::format("{} is too small; use at least {}, or leave it out", said,
                                   FormatAs(parse, least)));
@@ -189,7 +189,7 @@ void Document::Complain(const Value& value, const std::string& message) {
     complaints_.push_back(fmt::format("{}:{}: {}", name_, value.line, message));
 }
 
-void Document::Adopt(const os::Failure& failure) {
+void Document::Adopt(const Failure& failure) {
   if (complaints_.size() < kMaxMessages) complaints_.push_back(failure.message);
 }
 
@@ -198,9 +198,9 @@ void Document::Warn(const Value& value, const std::string& message) {
     warnings_.push_back(fmt::format("{}:{}: {}", name_, value.line, message));
 }
 
-os::MaybeFailure Document::failure() const {
-  if (complaints_.empty()) return std::nullopt;
-  return os::Failure{fmt::format("{}", fmt::join(complaints_, "\n"))};
+Result<> Document::outcome() const {
+  if (complaints_.empty()) return {};
+  return Failure{fmt::format("{}", fmt::join(complaints_, "\n"))};
 }
 
 }  // namespace freeflow::ffo

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "ffr/os/result.h"
+#include "core/types/result.h"
 
 namespace freeflow::ffo {
 
@@ -20,7 +20,7 @@ class Document {
     int line = 0;
   };
   using Handler = std::function<void(const Value&)>;
-  using Parser = os::Result<uint64_t> (*)(std::string_view);  // as in units.h
+  using Parser = Result<uint64_t> (*)(std::string_view);  // as in units.h
   using Fields = std::vector<std::pair<std::string_view, Handler>>;
 
   explicit Document(std::string name) : name_(std::move(name)) {}
@@ -45,11 +45,11 @@ class Document {
 
   void Complain(const Value& value, const std::string& message);
   // One that names its own file and line.
-  void Adopt(const os::Failure& failure);
+  void Adopt(const Failure& failure);
   void Warn(const Value& value, const std::string& message);
 
   const std::string& name() const { return name_; }
-  os::MaybeFailure failure() const;
+  Result<> outcome() const;
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:

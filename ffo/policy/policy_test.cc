@@ -27,8 +27,8 @@ std::string With(const std::string& old, const std::string& replacement) {
 }
 
 std::string Meaning(const std::string& text) {
-  const os::Result<PolicyFile> file = ReadPolicy("p", text);
-  return file ? PolicyAsYaml(file->policy) : file.failure().message;
+  const Result<PolicyFile> file = ReadPolicy("p", text);
+  return file ? PolicyAsYaml(file->policy) : file.error().message;
 }
 
 TEST(PolicyFile, GivesEachKeyItsValue) {
@@ -172,7 +172,7 @@ TEST(PolicyFile, AliasesCannotMakeItEndless) {
 }
 
 TEST(PolicyFile, WhatIsWrittenReadsBackTheSame) {
-  const os::Result<PolicyFile> file = ReadPolicy("p", kClean + std::string(R"(
+  const Result<PolicyFile> file = ReadPolicy("p", kClean + std::string(R"(
   - name: "null"
     subnet: [10.2.0.0/24, "fd00:2::/64"]
     rate: 1001bit
@@ -185,7 +185,7 @@ TEST(PolicyFile, WhatIsWrittenReadsBackTheSame) {
         publish: [{port: 1}, {port: 1, host_port: 2, from: 192.0.2.9}]
 hosts: [{name: 192.0.2.1, fastpath: on}]
 unknown_tenants: allow)"));
-  ASSERT_TRUE(file) << file.failure().message;
+  ASSERT_TRUE(file) << file.error().message;
   for (const records::Policy& policy : {file->policy, OpenPolicy(), records::Policy()}) {
     for (const std::string& text : {PolicyAsYaml(policy), PolicyAsJson(policy)})
       EXPECT_EQ(ReadPolicy("p", text)->policy.SerializeAsString(), policy.SerializeAsString())

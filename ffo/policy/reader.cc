@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "ffo/names.h"
-#include "ffo/node_address.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/names/node_address.h"
 #include "ffo/policy/document.h"
 #include "ffo/policy/units.h"
 
@@ -60,8 +60,8 @@ class Reader : public Document {
       const std::optional<std::string> text = ReadText(value);
       if (!text) return;
       *name = *text;
-      if (const os::MaybeFailure failure = CheckName(kind, *name))
-        Complain(value, failure->message);
+      if (const Result<> checked = CheckName(kind, *name); !checked)
+        Complain(value, checked.error().message);
       if (!taken.insert(*name).second)
         Complain(value,
                  fmt::format("another {} is named {}; merge or rename them", kind, Quoted(*name)));
@@ -158,7 +158,7 @@ class Reader : public Document {
                          FormatRate(min_rate_bps), whose, FormatRate(rate_bps)));
   }
 
-  static os::Result<uint64_t> ParsePerSecond(std::string_view text) {
+  static Result<uint64_t> ParsePerSecond(std::string_view text) {
     return ParseCount(text.substr(0, text.size() - (text.ends_with("/s") ? 2 : 0)));
   }
 
@@ -195,8 +195,8 @@ class Reader : public Document {
     return [=, this](const Value& given) {
       const std::optional<std::string> text = ReadText(given);
       if (!text || IsAny(given)) return;
-      const os::Result<PortRange> range = ParsePorts(*text);
-      if (!range) return Complain(given, "port " + Quoted(*text) + " " + range.failure().message);
+      const Result<PortRange> range = ParsePorts(*text);
+      if (!range) return Complain(given, "port " + Quoted(*text) + " " + range.error().message);
       field()->set_first(range->first);
       field()->set_last(range->last);
     };
@@ -302,22 +302,21 @@ class Reader : public Document {
 
 }  // namespace
 
-os::Result<PolicyFile> ReadPolicy(const std::string& name, const std::string& text) {
-  if (text.size() > kMaxPolicyFileBytes)
-    return os::Failure{name + " is longer than 8 MiB, the limit"};
+Result<PolicyFile> ReadPolicy(const std::string& name, const std::string& text) {
+  if (text.size() > kMaxPolicyFileBytes) return Failure{name + " is longer than 8 MiB, the limit"};
   Document document(name);
   const std::optional<Value> root =
       document.Load(text, "for a policy with no tenants, write `tenants: []`");
-  if (!root) return *document.failure();
+  if (!root) return document.outcome().error();
   return ReadPolicy(name, *root);
 }
 
-os::Result<PolicyFile> ReadPolicy(const std::string& name, const Document::Value& root) {
+Result<PolicyFile> ReadPolicy(const std::string& name, const Document::Value& root) {
   Reader reader(name);
   PolicyFile file;
   reader.Read(root, file.policy);
-  if (os::MaybeFailure failure = reader.failure()) return *failure;
-  if (os::MaybeFailure failure = CheckSize(file.policy)) return *failure;
+  RETURN_IF_ERROR(reader.outcome());
+  RETURN_IF_ERROR(CheckSize(file.policy));
   file.warnings = reader.warnings();
   return file;
 }

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "core/types/result.h"
+#include "ffo/client/records.h"
 #include "ffo/policy/document.h"
-#include "ffo/records.h"
-#include "ffr/os/result.h"
 
 namespace freeflow::ffo {
 
@@ -20,8 +20,8 @@ struct PolicyFile {
 };
 
 // A failure has one line for each fault. Those and the warnings start with "NAME:LINE: ".
-os::Result<PolicyFile> ReadPolicy(const std::string& name, const std::string& text);
+Result<PolicyFile> ReadPolicy(const std::string& name, const std::string& text);
 // The same for a policy that is part of another document.
-os::Result<PolicyFile> ReadPolicy(const std::string& name, const Document::Value& root);
+Result<PolicyFile> ReadPolicy(const std::string& name, const Document::Value& root);
 
 }  // namespace freeflow::ffo

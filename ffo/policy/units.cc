@@ -62,9 +62,9 @@ struct Quantity {
     unit.erase(0, prefix.size());
   }
 
-  os::Result<uint64_t> Times(uint64_t factor) const {
+  Result<uint64_t> Times(uint64_t factor) const {
     const Wide value = digits * scale * factor / divisor;
-    if (value > kLargest) return os::Failure{"is too large"};
+    if (value > kLargest) return Failure{"is too large"};
     return static_cast<uint64_t>(value);
   }
 
@@ -84,7 +84,7 @@ std::string Format(uint64_t value, uint64_t step, const std::array<const char*, 
 
 }  // namespace
 
-os::Result<uint64_t> ParseRate(std::string_view text) {
+Result<uint64_t> ParseRate(std::string_view text) {
   const std::string fix = "; write it as 10Gbit for bits, or 10GB/s for bytes";
   const std::optional<Quantity> quantity = Quantity::Parse(text);
   const std::string unit = quantity ? Lower(quantity->unit) : "?";
@@ -93,29 +93,29 @@ os::Result<uint64_t> ParseRate(std::string_view text) {
   if (IsAmong(unit, {"bit", "bits", "bit/s", "bits/s", "bit/sec", "bits/sec", "bitps"}))
     return quantity->Times(1);
   if (IsAmong(unit, {"byte/s", "bytes/s", "byte/sec", "bytes/sec"})) return quantity->Times(8);
-  if (!IsAmong(unit, {"", "b", "bps", "b/s", "b/sec"})) return os::Failure{"is not a rate" + fix};
+  if (!IsAmong(unit, {"", "b", "bps", "b/s", "b/sec"})) return Failure{"is not a rate" + fix};
   // In text of one case, a "b" could be either.
   if (quantity->unit == "bps" || (capital && IsAmong(quantity->unit, {"b/s", "b/sec"})))
     return quantity->Times(1);
   if (IsAmong(quantity->unit, {"B/s", "B/sec"})) return quantity->Times(8);
-  return os::Failure{"is ambiguous: it could count bits or bytes" + fix};
+  return Failure{"is ambiguous: it could count bits or bytes" + fix};
 }
 
-os::Result<uint64_t> ParseSize(std::string_view text) {
+Result<uint64_t> ParseSize(std::string_view text) {
   const std::string fix = "; write it as 8GiB, 8GB or 8192B";
   const std::optional<Quantity> quantity = Quantity::Parse(text);
   const std::string unit = quantity ? Lower(quantity->unit) : "?";
-  if (!IsAmong(unit, {"", "b", "byte", "bytes"})) return os::Failure{"is not a size" + fix};
-  os::Result<uint64_t> bytes = quantity->Times(1);
+  if (!IsAmong(unit, {"", "b", "byte", "bytes"})) return Failure{"is not a size" + fix};
+  Result<uint64_t> bytes = quantity->Times(1);
   const bool plain =
       unit.empty() && quantity->scale == 1 && bytes && (*bytes == 0 || *bytes >= kLeastPlainBytes);
   if (!bytes || plain || quantity->binary || quantity->unit == "B" || unit.starts_with("byte"))
     return bytes;
-  return os::Failure{"has an ambiguous unit" + fix};
+  return Failure{"has an ambiguous unit" + fix};
 }
 
-os::Result<uint64_t> ParseDuration(std::string_view text) {
-  const os::Failure failure{"is not a time; write it as 500ns, 1.5us, 10ms or 2s"};
+Result<uint64_t> ParseDuration(std::string_view text) {
+  const Failure failure{"is not a time; write it as 500ns, 1.5us, 10ms or 2s"};
   std::optional<Quantity> quantity = Quantity::Parse(text);
   if (!quantity) return failure;
   if (quantity->unit.empty() && quantity->digits == 0) return 0;
@@ -129,16 +129,16 @@ os::Result<uint64_t> ParseDuration(std::string_view text) {
   return failure;
 }
 
-os::Result<uint64_t> ParseCount(std::string_view text) {
+Result<uint64_t> ParseCount(std::string_view text) {
   const std::optional<Quantity> quantity = Quantity::Parse(text);
   // "1.000" is a thousand to many people.
   if (!quantity || !quantity->unit.empty() || quantity->scale != 1 ||
       quantity->digits % quantity->divisor != 0 || quantity->divisor == 1000)
-    return os::Failure{"is not a whole number; write it in digits alone, such as 1024"};
+    return Failure{"is not a whole number; write it in digits alone, such as 1024"};
   return quantity->Times(1);
 }
 
-os::Result<std::pair<uint64_t, uint64_t>> ParseRange(std::string_view text) {
+Result<std::pair<uint64_t, uint64_t>> ParseRange(std::string_view text) {
   std::string_view first = text;
   std::string_view last = text;
   // iptables writes a colon, and a word processor an en dash.
@@ -148,16 +148,16 @@ os::Result<std::pair<uint64_t, uint64_t>> ParseRange(std::string_view text) {
       last = text.substr(std::min(text.find_first_not_of(' ', at + dash.size()), text.size()));
     }
   }
-  const os::Result<uint64_t> from = ParseCount(first);
-  const os::Result<uint64_t> to = ParseCount(last);
-  if (!from || !to || *from > *to) return os::Failure{"is not a range; write it as 3 or 3-7"};
+  const Result<uint64_t> from = ParseCount(first);
+  const Result<uint64_t> to = ParseCount(last);
+  if (!from || !to || *from > *to) return Failure{"is not a range; write it as 3 or 3-7"};
   return std::pair(*from, *to);
 }
 
-os::Result<PortRange> ParsePorts(std::string_view text) {
+Result<PortRange> ParsePorts(std::string_view text) {
   const auto range = ParseRange(text);
   if (!range || range->first == 0 || range->second > UINT16_MAX)
-    return os::Failure{"is not a port from 1 to 65535, or a range; write it as 7471 or 7000-7100"};
+    return Failure{"is not a port from 1 to 65535, or a range; write it as 7471 or 7000-7100"};
   return PortRange{static_cast<uint16_t>(range->first), static_cast<uint16_t>(range->second)};
 }
 

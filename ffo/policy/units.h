@@ -6,22 +6,22 @@
 #include <string>
 #include <string_view>
 
-#include "core/rules.h"
-#include "ffr/os/result.h"
+#include "core/policy/rules.h"
+#include "core/types/result.h"
 
 namespace freeflow::ffo {
 
 // In bits a second.
-os::Result<uint64_t> ParseRate(std::string_view text);
+Result<uint64_t> ParseRate(std::string_view text);
 // In bytes.
-os::Result<uint64_t> ParseSize(std::string_view text);
+Result<uint64_t> ParseSize(std::string_view text);
 // In picoseconds.
-os::Result<uint64_t> ParseDuration(std::string_view text);
-os::Result<uint64_t> ParseCount(std::string_view text);
+Result<uint64_t> ParseDuration(std::string_view text);
+Result<uint64_t> ParseCount(std::string_view text);
 // One count, or a range such as 3-7.
-os::Result<std::pair<uint64_t, uint64_t>> ParseRange(std::string_view text);
+Result<std::pair<uint64_t, uint64_t>> ParseRange(std::string_view text);
 // One port, or a range such as 7000-7100.
-os::Result<PortRange> ParsePorts(std::string_view text);
+Result<PortRange> ParsePorts(std::string_view text);
 
 // Exact, so that parsing gives the same number.
 std::string FormatRate(uint64_t bits_per_second);

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "ffo/records.h"
+#include "ffo/client/records.h"
 
 namespace freeflow::ffo {
 

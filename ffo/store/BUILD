@@ -1,27 +1,18 @@
-cc_library(
-    name = "store",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ),
-    hdrs = glob(["*.h"]),
-    visibility = [
-        "//:integrators",
-        "//ffo:__subpackages__",
-    ],
-    deps = [
-        "//ffo:vocabulary",
-        "//third_party:curl",
-        "//third_party:json",
-        "//third_party:sqlite",
-    ],
-)
+# The stores: SQLite and etcd.
+load("//tools/build:folder.bzl", "folder_library")
 
-cc_test(
-    name = "store_test",
-    srcs = ["store_test.cc"],
+folder_library(
+    name = "store",
+    test_size = "medium",
+    visibility = ["//:ffo_parts"],
     deps = [
-        ":store",
-        "//third_party:gtest",
+        "//core/types",
+        "//ffo/base/names",
+        "//ffo/base/os",
+        "//third_party:curl",
+        "//third_party:fmt",
+        "//third_party:json",
+        "//third_party:openssl",
+        "//third_party:sqlite",
     ],
 )

@@ -6,14 +6,14 @@
 #include <random>
 #include <thread>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 
 namespace freeflow::ffo {
 namespace {
 
 using nlohmann::json;
 
-constexpr std::chrono::seconds kPatience{5};
+constexpr std::chrono::seconds kTimeout{5};
 constexpr int64_t kConnectMs = 1500;
 constexpr int64_t kSilentSeconds = 2;
 constexpr size_t kMaxMessageBytes = size_t{1} << 30;
@@ -25,14 +25,14 @@ constexpr int kPermissionDenied = 7;
 constexpr int kResourceExhausted = 8;
 
 // A call's error is at the top, and a stream's is an object of its own.
-os::MaybeFailure ErrorIn(const json& message) {
-  if (!message.is_object()) return os::Failure{"it does not answer as etcd 3.4 or later does"};
-  if (!message.contains("error") && !message.contains("code")) return std::nullopt;
+Result<> ErrorIn(const json& message) {
+  if (!message.is_object()) return Failure{"it does not answer as etcd 3.4 or later does"};
+  if (!message.contains("error") && !message.contains("code")) return {};
   const json& error = message.contains("code") ? message : message["error"];
   const int code = error.value("code", error.value("grpc_code", 0));
   const bool final = code == kInvalidArgument || code == kNotFound || code == kPermissionDenied ||
                      code == kResourceExhausted;
-  return os::Failure{Quoted(error.value("message", "")), final ? EINVAL : 0};
+  return Failure{Quoted(error.value("message", "")), final ? EINVAL : 0};
 }
 
 void SetBlob(CURL* handle, CURLoption option, std::string& text) {
@@ -71,23 +71,23 @@ struct EtcdGateway::Exchange {
   // Each message of a stream ends with a new line.
   bool Take(std::string_view bytes) {
     heard = Clock::now();
-    for (size_t end = 0; !failure && (end = bytes.find('\n')) != std::string::npos;
+    for (size_t end = 0; outcome && (end = bytes.find('\n')) != std::string::npos;
          bytes.remove_prefix(end + 1)) {
       line.append(bytes.substr(0, end));
       EndLine();
     }
     line.append(bytes);
-    return !failure && line.size() < kMaxMessageBytes;
+    return outcome && line.size() < kMaxMessageBytes;
   }
 
   void EndLine() {
-    if (line.empty() || failure) return;
+    if (line.empty() || !outcome) return;
     const json message = json::parse(std::exchange(line, {}), nullptr, false);
     try {
-      failure = ErrorIn(message);
-      if (!failure) failure = on_message(message.contains("result") ? message["result"] : message);
+      outcome = ErrorIn(message);
+      if (outcome) outcome = on_message(message.contains("result") ? message["result"] : message);
     } catch (const json::exception&) {
-      failure = ErrorIn(nullptr);
+      outcome = ErrorIn(nullptr);
     }
     ++messages;
   }
@@ -100,12 +100,12 @@ struct EtcdGateway::Exchange {
   size_t turn;
   std::string path;
   std::string body;
-  std::function<os::MaybeFailure(const json&)> on_message;
+  std::function<Result<>(const json&)> on_message;
   std::function<bool()> ends;  // a stream's
   Clock::time_point heard = Clock::now();
   std::string line;
   size_t messages = 0;
-  os::MaybeFailure failure;
+  Result<> outcome;
 };
 
 EtcdGateway::EtcdGateway(std::vector<std::string> urls,
@@ -114,7 +114,7 @@ EtcdGateway::EtcdGateway(std::vector<std::string> urls,
   curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
-os::MaybeFailure EtcdGateway::Perform(Exchange& exchange) {
+Result<> EtcdGateway::Perform(Exchange& exchange) {
   std::unique_lock lock(mutex_);
   if (idle_handles_.empty()) idle_handles_.push_back(NewHandle(credentials_));
   std::shared_ptr<void> owner = std::move(idle_handles_.back());
@@ -140,50 +140,52 @@ os::MaybeFailure EtcdGateway::Perform(Exchange& exchange) {
   const CURLcode code = curl_easy_perform(handle);
   if (code == CURLE_OK) exchange.EndLine();
 
-  if (!exchange.failure && (code != CURLE_OK || exchange.messages == 0)) {
-    exchange.failure = {code == CURLE_ABORTED_BY_CALLBACK || code == CURLE_OK
-                            ? "it does not answer"
-                            : curl_easy_strerror(code)};
+  if (exchange.outcome && (code != CURLE_OK || exchange.messages == 0)) {
+    exchange.outcome =
+        Failure{code == CURLE_ABORTED_BY_CALLBACK || code == CURLE_OK ? "it does not answer"
+                                                                      : curl_easy_strerror(code)};
   }
-  if (exchange.failure)
-    return os::Failure{fmt::format("etcd at {}: {}", url, exchange.failure->message),
-                       exchange.failure->error};
+  if (!exchange.outcome) {
+    const Failure& failure = exchange.outcome.error();
+    return Failure{fmt::format("etcd at {}: {}", url, failure.message), failure.code};
+  }
   lock.lock();
   idle_handles_.push_back(std::move(owner));
-  return std::nullopt;
+  return {};
 }
 
-os::Result<json> EtcdGateway::Call(const std::string& path, const json& request) {
-  const auto deadline = Exchange::Clock::now() + kPatience;
+Result<json> EtcdGateway::Call(const std::string& path, const json& request) {
+  const auto deadline = Exchange::Clock::now() + kTimeout;
   for (size_t tries = 1;; ++tries) {
     json reply;
     Exchange exchange{turn_, path, request.dump(), [&](const json& message) {
                         reply = message;
-                        return std::nullopt;
+                        return Result<>();
                       }};
-    const os::MaybeFailure failure = Perform(exchange);
-    if (!failure) return reply;
-    if (failure->error == EINVAL) return *failure;
+    const Result<> performed = Perform(exchange);
+    if (performed) return reply;
+    if (performed.error().code == EINVAL) return performed.error();
     turn_.compare_exchange_strong(exchange.turn, exchange.turn + 1);
     if (tries < urls_.size()) continue;
     if (Exchange::Clock::now() > deadline) {
-      return os::Failure{failure->message + (credentials_
-                                                 ? "; see that most of its members run, with "
-                                                   "certificates from this token or --etcd-ca"
-                                                 : "; see that most of its members run")};
+      return Failure{performed.error().message + (credentials_
+                                                      ? "; see that most of its members run, with "
+                                                        "certificates from this token or --etcd-ca"
+                                                      : "; see that most of its members run")};
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
 }
 
-os::Failure EtcdGateway::Stream(const std::string& path, const json& request,
-                                const std::function<os::MaybeFailure(const json&)>& on_message) {
+Failure EtcdGateway::Stream(const std::string& path, const json& request,
+                            const std::function<Result<>(const json&)>& on_message) {
   Exchange exchange{turn_, path, request.dump(), on_message};
   exchange.ends = [this, turn = exchange.turn, interruptions = interruptions_.load()] {
     return turn != turn_ || interruptions != interruptions_;
   };
-  os::Failure failure = Perform(exchange).value_or(os::Failure{"etcd ended the stream"});
-  if (failure.error != ESTALE) turn_.compare_exchange_strong(exchange.turn, exchange.turn + 1);
+  const Result<> performed = Perform(exchange);
+  Failure failure = performed ? Failure{"etcd ended the stream"} : performed.error();
+  if (failure.code != ESTALE) turn_.compare_exchange_strong(exchange.turn, exchange.turn + 1);
   return failure;
 }
 

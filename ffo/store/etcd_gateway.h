@@ -7,8 +7,8 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "ffo/token.h"
-#include "ffr/os/result.h"
+#include "core/types/result.h"
+#include "ffo/base/names/token.h"
 
 namespace freeflow::ffo {
 
@@ -18,18 +18,18 @@ class EtcdGateway {
   EtcdGateway(std::vector<std::string> urls, std::optional<Token::Credentials> credentials);
 
   // Tries every member, and for long enough that they can elect a leader.
-  os::Result<nlohmann::json> Call(const std::string& path, const nlohmann::json& request);
+  Result<nlohmann::json> Call(const std::string& path, const nlohmann::json& request);
 
   // Hands each message of a stream to `on_message`, until that returns a failure, the stream
   // breaks, the member is given up, or Interrupt() is called.
-  os::Failure Stream(const std::string& path, const nlohmann::json& request,
-                     const std::function<os::MaybeFailure(const nlohmann::json&)>& on_message);
+  Failure Stream(const std::string& path, const nlohmann::json& request,
+                 const std::function<Result<>(const nlohmann::json&)>& on_message);
   void Interrupt() { ++interruptions_; }
 
  private:
   struct Exchange;
 
-  os::MaybeFailure Perform(Exchange& exchange);
+  Result<> Perform(Exchange& exchange);
 
   std::vector<std::string> urls_;
   std::optional<Token::Credentials> credentials_;

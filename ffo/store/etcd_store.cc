@@ -65,22 +65,21 @@ class EtcdStore final : public Store {
       : gateway_(std::move(urls), std::move(credentials)) {}
 
   // The pages after the first are read at its revision.
-  os::Result<Entries> List(const std::string& prefix) override {
+  Result<Entries> List(const std::string& prefix) override {
     Entries listing;
     for (std::string from = prefix;; from = listing.entries.back().key + '\0') {
-      const os::Result<json> page =
-          gateway_.Call("/v3/kv/range", {{"key", Base64(from)},
-                                         {"range_end", Base64(EndOf(prefix))},
-                                         {"limit", kEntriesPerPage},
-                                         {"revision", listing.revision}});
-      if (!page) return page.failure();
+      const Result<json> page = gateway_.Call("/v3/kv/range", {{"key", Base64(from)},
+                                                               {"range_end", Base64(EndOf(prefix))},
+                                                               {"limit", kEntriesPerPage},
+                                                               {"revision", listing.revision}});
+      if (!page) return page.error();
       if (listing.revision == 0) listing.revision = RevisionOf(*page);
       for (const json& pair : Field(*page, "kvs")) listing.entries.push_back(EntryOf(pair));
       if (Field(*page, "more") != true || listing.entries.empty()) return listing;
     }
   }
 
-  os::Result<std::optional<Revision>> Commit(const Transaction& transaction) override {
+  Result<std::optional<Revision>> Commit(const Transaction& transaction) override {
     json request = json::object();
     for (const auto& [key, revision, is_prefix] : transaction.conditions) {
       json comparison = {
@@ -94,25 +93,25 @@ class EtcdStore final : public Store {
       request["success"].push_back(
           {{value ? "request_put" : "request_delete_range", std::move(step)}});
     }
-    const os::Result<json> reply = gateway_.Call("/v3/kv/txn", request);
-    if (!reply) return reply.failure();
+    const Result<json> reply = gateway_.Call("/v3/kv/txn", request);
+    if (!reply) return reply.error();
     return Field(*reply, "succeeded") == true ? std::optional(RevisionOf(*reply)) : std::nullopt;
   }
 
-  os::Failure Watch(const std::string& prefix, Revision after,
-                    const std::function<void(Entries)>& on_changes) override {
+  Failure Watch(const std::string& prefix, Revision after,
+                const std::function<void(Entries)>& on_changes) override {
     const json request = {{"key", Base64(prefix)},
                           {"range_end", Base64(EndOf(prefix))},
                           {"start_revision", after + 1}};
     return gateway_.Stream(
-        "/v3/watch", {{"create_request", request}}, [&](const json& message) -> os::MaybeFailure {
+        "/v3/watch", {{"create_request", request}}, [&](const json& message) -> Result<> {
           if (Number(Field(message, "compact_revision")) != 0)
-            return os::Failure{"it has compacted those changes", ESTALE};
-          if (Field(message, "canceled") == true) return os::Failure{"it cancelled the watch"};
+            return Failure{"it has compacted those changes", ESTALE};
+          if (Field(message, "canceled") == true) return Failure{"it cancelled the watch"};
           // A cluster that was restored from a snapshot uses the later revisions again.
           if (Field(message, "created") == true &&
               (IsAnotherCluster(message) || RevisionOf(message) < after))
-            return os::Failure{"its history is not the one that was followed", ESTALE};
+            return Failure{"its history is not the one that was followed", ESTALE};
           Entries changes;
           for (const json& event : Field(message, "events")) {
             Entry& entry = changes.entries.emplace_back(EntryOf(Field(event, "kv")));
@@ -121,21 +120,21 @@ class EtcdStore final : public Store {
           }
           changes.revision = after;
           on_changes(std::move(changes));
-          return std::nullopt;
+          return {};
         });
   }
 
   void Interrupt() override { gateway_.Interrupt(); }
 
-  os::Result<LeaseId> Grant(std::chrono::seconds life) override {
-    const os::Result<json> reply = gateway_.Call("/v3/lease/grant", {{"TTL", life.count()}});
-    if (!reply) return reply.failure();
+  Result<LeaseId> Grant(std::chrono::seconds life) override {
+    const Result<json> reply = gateway_.Call("/v3/lease/grant", {{"TTL", life.count()}});
+    if (!reply) return reply.error();
     return LeaseId{Number(Field(*reply, "ID"))};
   }
 
-  os::Result<bool> Renew(LeaseId lease) override {
-    const os::Result<json> reply = gateway_.Call("/v3/lease/keepalive", {{"ID", IdOf(lease)}});
-    if (!reply) return reply.failure();
+  Result<bool> Renew(LeaseId lease) override {
+    const Result<json> reply = gateway_.Call("/v3/lease/keepalive", {{"ID", IdOf(lease)}});
+    if (!reply) return reply.error();
     return Number(Field(*reply, "TTL")) > 0;
   }
 

@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "ffo/base/names/token.h"
 #include "ffo/store/store.h"
-#include "ffo/token.h"
 
 namespace freeflow::ffo {
 

@@ -39,7 +39,7 @@ int64_t ChecksumOf(std::string_view key, std::string_view value) {
   return static_cast<int64_t>(sum);
 }
 
-os::Failure Damage(const std::filesystem::path& file, std::string_view cause) {
+Failure Damage(const std::filesystem::path& file, std::string_view cause) {
   return {fmt::format(
       "{} is damaged ({}); move it and its -wal file aside, and apply your exported policy",
       file.string(), cause)};
@@ -47,7 +47,7 @@ os::Failure Damage(const std::filesystem::path& file, std::string_view cause) {
 
 class SqliteStore final : public Store {
  public:
-  os::MaybeFailure Open(const std::filesystem::path& file) {
+  Result<> Open(const std::filesystem::path& file) {
     file_ = file;
     sqlite3* database = nullptr;
     const int opened = sqlite3_open(file.c_str(), &database);
@@ -57,16 +57,16 @@ class SqliteStore final : public Store {
         !ReadNumber("PRAGMA user_version", {}, version))
       return Trouble();
     if (version > kSchemaVersion)
-      return os::Failure{file.string() + " was written by a later FreeFlow; install that version"};
-    if (os::MaybeFailure failure = Verify(version)) return failure;
+      return Failure{file.string() + " was written by a later FreeFlow; install that version"};
+    RETURN_IF_ERROR(Verify(version));
     if (sqlite3_exec(database, kSetUp, nullptr, nullptr, nullptr) != SQLITE_OK ||
         !ReadNumber("SELECT revision FROM latest", {}, revision_))
       return Trouble();
     forgotten_ = revision_;
-    return std::nullopt;
+    return {};
   }
 
-  os::Result<Entries> List(const std::string& prefix) override {
+  Result<Entries> List(const std::string& prefix) override {
     const std::scoped_lock lock(mutex_);
     ExpireLeases();
     Entries listing{.revision = revision_};
@@ -79,7 +79,7 @@ class SqliteStore final : public Store {
     return listing;
   }
 
-  os::Result<std::optional<Revision>> Commit(const Transaction& transaction) override {
+  Result<std::optional<Revision>> Commit(const Transaction& transaction) override {
     const std::scoped_lock lock(mutex_);
     ExpireLeases();
     for (const auto& [key, revision, is_prefix] : transaction.conditions) {
@@ -91,16 +91,16 @@ class SqliteStore final : public Store {
     }
     for (const Transaction::Write& write : transaction.writes) {
       if (write.lease != LeaseId::kNone && !leases_.contains(write.lease))
-        return os::Failure{"the lease has run out"};
+        return Failure{"the lease has run out"};
     }
-    if (os::MaybeFailure failure = Write(transaction.writes)) return *failure;
+    RETURN_IF_ERROR(Write(transaction.writes));
     // SQLite takes a damaged log for one that a crash has cut short, and drops the rest in silence.
     if (transaction.is_irreplaceable) Run("PRAGMA wal_checkpoint(TRUNCATE)");
     return std::optional(revision_);
   }
 
-  os::Failure Watch(const std::string& prefix, Revision after,
-                    const std::function<void(Entries)>& on_changes) override {
+  Failure Watch(const std::string& prefix, Revision after,
+                const std::function<void(Entries)>& on_changes) override {
     std::unique_lock lock(mutex_);
     for (const uint64_t interruptions = interruptions_; interruptions == interruptions_;) {
       if (after < forgotten_ || after > revision_)
@@ -127,12 +127,12 @@ class SqliteStore final : public Store {
     changed_.notify_all();
   }
 
-  os::Result<LeaseId> Grant(std::chrono::seconds life) override {
+  Result<LeaseId> Grant(std::chrono::seconds life) override {
     const std::scoped_lock lock(mutex_);
     return leases_.emplace(LeaseId{++last_lease_}, Lease{life, Clock::now() + life}).first->first;
   }
 
-  os::Result<bool> Renew(LeaseId lease) override {
+  Result<bool> Renew(LeaseId lease) override {
     const std::scoped_lock lock(mutex_);
     ExpireLeases();
     const auto found = leases_.find(lease);
@@ -175,24 +175,24 @@ class SqliteStore final : public Store {
   }
 
   // Before anything is written. To take damage for a new file would be to run with no policy.
-  os::MaybeFailure Verify(int64_t version) {
+  Result<> Verify(int64_t version) {
     bool sound = true;
     int64_t tables = 0;
     if (!Run("PRAGMA integrity_check", {},
              [&](sqlite3_stmt* row) { sound &= Bytes(row, 0) == "ok"; }) ||
         !ReadNumber("SELECT count(*) FROM sqlite_schema", {}, tables))
       return Trouble();
-    if (sound && version == 0 && tables == 0) return std::nullopt;
+    if (sound && version == 0 && tables == 0) return {};
     const auto check = [&](sqlite3_stmt* row) {
       sound &= ChecksumOf(Bytes(row, 0), Bytes(row, 1)) == sqlite3_column_int64(row, 2);
     };
     if (!sound || version != kSchemaVersion ||
         !Run("SELECT key, value, checksum FROM entries", {}, check) || !sound)
       return Damage(file_, "it fails its checks");
-    return std::nullopt;
+    return {};
   }
 
-  os::Failure Trouble() const {
+  Failure Trouble() const {
     const char* cause = sqlite3_errmsg(database_.get());
     const int code = sqlite3_errcode(database_.get());
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR)
@@ -202,7 +202,7 @@ class SqliteStore final : public Store {
                                             : "mend that, or set FREEFLOW_DIR to another folder")};
   }
 
-  os::MaybeFailure Write(const std::vector<Transaction::Write>& writes) {
+  Result<> Write(const std::vector<Transaction::Write>& writes) {
     const Revision next = revision_ + 1;
     std::vector<Entry> changes;
     bool ok = Run("BEGIN");
@@ -214,7 +214,7 @@ class SqliteStore final : public Store {
       if (sqlite3_changes(database_.get()) != 0) changes.push_back({key, value, next});
     }
     if (!ok || !Run("UPDATE latest SET revision = ?", {next}) || !Run("COMMIT")) {
-      os::Failure failure = Trouble();
+      Failure failure = Trouble();
       Run("ROLLBACK");
       return failure;
     }
@@ -223,7 +223,7 @@ class SqliteStore final : public Store {
     for (; history_.size() > kSqliteHistory; history_.pop_front())
       forgotten_ = history_.front().revision;
     changed_.notify_all();
-    return std::nullopt;
+    return {};
   }
 
   void ExpireLeases() {
@@ -232,7 +232,7 @@ class SqliteStore final : public Store {
       return lease.second.end <= Clock::now() &&
              Run("SELECT key FROM entries WHERE lease = ?", {static_cast<int64_t>(lease.first)},
                  [&](sqlite3_stmt* row) { deletions.push_back({Bytes(row, 0)}); }) &&
-             !Write(deletions);
+             Write(deletions);
     });
   }
 
@@ -250,15 +250,15 @@ class SqliteStore final : public Store {
 
 }  // namespace
 
-os::Result<std::unique_ptr<Store>> OpenSqlite(const std::filesystem::path& file) {
+Result<std::unique_ptr<Store>> OpenSqlite(const std::filesystem::path& file) {
   std::error_code absent;
   if (std::filesystem::file_size(file, absent) == 0) return Damage(file, "it is empty");
   auto store = std::make_unique<SqliteStore>();
-  if (os::MaybeFailure failure = store->Open(file)) {
+  if (const Result<> opened = store->Open(file); !opened) {
     store.reset();
     std::error_code ignored;
     if (std::filesystem::file_size(file, ignored) == 0) RemoveSqlite(file);
-    return *failure;
+    return opened.error();
   }
   return std::unique_ptr<Store>(std::move(store));
 }

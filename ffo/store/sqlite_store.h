@@ -12,7 +12,7 @@ namespace freeflow::ffo {
 inline constexpr size_t kSqliteHistory = 4096;
 
 // Leases end with the process.
-os::Result<std::unique_ptr<Store>> OpenSqlite(const std::filesystem::path& file);
+Result<std::unique_ptr<Store>> OpenSqlite(const std::filesystem::path& file);
 void RemoveSqlite(const std::filesystem::path& file);
 
 }  // namespace freeflow::ffo

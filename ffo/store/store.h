@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "ffr/os/result.h"
+#include "core/types/result.h"
 
 namespace freeflow::ffo {
 
@@ -55,23 +55,23 @@ class Store {
   virtual ~Store() = default;
 
   // It has every change that was acknowledged before the call.
-  virtual os::Result<Entries> List(const std::string& prefix) = 0;
+  virtual Result<Entries> List(const std::string& prefix) = 0;
 
   // Returns the revision at which the writes are on stable storage, or none if a condition did not
   // hold. After a failure they may still take effect, and a condition may fail because they have.
-  virtual os::Result<std::optional<Revision>> Commit(const Transaction& transaction) = 0;
+  virtual Result<std::optional<Revision>> Commit(const Transaction& transaction) = 0;
 
   // Hands over every change after that revision, in whole transactions, the first time perhaps
   // none. It returns only when it cannot go on. If `error` is ESTALE, the changes since then are
   // no longer known, so list again.
-  virtual os::Failure Watch(const std::string& prefix, Revision after,
-                            const std::function<void(Entries)>& on_changes) = 0;
+  virtual Failure Watch(const std::string& prefix, Revision after,
+                        const std::function<void(Entries)>& on_changes) = 0;
   // Makes the watches that are under way return, within about a second.
   virtual void Interrupt() = 0;
 
-  virtual os::Result<LeaseId> Grant(std::chrono::seconds life) = 0;
+  virtual Result<LeaseId> Grant(std::chrono::seconds life) = 0;
   // Starts its life afresh. False if it has run out.
-  virtual os::Result<bool> Renew(LeaseId lease) = 0;
+  virtual Result<bool> Renew(LeaseId lease) = 0;
 };
 
 // The first key past all that start with `prefix`, whose last byte is not the highest.

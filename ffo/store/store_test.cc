@@ -12,10 +12,10 @@
 #include <future>
 #include <thread>
 
+#include "ffo/base/os/unique_fd.h"
 #include "ffo/store/etcd_gateway.h"
 #include "ffo/store/etcd_store.h"
 #include "ffo/store/sqlite_store.h"
-#include "ffr/os/unique_fd.h"
 
 namespace freeflow::ffo {
 namespace {
@@ -175,7 +175,7 @@ TEST_P(StoreContract, AWatchSaysWhenItsStartIsForgottenOrHasNotCome) {
   Put("a/1", "two");
   subject_->ForgetHistory(*store_);
   for (const Revision after : {start, start + 1'000'000})
-    EXPECT_EQ(store_->Watch("a/", after, [](const Entries&) {}).error, ESTALE);
+    EXPECT_EQ(store_->Watch("a/", after, [](const Entries&) {}).code, ESTALE);
 }
 
 TEST_P(StoreContract, AKeyLastsWhileItsLeaseIsRenewed) {
@@ -216,7 +216,7 @@ TEST(SqliteFile, IsRefusedWhileInUseAndIfALaterVersionWroteIt) {
   sqlite3_open(file.c_str(), &database);
   sqlite3_exec(database, "PRAGMA user_version = 2", nullptr, nullptr, nullptr);
   sqlite3_close(database);
-  EXPECT_NE(OpenSqlite(file).failure().message.find("later FreeFlow"), std::string::npos);
+  EXPECT_NE(OpenSqlite(file).error().message.find("later FreeFlow"), std::string::npos);
 }
 
 }  // namespace

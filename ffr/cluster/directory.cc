@@ -1,7 +1,7 @@
 #include "ffr/cluster/directory.h"
 
-#include "ffo/address_text.h"
-#include "ffo/node_address.h"
+#include "ffo/base/names/address_text.h"
+#include "ffo/base/names/node_address.h"
 
 namespace freeflow::router {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "core/addresses.h"
-#include "ffo/api.pb.h"
+#include "core/types/addresses.h"
+#include "ffo/client/api.pb.h"
 
 namespace freeflow::router {
 
@@ -30,7 +30,7 @@ class Directory {
   void Hold(TenantId tenant, const Gid& address);
   void Release(TenantId tenant, const Gid& address);
 
-  // As Host has them (core/host.h).
+  // As Host has them (core/host/host.h).
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) const;
   std::optional<Gid> OtherAddress(TenantId tenant, const Gid& address) const;
   // The tenant's lowest address above that one, if it has any.

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "ffo/address_text.h"
+#include "ffo/base/names/address_text.h"
 
 namespace freeflow::router {
 namespace {

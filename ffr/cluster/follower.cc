@@ -26,9 +26,9 @@ void Follower::SetPaused(bool paused) {
 
 void Follower::Dial() {
   if (channel_) return;
-  os::Result<ffo::Channel> channel = ffo::Channel::Connect(socket_);
+  Result<ffo::Channel> channel = ffo::Channel::Connect(socket_);
   if (!channel) return;
-  channel->SetPatience(std::chrono::seconds(1));
+  channel->SetTimeout(std::chrono::seconds(1));
   watch_ =
       loop_.Add(os::UniqueFd(fcntl(channel->descriptor(), F_DUPFD_CLOEXEC, 0)), [this] { Read(); });
   if (!watch_) return;
@@ -39,8 +39,8 @@ void Follower::Dial() {
 void Follower::Read() {
   if (!arriving_since_) arriving_since_ = Now();
   api::Reply reply;
-  if (const os::MaybeFailure failure = channel_->Receive(reply, /*wait=*/false)) {
-    if (failure->error != EAGAIN) Drop(failure->message);
+  if (const Result<> received = channel_->Receive(reply, /*wait=*/false); !received) {
+    if (received.error().code != EAGAIN) Drop(received.error().message);
   } else if (!reply.has_update()) {
     Drop(reply.error());
   } else {
@@ -54,7 +54,7 @@ void Follower::Ask(records::Usage usage) {
   api::Request request;
   request.set_version(ffo::kApiVersion);
   *request.mutable_follow() = std::move(usage);
-  if (const os::MaybeFailure failure = channel_->Send(request)) Drop(failure->message);
+  if (const Result<> sent = channel_->Send(request); !sent) Drop(sent.error().message);
 }
 
 void Follower::Drop(const std::string& why) {

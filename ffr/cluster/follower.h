@@ -2,8 +2,8 @@
 // router goes on with what it knows.
 #pragma once
 
-#include "ffo/channel.h"
-#include "ffr/ticker.h"
+#include "ffo/client/channel.h"
+#include "ffr/loop/ticker.h"
 
 namespace freeflow::router {
 

@@ -1,12 +1,11 @@
-# What both daemons use to serve metrics and health checks.
-cc_library(
+# The router's metrics.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
     name = "metrics",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
-    visibility = ["//:orchestrator_users"],
+    visibility = ["//:ffr_parts"],
     deps = [
-        "//ffr/admin:protocol",
-        "//third_party:civetweb",
-        "//third_party:prometheus",
+        "//ffo/base/service",
+        "//ffr/admin",
     ],
 )

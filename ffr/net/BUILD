@@ -1,31 +1,14 @@
-# Tenants' IP networks, in the kernel.
-cc_library(
-    name = "netlink",
-    srcs = [
-        "netlink.cc",
-        "nftables.cc",
-    ],
-    hdrs = [
-        "netlink.h",
-        "nftables.h",
-    ],
-    visibility = ["//:backend_users"],
+# Netlink and nftables.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
+    name = "net",
+    visibility = ["//:ffr_parts"],
     deps = [
-        "//ffo:vocabulary",
-        "//ffr/os",
+        "//core/types",
+        "//ffo/base/names",
+        "//ffo/base/os",
         "//third_party:libnl",
         "//third_party:nftables",
-    ],
-)
-
-cc_library(
-    name = "overlay",
-    srcs = ["overlay.cc"],
-    hdrs = ["overlay.h"],
-    visibility = ["//ffr:__pkg__"],
-    deps = [
-        ":netlink",
-        "//ffr:event_loop",
-        "//third_party:spdlog",
     ],
 )

@@ -56,10 +56,9 @@ Owned<nl_addr> AddressOf(const Mac& mac) {
   return Own(nl_addr_build(AF_LLC, mac.data(), mac.size()));
 }
 
-os::MaybeFailure Check(int result, const std::string& what) {
-  if (result >= 0) return std::nullopt;
-  return os::Failure{"cannot " + what + ": " + nl_geterror(result),
-                     result == -NLE_EXIST ? EEXIST : 0};
+Result<> Check(int result, const std::string& what) {
+  if (result >= 0) return {};
+  return Failure{"cannot " + what + ": " + nl_geterror(result), result == -NLE_EXIST ? EEXIST : 0};
 }
 
 int Change(nl_sock* socket, const std::string& name, const std::function<void(rtnl_link*)>& set) {
@@ -71,19 +70,18 @@ int Change(nl_sock* socket, const std::string& name, const std::function<void(rt
 
 }  // namespace
 
-os::Result<Netlink> Netlink::Open() {
+Result<Netlink> Netlink::Open() {
   std::shared_ptr<nl_sock> socket(nl_socket_alloc(), nl_socket_free);
-  if (auto failure = Check(nl_connect(socket.get(), NETLINK_ROUTE), "open a netlink socket"))
-    return *failure;
+  RETURN_IF_ERROR(Check(nl_connect(socket.get(), NETLINK_ROUTE), "open a netlink socket"));
   return Netlink(std::move(socket));
 }
 
-os::MaybeFailure Netlink::AddBridge(const std::string& name) {
+Result<> Netlink::AddBridge(const std::string& name) {
   return Check(rtnl_link_bridge_add(socket_.get(), name.c_str()), "create a bridge");
 }
 
-os::MaybeFailure Netlink::AddVeth(const std::string& name, const std::string& peer,
-                                  const Mac& peer_mac, uint32_t mtu) {
+Result<> Netlink::AddVeth(const std::string& name, const std::string& peer, const Mac& peer_mac,
+                          uint32_t mtu) {
   const Owned<rtnl_link> near{rtnl_link_veth_alloc(), rtnl_link_veth_release};
   const Owned<rtnl_link> far = Own(rtnl_link_veth_get_peer(near.get()));
   rtnl_link_set_name(near.get(), name.c_str());
@@ -96,7 +94,7 @@ os::MaybeFailure Netlink::AddVeth(const std::string& name, const std::string& pe
                "add a veth pair to the tenant's bridge, which takes 1023");
 }
 
-os::MaybeFailure Netlink::AddVxlan(const Vxlan& vxlan) {
+Result<> Netlink::AddVxlan(const Vxlan& vxlan) {
   const Owned<rtnl_link> link = Own(rtnl_link_vxlan_alloc());
   rtnl_link_set_name(link.get(), vxlan.name.c_str());
   rtnl_link_set_ns_fd(link.get(), vxlan.network);
@@ -110,7 +108,7 @@ os::MaybeFailure Netlink::AddVxlan(const Vxlan& vxlan) {
 }
 
 // libnl's own neighbour messages have no port, and no address in this family.
-os::MaybeFailure Netlink::SetFlooding(const std::string& vxlan, const VxlanEnd& to, bool wanted) {
+Result<> Netlink::SetFlooding(const std::string& vxlan, const VxlanEnd& to, bool wanted) {
   ndmsg header{.ndm_family = AF_BRIDGE,
                .ndm_ifindex = IndexOf(socket_.get(), vxlan),
                .ndm_state = NUD_PERMANENT,
@@ -130,7 +128,7 @@ void Netlink::DeleteIfPresent(const std::string& name) {
     rtnl_link_delete(socket_.get(), link.get());
 }
 
-os::MaybeFailure Netlink::SetUp(const std::string& name, const std::string& bridge) {
+Result<> Netlink::SetUp(const std::string& name, const std::string& bridge) {
   return Check(Change(socket_.get(), name,
                       [&](rtnl_link* link) {
                         rtnl_link_set_flags(link, IFF_UP);
@@ -140,7 +138,7 @@ os::MaybeFailure Netlink::SetUp(const std::string& name, const std::string& brid
                "bring up " + name);
 }
 
-os::MaybeFailure Netlink::SetDown(const std::string& name, const std::string& bridge) {
+Result<> Netlink::SetDown(const std::string& name, const std::string& bridge) {
   return Check(Change(socket_.get(), name,
                       [&](rtnl_link* link) {
                         rtnl_link_unset_flags(link, IFF_UP);
@@ -150,20 +148,20 @@ os::MaybeFailure Netlink::SetDown(const std::string& name, const std::string& br
                "take down " + name);
 }
 
-os::MaybeFailure Netlink::HandOver(const std::string& name, int network) {
+Result<> Netlink::HandOver(const std::string& name, int network) {
   return Check(
       Change(socket_.get(), name, [&](rtnl_link* link) { rtnl_link_set_ns_fd(link, network); }),
       "move " + name);
 }
 
-os::MaybeFailure Netlink::Rename(const std::string& name, const std::string& new_name) {
-  SetDown(name);
+Result<> Netlink::Rename(const std::string& name, const std::string& new_name) {
+  std::ignore = SetDown(name);
   return Check(Change(socket_.get(), name,
                       [&](rtnl_link* link) { rtnl_link_set_name(link, new_name.c_str()); }),
                "rename " + name);
 }
 
-os::MaybeFailure Netlink::SetMac(const std::string& name, const Mac& mac) {
+Result<> Netlink::SetMac(const std::string& name, const Mac& mac) {
   return Check(Change(socket_.get(), name,
                       [&](rtnl_link* link) { rtnl_link_set_addr(link, AddressOf(mac).get()); }),
                "change the MAC address of " + name);
@@ -174,26 +172,25 @@ void Netlink::GoWithoutLinkLocal(const std::string& name) {
          [](rtnl_link* link) { rtnl_link_inet6_set_addr_gen_mode(link, IN6_ADDR_GEN_MODE_NONE); });
 }
 
-os::MaybeFailure Netlink::AwaitCarrier(const std::string& name) {
+Result<> Netlink::AwaitCarrier(const std::string& name) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
   while (std::chrono::steady_clock::now() < deadline) {
     const Owned<rtnl_link> link = GetLink(socket_.get(), name);
-    if (link && rtnl_link_get_operstate(link.get()) == IF_OPER_UP) return std::nullopt;
+    if (link && rtnl_link_get_operstate(link.get()) == IF_OPER_UP) return {};
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  return os::Failure{"the link " + name + " did not come up"};
+  return Failure{"the link " + name + " did not come up"};
 }
 
-os::MaybeFailure Netlink::AddAddress(const std::string& name, const ffo::Prefix& address) {
+Result<> Netlink::AddAddress(const std::string& name, const ffo::Prefix& address) {
   const int index = IndexOf(socket_.get(), name);
   const Owned<rtnl_addr> entry{rtnl_addr_alloc(), rtnl_addr_put};
   rtnl_addr_set_ifindex(entry.get(), index);
   rtnl_addr_set_local(entry.get(), AddressOf(address).get());
   // The orchestrator has made sure that it is free.
   if (!address.address.IsIpv4()) rtnl_addr_set_flags(entry.get(), IFA_F_NODAD);
-  if (auto failure = Check(rtnl_addr_add(socket_.get(), entry.get(), 0),
-                           "give " + name + " the address " + address.Format()))
-    return failure;
+  RETURN_IF_ERROR(Check(rtnl_addr_add(socket_.get(), entry.get(), 0),
+                        "give " + name + " the address " + address.Format()));
 
   const Owned<rtnl_route> route{rtnl_route_alloc(), rtnl_route_put};
   rtnl_route_set_dst(

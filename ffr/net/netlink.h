@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "ffo/address_text.h"
-#include "ffr/os/result.h"
+#include "core/types/result.h"
+#include "ffo/base/names/address_text.h"
 
 struct nl_sock;
 
@@ -35,32 +35,32 @@ struct Vxlan {
 // Acts on the network namespace in which it was opened.
 class Netlink {
  public:
-  static os::Result<Netlink> Open();
+  static Result<Netlink> Open();
 
-  os::MaybeFailure AddBridge(const std::string& name);
+  Result<> AddBridge(const std::string& name);
   // The peer goes to the namespace that this process is in now.
-  os::MaybeFailure AddVeth(const std::string& name, const std::string& peer, const Mac& peer_mac,
-                           uint32_t mtu);
-  os::MaybeFailure AddVxlan(const Vxlan& vxlan);
+  Result<> AddVeth(const std::string& name, const std::string& peer, const Mac& peer_mac,
+                   uint32_t mtu);
+  Result<> AddVxlan(const Vxlan& vxlan);
   // Whether frames for an unknown or a group address also go there.
-  os::MaybeFailure SetFlooding(const std::string& vxlan, const VxlanEnd& to, bool wanted);
+  Result<> SetFlooding(const std::string& vxlan, const VxlanEnd& to, bool wanted);
   void DeleteIfPresent(const std::string& name);
 
   // With `bridge`, these two make it a port of that.
-  os::MaybeFailure SetUp(const std::string& name, const std::string& bridge = "");
-  os::MaybeFailure SetDown(const std::string& name, const std::string& bridge = "");
+  Result<> SetUp(const std::string& name, const std::string& bridge = "");
+  Result<> SetDown(const std::string& name, const std::string& bridge = "");
   // It leaves the link down.
-  os::MaybeFailure Rename(const std::string& name, const std::string& new_name);
-  os::MaybeFailure SetMac(const std::string& name, const Mac& mac);
+  Result<> Rename(const std::string& name, const std::string& new_name);
+  Result<> SetMac(const std::string& name, const Mac& mac);
   // To another network namespace. It leaves the link down.
-  os::MaybeFailure HandOver(const std::string& name, int network);
+  Result<> HandOver(const std::string& name, int network);
   // Before it is up. Each link-local address costs a few frames to every port of the bridge.
   void GoWithoutLinkLocal(const std::string& name);
   // The kernel notes a link's carrier a moment after it comes, and drops packets until then.
-  os::MaybeFailure AwaitCarrier(const std::string& name);
+  Result<> AwaitCarrier(const std::string& name);
 
   // Also makes every address of that family a neighbour on the link.
-  os::MaybeFailure AddAddress(const std::string& name, const ffo::Prefix& address);
+  Result<> AddAddress(const std::string& name, const ffo::Prefix& address);
 
  private:
   explicit Netlink(std::shared_ptr<nl_sock> socket) : socket_(std::move(socket)) {}

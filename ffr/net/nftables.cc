@@ -6,11 +6,12 @@
 
 #include <memory>
 
-#include "ffr/os/unique_fd.h"
+#include "ffo/base/os/system_failure.h"
+#include "ffo/base/os/unique_fd.h"
 
 namespace freeflow::net {
 
-os::MaybeFailure RunNftables(const std::string& commands) {
+Result<> RunNftables(const std::string& commands) {
   // The library ends the process if it cannot make this socket.
   if (!os::UniqueFd(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER)))
     return os::SystemFailure("cannot reach nftables");
@@ -18,9 +19,9 @@ os::MaybeFailure RunNftables(const std::string& commands) {
                                                              nft_ctx_free);
   nft_ctx_buffer_output(context.get());
   nft_ctx_buffer_error(context.get());
-  if (nft_run_cmd_from_buffer(context.get(), commands.c_str()) == 0) return std::nullopt;
+  if (nft_run_cmd_from_buffer(context.get(), commands.c_str()) == 0) return {};
   const std::string error = nft_ctx_get_error_buffer(context.get());
-  return os::Failure{"nftables refuses a filter: " + error.substr(0, error.find('\n'))};
+  return Failure{"nftables refuses a filter: " + error.substr(0, error.find('\n'))};
 }
 
 }  // namespace freeflow::net

@@ -3,11 +3,11 @@
 
 #include <string>
 
-#include "ffr/os/result.h"
+#include "core/types/result.h"
 
 namespace freeflow::net {
 
 // Runs commands of nft(8) as one transaction, in this thread's network namespace.
-os::MaybeFailure RunNftables(const std::string& commands);
+Result<> RunNftables(const std::string& commands);
 
 }  // namespace freeflow::net

@@ -1,40 +1,36 @@
+# The links to other routers.
+load("//tools/build:folder.bzl", "folder_library")
+
 genrule(
-    name = "wire_sources",
-    srcs = ["wire.proto"],
+    name = "message_sources",
+    srcs = glob(["*.proto"]),
     outs = [
         "wire.pb.cc",
         "wire.pb.h",
     ],
-    cmd = "protoc --cpp_out=$(GENDIR) $<",
+    cmd = "protoc --cpp_out=$(GENDIR) $(SRCS)",
 )
 
 cc_library(
-    name = "peers",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ) + [":wire_sources"],
-    hdrs = glob(["*.h"]),
-    visibility = ["//ffr:__pkg__"],
-    deps = [
-        "//backends/soft",
-        "//core",
-        "//ffo:vocabulary",
-        "//ffr:event_loop",
-        "//ffr/os",
-        "//third_party:gcrypt",
-        "//third_party:openssl",
-        "//third_party:protobuf",
-        "//third_party:spdlog",
-    ],
+    name = "messages",
+    srcs = ["wire.pb.cc"],
+    hdrs = ["wire.pb.h"],
+    deps = ["//third_party:protobuf"],
 )
 
-cc_test(
-    name = "peers_test",
-    size = "small",
-    srcs = glob(["*_test.cc"]),
+folder_library(
+    name = "peers",
+    visibility = ["//:ffr_parts"],
     deps = [
-        ":peers",
-        "//third_party:gtest",
+        ":messages",
+        "//backends/soft",
+        "//core/host",
+        "//core/types",
+        "//ffo/base/names",
+        "//ffo/base/os",
+        "//ffr/loop",
+        "//third_party:gcrypt",
+        "//third_party:openssl",
+        "//third_party:spdlog",
     ],
 )

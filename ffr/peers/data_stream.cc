@@ -15,10 +15,10 @@ DataStream::DataStream(soft::NetworkNic& nic, const nic::Address& peer, EventLoo
 
 DataStream::~DataStream() { nic_.Attach(peer_, nullptr); }
 
-os::MaybeFailure DataStream::OnReady() {
-  if (!failure_ && sealed_) sealed_->Flush();
-  if (!failure_) nic_.OnReady(peer_);
-  return failure_;
+Result<> DataStream::OnReady() {
+  if (health_ && sealed_) sealed_->Flush();
+  if (health_) nic_.OnReady(peer_);
+  return health_;
 }
 
 size_t DataStream::Write(std::span<const std::span<const std::byte>> pieces) {
@@ -51,7 +51,7 @@ size_t DataStream::Count(ssize_t result) {
 
 // This is inside a call from the NIC. The event loop reports the socket that is shut.
 void DataStream::End(const std::string& why) {
-  if (!failure_) failure_ = {why};
+  if (health_) health_ = Failure{why};
   shutdown(watch_.fd(), SHUT_RDWR);
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backends/soft/soft_nic.h"
-#include "ffr/event_loop.h"
+#include "ffr/loop/event_loop.h"
 #include "ffr/peers/sealed_stream.h"
 #include "ffr/peers/tcp.h"
 
@@ -20,7 +20,7 @@ class DataStream final : public soft::Stream {
   DataStream& operator=(const DataStream&) = delete;
 
   // For the watch's handler. A failure if the connection has ended.
-  os::MaybeFailure OnReady();
+  Result<> OnReady();
 
  private:
   size_t Write(std::span<const std::span<const std::byte>> pieces) override;
@@ -37,7 +37,7 @@ class DataStream final : public soft::Stream {
   EventLoop::Watch& watch_;
   StallWatch& stalls_;
   bool& in_use_;
-  os::MaybeFailure failure_;
+  Result<> health_;
   std::optional<SealedStream> sealed_;
 };
 

@@ -1,6 +1,6 @@
 #include "ffr/peers/frames.h"
 
-#include "ffo/address_text.h"
+#include "ffo/base/names/address_text.h"
 #include "ffr/peers/wire.pb.h"
 
 namespace freeflow::router {
@@ -122,8 +122,8 @@ struct Writer {
     to.set_generation(from.generation);
     to.set_allows_plaintext(from.allows_plaintext);
   }
-  void operator()(const peer::Link& from) const {
-    wire::Link& to = *frame.mutable_link();
+  void operator()(const peer::Handshake& from) const {
+    wire::Handshake& to = *frame.mutable_handshake();
     Put(from.connection, *to.mutable_connection());
     Put(from.end.address, *to.mutable_port());
     to.set_qpn(Raw(from.end.qpn));
@@ -150,8 +150,8 @@ struct Writer {
     if (from.delivered) to.set_delivered(*from.delivered);
   }
 
-  void operator()(const MovePart& from) const {
-    wire::MovePart& to = *frame.mutable_move();
+  void operator()(const MigrationPart& from) const {
+    wire::MigrationPart& to = *frame.mutable_migration();
     to.set_id(from.id);
     to.set_kind(from.kind);
     to.set_bytes(from.bytes);
@@ -179,8 +179,8 @@ struct Writer {
   void operator()(const peer::KeyRevoked& from) const {
     Put({{}, from.domain, from.key}, *frame.mutable_key_revoked());
   }
-  void operator()(const peer::Tally& from) const {
-    wire::Tally& to = *frame.mutable_tally();
+  void operator()(const peer::TrafficReport& from) const {
+    wire::TrafficReport& to = *frame.mutable_traffic_report();
     Put(from.connection, *to.mutable_connection());
     to.set_requests(from.requests);
     to.set_sent_bytes(from.sent_bytes);
@@ -210,7 +210,7 @@ Hello Get(const wire::Hello& from) {
   return hello;
 }
 
-peer::Link Get(const wire::Link& from) {
+peer::Handshake Get(const wire::Handshake& from) {
   return {Get(from.connection()),
           {Get(from.port()), PhysicalQpn{from.qpn()}, peer::DomainId{from.domain()}, from.nonce()},
           from.has_receiving_from() ? std::optional(from.receiving_from()) : std::nullopt,
@@ -229,7 +229,7 @@ peer::Pause Get(const wire::Pause& from) {
           from.has_delivered() ? std::optional(from.delivered()) : std::nullopt};
 }
 
-peer::Tally Get(const wire::Tally& from) {
+peer::TrafficReport Get(const wire::TrafficReport& from) {
   return {Get(from.connection()), from.requests(), from.sent_bytes(), from.fetched_bytes()};
 }
 
@@ -256,15 +256,15 @@ std::optional<Frame> Decode(std::string_view bytes) {
       return Get(frame.hello());
     case wire::Frame::kRelayed:
       return Relayed{frame.relayed().id(), frame.relayed().is_answer(), frame.relayed().json()};
-    case wire::Frame::kMove:
-      return MovePart{frame.move().id(), frame.move().kind(), frame.move().bytes(),
-                      frame.move().more()};
+    case wire::Frame::kMigration:
+      return MigrationPart{frame.migration().id(), frame.migration().kind(),
+                           frame.migration().bytes(), frame.migration().more()};
     case wire::Frame::kTunnel:
       return TunnelPart{frame.tunnel().id(), frame.tunnel().from_opener(),
                         static_cast<TunnelPart::Kind>(frame.tunnel().kind()),
                         frame.tunnel().bytes()};
-    case wire::Frame::kLink:
-      return Get(frame.link());
+    case wire::Frame::kHandshake:
+      return Get(frame.handshake());
     case wire::Frame::kUnlink:
       return peer::Unlink{Get(frame.unlink().connection()), frame.unlink().nonce(),
                           frame.unlink().severed()};
@@ -280,8 +280,8 @@ std::optional<Frame> Decode(std::string_view bytes) {
       return Get(frame.call());
     case wire::Frame::kPause:
       return Get(frame.pause());
-    case wire::Frame::kTally:
-      return Get(frame.tally());
+    case wire::Frame::kTrafficReport:
+      return Get(frame.traffic_report());
     case wire::Frame::kDemand:
       return Get(frame.demand());
     default:

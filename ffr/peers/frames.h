@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/peer_message.h"
+#include "core/host/peer_message.h"
 
 namespace freeflow::router {
 
@@ -30,9 +30,9 @@ struct Relayed {
   std::string json;
 };
 
-// A move::Message, or part of one.
-struct MovePart {
-  static constexpr uint32_t kMoved = 100;  // the arbiter has said so
+// A migration::Message, or part of one.
+struct MigrationPart {
+  static constexpr uint32_t kMigrated = 100;  // the arbiter has said so
 
   uint64_t id = 0;
   uint32_t kind = 0;
@@ -60,7 +60,7 @@ struct Hello {
   bool allows_plaintext = false;
 };
 
-using Frame = std::variant<Hello, Relayed, peer::Message, MovePart, TunnelPart>;
+using Frame = std::variant<Hello, Relayed, peer::Message, MigrationPart, TunnelPart>;
 
 std::string Encode(const Frame& frame);
 // None if it is malformed, or of an unknown kind.

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ffo/node_address.h"
+#include "ffo/base/names/node_address.h"
+#include "ffo/base/os/system_failure.h"
 #include "ffr/peers/tcp.h"
 
 namespace freeflow::router {
@@ -15,15 +16,15 @@ constexpr ptrdiff_t kMaxUngreeted = 2 * ffo::kMaxHosts;
 
 }  // namespace
 
-os::MaybeFailure Greeter::Listen(const Hello& self, const ffo::Token& token) {
-  os::Result<std::unique_ptr<TlsContext>> tls = TlsContext::FromToken(token);
-  if (!tls) return tls.failure();
+Result<> Greeter::Listen(const Hello& self, const ffo::Token& token) {
+  Result<std::unique_ptr<TlsContext>> tls = TlsContext::FromToken(token);
+  if (!tls) return tls.error();
   tls_ = std::move(*tls);
   self_ = self;
-  os::Result<os::UniqueFd> listener = ListenAt(self.node);
-  if (!listener) return listener.failure();
+  Result<os::UniqueFd> listener = ListenAt(self.node);
+  if (!listener) return listener.error();
   listener_ = loop_.Add(std::move(*listener), [this] { Accept(); });
-  return listener_ ? os::MaybeFailure() : os::SystemFailure("cannot watch for other routers");
+  return listener_ ? Result<>() : os::SystemFailure("cannot watch for other routers");
 }
 
 void Greeter::Dial(NodeId node, Purpose purpose, uint64_t generation) {
@@ -38,11 +39,11 @@ void Greeter::Dial(NodeId node, Purpose purpose, uint64_t generation) {
       Fail(earlier, "it does not answer");
     }
   }
-  os::Result<os::UniqueFd> socket = ConnectTo(node);
+  Result<os::UniqueFd> socket = ConnectTo(node);
   if (socket) {
     Adopt(std::move(*socket), {.node = node, .purpose = purpose, .generation = generation}, true);
   } else {
-    handlers_.on_failed(node, socket.failure().message);
+    handlers_.on_failed(node, socket.error().message);
   }
 }
 
@@ -75,14 +76,14 @@ void Greeter::Adopt(os::UniqueFd socket, const Hello& known, bool dialled) {
 
 void Greeter::Pump(Place place) {
   std::optional<Hello> hello;
-  const os::MaybeFailure failure = place->stream->Pump([&](std::string_view bytes) {
+  const Result<> pumped = place->stream->Pump([&](std::string_view bytes) -> Result<> {
     const std::optional<Frame> frame = Decode(bytes);
-    os::MaybeFailure refusal = Check(*place, hello ? std::nullopt : frame);
-    if (!refusal) hello = std::get<Hello>(*frame);
-    return refusal;
+    RETURN_IF_ERROR(Check(*place, hello ? std::nullopt : frame));
+    hello = std::get<Hello>(*frame);
+    return {};
   });
-  if (failure) {
-    Fail(place, failure->message);
+  if (!pumped) {
+    Fail(place, pumped.error().message);
     return;
   }
   place->watch->WatchForRoom(place->stream->wants_to_write());
@@ -99,27 +100,25 @@ void Greeter::Pump(Place place) {
   handlers_.on_greeted(std::move(greeted));
 }
 
-os::MaybeFailure Greeter::Check(const PeerConnection& connection,
-                                const std::optional<Frame>& frame) const {
+Result<> Greeter::Check(const PeerConnection& connection, const std::optional<Frame>& frame) const {
   const Hello* hello = frame ? std::get_if<Hello>(&*frame) : nullptr;
   if (hello != nullptr && hello->version != PeerProtocolVersion(hello->soft))
-    return os::Failure{"it speaks another version of the protocol, " +
-                       std::to_string(hello->version) + ", where this router speaks " +
-                       std::to_string(self_.version) +
-                       "; run one version of FreeFlow on all hosts"};
+    return Failure{"it speaks another version of the protocol, " + std::to_string(hello->version) +
+                   ", where this router speaks " + std::to_string(self_.version) +
+                   "; run one version of FreeFlow on all hosts"};
   if (hello == nullptr || hello->ports.empty() || hello->ports.size() > ffo::kMaxShards ||
       ffo::ShardOf(hello->node) != 0)
-    return os::Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
+    return Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
   if (hello->node == self_.node || (connection.dialled && hello->node != connection.hello.node))
-    return os::Failure{"it advertises " + ffo::FormatNode(hello->node) +
-                       "; give each host its own --advertise"};
+    return Failure{"it advertises " + ffo::FormatNode(hello->node) +
+                   "; give each host its own --advertise"};
   const nic::Address& theirs = hello->ports.front();
   const nic::Address& ours = self_.ports.front();
   if (hello->soft != self_.soft || theirs.gid.IsIpv4() != ours.gid.IsIpv4() ||
       (theirs.lid == 0) != (ours.lid == 0))
-    return os::Failure{
+    return Failure{
         "its NIC is on another kind of network; use soft, IPv4, IPv6 or InfiniBand on all hosts"};
-  return std::nullopt;
+  return {};
 }
 
 void Greeter::DropSlowOnes(Time now) {

@@ -4,7 +4,7 @@
 
 #include <list>
 
-#include "ffr/event_loop.h"
+#include "ffr/loop/event_loop.h"
 #include "ffr/peers/frames.h"
 #include "ffr/peers/tls_stream.h"
 
@@ -30,7 +30,7 @@ class Greeter {
 
   Greeter(EventLoop& loop, Handlers handlers) : loop_(loop), handlers_(std::move(handlers)) {}
 
-  os::MaybeFailure Listen(const Hello& self, const ffo::Token& token);
+  Result<> Listen(const Hello& self, const ffo::Token& token);
   void StopListening() { listener_.reset(); }
   // It may be called again and again: TCP waits a second to repeat a lost SYN, and a new one is
   // sooner. It does nothing while that router is answering an earlier call.
@@ -44,7 +44,7 @@ class Greeter {
   void Accept();
   void Adopt(os::UniqueFd socket, const Hello& known, bool dialled);
   void Pump(Place place);
-  os::MaybeFailure Check(const PeerConnection& connection, const std::optional<Frame>& frame) const;
+  Result<> Check(const PeerConnection& connection, const std::optional<Frame>& frame) const;
   void Fail(Place place, const std::string& problem);
 
   EventLoop& loop_;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "ffo/node_address.h"
+#include "ffo/base/names/node_address.h"
 
 namespace freeflow::router {
 namespace {
@@ -30,9 +30,9 @@ PeerLinks::PeerLinks(EventLoop& loop, Handlers handlers)
                       std::bind_front(&PeerLinks::OnFailed, this)}),
       ticker_(loop, [this] { Tick(); }) {}
 
-os::MaybeFailure PeerLinks::Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
-                                   bool allows_plaintext) {
-  if (!ticker_.works()) return os::Failure{"cannot make a timer; see `ulimit -n`"};
+Result<> PeerLinks::Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
+                           bool allows_plaintext) {
+  if (!ticker_.works()) return Failure{"cannot make a timer; see `ulimit -n`"};
   self_ = self;
   ports_ = std::move(ports);
   allows_plaintext_ = allows_plaintext;
@@ -114,8 +114,8 @@ void PeerLinks::OnGreeted(PeerConnection connection) {
     slot.link.reset();
     if (!for_data) handlers_.on_contact(node, false);
   }
-  slot.link = std::make_unique<Link>(std::move(connection));
-  Link& link = *slot.link;
+  slot.link = std::make_unique<RouterLink>(std::move(connection));
+  RouterLink& link = *slot.link;
   if (!for_data) {
     link.connection.stream->ReadAhead();
     link.connection.watch->SetHandler([this, node, &link] { Pump(node, link); });
@@ -128,7 +128,7 @@ void PeerLinks::OnGreeted(PeerConnection connection) {
 }
 
 // From here on the shard's thread serves it, and only tells this one of its end.
-bool PeerLinks::StartStream(NodeId node, Link& link) {
+bool PeerLinks::StartStream(NodeId node, RouterLink& link) {
   PeerConnection& connection = link.connection;
   const Purpose purpose = connection.hello.purpose;
   const Port& port = ports_.at(purpose.own_shard);
@@ -137,11 +137,11 @@ bool PeerLinks::StartStream(NodeId node, Link& link) {
   if (encrypts && !keys) return false;
   connection.stream.reset();
   connection.watch = port.loop->Add(connection.watch->Release(), [this, node, purpose, &link] {
-    const os::MaybeFailure failure = link.data->OnReady();
-    if (!failure || std::exchange(link.has_ended, true)) return;
-    loop_.Soon([this, node, purpose, failure] {
-      if (Link* same = Find(node, purpose); same != nullptr && same->has_ended)
-        Settle(node, *same, failure);
+    const Result<> health = link.data->OnReady();
+    if (health || std::exchange(link.has_ended, true)) return;
+    loop_.Soon([this, node, purpose, health] {
+      if (RouterLink* same = Find(node, purpose); same != nullptr && same->has_ended)
+        Settle(node, *same, health);
     });
   });
   if (!connection.watch) return false;
@@ -159,35 +159,35 @@ void PeerLinks::OnFailed(NodeId node, const std::string& problem) {
   if (news) spdlog::warn("no link to {}: {}", ffo::FormatNode(node), problem);
 }
 
-void PeerLinks::Pump(NodeId node, Link& link) {
-  Settle(node, link, link.connection.stream->Pump([&](std::string_view bytes) -> os::MaybeFailure {
+void PeerLinks::Pump(NodeId node, RouterLink& link) {
+  Settle(node, link, link.connection.stream->Pump([&](std::string_view bytes) -> Result<> {
     const std::optional<Frame> frame = Decode(bytes);
     if (!frame || std::holds_alternative<Hello>(*frame))
-      return os::Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
+      return Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
     handlers_.on_frame(node, *frame);
-    return std::nullopt;
+    return {};
   }));
 }
 
-void PeerLinks::Settle(NodeId node, Link& link, const os::MaybeFailure& failure) {
-  if (!failure) {
+void PeerLinks::Settle(NodeId node, RouterLink& link, const Result<>& health) {
+  if (health) {
     link.connection.watch->WatchForRoom(link.connection.stream->wants_to_write());
     return;
   }
   const Purpose purpose = link.connection.hello.purpose;
   peers_.at(node).slots.at(purpose).link.reset();
-  OnFailed(node, failure->message);
+  OnFailed(node, health.error().message);
   if (!purpose.for_data) handlers_.on_contact(node, false);
 }
 
-PeerLinks::Link* PeerLinks::Find(NodeId node, Purpose purpose) {
+PeerLinks::RouterLink* PeerLinks::Find(NodeId node, Purpose purpose) {
   const auto peer = peers_.find(node);
   if (peer == peers_.end() || !peer->second.slots.contains(purpose)) return nullptr;
   return peer->second.slots.at(purpose).link.get();
 }
 
 bool PeerLinks::Send(NodeId node, const Frame& frame) {
-  Link* link = Find(node);
+  RouterLink* link = Find(node);
   if (link == nullptr) return false;
   link->connection.stream->Write(Encode(frame));
   link->stalls.OnWrite();
@@ -197,7 +197,7 @@ bool PeerLinks::Send(NodeId node, const Frame& frame) {
 
 void PeerLinks::FlushAll() {
   for (const NodeId node : std::exchange(unflushed_, {})) {
-    Link* link = Find(node);
+    RouterLink* link = Find(node);
     if (link != nullptr) Settle(node, *link, link->connection.stream->Flush());
   }
 }

@@ -5,9 +5,9 @@
 #include <map>
 #include <memory>
 
+#include "ffr/loop/ticker.h"
 #include "ffr/peers/data_stream.h"
 #include "ffr/peers/greeter.h"
-#include "ffr/ticker.h"
 
 namespace freeflow::router {
 
@@ -30,8 +30,8 @@ class PeerLinks {
   PeerLinks(EventLoop& loop, Handlers handlers);
 
   // Without this, the host is alone. Data is encrypted unless both hosts allow plaintext.
-  os::MaybeFailure Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
-                          bool allows_plaintext = false);
+  Result<> Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
+                  bool allows_plaintext = false);
   // Keeps trying to reach these. Any router that has the token may reach this one.
   void SetHosts(const std::vector<NodeId>& hosts);
   // The NIC is about to go, or another router to take this one's address.
@@ -53,14 +53,14 @@ class PeerLinks {
   std::map<NodeId, std::string> Problems() const;
 
  private:
-  struct Link {
+  struct RouterLink {
     PeerConnection connection;
     StallWatch stalls;
     std::optional<DataStream> data;
     bool has_ended = false;
   };
   struct Slot {
-    std::unique_ptr<Link> link;
+    std::unique_ptr<RouterLink> link;
     uint64_t generation = 0;  // the highest that either side has used
     Time in_trouble_since = kNever;
     Time dialled_at{};
@@ -76,14 +76,14 @@ class PeerLinks {
   void FitSlots(Peer& peer) const;
   static bool IsLinked(const Peer& peer);
   // Null if there is none.
-  Link* Find(NodeId node, Purpose purpose = {});
+  RouterLink* Find(NodeId node, Purpose purpose = {});
   void Tick();
   void Tend(NodeId node, Purpose purpose, Slot& slot, Time now);
   void OnGreeted(PeerConnection connection);
-  bool StartStream(NodeId node, Link& link);
+  bool StartStream(NodeId node, RouterLink& link);
   void OnFailed(NodeId node, const std::string& problem);
-  void Pump(NodeId node, Link& link);
-  void Settle(NodeId node, Link& link, const os::MaybeFailure& failure);
+  void Pump(NodeId node, RouterLink& link);
+  void Settle(NodeId node, RouterLink& link, const Result<>& health);
   void FlushAll();
 
   EventLoop& loop_;

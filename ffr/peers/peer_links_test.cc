@@ -8,7 +8,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "ffo/node_address.h"
+#include "ffo/base/names/node_address.h"
 
 namespace freeflow::router {
 namespace {
@@ -39,7 +39,7 @@ struct Member {
                      [this](NodeId, const Frame& frame) {
                        messages.push_back(std::get<peer::Message>(frame));
                      }}) {
-    EXPECT_FALSE(links.Listen(at, {{{.mtu = 3}}, {{.mtu = 4}}}, TokenOf(token)));
+    EXPECT_TRUE(links.Listen(at, {{{.mtu = 3}}, {{.mtu = 4}}}, TokenOf(token)));
   }
 
   NodeId node;
@@ -98,10 +98,10 @@ TEST_F(PeerLinksTest, MoreMessagesThanASocketHoldsComeWholeAndInOrder) {
       kBlue, {kAddress, VirtualQpn{5}}, {kAddress.LinkLocalAlias(), VirtualQpn{6}}};
   const peer::End end{{kAddress, 1, 2, 3, 4}, PhysicalQpn{7}, peer::DomainId{8}, 9};
   for (uint64_t i = 0; i < kCount; ++i)
-    a_.links.Send(b_node_, peer::Link{connection, end, i, false, true});
+    a_.links.Send(b_node_, peer::Handshake{connection, end, i, false, true});
   ASSERT_TRUE(RunUntil([&] { return b_->messages.size() == kCount; }));
   for (uint64_t i = 0; i < kCount; ++i) {
-    const auto& link = std::get<peer::Link>(b_->messages[i]);
+    const auto& link = std::get<peer::Handshake>(b_->messages[i]);
     ASSERT_TRUE(link.receiving_from == i && link.end == end &&
                 link.connection.to == connection.to && link.retries_for_ever);
   }
@@ -118,9 +118,12 @@ TEST(Frames, CountsKeepEveryField) {
   const auto carried = []<typename Kind>(const Kind& sent) {
     return std::get<Kind>(std::get<peer::Message>(*Decode(Encode(peer::Message(sent)))));
   };
-  const peer::Tally tally = carried(peer::Tally{{kBlue, {}, {kAddress, VirtualQpn{1}}}, 2, 3, 4});
-  EXPECT_EQ(tally.connection.to, (peer::QpName{kAddress, VirtualQpn{1}}));
-  EXPECT_EQ(std::tuple(tally.requests, tally.sent_bytes, tally.fetched_bytes), std::tuple(2, 3, 4));
+  const peer::TrafficReport traffic_report =
+      carried(peer::TrafficReport{{kBlue, {}, {kAddress, VirtualQpn{1}}}, 2, 3, 4});
+  EXPECT_EQ(traffic_report.connection.to, (peer::QpName{kAddress, VirtualQpn{1}}));
+  EXPECT_EQ(
+      std::tuple(traffic_report.requests, traffic_report.sent_bytes, traffic_report.fetched_bytes),
+      std::tuple(2, 3, 4));
   const peer::Demand demand = carried(peer::Demand{kBlue, {5, 6}, {UINT64_MAX, 7}, 8});
   EXPECT_EQ(std::tuple(demand.tenant, demand.sent, demand.wanted, demand.shard),
             std::tuple(kBlue, Limit{5, 6}, Limit{UINT64_MAX, 7}, 8));

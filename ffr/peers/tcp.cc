@@ -5,7 +5,8 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "ffo/node_address.h"
+#include "ffo/base/names/node_address.h"
+#include "ffo/base/os/system_failure.h"
 
 namespace freeflow::router {
 namespace {
@@ -30,7 +31,7 @@ tcp_info InfoOf(int socket) {
 
 }  // namespace
 
-os::Result<os::UniqueFd> ListenAt(NodeId node) {
+Result<os::UniqueFd> ListenAt(NodeId node) {
   os::UniqueFd listener = NewSocket();
   SetOption(listener.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   const sockaddr_in address = ffo::SocketAddressOf(node);
@@ -38,18 +39,18 @@ os::Result<os::UniqueFd> ListenAt(NodeId node) {
       bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
       listen(listener.get(), SOMAXCONN) == 0)
     return listener;
-  return os::Failure{os::SystemFailure("cannot listen on " + ffo::FormatNode(node)).message +
-                     "; --advertise needs an address of this host and a free port"};
+  return Failure{os::SystemFailure("cannot listen on " + ffo::FormatNode(node)).message +
+                 "; --advertise needs an address of this host and a free port"};
 }
 
-os::Result<os::UniqueFd> ConnectTo(NodeId node) {
+Result<os::UniqueFd> ConnectTo(NodeId node) {
   os::UniqueFd socket = NewSocket();
   const sockaddr_in address = ffo::SocketAddressOf(node);
   if (socket.get() >= 0 &&
       (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ||
        errno == EINPROGRESS))
     return socket;
-  return os::Failure{std::generic_category().message(errno)};
+  return Failure{std::generic_category().message(errno)};
 }
 
 // A silent peer is given up after about ten seconds.

@@ -1,16 +1,16 @@
 // TCP sockets between routers. None of them blocks.
 #pragma once
 
-#include "core/clock.h"
-#include "core/ids.h"
-#include "ffr/os/result.h"
-#include "ffr/os/unique_fd.h"
+#include "core/types/clock.h"
+#include "core/types/ids.h"
+#include "core/types/result.h"
+#include "ffo/base/os/unique_fd.h"
 
 namespace freeflow::router {
 
-os::Result<os::UniqueFd> ListenAt(NodeId node);
+Result<os::UniqueFd> ListenAt(NodeId node);
 // It may still be connecting.
-os::Result<os::UniqueFd> ConnectTo(NodeId node);
+Result<os::UniqueFd> ConnectTo(NodeId node);
 void TuneForRouters(int socket);
 bool IsEstablished(int socket);
 

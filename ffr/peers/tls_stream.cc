@@ -22,7 +22,7 @@ unsigned GiveKey(SSL* ssl, unsigned char* key, unsigned room) {
 
 }  // namespace
 
-os::Result<std::unique_ptr<TlsContext>> TlsContext::FromToken(const ffo::Token& token) {
+Result<std::unique_ptr<TlsContext>> TlsContext::FromToken(const ffo::Token& token) {
   auto made = std::make_unique<TlsContext>();
   made->key_ = token.KeyFor("router links");
   made->context_ = {SSL_CTX_new(TLS_method()), SSL_CTX_free};
@@ -30,7 +30,7 @@ os::Result<std::unique_ptr<TlsContext>> TlsContext::FromToken(const ffo::Token& 
   // A key from these callbacks goes with SHA-256.
   if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
       SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1) {
-    return os::Failure{"OpenSSL offers no TLS 1.3 with AES-128-GCM; see its configuration"};
+    return Failure{"OpenSSL offers no TLS 1.3 with AES-128-GCM; see its configuration"};
   }
   SSL_CTX_set_app_data(context, made->key_.data());
   SSL_CTX_set_psk_server_callback(
@@ -62,35 +62,34 @@ void TlsStream::Write(std::string_view frame) {
   const size_t records = unsent_.size() / SSL3_RT_MAX_PLAIN_LENGTH;
   unsent_.append(reinterpret_cast<const char*>(&length), sizeof length).append(frame);
   // So that the other side can start on a long burst. The next Flush() meets a failure again.
-  if (records == 0 && unsent_.size() >= SSL3_RT_MAX_PLAIN_LENGTH) Flush();
+  if (records == 0 && unsent_.size() >= SSL3_RT_MAX_PLAIN_LENGTH) std::ignore = Flush();
 }
 
-os::MaybeFailure TlsStream::Judge(int result) {
+Result<> TlsStream::Judge(int result) {
   const int system_error = errno;
   const int error = SSL_get_error(ssl_.get(), result);
   const int reason = ERR_GET_REASON(ERR_peek_error());
   ERR_clear_error();
   wants_to_write_ = wants_to_write_ || error == SSL_ERROR_WANT_WRITE;
-  if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return std::nullopt;
+  if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return {};
   if (error == SSL_ERROR_SYSCALL && system_error != 0)
-    return os::Failure{std::generic_category().message(system_error)};
+    return Failure{std::generic_category().message(system_error)};
   if (SSL_is_init_finished(ssl_.get()) != 0 || reason == SSL_R_UNEXPECTED_EOF_WHILE_READING)
-    return os::Failure{kClosed};
-  return os::Failure{
-      "it is no router, or has another token; give every host the same --token-file"};
+    return Failure{kClosed};
+  return Failure{"it is no router, or has another token; give every host the same --token-file"};
 }
 
-os::MaybeFailure TlsStream::Flush() {
-  if (unsent_.size() > kMaxUnsentBytes) return os::Failure{"it has stopped reading"};
-  if (SSL_is_init_finished(ssl_.get()) == 0) return std::nullopt;
+Result<> TlsStream::Flush() {
+  if (unsent_.size() > kMaxUnsentBytes) return Failure{"it has stopped reading"};
+  if (SSL_is_init_finished(ssl_.get()) == 0) return {};
   size_t sent = 0;
   int result = 1;
   while (sent < unsent_.size() && (result = SSL_write(ssl_.get(), &unsent_[sent],
                                                       static_cast<int>(unsent_.size() - sent))) > 0)
     sent += result;
-  os::MaybeFailure failure = result > 0 ? std::nullopt : Judge(result);
+  Result<> flushed = result > 0 ? Result<>() : Judge(result);
   unsent_.erase(0, sent);
-  return failure;
+  return flushed;
 }
 
 std::optional<DataKeys> TlsStream::ExportKeys() const {
@@ -113,38 +112,38 @@ void TlsStream::ReadAhead() {
 }
 
 // It leaves no whole record unread, except in the socket, which then stays readable.
-os::MaybeFailure TlsStream::ReadRecords() {
+Result<> TlsStream::ReadRecords() {
   std::array<char, kReadAheadBytes> bytes;
   BIO* source = SSL_get_rbio(ssl_.get());
   if (reads_ahead_) {
     const ssize_t size = recv(SSL_get_wfd(ssl_.get()), bytes.data(), bytes.size(), 0);
-    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
-    if (size == 0) return os::Failure{kClosed};
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return {};
+    if (size == 0) return Failure{kClosed};
     if (size < 0 || BIO_write(source, bytes.data(), static_cast<int>(size)) != size)
-      return os::Failure{std::generic_category().message(errno)};
+      return Failure{std::generic_category().message(errno)};
   }
   do {
     const int result = SSL_read(ssl_.get(), bytes.data(), bytes.size());
     if (result <= 0) return Judge(result);
     received_.append(bytes.data(), result);
   } while (reads_ahead_ && BIO_ctrl_pending(source) != 0);
-  return std::nullopt;
+  return {};
 }
 
-os::MaybeFailure TlsStream::Pump(
-    const std::function<os::MaybeFailure(std::string_view)>& on_frame) {
+Result<> TlsStream::Pump(const std::function<Result<>(std::string_view)>& on_frame) {
   wants_to_write_ = false;
-  const os::MaybeFailure ended = ReadRecords();
+  const Result<> read = ReadRecords();
   std::string_view rest = received_;
   for (uint32_t length = 0; rest.size() >= sizeof length;
        rest.remove_prefix(sizeof length + length)) {
     std::memcpy(&length, rest.data(), sizeof length);
-    if (length > kMaxFrameBytes) return os::Failure{"it sent a frame that is too long"};
+    if (length > kMaxFrameBytes) return Failure{"it sent a frame that is too long"};
     if (rest.size() < sizeof length + length) break;
-    if (os::MaybeFailure failure = on_frame(rest.substr(sizeof length, length))) return failure;
+    RETURN_IF_ERROR(on_frame(rest.substr(sizeof length, length)));
   }
   received_.erase(0, received_.size() - rest.size());
-  return ended ? ended : Flush();
+  RETURN_IF_ERROR(read);
+  return Flush();
 }
 
 }  // namespace freeflow::router

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "ffo/token.h"
-#include "ffr/os/result.h"
+#include "core/types/result.h"
+#include "ffo/base/names/token.h"
 #include "ffr/peers/sealed_stream.h"
 
 struct ssl_ctx_st;
@@ -19,7 +19,7 @@ namespace freeflow::router {
 
 class TlsContext {
  public:
-  static os::Result<std::unique_ptr<TlsContext>> FromToken(const ffo::Token& token);
+  static Result<std::unique_ptr<TlsContext>> FromToken(const ffo::Token& token);
 
  private:
   friend class TlsStream;
@@ -41,18 +41,18 @@ class TlsStream {
   void Write(std::string_view frame);
   // Writes what it can, and reads one TLS record, so that the socket can go on without TLS after
   // any. `on_frame` returns a failure to end the stream.
-  os::MaybeFailure Pump(const std::function<os::MaybeFailure(std::string_view)>& on_frame);
+  Result<> Pump(const std::function<Result<>(std::string_view)>& on_frame);
   // From now on, Pump() reads up to kReadAheadBytes in one system call.
   void ReadAhead();
-  os::MaybeFailure Flush();
+  Result<> Flush();
   // After the handshake. The other side gets the same two, the other way round.
   std::optional<DataKeys> ExportKeys() const;
   bool wants_to_write() const { return wants_to_write_; }
 
  private:
   // After a call that made no progress. None if it only has to wait.
-  os::MaybeFailure Judge(int result);
-  os::MaybeFailure ReadRecords();
+  Result<> Judge(int result);
+  Result<> ReadRecords();
 
   std::shared_ptr<ssl_st> ssl_;
   std::string received_;

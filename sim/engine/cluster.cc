@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 
 namespace freeflow::sim {
 
@@ -26,8 +26,7 @@ Cluster::Cluster(const Scenario& scenario, Observer observer)
 }
 
 std::optional<NodeId> Cluster::Locate(TenantId tenant, const Gid& address) const {
-  const auto found = directory_.find({tenant, address});
-  return found == directory_.end() ? std::nullopt : std::optional(found->second);
+  return LookUp(directory_, tenant, address);
 }
 
 Node Cluster::HostOf(uint32_t container) const {
@@ -65,9 +64,9 @@ void Cluster::Evict(ContainerId id, Node node) {
 }
 
 void Cluster::Announce(uint32_t container, Node node) {
-  const Container& moved = scenario.containers[container];
-  const TenantId tenant = tenant_ids_[moved.tenant];
-  directory_[{tenant, moved.address}] = NodeId{node};
+  const Container& migrated = scenario.containers[container];
+  const TenantId tenant = tenant_ids_[migrated.tenant];
+  directory_[{tenant, migrated.address}] = NodeId{node};
   for (const NodeId other : NodesOf(tenant))
     host(Raw(other)).Later([=, this] { host(Raw(other)).shard().OnDirectoryChanged(); });
 }

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "ffr/cluster/entitlements.h"
+#include "ffo/client/entitlements.h"
 #include "sim/engine/program.h"
 
 namespace freeflow::sim {
@@ -16,7 +16,7 @@ class Cluster {
  public:
   struct Observer {
     std::function<void(uint64_t address, uint32_t bytes)> placed;  // as in roce::NicHooks
-    std::function<void(uint64_t cookie)> completed;  // a chore, for a CQ that was armed
+    std::function<void(uint64_t cookie)> completed;  // a task, for a CQ that was armed
   };
 
   Cluster(const Scenario& scenario, Observer observer);
@@ -28,7 +28,7 @@ class Cluster {
   std::span<const NodeId> NodesOf(TenantId tenant) const { return nodes_of_.at(tenant); }
   Node HostOf(uint32_t container) const;
 
-  // For a move, from a chore of that host's: an empty copy of a container comes, and one goes.
+  // For a migration, from a task of that host's: an empty copy of a container comes, and one goes.
   ContainerId Admit(uint32_t container, Node node);
   void Evict(ContainerId id, Node node);
   // Tells all routers that the container is on that host now.
@@ -51,7 +51,7 @@ class Cluster {
   std::shared_ptr<const router::Entitlements> terms_;
   std::deque<Program> programs_;
   std::vector<TenantId> tenant_ids_;
-  std::map<std::pair<TenantId, Gid>, NodeId> directory_;
+  Directory directory_;
   std::map<TenantId, std::vector<NodeId>> nodes_of_;
   size_t next_event_ = 0;
   roce::Alarm events_{network.clock, [this] { RunEvents(); }};

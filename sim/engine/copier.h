@@ -1,4 +1,4 @@
-// The connection on which a move's memory goes from one host to another, as RDMA WRITEs.
+// The connection on which a migration's memory goes from one host to another, as RDMA WRITEs.
 #pragma once
 
 #include <string_view>

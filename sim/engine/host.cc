@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/policies.h"
+#include "core/sched/policies.h"
 #include "sim/engine/cluster.h"
 
 namespace freeflow::sim {
@@ -13,13 +13,11 @@ constexpr Duration kIdleTime = std::chrono::microseconds(50);
 }  // namespace
 
 SimulatedHost::SimulatedHost(Cluster& cluster, Node node)
-    : cluster_(cluster),
-      clock_(cluster.network.clock),
-      id_(NodeId{node}),
-      random_(uint64_t{cluster.scenario.seed} << 32 | node),
-      nic_(roce::MakeNic(cluster.network, node, {[this] { Wake(); }, cluster.observer.placed})),
-      policy_(MakePolicy(cluster.scenario.scheduler)),
-      shard_(id_, {}, *this, *nic_, *policy_) {}
+    : CoreNode(NodeId{node}, uint64_t{cluster.scenario.seed} << 32 | node,
+               roce::MakeNic(cluster.network, node, {[this] { Wake(); }, cluster.observer.placed}),
+               MakePolicy(cluster.scenario.scheduler), {}),
+      cluster_(cluster),
+      clock_(cluster.network.clock) {}
 
 void SimulatedHost::Wake() {
   woken_ = true;
@@ -28,19 +26,18 @@ void SimulatedHost::Wake() {
 
 void SimulatedHost::Step() {
   stepping_ = true;
-  shard_.Wake();
+  Shard& shard = shard_to_run();
+  shard.Wake();
   Shard::PollResult result{};
   do {
     woken_ = false;
-    for (; !letters_.empty() && letters_.front().at <= clock_.now(); letters_.pop_front())
-      shard_.Deliver(letters_.front().from, letters_.front().message);
-    result = shard_.Poll(roce::TimeOf(clock_.now()));
-    for (; !chores_.empty(); chores_.pop_front()) chores_.front()();
-    shard_.RestIdleContexts(kIdleTime);
-  } while (woken_ || result.worked || !shard_.PrepareToSleep());
+    DeliverDue(clock_.now());
+    result = shard.Poll(roce::TimeOf(clock_.now()));
+    for (; !tasks_.empty(); tasks_.pop_front()) tasks_.front()();
+    shard.RestIdleContexts(kIdleTime);
+  } while (woken_ || result.worked || !shard.PrepareToSleep());
   stepping_ = false;
-  alarm_.Set(
-      std::min(roce::PicosOf(result.next), letters_.empty() ? kNoTime : letters_.front().at));
+  alarm_.Set(std::min(roce::PicosOf(result.next), NextDelivery()));
 }
 
 std::optional<NodeId> SimulatedHost::Locate(TenantId tenant, const Gid& address) {
@@ -50,14 +47,14 @@ std::optional<NodeId> SimulatedHost::Locate(TenantId tenant, const Gid& address)
 std::span<const NodeId> SimulatedHost::NodesOf(TenantId tenant) { return cluster_.NodesOf(tenant); }
 
 std::optional<nic::Address> SimulatedHost::PortOf(NodeId node) {
-  return cluster_.host(Raw(node)).nic_->capabilities().address;
+  return cluster_.host(Raw(node)).nic().capabilities().address;
 }
 
 // Over a management network that never fails.
 void SimulatedHost::Send(NodeId to, const peer::Message& message) {
   SimulatedHost& peer = cluster_.host(Raw(to));
-  peer.letters_.push_back({clock_.now() + cluster_.scenario.message_delay, id_, message});
-  peer.alarm_.Set(peer.letters_.front().at);
+  peer.Enqueue(clock_.now() + cluster_.scenario.message_delay, id(), message);
+  peer.alarm_.Set(peer.NextDelivery());
 }
 
 // A failure shows in completions too, so other events are of no use here.

@@ -5,42 +5,29 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <random>
 
 #include "backends/sim/sim_nic.h"
-#include "core/shard.h"
+#include "sim/node/core_node.h"
 #include "sim/scenario/scenario.h"
 
 namespace freeflow::sim {
 
 class Cluster;
 
-class SimulatedHost final : private Host {
+class SimulatedHost final : public CoreNode<Picos> {
  public:
   SimulatedHost(Cluster& cluster, Node node);
 
-  // For a call from a chore, or from outside any host. The shard is polled after it.
-  Shard& shard() {
-    Wake();
-    return shard_;
-  }
+  void Wake() override;
   // Runs it at this same time, when no shard is running and this one knows the time.
-  void Later(std::function<void()> chore) {
-    chores_.push_back(std::move(chore));
+  void Later(std::function<void()> task) {
+    tasks_.push_back(std::move(task));
     Wake();
   }
 
  private:
-  struct Letter {
-    Picos at;
-    NodeId from;
-    peer::Message message;
-  };
-
-  void Wake();
   void Step();
 
-  uint64_t Random() override { return random_(); }
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;
   std::optional<nic::Address> PortOf(NodeId node) override;
@@ -50,16 +37,10 @@ class SimulatedHost final : private Host {
 
   Cluster& cluster_;
   roce::Clock& clock_;
-  NodeId id_;
-  std::mt19937_64 random_;
   roce::Alarm alarm_{clock_, [this] { Step(); }};
   bool stepping_ = false;
   bool woken_ = false;
-  std::deque<std::function<void()>> chores_;
-  std::deque<Letter> letters_;
-  std::unique_ptr<nic::Nic> nic_;
-  std::unique_ptr<SchedulingPolicy> policy_;
-  Shard shard_;
+  std::deque<std::function<void()>> tasks_;
 };
 
 }  // namespace freeflow::sim

@@ -3,18 +3,9 @@
 #include <sys/mman.h>
 
 #include <cassert>
-#include <cstring>
 #include <utility>
 
 namespace freeflow::sim {
-
-SharedMemory NewMemory(size_t size) {
-  constexpr std::align_val_t kAlignment{abi::kApart};
-  const std::shared_ptr<void> memory(operator new(size, kAlignment),
-                                     [](void* data) { operator delete(data, kAlignment); });
-  return {static_cast<std::byte*>(std::memset(memory.get(), 0, size)), size, memory, nullptr,
-          reinterpret_cast<uintptr_t>(memory.get())};
-}
 
 SharedMemory NewRegion(size_t size, bool real) {
   if (real) return NewMemory(size);
@@ -100,13 +91,9 @@ uint64_t Program::CountWritableBytes() const {
 }
 
 std::vector<Program::Step> Program::ListReturnSteps() const {
-  // Rings are wherever NewMemory() has put them, so their file is the whole address space.
-  const SharedMemory file{
-      reinterpret_cast<std::byte*>(abi::kApart),  // NOLINT(performance-no-int-to-ptr)
-      size_t{1} << 60,
-      std::make_shared<std::tuple<SharedMemory, decltype(cq_rings_), decltype(qp_rings_)>>(
-          page_, cq_rings_, qp_rings_),
-      nullptr, abi::kApart};
+  const SharedMemory file =
+      RingFile(std::make_shared<std::tuple<SharedMemory, decltype(cq_rings_), decltype(qp_rings_)>>(
+          page_, cq_rings_, qp_rings_));
   std::vector<Step> steps = {{abi::Return{context()}, file}};
   for (const auto& [handle, region] : regions_) steps.push_back(region);
   steps.push_back({abi::Resume{}});

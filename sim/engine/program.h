@@ -9,11 +9,10 @@
 #include <vector>
 
 #include "sim/engine/host.h"
+#include "sim/node/program_memory.h"
 
 namespace freeflow::sim {
 
-// Zeroed, and aligned for a ring.
-SharedMemory NewMemory(size_t size);
 // Unless its bytes are real, it faults if anything touches it.
 SharedMemory NewRegion(size_t size, bool real);
 
@@ -32,7 +31,7 @@ class Program {
   // The container is on that host already.
   Program(SimulatedHost& host, ContainerId container);
 
-  // `then` is a chore of the host's.
+  // `then` is a task of the host's.
   void Call(const abi::Request& request, SharedMemory memory, Then then);
 
   // For one region, one CQ and one QP.
@@ -43,8 +42,8 @@ class Program {
   void Ring() { host_->shard().Ring(context()); }
   ContainerId container() const { return container_; }
 
-  // For a move, in this order. Calls wait from Hold() on, and `quiet` is a chore for when the last
-  // has been answered.
+  // For a migration, in this order. Calls wait from Hold() on, and `quiet` is a task for when the
+  // last has been answered.
   void Hold(std::function<void()> quiet);
   void Freeze() { frozen_ = true; }
   void Settle(SimulatedHost& host, ContainerId container);

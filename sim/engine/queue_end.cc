@@ -65,27 +65,27 @@ void QueueEnd::Destroy(const Done& done) {
 }
 
 void QueueEnd::WriteScatter(std::byte* to, uint64_t offset, uint32_t length) const {
-  const abi::ScatterEntry entry{shape_.address + offset, length, key_};
+  const abi::Sge entry{shape_.address + offset, length, key_};
   std::memcpy(to, &entry, sizeof entry);
 }
 
 void QueueEnd::PostSend(Opcode opcode, uint64_t id, uint64_t offset, uint32_t length,
                         const QueueEnd& peer) {
-  abi::SendEntry& entry = *sends_.Reserve();
+  abi::SendWqe& entry = *sends_.Reserve();
   entry = {.sequence = entry.sequence,
            .opcode = opcode,
            .flags = send_flag::kSignalled,
            .count = 1,
            .request_id = id,
            .remote_address = peer.shape_.address + offset,
-           .remote_key = peer.key_};
+           .rkey = peer.key_};
   WriteScatter(abi::PayloadOf(entry), offset, length);
   sends_.Publish();
   if (abi::AnnounceSends(program_.page(), header(), QpHandle{handle_})) program_.Ring();
 }
 
 void QueueEnd::PostReceive(uint64_t id, uint64_t offset, uint32_t length) {
-  abi::ReceiveEntry& entry = *receives_.Reserve();
+  abi::ReceiveWqe& entry = *receives_.Reserve();
   entry = {.sequence = entry.sequence, .count = 1, .request_id = id};
   WriteScatter(abi::PayloadOf(entry), offset, length);
   receives_.Publish();

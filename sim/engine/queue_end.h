@@ -51,8 +51,8 @@ class QueueEnd {
   const abi::CqLayout cq_layout_{shape_.sends + shape_.receives};
   const SharedMemory qp_memory_ = NewMemory(layout_.size_bytes());
   const SharedMemory cq_memory_ = NewMemory(cq_layout_.size_bytes());
-  abi::WorkRingWriter<abi::SendEntry> sends_;
-  abi::WorkRingWriter<abi::ReceiveEntry> receives_;
+  abi::WorkRingWriter<abi::SendWqe> sends_;
+  abi::WorkRingWriter<abi::ReceiveWqe> receives_;
   abi::CompletionRingReader completions_;
   VirtualKey key_{};
   VirtualQpn qpn_{};

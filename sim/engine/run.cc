@@ -41,7 +41,7 @@ Window Between(const Window& earlier, Window later) {
 
 Sample SampleOf(Traffic& traffic) {
   roce::Network& network = traffic.network();
-  return {network.clock.now(), network.TakeLongestQueue(), network.ledger,
+  return {network.clock.now(), network.TakeLongestQueue(), network.counters,
           TotalsOf(traffic.tenants(), network.clock.now())};
 }
 
@@ -120,7 +120,7 @@ Observations Run(const Scenario& scenario, const std::function<void(double)>& pr
   using enum Observations::End;
   seen.end = traffic.has_ended() ? kFinished : clock.now() < end ? kStalled : kDuration;
   seen.flows = traffic.records();
-  seen.moves = traffic.moves();
+  seen.migrations = traffic.migrations();
   seen.window = Between(before, WindowUpToNow(traffic));
   seen.bytes_in_fabric = traffic.network().CountBytesInFabric();
   return seen;

@@ -21,7 +21,7 @@ struct Total {
 struct Sample {
   Picos at;
   uint64_t longest_queue;  // since the sample before
-  roce::Ledger ledger;
+  roce::FabricCounters counters;
   std::vector<Total> tenants;
 };
 
@@ -58,7 +58,7 @@ struct Observations {
 
   End end;
   std::vector<FlowRecord> flows;
-  std::deque<MoveRecord> moves;
+  std::deque<MigrationRecord> migrations;
   std::vector<Sample> samples;  // the first is at the first start, and the last at the end
   Window window;
   std::vector<PfcEvent> pfc;  // the first ones

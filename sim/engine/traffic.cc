@@ -102,7 +102,7 @@ void Traffic::OnClosed(uint32_t connection) {
 }
 
 void Traffic::OnCompletions(uint64_t cookie) {
-  if (cookie / 2 >= carriers_.size()) return moves_.OnCompletions(cookie / 2);
+  if (cookie / 2 >= carriers_.size()) return migrations_.OnCompletions(cookie / 2);
   if (Conveyor* open = carriers_[cookie / 2].conveyor.get()) open->OnCompletions(cookie);
 }
 
@@ -112,9 +112,9 @@ void Traffic::OnPlaced(uint64_t address, uint32_t bytes) {
     tenants_.back().bytes += bytes;
     return;
   }
-  if (!moves_.records().empty()) {
-    moves_.OnPayload(scenario_.connections[connection].from);
-    moves_.OnPayload(scenario_.connections[connection].to);
+  if (!migrations_.records().empty()) {
+    migrations_.OnPayload(scenario_.connections[connection].from);
+    migrations_.OnPayload(scenario_.connections[connection].to);
   }
   connections_[connection].bytes += bytes;
   TenantOf(connection).bytes += bytes;

@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "core/stopwatch.h"
+#include "core/sched/stopwatch.h"
 #include "sim/engine/conveyor.h"
-#include "sim/engine/moves.h"
+#include "sim/engine/migrations.h"
 
 namespace freeflow::sim {
 
@@ -29,13 +29,13 @@ class Traffic final : private Conveyor::Listener {
 
   roce::Network& network() { return cluster_.network; }
   // When this turns true, the clock is interrupted.
-  bool has_ended() const { return ended_flows_ == records_.size() && moves_.has_ended(); }
-  // Of a flow or a move.
+  bool has_ended() const { return ended_flows_ == records_.size() && migrations_.has_ended(); }
+  // Of a flow or a migration.
   Picos first_start() const;
   uint64_t bytes() const { return bytes_; }
 
   const std::vector<FlowRecord>& records() const { return records_; }
-  const std::deque<MoveRecord>& moves() const { return moves_.records(); }
+  const std::deque<MigrationRecord>& migrations() const { return migrations_.records(); }
   const std::vector<Meter>& connections() const { return connections_; }
   const std::vector<Meter>& tenants() const { return tenants_; }
 
@@ -68,7 +68,7 @@ class Traffic final : private Conveyor::Listener {
   };
   std::vector<Carrier> carriers_;  // by connection
   uint64_t conveyor_bytes_ = 0;
-  Moves moves_{cluster_, tenants_.back().busy, [this] { InterruptIfEnded(); }};
+  Migrations migrations_{cluster_, tenants_.back().busy, [this] { InterruptIfEnded(); }};
 
   std::vector<uint32_t> starts_;  // the flows that have a time, in its order
   size_t next_start_ = 0;

@@ -5,7 +5,7 @@
 #include <map>
 #include <numeric>
 
-#include "sim/results/move_rows.h"
+#include "sim/results/migration_rows.h"
 #include "sim/results/statistics.h"
 
 namespace freeflow::sim {
@@ -57,22 +57,22 @@ Json AtHosts(const Scenario& scenario, const Window& window, bool leaving) {
 }
 
 Json FabricOf(const Observations& seen) {
-  const roce::Ledger& ledger = seen.samples.back().ledger;
+  const roce::FabricCounters& counters = seen.samples.back().counters;
   Json drops;
   for (size_t i = 0; const char* cause : {"buffer_full", "loss", "link_down", "no_route"})
-    drops[cause] = ledger.drops.at(i++);
-  return {{"data_packets", ledger.data_packets},
-          {"resent_packets", ledger.resent_packets},
-          {"timeouts", ledger.timeouts},
-          {"marks", ledger.marks},
-          {"pauses", ledger.pauses},
+    drops[cause] = counters.drops.at(i++);
+  return {{"data_packets", counters.data_packets},
+          {"resent_packets", counters.resent_packets},
+          {"timeouts", counters.timeouts},
+          {"marks", counters.marks},
+          {"pauses", counters.pauses},
           {"drops", drops},
           {"longest_queue_bytes",
            std::ranges::max(seen.samples, {}, &Sample::longest_queue).longest_queue},
           {"wire_bytes",
-           {{"sent", ledger.sent_bytes},
-            {"delivered", ledger.delivered_bytes},
-            {"dropped", ledger.dropped_bytes},
+           {{"sent", counters.sent_bytes},
+            {"delivered", counters.delivered_bytes},
+            {"dropped", counters.dropped_bytes},
             {"in_fabric", seen.bytes_in_fabric}}}};
 }
 
@@ -91,7 +91,7 @@ Json TenantsOf(const Scenario& scenario, const Observations& seen) {
 
 Json WorkloadsOf(const Scenario& scenario, const Observations& seen,
                  const std::vector<Completion>& completions) {
-  struct Tally {
+  struct TrafficReport {
     uint64_t flows = 0;
     uint64_t bytes = 0;
     Picos first = kNoTime;
@@ -99,31 +99,33 @@ Json WorkloadsOf(const Scenario& scenario, const Observations& seen,
     std::vector<double> times_us;
     std::vector<double> slowdowns;
   };
-  std::vector<Tally> tallies(scenario.workloads.size());
+  std::vector<TrafficReport> tallies(scenario.workloads.size());
   for (size_t i = 0; i < scenario.connections.size(); ++i) {
-    Tally& tally = tallies[scenario.connections[i].workload];
-    tally.flows += scenario.connections[i].flows;
-    tally.bytes += seen.window.connections[i].bytes;
+    TrafficReport& traffic_report = tallies[scenario.connections[i].workload];
+    traffic_report.flows += scenario.connections[i].flows;
+    traffic_report.bytes += seen.window.connections[i].bytes;
   }
   for (const Completion& done : completions) {
-    Tally& tally = tallies[scenario.connections[scenario.flows[done.flow].connection].workload];
+    TrafficReport& traffic_report =
+        tallies[scenario.connections[scenario.flows[done.flow].connection].workload];
     const FlowRecord& record = seen.flows[done.flow];
-    tally.first = std::min(tally.first, record.start);
-    tally.last = record.end;
+    traffic_report.first = std::min(traffic_report.first, record.start);
+    traffic_report.last = record.end;
     if (record.start < seen.window.begin) continue;
-    tally.times_us.push_back(Microseconds(done.time));
-    tally.slowdowns.push_back(done.slowdown());
+    traffic_report.times_us.push_back(Microseconds(done.time));
+    traffic_report.slowdowns.push_back(done.slowdown());
   }
   Json workloads = Json::array();
-  for (size_t i = 0; const Tally& tally : tallies)
+  for (size_t i = 0; const TrafficReport& traffic_report : tallies)
     workloads.push_back(
         {{"name", scenario.workloads[i++].name},
-         {"flows", tally.flows},
-         {"gbps", Gigabits(tally.bytes, SpanOf(seen.window))},
-         {"span_us",
-          tally.first == kNoTime ? Json() : Json(Microseconds(tally.last - tally.first))},
-         {"fct_us", SpreadOf(tally.times_us)},
-         {"slowdown", SpreadOf(tally.slowdowns)}});
+         {"flows", traffic_report.flows},
+         {"gbps", Gigabits(traffic_report.bytes, SpanOf(seen.window))},
+         {"span_us", traffic_report.first == kNoTime
+                         ? Json()
+                         : Json(Microseconds(traffic_report.last - traffic_report.first))},
+         {"fct_us", SpreadOf(traffic_report.times_us)},
+         {"slowdown", SpreadOf(traffic_report.slowdowns)}});
   return workloads;
 }
 
@@ -148,8 +150,9 @@ Json Summarize(const Scenario& scenario, const Observations& seen,
   const auto switches = std::ranges::count(scenario.topology.is_switch, true);
   std::map<std::string_view, uint64_t> outcomes;
   for (const FlowRecord& record : seen.flows) ++outcomes[record.outcome];
-  Json moves = Json::array();
-  for (const MoveRecord& record : seen.moves) moves.push_back(RowOf(scenario, record));
+  Json migrations = Json::array();
+  for (const MigrationRecord& record : seen.migrations)
+    migrations.push_back(RowOf(scenario, record));
   const auto bytes_of = [](const std::vector<Total>& tenants) {
     return std::transform_reduce(tenants.begin(), tenants.end(), uint64_t{0}, std::plus(),
                                  [](const Total& total) { return total.bytes; });
@@ -176,7 +179,7 @@ Json Summarize(const Scenario& scenario, const Observations& seen,
           {"fabric", FabricOf(seen)},
           {"tenants", TenantsOf(scenario, seen)},
           {"workloads", WorkloadsOf(scenario, seen, completions)},
-          {"moves", moves},
+          {"moves", migrations},
           {"warnings", WarningsOf(scenario, seen)}};
 }
 
@@ -189,12 +192,13 @@ std::string Describe(const Json& summary) {
   std::string text = fmt::format("Flows: {}. {:.4g} Gbit/s, {} pauses, {} drops.",
                                  fmt::join(outcomes, ", "), summary["gbps"].get<double>(),
                                  summary["fabric"]["pauses"].get<uint64_t>(), drops);
-  std::map<std::string, uint64_t> moves;
-  for (const Json& move : summary["moves"]) ++moves[move["outcome"].get<std::string>()];
+  std::map<std::string, uint64_t> migrations;
+  for (const Json& migration : summary["moves"])
+    ++migrations[migration["outcome"].get<std::string>()];
   outcomes.clear();
-  for (const auto& [outcome, count] : moves)
+  for (const auto& [outcome, count] : migrations)
     outcomes.push_back(fmt::format("{} {}", count, outcome));
-  if (!moves.empty()) text += fmt::format(" Moves: {}.", fmt::join(outcomes, ", "));
+  if (!migrations.empty()) text += fmt::format(" Moves: {}.", fmt::join(outcomes, ", "));
   for (const char* among : {"tenants", "connections"}) {
     if (const Json& index = summary["fairness"][among]; !index.is_null())
       return text + fmt::format(" Jain's index of {} {:.4f}.", among, index.get<double>());

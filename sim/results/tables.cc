@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "sim/results/move_rows.h"
+#include "sim/results/migration_rows.h"
 #include "sim/results/statistics.h"
 #include "sim/results/text_file.h"
 
@@ -90,7 +90,7 @@ void WriteThroughput(TextFile& file, const Results& of) {
 void WriteFabric(TextFile& file, const Results& of) {
   file.Line("time_us,gbps,fairness,longest_queue_bytes,pauses,marks,drops");
   const auto drops = [](const Sample& sample) {
-    return std::reduce(sample.ledger.drops.begin(), sample.ledger.drops.end());
+    return std::reduce(sample.counters.drops.begin(), sample.counters.drops.end());
   };
   for (size_t i = 1; i < of.seen.samples.size(); ++i) {
     const Sample& last = of.seen.samples[i - 1];
@@ -105,8 +105,8 @@ void WriteFabric(TextFile& file, const Results& of) {
     file.Line("{},{:.6g},{},{},{},{},{}", Microseconds(sample.at),
               Gigabits(bytes, sample.at - last.at),
               fairness.index() ? fmt::format("{:.6g}", *fairness.index()) : "",
-              sample.longest_queue, sample.ledger.pauses - last.ledger.pauses,
-              sample.ledger.marks - last.ledger.marks, drops(sample) - drops(last));
+              sample.longest_queue, sample.counters.pauses - last.counters.pauses,
+              sample.counters.marks - last.counters.marks, drops(sample) - drops(last));
   }
 }
 
@@ -122,12 +122,12 @@ void WriteSlowdown(TextFile& file, const Results& of) {
   }
 }
 
-void WriteMoves(TextFile& file, const Results& of) {
+void WriteMigrations(TextFile& file, const Results& of) {
   std::vector<std::string> cells;
   const Json blank = RowOf(of.scenario, {});
   for (const auto& field : blank.items()) cells.push_back(field.key());
   file.Line("{}", fmt::join(cells, ","));
-  for (const MoveRecord& record : of.seen.moves) {
+  for (const MigrationRecord& record : of.seen.migrations) {
     cells.clear();
     // JSON's quotes are CSV's too, since no text here has a quote or a backslash of its own.
     for (const Json& value : RowOf(of.scenario, record))
@@ -141,7 +141,7 @@ constexpr std::array<std::pair<const char*, void (*)(TextFile&, const Results&)>
      {"pfc.txt", WritePfc},
      {"flows.csv", WriteFlows},
      {"connections.csv", WriteConnections},
-     {"moves.csv", WriteMoves},
+     {"moves.csv", WriteMigrations},
      {"links.csv", WriteLinks},
      {"throughput.csv", WriteThroughput},
      {"fabric.csv", WriteFabric},
@@ -149,15 +149,14 @@ constexpr std::array<std::pair<const char*, void (*)(TextFile&, const Results&)>
 
 }  // namespace
 
-os::MaybeFailure WriteTables(const std::filesystem::path& folder, const Scenario& scenario,
-                             const Observations& seen, const std::vector<Completion>& completions) {
+Result<> WriteTables(const std::filesystem::path& folder, const Scenario& scenario,
+                     const Observations& seen, const std::vector<Completion>& completions) {
   for (const auto& table : kTables) {
-    if (os::MaybeFailure failure = TextFile::Write(folder / table.first, [&](TextFile& file) {
-          table.second(file, {scenario, seen, completions});
-        }))
-      return failure;
+    RETURN_IF_ERROR(TextFile::Write(folder / table.first, [&](TextFile& file) {
+      table.second(file, {scenario, seen, completions});
+    }));
   }
-  return std::nullopt;
+  return {};
 }
 
 void RemoveTables(const std::filesystem::path& folder) {

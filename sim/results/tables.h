@@ -3,13 +3,13 @@
 
 #include <filesystem>
 
-#include "ffr/os/result.h"
+#include "core/types/result.h"
 #include "sim/results/completions.h"
 
 namespace freeflow::sim {
 
-os::MaybeFailure WriteTables(const std::filesystem::path& folder, const Scenario& scenario,
-                             const Observations& seen, const std::vector<Completion>& completions);
+Result<> WriteTables(const std::filesystem::path& folder, const Scenario& scenario,
+                     const Observations& seen, const std::vector<Completion>& completions);
 
 // Those that an earlier run has left.
 void RemoveTables(const std::filesystem::path& folder);

@@ -8,19 +8,19 @@
 #include <filesystem>
 #include <functional>
 
-#include "ffr/os/result.h"
+#include "ffo/base/os/system_failure.h"
 
 namespace freeflow::sim {
 
 class TextFile {
  public:
-  static os::MaybeFailure Write(const std::filesystem::path& path,
-                                const std::function<void(TextFile&)>& fill) {
+  static Result<> Write(const std::filesystem::path& path,
+                        const std::function<void(TextFile&)>& fill) {
     TextFile text(std::fopen(path.c_str(), "we"));
     if (text.file_ == nullptr) return os::SystemFailure("cannot write " + path.string());
     fill(text);
     if (std::fclose(text.file_) != 0 && text.error_ == 0) text.error_ = errno;
-    if (text.error_ == 0) return std::nullopt;
+    if (text.error_ == 0) return {};
     unlink(path.c_str());
     return os::SystemFailure("cannot write " + path.string(), text.error_);
   }

@@ -17,8 +17,8 @@ constexpr Picos kShortestInterval = std::chrono::nanoseconds(100);
 void ReadTopologyFrom(Source& source, const Source::Value& name, Scenario& scenario) {
   const std::optional<Source::File> file = source.ReadNamedFile(name);
   if (!file) return;
-  os::Result<roce::Topology> read = ReadTopologyFile({file->path, file->text}, scenario.warnings);
-  if (!read) return source.Adopt(read.failure());
+  Result<roce::Topology> read = ReadTopologyFile({file->path, file->text}, scenario.warnings);
+  if (!read) return source.Adopt(read.error());
   scenario.topology = std::move(*read);
 }
 
@@ -91,7 +91,7 @@ Source::Handler Mtu(Source& source, uint32_t& mtu) {
   return [&](const Source::Value& value) {
     // A plain number is usual here, and no one means it as MiB.
     const std::string text = source.ReadText(value).value_or("4096");
-    const os::Result<uint64_t> bytes =
+    const Result<uint64_t> bytes =
         ffo::ParseCount(text) ? ffo::ParseCount(text) : ffo::ParseSize(text);
     if (!bytes || !std::has_single_bit(*bytes) || *bytes < 256 || *bytes > 4096)
       return source.Complain(value, "the MTU is RoCE's payload: 256, 512, 1024, 2048 or 4096");

@@ -18,7 +18,7 @@ bool StartsWithNumber(const Rows& rows) { return ParseReal(rows.words()[0]).has_
 void ReadDeclared(Rows& rows, uint64_t count, int count_line, std::string_view what,
                   const std::function<void()>& read, Warnings& warnings) {
   size_t columns = 0;
-  for (uint64_t i = 0; i < count && !rows.failure(); ++i) {
+  for (uint64_t i = 0; i < count && rows.outcome(); ++i) {
     const bool more = rows.Next();
     if (!more || !StartsWithNumber(rows)) {
       const std::string after =
@@ -47,14 +47,14 @@ Node ReadNode(Rows& rows, size_t column, size_t nodes) {
 }
 
 uint64_t ReadQuantity(Rows& rows, size_t column, std::string_view what,
-                      os::Result<uint64_t> (*parse)(std::string_view)) {
-  const os::Result<uint64_t> number = parse(rows.words()[column]);
-  if (!number) rows.Complain(column, what, number.failure().message);
+                      Result<uint64_t> (*parse)(std::string_view)) {
+  const Result<uint64_t> number = parse(rows.words()[column]);
+  if (!number) rows.Complain(column, what, number.error().message);
   return number ? *number : 0;
 }
 
 void ReadSwitches(Rows& rows, uint64_t count, roce::Topology& topology) {
-  for (uint64_t left = count; left != 0 && !rows.failure();) {
+  for (uint64_t left = count; left != 0 && rows.outcome();) {
     if (!rows.Next() || rows.words().size() > left ||
         !std::ranges::all_of(rows.words(), [](auto word) { return ParseReal(word).has_value(); }))
       return rows.Complain(
@@ -84,9 +84,9 @@ void ReadLink(Rows& rows, roce::Topology& topology) {
 
 }  // namespace
 
-os::Result<roce::Topology> ReadTopologyFile(Rows rows, Warnings& warnings) {
+Result<roce::Topology> ReadTopologyFile(Rows rows, Warnings& warnings) {
   rows.Next();
-  if (!rows.HasColumns(3, "nodes switches links")) return *rows.failure();
+  if (!rows.HasColumns(3, "nodes switches links")) return rows.outcome().error();
   const int first_line = rows.line();
   const uint64_t nodes = rows.Whole(0, "the count of nodes", 1, kMaxHosts + kMaxSwitches);
   const uint64_t switches =
@@ -96,14 +96,14 @@ os::Result<roce::Topology> ReadTopologyFile(Rows rows, Warnings& warnings) {
   roce::Topology topology{std::vector<bool>(nodes)};
   ReadSwitches(rows, switches, topology);
   ReadDeclared(rows, links, first_line, "links", [&] { ReadLink(rows, topology); }, warnings);
-  if (rows.failure()) return *rows.failure();
+  RETURN_IF_ERROR(rows.outcome());
   return topology;
 }
 
-os::MaybeFailure ReadFlowFile(Rows rows, const std::function<os::MaybeFailure(const FlowRow&)>& add,
-                              Warnings& warnings) {
+Result<> ReadFlowFile(Rows rows, const std::function<Result<>(const FlowRow&)>& add,
+                      Warnings& warnings) {
   rows.Next();
-  if (!rows.HasColumns(1, "count_of_flows")) return rows.failure();
+  if (!rows.HasColumns(1, "count_of_flows")) return rows.outcome();
   const uint64_t count = rows.Whole(0, "the count of flows", 0, kMaxFlows);
   if (count == 0) rows.Complain("this declares no flow, so there is nothing to simulate");
   std::optional<bool> has_port;  // the first row decides
@@ -120,14 +120,14 @@ os::MaybeFailure ReadFlowFile(Rows rows, const std::function<os::MaybeFailure(co
         *has_port ? static_cast<uint16_t>(rows.Whole(3, "dport", 0, UINT16_MAX)) : kDefaultPort,
         rows.Whole(size, "bytes", 0, kMaxFlowBytes),
         Time(std::llround(1e9 * rows.Real(size + 1, "start_s", roce::SecondsIn(kLongestTime))))};
-    if (rows.failure()) return;
-    if (const os::MaybeFailure failure = add(row)) rows.Complain(failure->message);
+    if (!rows.outcome()) return;
+    if (const Result<> added = add(row); !added) rows.Complain(added.error().message);
   };
   ReadDeclared(rows, count, rows.line(), "flows", read, warnings);
-  return rows.failure();
+  return rows.outcome();
 }
 
-os::Result<SizeDistribution> SizeDistribution::Read(Rows rows) {
+Result<SizeDistribution> SizeDistribution::Read(Rows rows) {
   SizeDistribution sizes;
   Point last{0, 0};
   while (last.fraction < 1 && rows.Next() && rows.HasColumns(2, "bytes cumulative_percent")) {
@@ -139,7 +139,7 @@ os::Result<SizeDistribution> SizeDistribution::Read(Rows rows) {
   if (last.fraction < 1)
     rows.Complain(fmt::format("the distribution ends at {:g} percent; it must reach 100",
                               100 * last.fraction));
-  if (rows.failure()) return *rows.failure();
+  RETURN_IF_ERROR(rows.outcome());
   return sizes;
 }
 

@@ -13,7 +13,7 @@ namespace freeflow::sim {
 
 using Warnings = std::vector<std::string>;
 
-os::Result<roce::Topology> ReadTopologyFile(Rows rows, Warnings& warnings);
+Result<roce::Topology> ReadTopologyFile(Rows rows, Warnings& warnings);
 
 struct FlowRow {
   Node from;
@@ -25,13 +25,13 @@ struct FlowRow {
 };
 
 // A failure of `add` is given its row's line.
-os::MaybeFailure ReadFlowFile(Rows rows, const std::function<os::MaybeFailure(const FlowRow&)>& add,
-                              Warnings& warnings);
+Result<> ReadFlowFile(Rows rows, const std::function<Result<>(const FlowRow&)>& add,
+                      Warnings& warnings);
 
 // Sizes are spread evenly between two points.
 class SizeDistribution {
  public:
-  static os::Result<SizeDistribution> Read(Rows rows);
+  static Result<SizeDistribution> Read(Rows rows);
   explicit SizeDistribution(uint64_t only) : points_{{static_cast<double>(only), 1}} {}
 
   double Mean() const;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 
 namespace freeflow::sim {
 namespace {
@@ -16,16 +16,16 @@ void AddHosts(Source& source, const Source::Value& value, Roster& roster,
   if (*text == "all")
     return void(std::ranges::copy(AllHosts(roster.scenario()), std::back_inserter(hosts)));
   const size_t slash = std::min(text->find('/'), text->size());
-  const os::Result<std::pair<uint64_t, uint64_t>> range = ffo::ParseRange(text->substr(0, slash));
-  const os::Result<uint64_t> step =
+  const Result<std::pair<uint64_t, uint64_t>> range = ffo::ParseRange(text->substr(0, slash));
+  const Result<uint64_t> step =
       slash == text->size() ? 1 : ffo::ParseCount(text->substr(slash + 1));
   if (!range || !step || *step == 0)
     return source.Complain(value, fmt::format("{} {} names no hosts; write 3, 0-15, 0-15/4 for "
                                               "every fourth, all, or a list of those in []",
                                               value.key, ffo::Quoted(*text)));
   for (uint64_t node = range->first; node <= range->second; node += *step) {
-    if (const os::MaybeFailure failure = roster.CheckHost(node))
-      return source.Complain(value, failure->message);
+    if (const Result<> checked = roster.CheckHost(node); !checked)
+      return source.Complain(value, checked.error().message);
     hosts.push_back(node);
   }
 }
@@ -46,7 +46,7 @@ Source::Handler HostsInto(std::vector<Node>& hosts, Source& source, Roster& rost
       if (hosts.size() <= kMaxHosts) AddHosts(source, item, roster, hosts);
     };
     value.node.IsSequence() ? source.ReadList(value, kMaxHosts, add) : add(value);
-    if (!source.failure() && (hosts.empty() || hosts.size() > kMaxHosts))
+    if (source.outcome() && (hosts.empty() || hosts.size() > kMaxHosts))
       source.Complain(value, fmt::format("`{}` needs 1 to {} hosts", value.key, kMaxHosts));
   };
 }

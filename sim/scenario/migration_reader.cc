@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 #include "sim/scenario/hosts_reader.h"
 
 namespace freeflow::sim {
 namespace {
 
 constexpr uint64_t kMaxCopyRounds = 100;
-constexpr uint64_t kMaxMovesAtOnce = 1024;
+constexpr uint64_t kMaxMigrationsAtOnce = 1024;
 constexpr Picos kLongestArbiterDelay = std::chrono::seconds(5);
 
 // Written as tenant/container@host.
@@ -30,25 +30,25 @@ std::optional<uint32_t> ReadContainer(Source& source, const Source::Value& value
 }
 
 // Checks the keys against each other, and readies the hosts to copy memory.
-os::MaybeFailure CompleteRelocation(Relocation& relocation, Roster& roster) {
+Result<> CompleteRelocation(Relocation& relocation, Roster& roster) {
   const Scenario& scenario = roster.scenario();
   if (relocation.writable_bytes > relocation.memory_bytes)
-    return os::Failure{"`writable` is a part of `memory`; make it no larger than that"};
+    return Failure{"`writable` is a part of `memory`; make it no larger than that"};
   if (relocation.at >= scenario.duration)
-    return os::Failure{"this comes after the run's end; make `duration` longer than its `at`"};
+    return Failure{"this comes after the run's end; make `duration` longer than its `at`"};
   if (relocation.container) {
-    if (relocation.to.size() != 1) return os::Failure{"a move needs `to`, with one host"};
+    if (relocation.to.size() != 1) return Failure{"a move needs `to`, with one host"};
     relocation.from = scenario.containers[*relocation.container].host;
   } else {
     if (relocation.to.empty()) relocation.to = AllHosts(scenario);
     std::erase(relocation.to, relocation.from);
     if (relocation.to.empty())
-      return os::Failure{"the containers have nowhere to go; name another host in `to`"};
+      return Failure{"the containers have nowhere to go; name another host in `to`"};
   }
   for (const Node to : relocation.to) {
-    if (os::MaybeFailure failure = roster.AddCopiers(relocation.from, to)) return failure;
+    RETURN_IF_ERROR(roster.AddCopiers(relocation.from, to));
   }
-  return std::nullopt;
+  return {};
 }
 
 void ReadRelocation(Source& source, const Source::Value& value, Roster& roster) {
@@ -62,7 +62,7 @@ void ReadRelocation(Source& source, const Source::Value& value, Roster& roster) 
                            {"dirty_rate", source.Rate(relocation.dirty_bits, 0)}};
   if (drains) {
     fields.emplace_back("drain", source.Count(relocation.from, 0, UINT32_MAX));
-    fields.emplace_back("at_once", source.Count(relocation.at_once, 1, kMaxMovesAtOnce));
+    fields.emplace_back("at_once", source.Count(relocation.at_once, 1, kMaxMigrationsAtOnce));
   } else {
     fields.emplace_back("move", [&](const Source::Value& name) {
       relocation.container = ReadContainer(source, name, scenario);
@@ -72,10 +72,10 @@ void ReadRelocation(Source& source, const Source::Value& value, Roster& roster) 
   source.ReadMap(value, what, fields, "at");
   if (!Source::Peek(value, "memory"))
     source.Complain(value, fmt::format("{} needs `memory`, the size of a container's", what));
-  if (source.failure()) return;
-  os::MaybeFailure failure = drains ? roster.CheckHost(relocation.from) : std::nullopt;
-  if (!failure) failure = CompleteRelocation(relocation, roster);
-  if (failure) return source.Complain(value, failure->message);
+  if (!source.outcome()) return;
+  Result<> checked = drains ? roster.CheckHost(relocation.from) : Result<>();
+  if (checked) checked = CompleteRelocation(relocation, roster);
+  if (!checked) return source.Complain(value, checked.error().message);
   scenario.relocations.push_back(std::move(relocation));
 }
 
@@ -102,12 +102,12 @@ void ReadRelocations(Source& source, const std::vector<Source::Value>& events, R
                            fmt::format("the tenant `{}` copies the memory of containers that move; "
                                        "give the workloads another",
                                        kCopyTenant));
-  uint64_t moves = 0;
+  uint64_t migrations = 0;
   for (const Source::Value& event : events) {
     ReadRelocation(source, event, roster);
-    if (source.failure()) return;
-    moves += scenario.relocations.back().container ? 1 : scenario.workload_containers;
-    if (moves > kMaxMoves)
+    if (!source.outcome()) return;
+    migrations += scenario.relocations.back().container ? 1 : scenario.workload_containers;
+    if (migrations > kMaxMoves)
       return source.Complain(event, fmt::format("the scenario may have more than {} moves, the "
                                                 "limit; use fewer drains or containers",
                                                 kMaxMoves));

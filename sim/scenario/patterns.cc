@@ -9,8 +9,8 @@ namespace freeflow::sim {
 namespace {
 
 // Rounds come at fixed times, or else each when the last has finished.
-os::MaybeFailure AddRounds(const Pattern& pattern, Roster& roster, uint32_t connection) {
-  os::Result<uint32_t> flow = roster.AddFlow(connection, pattern.bytes, pattern.start);
+Result<> AddRounds(const Pattern& pattern, Roster& roster, uint32_t connection) {
+  Result<uint32_t> flow = roster.AddFlow(connection, pattern.bytes, pattern.start);
   Picos at = pattern.start;
   const uint64_t rounds = pattern.rounds.value_or(pattern.every ? UINT64_MAX : 1);
   for (uint64_t round = 1; flow && round < rounds; ++round) {
@@ -19,16 +19,16 @@ os::MaybeFailure AddRounds(const Pattern& pattern, Roster& roster, uint32_t conn
     flow = pattern.every ? roster.AddFlow(connection, pattern.bytes, at)
                          : roster.AddFollower(connection, pattern.bytes, *flow);
   }
-  return flow ? os::MaybeFailure() : flow.failure();
+  return flow ? Result<>() : flow.error();
 }
 
-os::MaybeFailure AddPair(const Pattern& pattern, Roster& roster, Node from, Node to) {
+Result<> AddPair(const Pattern& pattern, Roster& roster, Node from, Node to) {
   for (uint64_t i = 0; i < pattern.flows; ++i) {
-    const os::Result<uint32_t> connection = roster.Connect(pattern.owner, from, to);
-    if (!connection) return connection.failure();
-    if (os::MaybeFailure failure = AddRounds(pattern, roster, *connection)) return failure;
+    const Result<uint32_t> connection = roster.Connect(pattern.owner, from, to);
+    if (!connection) return connection.error();
+    RETURN_IF_ERROR(AddRounds(pattern, roster, *connection));
   }
-  return std::nullopt;
+  return {};
 }
 
 bool HasOther(const std::vector<Node>& hosts, Node host) {
@@ -37,50 +37,48 @@ bool HasOther(const std::vector<Node>& hosts, Node host) {
 
 }  // namespace
 
-os::MaybeFailure AddPairs(const Pattern& pattern, Roster& roster) {
+Result<> AddPairs(const Pattern& pattern, Roster& roster) {
   for (size_t i = 0; i < std::max(pattern.from.size(), pattern.to.size()); ++i) {
-    if (os::MaybeFailure failure = AddPair(pattern, roster, pattern.from[i % pattern.from.size()],
-                                           pattern.to[i % pattern.to.size()]))
-      return failure;
+    RETURN_IF_ERROR(AddPair(pattern, roster, pattern.from[i % pattern.from.size()],
+                            pattern.to[i % pattern.to.size()]));
   }
-  return std::nullopt;
+  return {};
 }
 
-os::MaybeFailure AddEveryPair(const Pattern& pattern, Roster& roster) {
+Result<> AddEveryPair(const Pattern& pattern, Roster& roster) {
   if (!HasOther(pattern.from, pattern.to[0]) && !HasOther(pattern.to, pattern.to[0]))
-    return os::Failure{"this needs two hosts or more"};
+    return Failure{"this needs two hosts or more"};
   for (const Node from : pattern.from) {
     for (const Node to : pattern.to) {
-      if (os::MaybeFailure failure = from == to ? std::nullopt : AddPair(pattern, roster, from, to))
-        return failure;
+      if (from != to) RETURN_IF_ERROR(AddPair(pattern, roster, from, to));
     }
   }
-  return std::nullopt;
+  return {};
 }
 
-os::MaybeFailure AddAllReduce(const Pattern& pattern, Roster& roster) {
+Result<> AddAllReduce(const Pattern& pattern, Roster& roster) {
   const size_t ranks = pattern.from.size();
-  if (ranks < 2) return os::Failure{"a ring needs two hosts or more"};
+  if (ranks < 2) return Failure{"a ring needs two hosts or more"};
   std::vector<uint32_t> ring;
   for (size_t rank = 0; rank < ranks; ++rank) {
-    const os::Result<uint32_t> connection =
+    const Result<uint32_t> connection =
         roster.Connect(pattern.owner, pattern.from[rank], pattern.from[(rank + 1) % ranks]);
-    if (!connection) return connection.failure();
+    if (!connection) return connection.error();
     ring.push_back(*connection);
   }
   // Each part goes round: a rank passes it on when it has come.
   const uint64_t steps = 2 * (ranks - 1) * pattern.rounds.value_or(1);
   for (size_t part = 0; part < ranks; ++part) {
     const uint64_t bytes = (pattern.bytes + part) / ranks;
-    os::Result<uint32_t> flow = roster.AddFlow(ring[part], bytes, pattern.start);
+    Result<uint32_t> flow = roster.AddFlow(ring[part], bytes, pattern.start);
     for (uint64_t step = 1; flow && step < steps; ++step)
       flow = roster.AddFollower(ring[(part + step) % ranks], bytes, *flow);
-    if (!flow) return flow.failure();
+    if (!flow) return flow.error();
   }
-  return std::nullopt;
+  return {};
 }
 
-os::MaybeFailure AddPoisson(const Pattern& pattern, Roster& roster) {
+Result<> AddPoisson(const Pattern& pattern, Roster& roster) {
   roce::Random random(roster.scenario().seed, roce::Random::Use::kWorkload,
                       roster.scenario().workloads.size());
   const double mean_bytes = pattern.sizes->Mean();
@@ -92,15 +90,15 @@ os::MaybeFailure AddPoisson(const Pattern& pattern, Roster& roster) {
          (at_s -= mean_gap_s * std::log(random.Fraction())) < roce::SecondsIn(pattern.end);) {
       Node to = from;
       while (to == from) to = pattern.to[random.Below(pattern.to.size())];
-      const os::Result<uint32_t> connection = roster.Connect(pattern.owner, from, to);
-      const os::Result<uint32_t> flow =
+      const Result<uint32_t> connection = roster.Connect(pattern.owner, from, to);
+      const Result<uint32_t> flow =
           connection ? roster.AddFlow(*connection, pattern.sizes->At(random.Fraction()),
                                       Time(std::llround(1e9 * at_s)))
                      : connection;
-      if (!flow) return flow.failure();
+      if (!flow) return flow.error();
     }
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace freeflow::sim

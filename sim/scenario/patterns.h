@@ -25,11 +25,11 @@ struct Pattern {
 };
 
 // `from` and `to` are paired in order, and the shorter list repeats.
-os::MaybeFailure AddPairs(const Pattern& pattern, Roster& roster);
+Result<> AddPairs(const Pattern& pattern, Roster& roster);
 // Every host in `from` sends to every other in `to`.
-os::MaybeFailure AddEveryPair(const Pattern& pattern, Roster& roster);
+Result<> AddEveryPair(const Pattern& pattern, Roster& roster);
 // On the ring of `from`, each step moves one rank's part of the bytes to the next rank.
-os::MaybeFailure AddAllReduce(const Pattern& pattern, Roster& roster);
-os::MaybeFailure AddPoisson(const Pattern& pattern, Roster& roster);
+Result<> AddAllReduce(const Pattern& pattern, Roster& roster);
+Result<> AddPoisson(const Pattern& pattern, Roster& roster);
 
 }  // namespace freeflow::sim

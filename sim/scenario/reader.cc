@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/policies.h"
+#include "core/sched/policies.h"
 #include "ffo/policy/reader.h"
 #include "sim/scenario/fabric_reader.h"
 #include "sim/scenario/migration_reader.h"
@@ -25,11 +25,10 @@ records::Policy ReadPolicyAt(Source& source, const Source::Value& value, Scenari
   const bool named = value.node.IsScalar();
   const std::optional<Source::File> file = named ? source.ReadNamedFile(value) : std::nullopt;
   if (named && !file) return {};
-  const os::Result<ffo::PolicyFile> read =
-      named ? ffo::ReadPolicy(file->path, std::string(file->text))
-            : ffo::ReadPolicy(source.name(), value);
+  const Result<ffo::PolicyFile> read = named ? ffo::ReadPolicy(file->path, std::string(file->text))
+                                             : ffo::ReadPolicy(source.name(), value);
   if (!read) {
-    source.Adopt(read.failure());
+    source.Adopt(read.error());
     return {};
   }
   std::ranges::copy(read->warnings, std::back_inserter(scenario.warnings));
@@ -50,7 +49,7 @@ std::vector<uint32_t> ReadLinks(Source& source, const Source::Value& value, size
                    : std::minmax(link.a, link.b) == std::minmax(nodes[0], nodes[1]))
       links.push_back(i);
   }
-  if (links.empty() && !source.failure())
+  if (links.empty() && source.outcome())
     source.Complain(
         value,
         fmt::format("the topology has no link {} {}; links.csv of a run lists them",
@@ -137,7 +136,7 @@ void CheckWhole(Source& source, const Source::Value& root, const Scenario& scena
 
 }  // namespace
 
-os::Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
+Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
   using Value = Source::Value;
   Scenario scenario{.title = std::filesystem::path(source.name()).stem(),
                     .scheduler = Policies().front().name};
@@ -164,7 +163,7 @@ os::Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
        {"sweep", [](const Value&) {}}},
       "topology");
   if (fabric) ReadFabric(source, *fabric, scenario);
-  if (source.failure()) return *source.failure();
+  RETURN_IF_ERROR(source.outcome());
 
   std::vector<Value> relocations;
   if (events)
@@ -176,9 +175,9 @@ os::Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
   if (workloads)
     source.ReadList(*workloads, kMaxWorkloads,
                     [&](const Value& item) { ReadWorkload(source, item, roster); });
-  if (!source.failure()) CheckWhole(source, root, scenario);
-  if (!source.failure()) ReadRelocations(source, relocations, roster);
-  if (source.failure()) return *source.failure();
+  if (source.outcome()) CheckWhole(source, root, scenario);
+  if (source.outcome()) ReadRelocations(source, relocations, roster);
+  RETURN_IF_ERROR(source.outcome());
   WarnOfStrangers(scenario.policy, scenario);
   for (const Event& event : scenario.events) {
     if (const auto* policy = std::get_if<records::Policy>(&event.change))

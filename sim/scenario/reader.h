@@ -6,6 +6,6 @@
 
 namespace freeflow::sim {
 
-os::Result<Scenario> ReadScenario(Source source, const Source::Value& root);
+Result<Scenario> ReadScenario(Source source, const Source::Value& root);
 
 }  // namespace freeflow::sim

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 
 namespace freeflow::sim {
 namespace {
@@ -20,7 +20,7 @@ std::string Fill(std::string name, Node from, size_t flow) {
   return name;
 }
 
-os::Failure TooMany(std::string_view what, size_t most) {
+Failure TooMany(std::string_view what, size_t most) {
   return {fmt::format("the scenario has more than {} {}, the limit; make it smaller", most, what)};
 }
 
@@ -38,33 +38,32 @@ void Roster::BeginWorkload(const Workload& workload) {
   first_connection_ = scenario_.connections.size();
 }
 
-os::MaybeFailure Roster::CheckHost(uint64_t node) const {
+Result<> Roster::CheckHost(uint64_t node) const {
   const std::vector<bool>& is_switch = scenario_.topology.is_switch;
   if (node >= is_switch.size())
-    return os::Failure{
+    return Failure{
         fmt::format("there is no node {}; the topology has 0 to {}", node, is_switch.size() - 1)};
-  if (is_switch[node]) return os::Failure{fmt::format("node {} is a switch; name a host", node)};
-  return std::nullopt;
+  if (is_switch[node]) return Failure{fmt::format("node {} is a switch; name a host", node)};
+  return {};
 }
 
-os::MaybeFailure Roster::CheckPair(Node from, Node to) {
+Result<> Roster::CheckPair(Node from, Node to) {
   for (const Node node : {from, to}) {
-    if (os::MaybeFailure failure = CheckHost(node)) return failure;
+    RETURN_IF_ERROR(CheckHost(node));
   }
-  if (from == to ? BitsOf(from) != 0 : routes_.NextPort(from, to, 0).has_value())
-    return std::nullopt;
-  return os::Failure{fmt::format(
+  if (from == to ? BitsOf(from) != 0 : routes_.NextPort(from, to, 0).has_value()) return {};
+  return Failure{fmt::format(
       "no path leads from host {} to host {}; add links, and mind that only switches forward", from,
       to)};
 }
 
-os::Result<Roster::Tenant*> Roster::FindTenant(const std::string& name) {
+Result<Roster::Tenant*> Roster::FindTenant(const std::string& name) {
   if (const auto known = tenants_.find(name); known != tenants_.end()) return &known->second;
-  if (os::MaybeFailure failure = ffo::CheckName("tenant", name)) return *failure;
+  RETURN_IF_ERROR(ffo::CheckName("tenant", name));
   if (tenants_.size() == kMaxTenants) return TooMany("tenants", kMaxTenants);
   const records::TenantPolicy* named = ffo::FindNamed(scenario_.policy.tenants(), name);
   if (named == nullptr && !scenario_.policy.admits_unknown_tenants())
-    return os::Failure{
+    return Failure{
         fmt::format("the policy has no tenant {}; add it there, or `unknown_tenants: allow`",
                     ffo::Quoted(name))};
   const Subnet subnet = named == nullptr || named->subnets().empty()
@@ -75,32 +74,31 @@ os::Result<Roster::Tenant*> Roster::FindTenant(const std::string& name) {
                              subnet.first()});
 }
 
-os::Result<uint32_t> Roster::FindContainer(Tenant& tenant, const std::string& name, Node host) {
+Result<uint32_t> Roster::FindContainer(Tenant& tenant, const std::string& name, Node host) {
   const auto [entry, is_new] =
       containers_.try_emplace({tenant.index, host, name}, scenario_.containers.size());
   if (!is_new) return entry->second;
-  if (os::MaybeFailure failure = ffo::CheckName("container", name)) return *failure;
+  RETURN_IF_ERROR(ffo::CheckName("container", name));
   if (containers_.size() > kMaxContainers) return TooMany("containers", kMaxContainers);
   if (++tenant.last_address >= tenant.subnet.last())
-    return os::Failure{fmt::format("the subnet of tenant {} has no address left; make it larger",
-                                   ffo::Quoted(scenario_.tenants[tenant.index]))};
+    return Failure{fmt::format("the subnet of tenant {} has no address left; make it larger",
+                               ffo::Quoted(scenario_.tenants[tenant.index]))};
   scenario_.containers.push_back(
       {tenant.index, name, host, Subnet::AddressAt(tenant.last_address)});
   return entry->second;
 }
 
-os::Result<uint32_t> Roster::Connect(const Owner& owner, Node from, Node to, uint16_t port) {
+Result<uint32_t> Roster::Connect(const Owner& owner, Node from, Node to, uint16_t port) {
   const auto index = static_cast<uint32_t>(scenario_.connections.size());
   if (index == kMaxFlows) return TooMany("flows", kMaxFlows);
   const uint32_t earlier = connections_of_pairs_[uint64_t{from} << 32 | to]++;
-  if (os::MaybeFailure failure = earlier == 0 ? CheckPair(from, to) : std::nullopt) return *failure;
-  const os::Result<Tenant*> tenant =
-      FindTenant(Fill(owner.tenant, from, index - first_connection_));
-  if (!tenant) return tenant.failure();
+  if (earlier == 0) RETURN_IF_ERROR(CheckPair(from, to));
+  const Result<Tenant*> tenant = FindTenant(Fill(owner.tenant, from, index - first_connection_));
+  if (!tenant) return tenant.error();
   const std::string name = Fill(owner.container, from, index - first_connection_);
-  const os::Result<uint32_t> sender = FindContainer(**tenant, name, from);
-  const os::Result<uint32_t> receiver = sender ? FindContainer(**tenant, name, to) : sender;
-  if (!receiver) return receiver.failure();
+  const Result<uint32_t> sender = FindContainer(**tenant, name, from);
+  const Result<uint32_t> receiver = sender ? FindContainer(**tenant, name, to) : sender;
+  if (!receiver) return receiver.error();
   scenario_.connections.push_back(
       {.workload = static_cast<uint32_t>(scenario_.workloads.size() - 1),
        .from = *sender,
@@ -110,20 +108,20 @@ os::Result<uint32_t> Roster::Connect(const Owner& owner, Node from, Node to, uin
   return index;
 }
 
-os::MaybeFailure Roster::AddCopiers(Node from, Node to) {
+Result<> Roster::AddCopiers(Node from, Node to) {
   // A route is worked out for each destination, and a drain has many targets.
-  if (CheckPair(to, from)) return CheckPair(from, to);
-  const os::Result<Tenant*> tenant = FindTenant(std::string(kCopyTenant));
-  if (!tenant) return tenant.failure();
+  if (!CheckPair(to, from)) return CheckPair(from, to);
+  const Result<Tenant*> tenant = FindTenant(std::string(kCopyTenant));
+  if (!tenant) return tenant.error();
   for (const Node host : {from, to}) {
-    const os::Result<uint32_t> container = FindContainer(**tenant, Owner().container, host);
-    if (!container) return container.failure();
+    const Result<uint32_t> container = FindContainer(**tenant, Owner().container, host);
+    if (!container) return container.error();
     scenario_.copiers[host] = *container;
   }
-  return std::nullopt;
+  return {};
 }
 
-os::Result<uint32_t> Roster::AddFlow(uint32_t connection, uint64_t bytes, Picos start) {
+Result<uint32_t> Roster::AddFlow(uint32_t connection, uint64_t bytes, Picos start) {
   if (scenario_.flows.size() == kMaxFlows) return TooMany("flows", kMaxFlows);
   Connection& carrier = scenario_.connections[connection];
   ++carrier.flows;
@@ -133,8 +131,8 @@ os::Result<uint32_t> Roster::AddFlow(uint32_t connection, uint64_t bytes, Picos 
   return static_cast<uint32_t>(scenario_.flows.size() - 1);
 }
 
-os::Result<uint32_t> Roster::AddFollower(uint32_t connection, uint64_t bytes, uint32_t leader) {
-  os::Result<uint32_t> flow = AddFlow(connection, bytes, kNoTime);
+Result<uint32_t> Roster::AddFollower(uint32_t connection, uint64_t bytes, uint32_t leader) {
+  Result<uint32_t> flow = AddFlow(connection, bytes, kNoTime);
   if (flow) scenario_.flows[leader].next = *flow;
   return flow;
 }

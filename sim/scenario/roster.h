@@ -26,18 +26,17 @@ class Roster {
 
   Scenario& scenario() { return scenario_; }
   uint64_t BitsOf(Node host) const;
-  os::MaybeFailure CheckHost(uint64_t node) const;
+  Result<> CheckHost(uint64_t node) const;
 
   // What is added from now on is its.
   void BeginWorkload(const Workload& workload);
-  os::Result<uint32_t> Connect(const Owner& owner, Node from, Node to,
-                               uint16_t port = kDefaultPort);
+  Result<uint32_t> Connect(const Owner& owner, Node from, Node to, uint16_t port = kDefaultPort);
   // Returns its index.
-  os::Result<uint32_t> AddFlow(uint32_t connection, uint64_t bytes, Picos start);
+  Result<uint32_t> AddFlow(uint32_t connection, uint64_t bytes, Picos start);
   // It starts when that one has finished, which no other follows.
-  os::Result<uint32_t> AddFollower(uint32_t connection, uint64_t bytes, uint32_t leader);
+  Result<uint32_t> AddFollower(uint32_t connection, uint64_t bytes, uint32_t leader);
   // After the last workload: the containers that copy memory between those hosts.
-  os::MaybeFailure AddCopiers(Node from, Node to);
+  Result<> AddCopiers(Node from, Node to);
 
  private:
   struct Tenant {
@@ -46,9 +45,9 @@ class Roster {
     Subnet::Number last_address;
   };
 
-  os::MaybeFailure CheckPair(Node from, Node to);
-  os::Result<Tenant*> FindTenant(const std::string& name);
-  os::Result<uint32_t> FindContainer(Tenant& tenant, const std::string& name, Node host);
+  Result<> CheckPair(Node from, Node to);
+  Result<Tenant*> FindTenant(const std::string& name);
+  Result<uint32_t> FindContainer(Tenant& tenant, const std::string& name, Node host);
 
   Scenario& scenario_;
   roce::Routes routes_;

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 
 namespace freeflow::sim {
 namespace {
@@ -23,11 +23,11 @@ std::optional<double> ParseReal(std::string_view text) {
   return sound && std::isfinite(value) && value >= 0 ? std::optional(value) : std::nullopt;
 }
 
-os::Result<double> ParseFraction(std::string_view text) {
+Result<double> ParseFraction(std::string_view text) {
   const double whole = text.ends_with('%') ? 100 : 1;
   if (whole != 1) text.remove_suffix(text.ends_with(" %") ? 2 : 1);
   const std::optional<double> value = ParseReal(text);
-  if (!value || *value > whole) return os::Failure{"is not from 0 to 1; write it as 0.3 or 30%"};
+  if (!value || *value > whole) return Failure{"is not from 0 to 1; write it as 0.3 or 30%"};
   return *value / whole;
 }
 
@@ -39,7 +39,7 @@ Rows::Rows(std::string name, std::string_view text) : name_(std::move(name)), re
 
 bool Rows::Next() {
   words_.clear();
-  while (words_.empty() && !rest_.empty() && !failure_) {
+  while (words_.empty() && !rest_.empty() && outcome_) {
     ++line_;
     std::string_view row = rest_.substr(0, rest_.find_first_of("\r\n"));
     rest_.remove_prefix(row.size());
@@ -57,7 +57,7 @@ bool Rows::HasColumns(size_t count, std::string_view columns) {
   if (words_.size() != count)
     Complain(fmt::format("expected `{}`, with spaces between, and found {} values", columns,
                          words_.size()));
-  return !failure_;
+  return outcome_.has_value();
 }
 
 uint64_t Rows::Whole(size_t column, std::string_view what, uint64_t least, uint64_t most) {
@@ -77,8 +77,8 @@ double Rows::Real(size_t column, std::string_view what, double most) {
 }
 
 void Rows::Complain(const std::string& message, std::optional<int> line) {
-  if (!failure_)
-    failure_ = {fmt::format("{}:{}: {}", name_, std::max(line.value_or(line_), 1), message)};
+  if (outcome_)
+    outcome_ = Failure{fmt::format("{}:{}: {}", name_, std::max(line.value_or(line_), 1), message)};
 }
 
 void Rows::Complain(size_t column, std::string_view what, const std::string& problem) {

@@ -7,14 +7,14 @@
 #include <string_view>
 #include <vector>
 
-#include "ffr/os/result.h"
+#include "core/types/result.h"
 
 namespace freeflow::sim {
 
 // Such as 0.5, 1e-3 or 2%. Finite, and not negative.
 std::optional<double> ParseReal(std::string_view text);
 // From 0 to 1. The failure's message goes after the quoted text.
-os::Result<double> ParseFraction(std::string_view text);
+Result<double> ParseFraction(std::string_view text);
 
 class Rows {
  public:
@@ -34,14 +34,14 @@ class Rows {
   void Complain(const std::string& message, std::optional<int> line = {});
   void Complain(size_t column, std::string_view what, const std::string& problem);
   std::string Place() const { return name_ + ":" + std::to_string(line_) + ": "; }
-  const os::MaybeFailure& failure() const { return failure_; }
+  const Result<>& outcome() const { return outcome_; }
 
  private:
   std::string name_;
   std::string_view rest_;
   std::vector<std::string_view> words_;
   int line_ = 0;
-  os::MaybeFailure failure_;
+  Result<> outcome_;
 };
 
 }  // namespace freeflow::sim

@@ -11,9 +11,9 @@
 
 #include "backends/sim/settings.h"
 #include "backends/sim/topology.h"
-#include "core/ids.h"
-#include "core/verbs.h"
-#include "ffo/records.h"
+#include "core/types/ids.h"
+#include "core/types/verbs.h"
+#include "ffo/client/records.h"
 
 namespace freeflow::sim {
 
@@ -135,7 +135,7 @@ struct Scenario {
   std::vector<Container> containers;
   // Those come first. If anything moves, the last tenant is kCopyTenant, and the rest are its.
   uint32_t workload_containers = 0;
-  std::map<Node, uint32_t> copiers;  // its container on each host that a move may touch
+  std::map<Node, uint32_t> copiers;  // its container on each host that a migration may touch
   std::vector<Connection> connections;
   std::vector<Flow> flows;
 

@@ -15,7 +15,7 @@ namespace freeflow::sim {
 class Files {
  public:
   // The text lives as long as this does.
-  os::Result<std::string_view> Read(const std::string& path);
+  Result<std::string_view> Read(const std::string& path);
 
  private:
   std::map<std::string, std::string> texts_;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 #include "sim/scenario/reader.h"
 
 namespace freeflow::sim {
@@ -20,27 +20,27 @@ std::optional<size_t> FindItem(const YAML::Node& list, const std::string& word) 
   for (size_t i = 0; i < list.size(); ++i) {
     if (list[i].IsMap() && list[i]["name"] && list[i]["name"].Scalar() == word) return i;
   }
-  const os::Result<uint64_t> place = ffo::ParseCount(word);
+  const Result<uint64_t> place = ffo::ParseCount(word);
   return place && *place < list.size() ? std::optional(*place) : std::nullopt;
 }
 
 // A copy with that value at that key. It shares the rest, and changes nothing that an alias shares.
-os::Result<YAML::Node> With(const YAML::Node& node, std::string_view key, const YAML::Node& value) {
+Result<YAML::Node> With(const YAML::Node& node, std::string_view key, const YAML::Node& value) {
   if (key.empty()) return value;
   const std::string word(key.substr(0, key.find('.')));
   const std::string_view rest = key.substr(std::min(word.size() + 1, key.size()));
   const std::optional<size_t> place = node.IsSequence() ? FindItem(node, word) : std::nullopt;
   if (node.IsScalar() || (node.IsSequence() && !place))
-    return os::Failure{
+    return Failure{
         fmt::format("the scenario has no {} there; name an item of a list by its `name` or its "
                     "place from 0, and nothing inside another file",
                     ffo::Quoted(word))};
   const bool present = place || (node.IsMap() && node[word]);
-  const os::Result<YAML::Node> inner = With(!present ? YAML::Node()
-                                            : place  ? node[*place]
-                                                     : node[word],
-                                            rest, value);
-  if (!inner) return inner.failure();
+  const Result<YAML::Node> inner = With(!present ? YAML::Node()
+                                        : place  ? node[*place]
+                                                 : node[word],
+                                        rest, value);
+  if (!inner) return inner.error();
   YAML::Node copy;
   size_t index = 0;
   for (const auto& item : node) {
@@ -77,12 +77,12 @@ YAML::Node WithoutLines(const YAML::Node& node) {
 }
 
 // `KEY=VALUE`, or with `several`, `KEY=VALUE,VALUE...` and `KEY=FIRST..LAST`.
-os::Result<std::vector<YAML::Node>> ParseValues(const std::string& text, bool several) {
+Result<std::vector<YAML::Node>> ParseValues(const std::string& text, bool several) {
   const size_t dots = several ? text.find("..") : std::string::npos;
-  const os::Result<uint64_t> first = ffo::ParseCount(text.substr(0, dots));
+  const Result<uint64_t> first = ffo::ParseCount(text.substr(0, dots));
   std::vector<YAML::Node> values;
   if (dots != std::string::npos && first) {
-    const os::Result<uint64_t> last = ffo::ParseCount(text.substr(dots + 2));
+    const Result<uint64_t> last = ffo::ParseCount(text.substr(dots + 2));
     for (uint64_t n = *first; last && n <= *last && values.size() <= kMaxRuns; ++n)
       values.emplace_back(std::to_string(n));
   } else {
@@ -94,7 +94,7 @@ os::Result<std::vector<YAML::Node>> ParseValues(const std::string& text, bool se
     }
     if (!several && values.size() != 1) return std::vector{YAML::Node(text)};
   }
-  if (values.empty()) return os::Failure{"write the values as a,b,c or as 1..10"};
+  if (values.empty()) return Failure{"write the values as a,b,c or as 1..10"};
   return values;
 }
 
@@ -111,14 +111,14 @@ Source Study::NewSource() const {
   return {name_, std::filesystem::path(name_).parent_path(), files_};
 }
 
-os::MaybeFailure Study::ReadSweep() {
+Result<> Study::ReadSweep() {
   Source source = NewSource();
   const std::optional<Source::Value> root = source.Load(text_, kLeastScenario);
   const std::optional<Source::Value> sweep = root ? Source::Peek(*root, "sweep") : std::nullopt;
-  if (!sweep || sweep->node.IsNull()) return source.failure();
+  if (!sweep || sweep->node.IsNull()) return source.outcome();
   if (!sweep->node.IsMap()) {
     source.Complain(*sweep, "a sweep is written as `key: [value, value]` pairs");
-    return source.failure();
+    return source.outcome();
   }
   for (const auto& pair : sweep->node) {
     const Source::Value list{pair.second, pair.first.Scalar(), pair.first.Mark().line + 1};
@@ -131,17 +131,17 @@ os::MaybeFailure Study::ReadSweep() {
     if (axis.values.empty())
       source.Complain(list, "a sweep needs a list of values, such as [1, 2]");
   }
-  return source.failure();
+  return source.outcome();
 }
 
-os::MaybeFailure Study::AddFlags(const Request& request) {
+Result<> Study::AddFlags(const Request& request) {
   // The scenario's own paths are relative to its folder.
   const auto path = [&](const std::string& given) {
     return YAML::Node(request.scenario.empty() ? given : std::filesystem::absolute(given).string());
   };
   for (const std::string& file : {request.topology, request.flows, request.policy}) {
     if (file.empty()) continue;
-    if (const auto text = files_.Read(path(file).Scalar()); !text) return text.failure();
+    if (const auto text = files_.Read(path(file).Scalar()); !text) return text.error();
   }
   if (!request.topology.empty())
     fixed_.push_back({"topology", {path(request.topology)}, "--topology"});
@@ -158,34 +158,34 @@ os::MaybeFailure Study::AddFlags(const Request& request) {
       const std::string place = (several ? "--sweep " : "--set ") + ffo::Quoted(flag);
       const size_t equals = flag.find('=');
       if (equals == 0 || equals == std::string::npos)
-        return os::Failure{place + ": write it as KEY=VALUE, such as fabric.mtu=1024"};
-      os::Result<std::vector<YAML::Node>> values = ParseValues(flag.substr(equals + 1), several);
-      if (!values) return os::Failure{place + ": " + values.failure().message};
+        return Failure{place + ": write it as KEY=VALUE, such as fabric.mtu=1024"};
+      Result<std::vector<YAML::Node>> values = ParseValues(flag.substr(equals + 1), several);
+      if (!values) return Failure{place + ": " + values.error().message};
       const std::string key = flag.substr(0, equals);
       std::erase_if(axes_, [&](const Choice& axis) { return axis.key == key; });
       (several ? axes_ : fixed_).push_back({key, std::move(*values), place});
     }
   }
-  return std::nullopt;
+  return {};
 }
 
-os::Result<Study> Study::Read(const Request& request, Files& files) {
+Result<Study> Study::Read(const Request& request, Files& files) {
   const bool has_file = !request.scenario.empty();
-  const os::Result<std::string_view> text =
+  const Result<std::string_view> text =
       has_file ? files.Read(request.scenario) : std::string_view("{}");
-  if (!text) return text.failure();
+  if (!text) return text.error();
   if (text->size() > kMaxScenarioBytes)
-    return os::Failure{request.scenario + " is longer than 8 MiB, the limit"};
+    return Failure{request.scenario + " is longer than 8 MiB, the limit"};
   Study study(has_file ? request.scenario : "command line", std::string(*text), files);
   if (!has_file)
     study.fixed_.push_back(
         {"title", {YAML::Node(std::filesystem::path(request.flows).stem().string())}});
-  if (os::MaybeFailure failure = study.ReadSweep()) return *failure;
-  if (os::MaybeFailure failure = study.AddFlags(request)) return *failure;
+  RETURN_IF_ERROR(study.ReadSweep());
+  RETURN_IF_ERROR(study.AddFlags(request));
   for (const Choice& axis : study.axes_) {
     study.runs_ *= axis.values.size();
     if (study.runs_ > kMaxRuns)
-      return os::Failure{fmt::format("{}: a sweep may have {} runs in all", axis.place, kMaxRuns)};
+      return Failure{fmt::format("{}: a sweep may have {} runs in all", axis.place, kMaxRuns)};
   }
   return study;
 }
@@ -203,7 +203,7 @@ Study::Settings Study::SettingsOf(size_t run) const {
   return settings;
 }
 
-os::Result<Scenario> Study::ScenarioOf(size_t run) const {
+Result<Scenario> Study::ScenarioOf(size_t run) const {
   Source source = NewSource();
   Source::Value root = *source.Load(text_, kLeastScenario);
   std::vector<Choice> choices = fixed_;
@@ -213,16 +213,16 @@ os::Result<Scenario> Study::ScenarioOf(size_t run) const {
   for (const Choice& choice : choices) {
     if (!root.node.IsMap()) break;
     if (choice.key.empty() || choice.key.size() > kMaxKeyBytes)
-      return os::Failure{choice.place + ": name a key, such as fabric.mtu"};
-    const os::Result<YAML::Node> changed = With(root.node, choice.key, choice.values[0]);
-    if (!changed) return os::Failure{choice.place + ": " + changed.failure().message};
+      return Failure{choice.place + ": name a key, such as fabric.mtu"};
+    const Result<YAML::Node> changed = With(root.node, choice.key, choice.values[0]);
+    if (!changed) return Failure{choice.place + ": " + changed.error().message};
     root.node.reset(*changed);
     if (choice.place.find_first_of(" :") != std::string::npos)
       changes += fmt::format("\n{}: this run has {} set to {}", choice.place,
                              ffo::Quoted(choice.key), ffo::Quoted(TextOf(choice.values[0])));
   }
-  os::Result<Scenario> scenario = ReadScenario(std::move(source), root);
-  if (!scenario) return os::Failure{scenario.failure().message + changes};
+  Result<Scenario> scenario = ReadScenario(std::move(source), root);
+  if (!scenario) return Failure{scenario.error().message + changes};
   return scenario;
 }
 

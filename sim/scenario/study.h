@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "sim/request.h"
+#include "sim/request/request.h"
 #include "sim/scenario/source.h"
 
 namespace freeflow::sim {
@@ -15,12 +15,12 @@ class Study {
   // A key such as "fabric.mtu", and its value as text.
   using Settings = std::vector<std::pair<std::string, std::string>>;
 
-  static os::Result<Study> Read(const Request& request, Files& files);
+  static Result<Study> Read(const Request& request, Files& files);
 
   size_t runs() const { return runs_; }
   bool is_sweep() const { return !axes_.empty(); }
   Settings SettingsOf(size_t run) const;
-  os::Result<Scenario> ScenarioOf(size_t run) const;
+  Result<Scenario> ScenarioOf(size_t run) const;
 
  private:
   struct Choice {
@@ -33,8 +33,8 @@ class Study {
       : name_(std::move(name)), text_(std::move(text)), files_(files) {}
 
   Source NewSource() const;
-  os::MaybeFailure ReadSweep();
-  os::MaybeFailure AddFlags(const Request& request);
+  Result<> ReadSweep();
+  Result<> AddFlags(const Request& request);
   const YAML::Node& ValueOf(size_t axis, size_t run) const;
 
   std::string name_;

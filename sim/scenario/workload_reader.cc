@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ffo/names.h"
+#include "ffo/base/names/names.h"
 #include "sim/scenario/hosts_reader.h"
 #include "sim/scenario/patterns.h"
 
@@ -15,7 +15,7 @@ struct Kind {
   std::string_view name;
   std::vector<std::string_view> required;
   std::vector<std::string_view> optional;
-  os::MaybeFailure (*add)(const Pattern&, Roster&);  // null for a file
+  Result<> (*add)(const Pattern&, Roster&);  // null for a file
 };
 
 const std::vector<Kind>& Kinds() {
@@ -54,12 +54,14 @@ class WorkloadReader {
       if (!Source::Peek(value, std::string(key)))
         source_.Complain(value, fmt::format("this workload needs `{}`", key));
     }
-    if (source_.failure()) return;
-    os::MaybeFailure failure = Complete();
-    if (!failure) roster_.BeginWorkload(workload_);
-    if (!failure && kind_.add == nullptr) return AddFile();
-    if (!failure) failure = kind_.add(pattern_, roster_);
-    if (failure) source_.Complain(value, failure->message);
+    if (!source_.outcome()) return;
+    Result<> added = Complete();
+    if (added) {
+      roster_.BeginWorkload(workload_);
+      if (kind_.add == nullptr) return AddFile();
+      added = kind_.add(pattern_, roster_);
+    }
+    if (!added) source_.Complain(value, added.error().message);
   }
 
  private:
@@ -101,50 +103,48 @@ class WorkloadReader {
   void ReadSizes(const Value& name) {
     const std::optional<Source::File> file = source_.ReadNamedFile(name);
     if (!file) return;
-    const os::Result<SizeDistribution> sizes = SizeDistribution::Read({file->path, file->text});
-    if (!sizes) return source_.Adopt(sizes.failure());
+    const Result<SizeDistribution> sizes = SizeDistribution::Read({file->path, file->text});
+    if (!sizes) return source_.Adopt(sizes.error());
     pattern_.sizes = *sizes;
   }
 
   // Fills in what follows from the keys, and checks them against each other.
-  os::MaybeFailure Complete() {
-    if (os::MaybeFailure failure = ffo::CheckName("workload", workload_.name)) return failure;
+  Result<> Complete() {
+    RETURN_IF_ERROR(ffo::CheckName("workload", workload_.name));
     if (std::ranges::count(scenario_.workloads, workload_.name, &Workload::name) != 0)
-      return os::Failure{"another workload has this name; rename one"};
-    if (kind_.add == nullptr) return std::nullopt;
+      return Failure{"another workload has this name; rename one"};
+    if (kind_.add == nullptr) return {};
     if (pattern_.from.empty()) pattern_.from = AllHosts(scenario_);
     if (pattern_.to.empty())
       pattern_.to = kind_.add == AddPoisson ? AllHosts(scenario_) : pattern_.from;
-    if (pattern_.end <= pattern_.start) return os::Failure{"`stop` must come after `start`"};
+    if (pattern_.end <= pattern_.start) return Failure{"`stop` must come after `start`"};
     const bool endless = pattern_.bytes == Flow::kEndless;
     if (kind_.add == AddPoisson) {
       if (endless != pattern_.sizes.has_value())
-        return os::Failure{"give either `sizes`, a file with their distribution, or `bytes`"};
+        return Failure{"give either `sizes`, a file with their distribution, or `bytes`"};
       if (!endless) pattern_.sizes.emplace(pattern_.bytes);
     } else if (endless) {
-      if (pattern_.rounds || pattern_.every) return os::Failure{"rounds need `bytes`"};
+      if (pattern_.rounds || pattern_.every) return Failure{"rounds need `bytes`"};
       workload_.stop = pattern_.end;
     }
     pattern_.end = std::min(pattern_.end, scenario_.duration);
     if (pattern_.end == kNoTime &&
         (endless || kind_.add == AddPoisson || (pattern_.every && !pattern_.rounds)))
-      return os::Failure{
-          "this workload never ends; give it a `stop`, or the scenario a `duration`"};
-    return std::nullopt;
+      return Failure{"this workload never ends; give it a `stop`, or the scenario a `duration`"};
+    return {};
   }
 
   void AddFile() {
-    const auto add = [&](const FlowRow& row) -> os::MaybeFailure {
+    const auto add = [&](const FlowRow& row) -> Result<> {
       Owner owner = pattern_.owner;
       if (owner.tenant.empty()) owner.tenant = fmt::format("group{}", row.priority_group);
-      const os::Result<uint32_t> connection = roster_.Connect(owner, row.from, row.to, row.port);
-      const os::Result<uint32_t> flow =
+      const Result<uint32_t> connection = roster_.Connect(owner, row.from, row.to, row.port);
+      const Result<uint32_t> flow =
           connection ? roster_.AddFlow(*connection, row.bytes, row.start) : connection;
-      return flow ? os::MaybeFailure() : flow.failure();
+      return flow ? Result<>() : flow.error();
     };
-    if (const os::MaybeFailure failure =
-            ReadFlowFile({file_->path, file_->text}, add, scenario_.warnings))
-      source_.Adopt(*failure);
+    const Result<> read = ReadFlowFile({file_->path, file_->text}, add, scenario_.warnings);
+    if (!read) source_.Adopt(read.error());
   }
 
   Source& source_;

@@ -129,14 +129,14 @@ def test_a_container_keeps_its_nic_while_daemons_crash_restart_and_stop(machine)
         os.kill(pid, signal.SIGKILL)
         wait_until(lambda: not Path(f"/proc/{pid}/fd/0").exists(), "its end")
 
-    for upset in [
+    for fault in [
         lambda: wait_until(lambda: pid_of(machine, "kept"), "the container"),
         lambda: kill(machine.router_pid()),
         lambda: kill(machine.orchestrator_pid()),
         lambda: finish(machine.daemons.freeflow("restart")),
         lambda: finish(machine.daemons.freeflow("down")),
     ]:
-        upset()
+        fault()
         machine.up()
         container.stdin.write("\n")
         container.stdin.flush()

@@ -1,39 +1,75 @@
+load("//tools/build:instrumented.bzl", "instrumented_binary")
+
 package(default_testonly = True)
 
-# What a container can reach. tools/fuzz builds and runs the others too.
-FUZZERS = [
-    "control_fuzzer",
-    "ring_fuzzer",
-]
-
-genrule(
-    name = "fuzzers",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]) + [
-        "Makefile",
-        "//backends/emulated:sources",
-        "//backends/soft:sources",
-        "//core:sources",
-        "//core/abi:sources",
-        "//tests:pattern.h",
-        "//tests/nic:fake_nic_sources",
-        "//tests/sim:harness",
+FUZZERS = {
+    "checkpoint": [
+        "//core/migration",
+        "//tests/sim:cluster",
     ],
-    outs = FUZZERS,
-    cmd = """
-        work=$$(mktemp -d) && trap 'rm -r "$$work"' EXIT
-        make -s -j"$$(nproc)" -f $(location Makefile) WORK="$$work" OUT=$(RULEDIR) $(OUTS)
-    """,
-)
+    "control": [
+        "//backends/soft",
+        "//core/host",
+        "//tests/sim:cluster",
+    ],
+    "datagram": [
+        "//core/datapath",
+        "//tests/sim:cluster",
+    ],
+    "peer": [
+        "//ffr/peers",
+        "//tests/sim:cluster",
+    ],
+    "policy": ["//ffo/policy"],
+    "proc": ["//ffl/memory/proc"],
+    "ring": [
+        "//backends/soft",
+        "//tests/sim:cluster",
+    ],
+    "scenario": [
+        "//ffo/base/os",
+        "//sim/scenario",
+    ],
+    "wire": [
+        "//backends/soft",
+        "//tests/nic:pipes",
+        "//tests/sim:cluster",
+    ],
+    "words": [
+        "//ffo/base/host",
+        "//ffo/base/names",
+        "//ffo/base/os",
+        "//ffo/policy",
+    ],
+}
+
+# The inputs that a fuzzer starts from, if it has any.
+SEEDS = {
+    "policy": ["policy.yaml"],
+    "scenario": ["//sim:all_studies"],
+}
 
 [
-    sh_test(
-        name = name + "_test",
-        srcs = ["short_run.sh"],
-        args = ["$(rootpath %s)" % name],
-        data = [name],
+    (
+        cc_library(
+            name = name,
+            srcs = [name + "_fuzzer.cc"] + glob(["*.h"]),
+            tags = ["manual"],
+            deps = deps,
+        ),
+        instrumented_binary(
+            name = name + "_fuzzer",
+            flavour = "fuzzer",
+            library = name,
+            tags = ["full"],
+        ),
+        sh_test(
+            name = name + "_fuzzer_test",
+            srcs = ["short_run.sh"],
+            args = ["$(rootpath %s_fuzzer)" % name] + ["$(rootpaths %s)" % seeds for seeds in SEEDS.get(name, [])],
+            data = [name + "_fuzzer"] + SEEDS.get(name, []),
+            tags = ["full"],
+        ),
     )
-    for name in FUZZERS
+    for name, deps in FUZZERS.items()
 ]

@@ -1,9 +1,9 @@
-// A move whose checkpoints are changed on their way. It must end on one host, and a container at
-// the target must notice nothing.
-#include "core/checkpoint.h"
+// A migration whose checkpoints are changed on their way. It must end on one host, and a container
+// at the target must notice nothing.
+#include "core/migration/checkpoint.h"
 #include "tests/fuzz/patch.h"
-#include "tests/sim/journey.h"
 #include "tests/sim/scenario.h"
+#include "tests/sim/simulated_migration.h"
 
 namespace freeflow::test {
 namespace {
@@ -17,7 +17,7 @@ std::string PlacesIn(const checkpoint::Checkpoint& whole) {
   };
   for (const checkpoint::Container& container : whole.containers) {
     for (const checkpoint::Context& context : container.contexts) {
-      add(context.page);
+      add(context.identity.page);
       for (const auto& cq : context.cqs)
         std::ranges::for_each(std::array{cq.ring, cq.resized}, add);
       for (const auto& srq : context.srqs)
@@ -31,32 +31,31 @@ std::string PlacesIn(const checkpoint::Checkpoint& whole) {
 void Tamper(std::string& body, FuzzedDataProvider& input) {
   std::string changed = body;
   Patch(changed, input);
-  const auto decoded = checkpoint::Decode(changed);
-  const auto* after = std::get_if<checkpoint::Checkpoint>(&decoded);
-  if (after == nullptr || PlacesIn(*after) == PlacesIn(std::get<0>(checkpoint::Decode(body))))
+  const auto after = checkpoint::Decode(changed);
+  if (!after || PlacesIn(*after) == PlacesIn(checkpoint::Decode(body).value()))
     body = std::move(changed);
 }
 
 void FuzzCheckpoint(FuzzedDataProvider input) {
   Cluster cluster(2, 1, FakeNics(1));
   Party neighbour(cluster, 1, 1);
-  Party mover(cluster, 0, 2);
+  Party migrant(cluster, 0, 2);
   const Party peer(cluster, 0, 3);
   neighbour.ConnectTo(neighbour);
   const SharedMemory srq = NewMemory(abi::SrqLayout(4, 2).size_bytes());
-  mover.Call(abi::CreateSrq{SrqHandle{1}, Program::kPd, 0, 4, 2}, srq);
-  mover.Call(abi::CreateWindow{WindowHandle{1}, Program::kPd, WindowType::kType2});
-  mover.Call(abi::CreateChannel{ChannelHandle{7}});
-  const Program::Qp datagrams = mover.CreateUdQp();
-  mover.ConnectTo(peer);
-  Journey journey(cluster, mover, 1, 1);
-  journey.on_letter = [&input](move::Message& message) {
-    using enum move::Message::Kind;
+  migrant.Call(abi::CreateSrq{SrqHandle{1}, Program::kPd, 0, 4, 2}, srq);
+  migrant.Call(abi::CreateWindow{WindowHandle{1}, Program::kPd, WindowType::kType2});
+  migrant.Call(abi::CreateChannel{ChannelHandle{7}});
+  const Program::Qp datagrams = migrant.CreateUdQp();
+  migrant.ConnectTo(peer);
+  SimulatedMigration simulated(cluster, migrant, 1, 1);
+  simulated.on_message = [&input](migration::Message& message) {
+    using enum migration::Message::Kind;
     if (message.kind == kPlan || message.kind == kState) Tamper(message.body, input);
   };
-  journey.Finish();
+  simulated.Finish();
   cluster.RunFor(std::chrono::milliseconds(10));
-  EXPECT_EQ(journey.CountHosts(), 1);
+  EXPECT_EQ(simulated.CountHosts(), 1);
   EXPECT_TRUE(neighbour.Untouched());
   EXPECT_EQ(neighbour.WriteTo(neighbour.region), Status::kSuccess);
   if (testing::Test::HasFailure()) std::abort();

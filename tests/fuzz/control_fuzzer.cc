@@ -1,7 +1,7 @@
 // Any bytes as control packets.
 #include <cstring>
 
-#include "core/request_parser.h"
+#include "core/host/request_parser.h"
 #include "tests/fuzz/arena.h"
 
 namespace freeflow::test {
@@ -33,9 +33,9 @@ void Fuzz(FuzzedDataProvider input) {
   arena.hostile.PostMessage(1);  // it waits for a receive throughout
   while (input.remaining_bytes() != 0) {
     const auto parsed = ParseRequest(NextPacket(input));
-    if (const auto* request = std::get_if<ParsedRequest>(&parsed)) {
+    if (parsed) {
       const abi::Reply reply = arena.hostile.Call(
-          request->request, NewMemory(size_t{64} * input.ConsumeIntegral<uint8_t>()));
+          parsed->request, NewMemory(size_t{64} * input.ConsumeIntegral<uint8_t>()));
       EXPECT_EQ(reply.error != 0, reply.reason[0] != '\0') << "each refusal has its reason";
     }
   }

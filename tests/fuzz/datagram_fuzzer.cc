@@ -1,5 +1,5 @@
 // Datagrams from another host. They fill nothing but a posted receive, and none of another tenant.
-#include "core/datagram_label.h"
+#include "core/datapath/datagram_label.h"
 #include "tests/fuzz/patch.h"
 #include "tests/sim/scenario.h"
 

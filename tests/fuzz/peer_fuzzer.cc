@@ -8,9 +8,10 @@ namespace {
 
 void FuzzPeer(FuzzedDataProvider input) {
   Cluster cluster(2, 1, FakeNics(1));
-  const std::vector<peer::Message> kinds = {peer::Link{},   peer::KeyQuery{},   peer::KeyAnswer{},
-                                            peer::Unlink{}, peer::KeyRevoked{}, cm::Message{},
-                                            peer::Tally{},  peer::Demand{},     peer::Pause{}};
+  const std::vector<peer::Message> kinds = {
+      peer::Handshake{},     peer::KeyQuery{},   peer::KeyAnswer{},
+      peer::Unlink{},        peer::KeyRevoked{}, cm::Message{},
+      peer::TrafficReport{}, peer::Demand{},     peer::Pause{}};
   Party near(cluster, 0, 1);
   Party far(cluster, 1, 2);
   const peer::Connection connection{

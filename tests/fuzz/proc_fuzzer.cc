@@ -1,7 +1,7 @@
 // Any bytes as a line of /proc, and as the name of a file or a thread inside a sound one.
 #include <cstdlib>
 
-#include "ffl/memory/proc_text.h"
+#include "ffl/memory/proc/proc_text.h"
 
 namespace freeflow::test {
 namespace {

@@ -24,13 +24,13 @@ void FillWords(FuzzedDataProvider& input, const Arena& arena, std::byte* bytes, 
 // Starts from a sound request, and replaces a few of its words.
 void PostSend(FuzzedDataProvider& input, Arena& arena, Program::Qp& qp) {
   const Program::Region& region = arena.hostile.region;
-  const abi::SendEntry entry{
+  const abi::SendWqe entry{
       .opcode = Opcode{input.ConsumeIntegralInRange<uint8_t>(0, 16)},
       .flags = input.ConsumeIntegral<uint8_t>(),
       .count = 1,
       .remote_address =
           region.address + (uint64_t{input.ConsumeIntegralInRange<uint8_t>(0, 3)} << 32),
-      .remote_key = VirtualKey{NextWord(input, arena)}};
+      .rkey = VirtualKey{NextWord(input, arena)}};
   std::vector<std::byte> payload;
   const auto append = [&](const auto& part) {
     std::ranges::copy(std::as_bytes(std::span(&part, 1)), std::back_inserter(payload));
@@ -46,7 +46,7 @@ void PostSend(FuzzedDataProvider& input, Arena& arena, Program::Qp& qp) {
   append(region.Entry(0, NextWord(input, arena)));
   const uint32_t index = qp.sends.produced();
   if (!arena.hostile.PostSend(qp, entry, payload)) return;
-  auto* slot = reinterpret_cast<std::byte*>(&qp.sends.slots().At<abi::SendEntry>(index));
+  auto* slot = reinterpret_cast<std::byte*>(&qp.sends.slots().At<abi::SendWqe>(index));
   for (int changes = input.ConsumeIntegralInRange(0, 3); changes > 0; --changes) {
     FillWords(input, arena,
               slot + 4 * input.ConsumeIntegralInRange<size_t>(1, qp.sends.slots().stride / 4 - 1),
@@ -68,7 +68,7 @@ void Scribble(FuzzedDataProvider& input, Arena& arena, const Program::Qp& qp) {
 void Fuzz(FuzzedDataProvider input) {
   Arena arena(input);
   Party& hostile = arena.hostile;
-  abi::WorkRingWriter<abi::ReceiveEntry> shared(
+  abi::WorkRingWriter<abi::ReceiveWqe> shared(
       abi::SrqLayout(4, 2).EntrySlots(arena.srq_memory.data),
       reinterpret_cast<abi::QpHeader*>(arena.srq_memory.data)->receives_retired);
   while (input.remaining_bytes() != 0) {
@@ -83,7 +83,7 @@ void Fuzz(FuzzedDataProvider input) {
                               VirtualKey{NextWord(input, arena)}}});
         break;
       case 2:
-        if (abi::ReceiveEntry* entry = shared.Reserve()) {
+        if (abi::ReceiveWqe* entry = shared.Reserve()) {
           FillWords(input, arena, reinterpret_cast<std::byte*>(entry), shared.slots().stride);
           shared.Publish();
           abi::MarkDoorbell(hostile.page(), abi::DoorbellOf(Arena::kSrq));
@@ -94,7 +94,7 @@ void Fuzz(FuzzedDataProvider input) {
         Scribble(input, arena, qp);
         break;
       case 4:
-        hostile.Move(qp, QpState{input.ConsumeIntegralInRange<uint8_t>(0, 6)});
+        hostile.SetState(qp, QpState{input.ConsumeIntegralInRange<uint8_t>(0, 6)});
         break;
       default:
         arena.cluster.RunFor(Duration(1 << input.ConsumeIntegralInRange(8, 22)));

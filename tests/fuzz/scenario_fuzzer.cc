@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "ffr/os/unique_fd.h"
+#include "ffo/base/os/unique_fd.h"
 #include "sim/scenario/field_files.h"
 #include "sim/scenario/study.h"
 
@@ -11,7 +11,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string text(data, data + size);
   sim::Warnings warnings;
   static_cast<void>(sim::ReadTopologyFile({"t", text}, warnings));
-  sim::ReadFlowFile({"f", text}, [](const sim::FlowRow&) { return std::nullopt; }, warnings);
+  sim::ReadFlowFile(
+      {"f", text}, [](const sim::FlowRow&) { return freeflow::Result<>(); }, warnings);
   if (const auto sizes = sim::SizeDistribution::Read({"s", text});
       sizes && sizes->At(0.25) > sizes->At(0.75))
     std::abort();

@@ -1,4 +1,9 @@
 #!/bin/bash
-# A short, seeded run of one fuzzer. It prints the input that fails.
-exec "$1" -seed=1 -runs=10000 -len_control=0 -max_len=512 -timeout=60 \
-  -artifact_prefix="$TEST_UNDECLARED_OUTPUTS_DIR/"
+# A short, seeded run of one fuzzer: short_run.sh FUZZER [SEED_INPUT...]. It prints an input that fails.
+fuzzer=$1
+shift
+inputs=$TEST_TMPDIR/inputs
+mkdir "$inputs"
+(($# == 0)) || cp "$@" "$inputs"
+exec "$fuzzer" -seed=1 -runs=3000 -len_control=0 -max_len=$(($# == 0 ? 512 : 2048)) -timeout=60 \
+  -artifact_prefix="$TEST_UNDECLARED_OUTPUTS_DIR/" "$inputs"

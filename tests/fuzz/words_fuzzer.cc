@@ -2,13 +2,13 @@
 #include <cstdlib>
 #include <functional>
 
-#include "ffo/address_text.h"
-#include "ffo/names.h"
-#include "ffo/node_address.h"
+#include "ffo/base/host/listen_address.h"
+#include "ffo/base/names/address_text.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/names/node_address.h"
+#include "ffo/base/names/store_url.h"
+#include "ffo/base/os/cpu_list.h"
 #include "ffo/policy/units.h"
-#include "ffo/store_url.h"
-#include "ffr/admin/listen_address.h"
-#include "ffr/os/cpu_list.h"
 
 namespace freeflow::test {
 namespace {

@@ -7,7 +7,7 @@ cc_library(
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//backends/soft",
-        "//core:nic",
+        "//core/nic",
     ],
 )
 
@@ -26,28 +26,15 @@ cc_library(
     deps = ["//backends/sim"],
 )
 
-cc_library(
-    name = "contract",
-    testonly = False,
-    srcs = glob(["contract_*.cc"]),
-    hdrs = ["contract.h"],
-    deps = [
-        "//core:nic",
-        "//tests:pattern",
-        "//third_party:gtest",
-    ],
-    alwayslink = True,
-)
-
 cc_test(
     name = "backends_test",
     size = "small",
     srcs = ["backends_test.cc"],
     deps = [
-        ":contract",
         ":fake_nic",
         ":pipes",
         ":roce_nics",
+        "//backends/conformance",
     ],
 )
 
@@ -57,35 +44,9 @@ cc_test(
     srcs = ["copy_test.cc"],
     deps = [
         "//backends/soft",
-        "//tests:pattern",
+        "//backends/conformance:pattern",
         "//third_party:gtest",
     ],
-)
-
-filegroup(
-    name = "fake_nic_sources",
-    srcs = glob(["fake_nic.*"]),
-    visibility = ["//tests:__subpackages__"],
-)
-
-# Installed, for `freeflow doctor --nic`.
-cc_binary(
-    name = "nic_check",
-    testonly = False,
-    srcs = ["nic_check.cc"],
-    visibility = ["//:integrators"],
-    deps = [
-        ":contract",
-        "//backends/soft",
-        "//ffr/nics",
-    ],
-)
-
-cc_library(
-    name = "recorded_devices",
-    hdrs = ["recorded_devices.h"],
-    visibility = ["//visibility:public"],
-    deps = ["//backends/verbs"],
 )
 
 # A program that links this gets it in place of libibverbs and libmlx5.
@@ -94,9 +55,6 @@ cc_library(
     srcs = ["null_device.cc"],
     hdrs = ["null_device.h"],
     visibility = ["//:integrators"],
-    deps = [
-        ":recorded_devices",
-        "//backends/mlx5",
-    ],
+    deps = ["//backends/mlx5"],
     alwayslink = True,
 )

@@ -1,6 +1,6 @@
 // Runs the contract on each backend that needs no device.
+#include "backends/conformance/contract.h"
 #include "backends/soft/soft_nic.h"
-#include "tests/nic/contract.h"
 #include "tests/nic/fake_nic.h"
 #include "tests/nic/pipes.h"
 #include "tests/nic/roce_nics.h"

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "tests/pattern.h"
+#include "backends/conformance/pattern.h"
 
 namespace freeflow::soft {
 namespace {

@@ -28,7 +28,7 @@ FakeNic::FakeNic(soft::Fabric& fabric, uint32_t port, uint64_t seed)
     : inner_(soft::MakeNic(fabric, port)), capabilities_(inner_->capabilities()), random_(seed) {
   capabilities_.asks_for_receives = false;
   capabilities_.binds_unconnected = false;
-  capabilities_.takes_pieces = false;
+  capabilities_.takes_chunks = false;
 }
 
 void FakeNic::Start(nic::Listener& listener) {
@@ -50,19 +50,18 @@ template <typename Request>
 void FakeNic::NoteNumbers(uint32_t queue, std::span<const Request> requests) {
   numbers_seen_.insert(queue);
   for (const Request& request : requests) {
-    for (const nic::Segment& segment : std::span(request.segments, request.segment_count))
-      numbers_seen_.insert(Raw(segment.key));
+    for (const nic::Sge& sge : std::span(request.sges, request.sge_count))
+      numbers_seen_.insert(Raw(sge.key));
   }
 }
 
 void FakeNic::PostSends(PhysicalQpn qpn, std::span<const nic::SendRequest> requests) {
   NoteNumbers(Raw(qpn), requests);
   for (const nic::SendRequest& request : requests) {
-    numbers_seen_.insert(Raw(request.remote_key));
+    numbers_seen_.insert(Raw(request.rkey));
     Delay(posts_, [this, qpn, copy = request,
-                   segments = std::vector(request.segments,
-                                          request.segments + request.segment_count)]() mutable {
-      copy.segments = segments.data();
+                   sges = std::vector(request.sges, request.sges + request.sge_count)]() mutable {
+      copy.sges = sges.data();
       inner_->PostSends(qpn, std::span(&copy, 1));
     });
   }

@@ -11,7 +11,7 @@
 #include <set>
 
 #include "backends/soft/fabric.h"
-#include "core/nic.h"
+#include "core/nic/nic.h"
 
 namespace freeflow::test {
 

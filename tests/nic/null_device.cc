@@ -8,14 +8,14 @@
 #include <algorithm>
 
 #include "backends/mlx5/mlx5.h"
-#include "tests/nic/recorded_devices.h"
+#include "backends/mlx5/recorded_devices.h"
 
 namespace freeflow::test {
 
 NullDevice null_device;
 
-verbs::Plan NullDevice::Plan() {
-  return mlx5::Choose({{ConnectX6OnEthernet()}}, {.traffic_classes = {1, 2, 3}}).plan.value();
+verbs::Config NullDevice::Config() {
+  return mlx5::Choose({{ConnectX6OnEthernet()}}, {.traffic_classes = {1, 2, 3}}).config.value();
 }
 
 namespace {

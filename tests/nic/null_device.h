@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "backends/verbs/plan.h"
+#include "backends/verbs/config.h"
 
 namespace freeflow::test {
 
@@ -16,7 +16,7 @@ struct NullDevice {
   static constexpr uint32_t kPoison = 0xdeadbeef;
 
   // For backends/verbs to open it by.
-  static verbs::Plan Plan();
+  static verbs::Config Config();
 
   std::mutex mutex;
   std::set<uint32_t> qp_numbers;

@@ -63,7 +63,7 @@ class RoceNics {
     // quiet.
     Time Poll(Time now) override {
       network_.clock.RunUntil(now);
-      const uint64_t sent = network_.ledger.sent_bytes;
+      const uint64_t sent = network_.counters.sent_bytes;
       if (std::exchange(sent_, sent) != sent) last_send_ = now;
       const Time next = inner_->Poll(now);
       const Duration step = std::clamp<Duration>((now - last_send_) / 4, kDelay, 100 * kDelay);

@@ -8,7 +8,7 @@ cc_binary(
     ]),
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//tests:pattern",
+        "//backends/conformance:pattern",
         "//tests/verbs:endpoint",
         "//third_party:rdmacm",
     ],

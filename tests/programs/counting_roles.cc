@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "tests/pattern.h"
+#include "backends/conformance/pattern.h"
 #include "tests/programs/peer.h"
 
 namespace freeflow::test {

@@ -4,7 +4,7 @@
 #include <string>
 #include <thread>
 
-#include "tests/pattern.h"
+#include "backends/conformance/pattern.h"
 #include "tests/programs/peer.h"
 
 namespace freeflow::test {
@@ -101,8 +101,7 @@ void Intrude() {
     Connect(own, accomplice);
     return own.Do(request, {entry});
   };
-  std::cout << " by_remote_key=" << through_own_qp(write, peer.buffer.Entry(0, 8))
-            << " by_local_key="
+  std::cout << " by_rkey=" << through_own_qp(write, peer.buffer.Entry(0, 8)) << " by_lkey="
             << through_own_qp(Request(IBV_WR_RDMA_READ, *peer.buffer.region),
                               {peer.address, 8, peer.key});
   peer.datagrams.Do(Datagram(peer.device.CreateAddress(peer.gid).get(), peer.datagram_qpn),

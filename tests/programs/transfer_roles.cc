@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tests/pattern.h"
+#include "backends/conformance/pattern.h"
 #include "tests/programs/peer.h"
 
 namespace freeflow::test {

@@ -1,97 +1,77 @@
-load("//tools:one_unit.bzl", "one_unit")
+load("//tools/build:folder.bzl", "one_unit")
+load("//tools/build:instrumented.bzl", "instrumented_binary")
 
-package(default_testonly = True)
+package(
+    default_testonly = True,
+    default_visibility = ["//:integrators"],
+)
 
-HARNESS = [
-    "cluster.cc",
-    "cluster.h",
-    "program.cc",
-    "program.h",
-]
-
-filegroup(
-    name = "harness",
-    srcs = HARNESS + ["scenario.h"],
-    visibility = ["//tests:__subpackages__"],
+one_unit(
+    name = "cluster",
+    srcs = glob([
+        "cluster.*",
+        "program.*",
+        "scenario.h",
+        "simulated_migration.*",
+    ]),
+    rule = "cc_library",
+    deps = [
+        "//backends/conformance:pattern",
+        "//backends/soft",
+        "//core",
+        "//sim/node",
+        "//tests/nic:fake_nic",
+        "//third_party:gtest",
+    ],
 )
 
 cc_library(
-    name = "cluster",
-    srcs = HARNESS,
-    hdrs = [
-        "null_cluster.h",
-        "scenario.h",
-    ],
-    visibility = ["//:integrators"],
+    name = "null_cluster",
+    hdrs = ["null_cluster.h"],
     deps = [
-        "//backends/soft",
-        "//core",
-        "//tests:pattern",
-        "//tests/nic:fake_nic",
+        ":cluster",
         "//tests/nic:null_device",
-        "//third_party:gtest",
     ],
 )
 
 one_unit(
     name = "simulation_test",
     timeout = "long",  # under ThreadSanitizer
-    rule = "cc_test",
     srcs = glob(
         ["*_test.cc"],
         exclude = ["two_shards_test.cc"],
     ) + [
-        "journey.cc",
-        "journey.h",
-        "ledger.cc",
-        "ledger.h",
+        "numbered_connection.cc",
+        "numbered_connection.h",
         "line_nic.h",
         "load.h",
         "model.cc",
         "model.h",
         "piped_nics.h",
     ],
+    rule = "cc_test",
     deps = [
-        ":cluster",
+        ":null_cluster",
         "//tests:seeds",
         "//tests/nic:pipes",
         "//tests/nic:roce_nics",
     ],
 )
 
-config_setting(
-    name = "address_sanitizer",
-    define_values = {"sanitizer": "address"},
+cc_library(
+    name = "two_shards",
+    srcs = ["two_shards_test.cc"],
+    tags = ["manual"],
+    deps = [":cluster"],
 )
 
-# The two sanitizers cannot be combined.
-THREAD_SANITIZER = select({
-    ":address_sanitizer": [],
-    "//conditions:default": ["-fsanitize=thread"],
-})
+instrumented_binary(
+    name = "two_shards_under_tsan",
+    flavour = "thread",
+    library = ":two_shards",
+)
 
-# It builds its own copy of the core, so that a plain `bazel test` checks for races.
-one_unit(
+sh_test(
     name = "two_shards_test",
-    rule = "cc_test",
-    srcs = HARNESS + [
-        "two_shards_test.cc",
-        "//backends/emulated:sources",
-        "//backends/soft:sources",
-        "//core:sources",
-    ],
-    copts = THREAD_SANITIZER + [
-        "-O1",
-        "-g1",
-        "-U_FORTIFY_SOURCE",
-        "-Wno-tsan",
-        # Copies must be calls, for the sanitizer to see them.
-        "-fno-builtin",
-    ],
-    linkopts = THREAD_SANITIZER,
-    deps = [
-        "//core/abi",
-        "//tests:pattern",
-        "//third_party:gtest",
-    ],
+    srcs = [":two_shards_under_tsan"],
 )

@@ -23,48 +23,41 @@ std::vector<std::function<void()>> Wakers(Cluster& cluster, uint32_t nodes) {
 
 Node::Node(Cluster& cluster, uint32_t index, std::unique_ptr<nic::Nic> nic,
            const abi::Limits& limits, uint64_t seed, const NamedPolicy& policy)
-    : cluster_(cluster),
-      id_(NodeId{index}),
-      random_(seed),
-      nic_(std::move(nic)),
-      policy_(policy.make()),
-      shard_(id_, limits, *this, *nic_, *policy_) {}
+    : CoreNode(NodeId{index}, seed, std::move(nic), policy.make(), limits), cluster_(cluster) {}
 
 void Node::Receive(NodeId from, const peer::Message& message, Time at) {
   const std::scoped_lock lock(mutex_);
-  letters_.push_back({at, from, message});
+  Enqueue(at, from, message);
 }
 
 Time Node::DueAt() {
   const std::scoped_lock lock(mutex_);
   if (woken_) return now_;
-  return letters_.empty() ? next_ : std::min(next_, letters_.front().at);
+  return std::min(next_, NextDelivery());
 }
 
 void Node::Step(Time now) {
   if (DueAt() > now) return;
   now_ = now;
   woken_ = false;
-  if (std::exchange(asleep_, false)) shard_.Wake();
+  Shard& shard = shard_to_run();
+  if (std::exchange(asleep_, false)) shard.Wake();
   {
     const std::scoped_lock lock(mutex_);
-    for (; !letters_.empty() && letters_.front().at <= now; letters_.pop_front()) {
-      shard_.Deliver(letters_.front().from, letters_.front().message);
-    }
+    DeliverDue(now);
   }
   ++polls;
-  const Shard::PollResult result = shard_.Poll(now);
+  const Shard::PollResult result = shard.Poll(now);
   if (!result.worked) {
-    shard_.RestIdleContexts(std::chrono::milliseconds(1));
-    asleep_ = shard_.PrepareToSleep();
+    shard.RestIdleContexts(std::chrono::milliseconds(1));
+    asleep_ = shard.PrepareToSleep();
   }
   next_ = asleep_ ? result.next : now;
 }
 
 std::optional<NodeId> Node::Locate(TenantId tenant, const Gid& address) {
-  if (beliefs.contains({tenant, address})) return beliefs.at({tenant, address});
-  const auto found = cluster_.directory.find({tenant, address});
-  return found == cluster_.directory.end() ? std::nullopt : std::optional(found->second);
+  const std::optional<NodeId> believed = sim::LookUp(beliefs, tenant, address);
+  return believed ? believed : sim::LookUp(cluster_.directory, tenant, address);
 }
 
 std::span<const NodeId> Node::NodesOf(TenantId tenant) {
@@ -83,8 +76,8 @@ std::optional<nic::Address> Node::PortOf(NodeId node) {
 
 void Node::Send(NodeId to, const peer::Message& message) {
   if (std::holds_alternative<peer::KeyQuery>(message)) ++key_queries_sent;
-  if (cluster_.loses_messages || !cluster_.HaveContact(id_, to)) return;
-  cluster_.node(Raw(to)).Receive(id_, message, now_ + Duration(random_() % kLongestMessageDelayNs));
+  if (cluster_.loses_messages || !cluster_.HaveContact(id(), to)) return;
+  cluster_.node(Raw(to)).Receive(id(), message, now_ + Duration(Random() % kLongestMessageDelayNs));
 }
 
 bool Node::WriteEvent(ContextId context, ChannelHandle channel, std::span<const std::byte> record) {
@@ -111,8 +104,8 @@ void Cluster::SetContact(NodeId one, NodeId other, bool contact) {
   node(Raw(other)).shard().SetReachable(one, contact);
 }
 
-bool Cluster::RunUntil(const std::function<bool()>& condition, Duration patience) {
-  const Time deadline = now_ + patience;
+bool Cluster::RunUntil(const std::function<bool()>& condition, Duration timeout) {
+  const Time deadline = now_ + timeout;
   while (!condition()) {
     if (now_ >= deadline) return false;
     if (!actions_.empty() && actions_.begin()->first <= now_) {

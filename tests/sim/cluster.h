@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "backends/soft/fabric.h"
-#include "core/policies.h"
-#include "core/shard.h"
+#include "core/sched/policies.h"
+#include "sim/node/core_node.h"
 
 namespace freeflow::test {
 
@@ -20,20 +20,12 @@ class Cluster;
 
 // One shard and its surroundings. It sleeps as a router does, so a lost wake-up shows as a hang.
 // Only Receive() and Wake() may be called from another thread.
-class Node final : private Host {
+class Node final : public sim::CoreNode<Time> {
  public:
   Node(Cluster& cluster, uint32_t index, std::unique_ptr<nic::Nic> nic, const abi::Limits& limits,
        uint64_t seed, const NamedPolicy& policy);
 
-  NodeId id() const { return id_; }
-  nic::Nic& nic() { return *nic_; }
-  // For a call that gives the shard work.
-  Shard& shard() {
-    Wake();
-    return shard_;
-  }
-
-  void Wake() { woken_ = true; }
+  void Wake() override { woken_ = true; }
   void Receive(NodeId from, const peer::Message& message, Time at);
   // Polls the shard if it is due.
   void Step(Time now);
@@ -47,16 +39,9 @@ class Node final : private Host {
   uint64_t polls = 0;
   uint64_t key_queries_sent = 0;
   // Where it takes addresses to be, whatever the cluster's directory says.
-  std::map<std::pair<TenantId, Gid>, NodeId> beliefs;
+  sim::Directory beliefs;
 
  private:
-  struct Letter {
-    Time at;
-    NodeId from;
-    peer::Message message;
-  };
-
-  uint64_t Random() override { return random_(); }
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;
   std::optional<nic::Address> PortOf(NodeId node) override;
@@ -65,17 +50,13 @@ class Node final : private Host {
                   std::span<const std::byte> record) override;
 
   Cluster& cluster_;
-  NodeId id_;
-  std::mt19937_64 random_;
-  std::unique_ptr<nic::Nic> nic_;
-  std::unique_ptr<SchedulingPolicy> policy_;
-  Shard shard_;
+
   std::atomic<bool> woken_{false};
   bool asleep_ = false;
   Time now_{};
   Time next_ = kNever;
   std::mutex mutex_;
-  std::deque<Letter> letters_;
+
   std::vector<NodeId> tenant_nodes_;
   std::map<std::pair<ContextId, ChannelHandle>, std::deque<abi::AsyncEventRecord>> events_;
 };
@@ -90,9 +71,9 @@ class Cluster {
   Node& node(uint32_t index) { return *nodes_.at(index); }
   Time now() const { return now_; }
 
-  // Runs every node, on this thread and the simulated clock. False if `patience` runs out first.
+  // Runs every node, on this thread and the simulated clock. False if `timeout` runs out first.
   bool RunUntil(const std::function<bool()>& condition,
-                Duration patience = std::chrono::seconds(30));
+                Duration timeout = std::chrono::seconds(30));
   void RunFor(Duration duration) {
     RunUntil([] { return false; }, duration);
   }
@@ -109,8 +90,7 @@ class Cluster {
     return !cuts_.contains(std::minmax(one, other));
   }
 
-  // Where each tenant's addresses are.
-  std::map<std::pair<TenantId, Gid>, NodeId> directory;
+  sim::Directory directory;
   // For NICs with threads of their own: every node is polled at every step, and waits are real.
   bool real_time = false;
   bool loses_messages = false;

@@ -2,8 +2,8 @@
 #include <random>
 
 #include "tests/seeds.h"
-#include "tests/sim/journey.h"
 #include "tests/sim/scenario.h"
+#include "tests/sim/simulated_migration.h"
 
 namespace freeflow::test {
 namespace {
@@ -105,8 +105,8 @@ TEST_F(Cm, CallsAtEveryStageAndUnreadEventsOutliveMovesOfBothEnds) {
   Dial(a_, b_.address);
   cluster_.RunFor(milliseconds(5));
 
-  Journey first(cluster_, a_, 2, 1);
-  Journey second(cluster_, b_, 0, 2);
+  SimulatedMigration first(cluster_, a_, 2, 1);
+  SimulatedMigration second(cluster_, b_, 0, 2);
   first.longest_lookup = second.longest_lookup = milliseconds(500);
   ASSERT_TRUE(first.Finish() && second.Finish());
   EXPECT_EQ(Expect(a_, kConnectResponse).id, answered);
@@ -125,13 +125,13 @@ TEST_F(Cm, CallsAtEveryStageAndUnreadEventsOutliveMovesOfBothEnds) {
 TEST_F(Cm, WhatAPeerDoesDuringAMoveArrivesAfterIt) {
   Listen(b_);
   const CmHandle caller = Establish();
-  Journey journey(cluster_, b_, 2, 1);
-  journey.longest_lookup = milliseconds(500);
-  cluster_.RunUntil([&] { return !journey.state.empty(); });
+  SimulatedMigration simulated(cluster_, b_, 2, 1);
+  simulated.longest_lookup = milliseconds(500);
+  cluster_.RunUntil([&] { return !simulated.state.empty(); });
   a_.Call(abi::CmDisconnect{caller});
   Expect(a_, kDisconnected, {});
   Dial(a_, b_.address);
-  ASSERT_TRUE(journey.Finish());
+  ASSERT_TRUE(simulated.Finish());
   cluster_.RunFor(seconds(2));
   const std::set<cm::Event> kinds = {Take(b_).value().event.kind, Take(b_).value().event.kind};
   EXPECT_EQ(kinds, (std::set{kDisconnected, kConnectRequest}));
@@ -142,12 +142,12 @@ TEST_F(Cm, AConnectionThatComesAndGoesDuringItsListenersMoveIsSeenWhole) {
   const CmHandle caller = Dial(a_, b_.address);
   b_.Call(abi::CmAccept{Expect(b_, kConnectRequest).id});
   Expect(a_, kConnectResponse);
-  Journey journey(cluster_, b_, 2, 1);
-  journey.longest_lookup = milliseconds(500);
-  cluster_.RunUntil([&] { return !journey.state.empty(); });
+  SimulatedMigration simulated(cluster_, b_, 2, 1);
+  simulated.longest_lookup = milliseconds(500);
+  cluster_.RunUntil([&] { return !simulated.state.empty(); });
   a_.Call(abi::CmEstablish{caller});
   a_.Call(abi::CmDisconnect{caller});
-  ASSERT_TRUE(journey.Finish());
+  ASSERT_TRUE(simulated.Finish());
   Expect(b_, kEstablished, seconds(2));
   Expect(b_, kDisconnected);
 }
@@ -156,10 +156,10 @@ TEST_F(Cm, ARejectionDuringTheCallersMoveKeepsItsReasonAndIsNotAskedAgain) {
   Listen(b_);
   Dial(a_, b_.address);
   const CmHandle callee = Expect(b_, kConnectRequest).id;
-  Journey journey(cluster_, a_, 2, 1);
-  cluster_.RunUntil([&] { return !journey.state.empty(); });
+  SimulatedMigration simulated(cluster_, a_, 2, 1);
+  cluster_.RunUntil([&] { return !simulated.state.empty(); });
   b_.Call(abi::CmReject{callee, cm::reject_reason::kByProgram});
-  ASSERT_TRUE(journey.Finish());
+  ASSERT_TRUE(simulated.Finish());
   EXPECT_EQ(Expect(a_, kRejected, seconds(2)).event.status, cm::reject_reason::kByProgram);
   EXPECT_FALSE(Take(b_));
 }
@@ -167,8 +167,8 @@ TEST_F(Cm, ARejectionDuringTheCallersMoveKeepsItsReasonAndIsNotAskedAgain) {
 TEST_F(Cm, AConnectionThatHasMovedIsStillJudgedByItsPort) {
   Listen(b_);
   Establish();
-  Journey journey(cluster_, b_, 2, 1);
-  ASSERT_TRUE(journey.Finish());
+  SimulatedMigration simulated(cluster_, b_, 2, 1);
+  ASSERT_TRUE(simulated.Finish());
   AllowOnly(b_, kPort);
   EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
   AllowOnly(b_, kPort + 1);

@@ -40,7 +40,7 @@ TEST_F(Connection, AnAddressThatIsLocatedLateIsFoundThen) {
   const auto directory = std::exchange(cluster_.directory, {});
   Connect();
   a_.PostSend(a_.qp, {.opcode = Opcode::kWrite, .flags = send_flag::kSignalled},
-              std::vector<abi::ScatterEntry>{});
+              std::vector<abi::Sge>{});
   cluster_.RunFor(milliseconds(100));
   EXPECT_FALSE(a_.cq.Poll());
   cluster_.directory = directory;
@@ -57,7 +57,7 @@ TEST_F(Connection, OneEndCanResetAndConnectAgainWhileTheOtherStays) {
   Connect();
   b_.PostReceive(b_.qp, 7, {b_.region.Entry(0, Party::kBytes)});
   EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
-  a_.Move(a_.qp, QpState::kReset);
+  a_.SetState(a_.qp, QpState::kReset);
   a_.ConnectTo(b_);
   a_.PostMessage(1);
   EXPECT_EQ(a_.AwaitStatus(), Status::kSuccess);
@@ -74,7 +74,7 @@ TEST_F(Connection, WhatWasLostBetweenTwoNodesIsMadeUpFor) {
   };
   set_reachable(false);
   EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess) << "a running connection needs no messages";
-  b_.Move(b_.qp, QpState::kReset);
+  b_.SetState(b_.qp, QpState::kReset);
   b_.ConnectTo(a_);
   set_reachable(true);
   EXPECT_EQ(a_.WriteTo(b_.region), Status::kSuccess);
@@ -99,7 +99,7 @@ TEST_F(Connection, NothingCrossesTenantsEvenByAgreement) {
   EXPECT_TRUE(other.Untouched());
 }
 
-TEST_F(Connection, ARemoteKeyIsFetchedOnceAndNeverReachesTheNicAsItIs) {
+TEST_F(Connection, ARkeyIsFetchedOnceAndNeverReachesTheNicAsItIs) {
   Connect();
   const Program::Region second = b_.Register(Party::kBytes);
   for (int i = 0; i < 10; ++i)
@@ -137,7 +137,7 @@ TEST_F(Connection, AKeyOfAnotherPdIsRefusedOnBothSides) {
   const Program::Region foreign = b_.Register(Party::kBytes, access_flag::kAll, PdHandle{99});
   b_.PostSend(b_.qp, {.opcode = Opcode::kSend}, {foreign.Entry(0, 1)});
   EXPECT_EQ(b_.AwaitStatus(), Status::kLocalProtection);
-  for (Party* party : {&a_, &b_}) party->Move(party->qp, QpState::kReset);
+  for (Party* party : {&a_, &b_}) party->SetState(party->qp, QpState::kReset);
   Connect();
   EXPECT_EQ(a_.WriteTo(foreign), Status::kRemoteAccess);
 }

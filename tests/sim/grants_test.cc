@@ -177,7 +177,7 @@ TEST_F(Grants, ANewAddressEndsTheOldOnesConnectionsAndServesNewOnes) {
   EXPECT_EQ(Count(b_, AsyncEvent::kGidChanged), 1);
   for (Party* party : {&a_, &b_}) {
     EXPECT_EQ(party->StateOf(party->qp), QpState::kError);
-    party->Move(party->qp, QpState::kReset);
+    party->SetState(party->qp, QpState::kReset);
   }
   a_.Connect(a_.qp, moved, b_.qp.qpn);
   b_.ConnectTo(a_);

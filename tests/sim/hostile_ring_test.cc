@@ -8,12 +8,12 @@ using HostileRing = Scenario;
 
 TEST_F(HostileRing, EachKindOfBadEntryFailsItsOwnQpWithItsOwnStatus) {
   struct Case {
-    abi::SendEntry entry;
-    abi::ScatterEntry first;
+    abi::SendWqe entry;
+    abi::Sge first;
     Status status;
   };
   const Program::Region read_only = a_.Register(8, 0);
-  const abi::ScatterEntry good = a_.region.Entry(0, 8);
+  const abi::Sge good = a_.region.Entry(0, 8);
   const std::vector<Case> cases = {
       {{.opcode = Opcode{200}, .count = 1}, good, Status::kLocalQpOperation},
       {{.opcode = Opcode::kSend, .count = UINT16_MAX}, good, Status::kLocalQpOperation},
@@ -38,7 +38,7 @@ TEST_F(HostileRing, EachKindOfBadEntryFailsItsOwnQpWithItsOwnStatus) {
       {{.opcode = Opcode::kRead, .count = 1}, read_only.Entry(0, 8), Status::kLocalProtection}};
   b_.ConnectTo(a_);
   for (const Case& bad : cases) {
-    a_.Move(a_.qp, QpState::kReset);
+    a_.SetState(a_.qp, QpState::kReset);
     a_.ConnectTo(b_);
     a_.PostSend(a_.qp, bad.entry, std::as_bytes(std::span(&bad.first, 1)));
     a_.PostMessage(2);
@@ -62,8 +62,8 @@ TEST_F(HostileRing, RandomBytesInEveryRingLeaveANeighbourUndisturbed) {
       FillPattern(std::as_writable_bytes(std::span(&hostile.page(), 1)), random());
       // Valid sequence numbers and likely fields, so that the router looks further.
       for (uint32_t index = 0; index < Program::kCapacity.sends; ++index) {
-        auto& send = hostile.qp.sends.slots().At<abi::SendEntry>(index);
-        auto& receive = hostile.qp.receives.slots().At<abi::ReceiveEntry>(index);
+        auto& send = hostile.qp.sends.slots().At<abi::SendWqe>(index);
+        auto& receive = hostile.qp.receives.slots().At<abi::ReceiveWqe>(index);
         send.sequence = receive.sequence = index + 1;
         send.opcode = Opcode{static_cast<uint8_t>(random() % 6)};
         send.count = random() % 3;

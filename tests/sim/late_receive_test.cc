@@ -16,7 +16,7 @@ bool AwaitReceives(Party& party) {
 TEST_F(LateReceive, AProgramWaitsForTheNicOnlyIfItsPeerWouldNot) {
   for (const uint8_t retries : {0, 7, 6}) {
     a_.attributes.rnr_retry = retries;
-    for (Party* party : {&a_, &b_}) party->Move(party->qp, QpState::kReset);
+    for (Party* party : {&a_, &b_}) party->SetState(party->qp, QpState::kReset);
     Connect();
     cluster_.RunFor(std::chrono::milliseconds(20));
     b_.PostReceive(b_.qp, 1, {b_.region.Entry(0, Party::kBytes)});
@@ -34,7 +34,7 @@ TEST_F(LateReceive, NoWaitOutlastsAFailedQp) {
   Connect();
   a_.PostMessage(1);
   EXPECT_EQ(a_.AwaitStatus(), Status::kRnrRetryExceeded);
-  b_.Move(b_.qp, QpState::kError);
+  b_.SetState(b_.qp, QpState::kError);
   b_.PostReceive(b_.qp, 1, {});
   EXPECT_TRUE(AwaitReceives(b_));
   EXPECT_EQ(b_.AwaitStatus(), Status::kFlushed);

@@ -116,7 +116,7 @@ TEST(Limits, ANewQpDoesNotEscapeItsContainersDebt) {
   Program::Qp fresh = load.sender.CreateQp(cq);
   load.sender.Connect(fresh, load.sender.address, fresh.qpn);
   load.sender.PostSend(fresh, {.opcode = Opcode::kWrite, .flags = send_flag::kSignalled},
-                       std::vector<abi::ScatterEntry>());
+                       std::vector<abi::Sge>());
   EXPECT_EQ(load.sender.AwaitCompletion(cq).status, 0);
   EXPECT_GT(bench.cluster.now() - start, milliseconds(120));
 }

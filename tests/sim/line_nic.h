@@ -24,7 +24,7 @@ class LineNic final : public nic::Nic {
 
   LineNic(soft::Fabric& fabric, uint32_t port, Order order)
       : inner_(soft::MakeNic(fabric, port)), capabilities_(inner_->capabilities()), order_(order) {
-    capabilities_.takes_pieces = false;
+    capabilities_.takes_chunks = false;
     capabilities_.line_bits = kLineBits;
   }
 
@@ -42,10 +42,8 @@ class LineNic final : public nic::Nic {
     const PhysicalQpn queue = order_ == Order::kQpsInTurn ? qpn : PhysicalQpn{};
     if (queues_[queue].empty()) turns_.push_back(queue);
     for (const nic::SendRequest& request : requests) {
-      queues_[queue].push_back({qpn,
-                                request,
-                                {request.segments, request.segments + request.segment_count},
-                                request.length});
+      queues_[queue].push_back(
+          {qpn, request, {request.sges, request.sges + request.sge_count}, request.length});
     }
   }
 
@@ -77,7 +75,7 @@ class LineNic final : public nic::Nic {
   struct Waiting {
     PhysicalQpn qpn;
     nic::SendRequest request;
-    std::vector<nic::Segment> segments;
+    std::vector<nic::Sge> sges;
     uint32_t unsent_bytes;
   };
 
@@ -97,7 +95,7 @@ class LineNic final : public nic::Nic {
     Waiting& first = queue.front();
     first.unsent_bytes -= std::min(first.unsent_bytes, kPacketBytes);
     if (first.unsent_bytes == 0) {
-      first.request.segments = first.segments.data();
+      first.request.sges = first.sges.data();
       inner_->PostSends(first.qpn, std::span(&first.request, 1));
       queue.pop_front();
     }

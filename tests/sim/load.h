@@ -68,18 +68,18 @@ class Load {
   }
 
   bool PostSend(uint64_t qp) {
-    const abi::SendEntry entry{.opcode = shape.opcode,
-                               .flags = send_flag::kSignalled,
-                               .count = 1,
-                               .request_id = qp,
-                               .remote_address = target_.address,
-                               .remote_key = target_.key};
-    const abi::ScatterEntry data = source_.Entry(0, shape.bytes);
+    const abi::SendWqe entry{.opcode = shape.opcode,
+                             .flags = send_flag::kSignalled,
+                             .count = 1,
+                             .request_id = qp,
+                             .remote_address = target_.address,
+                             .rkey = target_.key};
+    const abi::Sge data = source_.Entry(0, shape.bytes);
     if (shape.type != QpType::kUd && !IsAtomic(shape.opcode))
       return sender.PostSend(qps[qp], entry, {data});
     if (IsAtomic(shape.opcode)) return PostWith(qp, entry, abi::AtomicOperands{1, 0}, data);
-    abi::SendEntry datagram = entry;
-    datagram.remote_key = {};
+    abi::SendWqe datagram = entry;
+    datagram.rkey = {};
     return PostWith(
         qp, datagram,
         abi::DatagramOperands{{.destination = receiver.address, .is_global = 1, .port = abi::kPort},
@@ -104,11 +104,10 @@ class Load {
 
  private:
   template <typename Operands>
-  bool PostWith(uint64_t qp, const abi::SendEntry& entry, Operands operands,
-                abi::ScatterEntry data) {
+  bool PostWith(uint64_t qp, const abi::SendWqe& entry, Operands operands, abi::Sge data) {
     const struct {
       Operands operands;
-      abi::ScatterEntry data;
+      abi::Sge data;
     } payload{operands, data};
     return sender.PostSend(qps[qp], entry, std::as_bytes(std::span(&payload, 1)));
   }
@@ -135,13 +134,13 @@ class Bench {
   Load& Add(const LoadShape& shape) { return loads_.emplace_back(cluster, loads_.size(), shape); }
   void LimitLink(uint64_t bits) { cluster.node(0).shard().SetLinkLimit({bits}); }
 
-  bool RunUntil(const std::function<bool()>& condition, Duration patience) {
+  bool RunUntil(const std::function<bool()>& condition, Duration timeout) {
     return cluster.RunUntil(
         [&] {
           for (Load& load : loads_) load.Pump();
           return condition();
         },
-        patience);
+        timeout);
   }
   void RunFor(Duration duration) {
     RunUntil([] { return false; }, duration);

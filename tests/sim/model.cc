@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "tests/pattern.h"
+#include "backends/conformance/pattern.h"
 
 namespace freeflow::test {
 namespace {
@@ -83,7 +83,7 @@ void ModelConnection::Recycle() {
   Finish();
   for (End& end : ends_) {
     if (random_() % 2 == 0) {
-      EXPECT_EQ(end.program.Move(end.qp, QpState::kReset), 0);
+      EXPECT_EQ(end.program.SetState(end.qp, QpState::kReset), 0);
     } else {
       EXPECT_EQ(end.program.Call(abi::DestroyQp{end.qp.handle}).error, 0);
       end.qp = end.program.CreateQp(end.cq);
@@ -108,16 +108,16 @@ void ModelConnection::Finish() {
            });
   })) << "a request never completed";
   broken_ = true;
-  for (End& end : ends_) EXPECT_EQ(end.program.Move(end.qp, QpState::kError), 0);
+  for (End& end : ends_) EXPECT_EQ(end.program.SetState(end.qp, QpState::kError), 0);
   Check();
   for (const End& end : ends_) EXPECT_TRUE(end.receives.empty()) << "a receive was not flushed";
 }
 
-std::vector<abi::ScatterEntry> ModelConnection::Split(const Program::Region& region, uint64_t id,
-                                                      uint32_t length) {
-  std::vector<abi::ScatterEntry> list;
+std::vector<abi::Sge> ModelConnection::Split(const Program::Region& region, uint64_t id,
+                                             uint32_t length) {
+  std::vector<abi::Sge> list;
   uint32_t done = 0;
-  for (uint64_t cuts = random_() % Program::kCapacity.send_segments; cuts > 0; --cuts) {
+  for (uint64_t cuts = random_() % Program::kCapacity.send_sges; cuts > 0; --cuts) {
     list.push_back(region.Entry(Offset(id) + done, random_() % (length - done + 1)));
     done += list.back().length;
   }
@@ -142,17 +142,17 @@ void ModelConnection::PostSend(End& end, bool last) {
   Clear(Slot(peer.remote, request.id));
   FillPattern(Slot(read ? peer.remote : end.local, request.id).first(request.length), request.id);
 
-  abi::SendEntry entry{.opcode = request.opcode,
-                       .flags = request.signalled ? send_flag::kSignalled : uint8_t{0},
-                       .request_id = request.id,
-                       .remote_address = peer.remote.address + Offset(request.id),
-                       .remote_key = peer.remote.key,
-                       .immediate = static_cast<uint32_t>(~request.id)};
-  std::vector<abi::ScatterEntry> list = Split(end.local, request.id, request.length);
+  abi::SendWqe entry{.opcode = request.opcode,
+                     .flags = request.signalled ? send_flag::kSignalled : uint8_t{0},
+                     .request_id = request.id,
+                     .remote_address = peer.remote.address + Offset(request.id),
+                     .rkey = peer.remote.key,
+                     .immediate = static_cast<uint32_t>(~request.id)};
+  std::vector<abi::Sge> list = Split(end.local, request.id, request.length);
   if (!broken_ && request.length != 0 && random_() % 150 == 0) {
     broken_ = true;
     request.planted = IsSend(request.opcode) ? Status::kLocalProtection : Status::kRemoteAccess;
-    entry.remote_key = stale_key_;
+    entry.rkey = stale_key_;
     if (IsSend(request.opcode)) list = {{list[0].address, request.length, stale_key_}};
   }
 

@@ -60,7 +60,7 @@ class ModelConnection {
   void ReplaceRemoteRegion(End& end);
   void PostSend(End& end, bool last = false);
   void PostReceive(End& end);
-  std::vector<abi::ScatterEntry> Split(const Program::Region& region, uint64_t id, uint32_t length);
+  std::vector<abi::Sge> Split(const Program::Region& region, uint64_t id, uint32_t length);
   void CheckSend(End& end, const abi::WorkCompletion& completion);
   void CheckReceive(End& end, const abi::WorkCompletion& completion);
   void CheckData(End& end, const Request& request);

@@ -8,9 +8,9 @@
 namespace freeflow::test {
 
 struct NullCluster : Cluster {
-  explicit NullCluster(const verbs::Plan& plan = NullDevice::Plan())
+  explicit NullCluster(const verbs::Config& config = NullDevice::Config())
       : Cluster(1, 1, [&](soft::Fabric& /*fabric*/, uint32_t /*port*/) {
-          return std::get<0>(verbs::Open(plan));
+          return std::move(*verbs::Open(config));
         }) {
     real_time = true;
   }

@@ -8,14 +8,6 @@
 
 namespace freeflow::test {
 
-SharedMemory NewMemory(size_t size) {
-  void* data = nullptr;
-  EXPECT_EQ(posix_memalign(&data, abi::kApart, size), 0);
-  std::memset(data, 0, size);
-  return {static_cast<std::byte*>(data), size, std::shared_ptr<void>(data, std::free), nullptr,
-          reinterpret_cast<uintptr_t>(data)};
-}
-
 std::optional<abi::WorkCompletion> Program::Cq::Poll() {
   const abi::WorkCompletion* next = ring.Peek();
   if (next == nullptr) return std::nullopt;
@@ -85,7 +77,7 @@ Program::Qp Program::CreateQp(const Cq& cq, QpType type, SrqHandle srq) {
   return qp;
 }
 
-int Program::Move(const Qp& qp, QpState state) {
+int Program::SetState(const Qp& qp, QpState state) {
   return Call(abi::ModifyQp{qp.handle, abi::qp_mask::kState, {.state = state}}).error;
 }
 
@@ -122,8 +114,8 @@ abi::Reply Program::TryToConnect(const Qp& qp, const Gid& peer, VirtualQpn peer_
   return {};
 }
 
-bool Program::PostSend(Qp& qp, abi::SendEntry entry, std::span<const std::byte> payload) {
-  abi::SendEntry* slot = qp.sends.Reserve();
+bool Program::PostSend(Qp& qp, abi::SendWqe entry, std::span<const std::byte> payload) {
+  abi::SendWqe* slot = qp.sends.Reserve();
   if (slot == nullptr) return false;
   entry.sequence = slot->sequence;
   *slot = entry;
@@ -133,13 +125,13 @@ bool Program::PostSend(Qp& qp, abi::SendEntry entry, std::span<const std::byte> 
   return true;
 }
 
-bool Program::PostSend(Qp& qp, abi::SendEntry entry, const std::vector<abi::ScatterEntry>& list) {
+bool Program::PostSend(Qp& qp, abi::SendWqe entry, const std::vector<abi::Sge>& list) {
   entry.count = static_cast<uint16_t>(list.size());
   return PostSend(qp, entry, std::as_bytes(std::span(list)));
 }
 
-bool Program::PostReceive(Qp& qp, uint64_t id, const std::vector<abi::ScatterEntry>& list) {
-  abi::ReceiveEntry* slot = qp.receives.Reserve();
+bool Program::PostReceive(Qp& qp, uint64_t id, const std::vector<abi::Sge>& list) {
+  abi::ReceiveWqe* slot = qp.receives.Reserve();
   if (slot == nullptr) return false;
   slot->count = static_cast<uint32_t>(list.size());
   slot->request_id = id;

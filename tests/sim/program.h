@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "core/abi/ring_writer.h"
+#include "sim/node/program_memory.h"
 #include "tests/sim/cluster.h"
 
 namespace freeflow::test {
 
-// Zeroed, and aligned for a ring.
-SharedMemory NewMemory(size_t size);
+using sim::NewMemory;
 
 class Program {
  public:
@@ -30,7 +30,7 @@ class Program {
     std::span<std::byte> Bytes(size_t offset, size_t length) const {
       return {memory.data + offset, length};
     }
-    abi::ScatterEntry Entry(size_t offset, size_t length) const {
+    abi::Sge Entry(size_t offset, size_t length) const {
       return {address + offset, static_cast<uint32_t>(length), key};
     }
   };
@@ -47,8 +47,8 @@ class Program {
     VirtualQpn qpn{};
     QpType type{};
     SharedMemory memory;
-    abi::WorkRingWriter<abi::SendEntry> sends;
-    abi::WorkRingWriter<abi::ReceiveEntry> receives;
+    abi::WorkRingWriter<abi::SendWqe> sends;
+    abi::WorkRingWriter<abi::ReceiveWqe> receives;
 
     abi::QpHeader& header() const { return *reinterpret_cast<abi::QpHeader*>(memory.data); }
   };
@@ -63,16 +63,16 @@ class Program {
   Region Register(size_t size, uint32_t access = access_flag::kAll, PdHandle pd = kPd);
   Cq CreateCq(uint32_t entries = 256, ChannelHandle channel = abi::kAsyncChannel);
   Qp CreateQp(const Cq& cq, QpType type = QpType::kRc, SrqHandle srq = abi::kNoSrq);
-  int Move(const Qp& qp, QpState state);
+  int SetState(const Qp& qp, QpState state);
   // From Reset to ReadyToSend. The second returns the first refusal.
   void Connect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn);
   abi::Reply TryToConnect(const Qp& qp, const Gid& peer, VirtualQpn peer_qpn);
   QpState StateOf(const Qp& qp) { return Call(abi::QueryQp{qp.handle}).attributes.state; }
 
   // Each is false if the ring is full.
-  bool PostSend(Qp& qp, abi::SendEntry entry, std::span<const std::byte> payload);
-  bool PostSend(Qp& qp, abi::SendEntry entry, const std::vector<abi::ScatterEntry>& list);
-  bool PostReceive(Qp& qp, uint64_t id, const std::vector<abi::ScatterEntry>& list);
+  bool PostSend(Qp& qp, abi::SendWqe entry, std::span<const std::byte> payload);
+  bool PostSend(Qp& qp, abi::SendWqe entry, const std::vector<abi::Sge>& list);
+  bool PostReceive(Qp& qp, uint64_t id, const std::vector<abi::Sge>& list);
   void RingDoorbell();
 
   // The next completion. A failure if none comes.
@@ -99,7 +99,7 @@ class Program {
                                .max_incoming_reads = 4};
 
  private:
-  friend class Journey;
+  friend class SimulatedMigration;
 
   Cluster& cluster_;
   Node* node_;

@@ -3,8 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/conformance/pattern.h"
 #include "tests/nic/fake_nic.h"
-#include "tests/pattern.h"
 #include "tests/sim/program.h"
 
 namespace freeflow::test {
@@ -28,7 +28,7 @@ struct Party : Program {
              {.opcode = Opcode::kWrite,
               .flags = send_flag::kSignalled,
               .remote_address = remote_address,
-              .remote_key = key},
+              .rkey = key},
              {region.Entry(0, kBytes)});
     return AwaitStatus();
   }
@@ -43,13 +43,12 @@ struct Party : Program {
     Connect(made, {}, {});
     return made;
   }
-  void SendDatagram(Qp& from, const Gid& to, VirtualQpn qpn, uint32_t qkey,
-                    const abi::ScatterEntry& data) {
+  void SendDatagram(Qp& from, const Gid& to, VirtualQpn qpn, uint32_t qkey, const abi::Sge& data) {
     const struct {
       abi::DatagramOperands operands;
-      abi::ScatterEntry data;
+      abi::Sge data;
     } payload{{{.destination = to, .is_global = 1, .port = abi::kPort}, qpn}, data};
-    PostSend(from, {.opcode = Opcode::kSend, .count = 1, .remote_key = VirtualKey{qkey}},
+    PostSend(from, {.opcode = Opcode::kSend, .count = 1, .rkey = VirtualKey{qkey}},
              std::as_bytes(std::span(&payload, 1)));
   }
   void ConnectTo(const Party& peer) { Connect(qp, peer.address, peer.qp.qpn); }

@@ -160,7 +160,7 @@ TEST_P(Victim, GetsTheLinkBesideSendsThatFindNoReceive) {
 
 TEST_P(Victim, KeepsItsShareBesideEndlessErrors) {
   Load& failing = bench_.Add({.tenant = 2, .bytes = 8, .qps = 2, .depth = 4096});
-  for (const Program::Qp& qp : failing.qps) failing.sender.Move(qp, QpState::kError);
+  for (const Program::Qp& qp : failing.qps) failing.sender.SetState(qp, QpState::kError);
   ExpectHalf();
   EXPECT_GT(failing.failed, 10'000);
   uint64_t before = failing.failed;

@@ -4,8 +4,8 @@
 
 #include <thread>
 
+#include "backends/conformance/pattern.h"
 #include "backends/soft/soft_nic.h"
-#include "tests/pattern.h"
 #include "tests/sim/program.h"
 
 namespace freeflow::test {
@@ -35,7 +35,7 @@ void DeregisterUnderARead(Side& own, const Side& peer, uint64_t round) {
                    {.opcode = Opcode::kRead,
                     .flags = send_flag::kSignalled,
                     .remote_address = peer.exposed.address + kBytes,
-                    .remote_key = peer.exposed.key},
+                    .rkey = peer.exposed.key},
                    {target.Entry(0, kBytes)});
   uint64_t polls = round % 8;
   program.await([&] { return polls-- == 0; });
@@ -65,9 +65,8 @@ void Work(Side& own, const Side& peer) {
   for (uint64_t round = 0; round < kRounds; ++round) {
     const Program::Region buffers = program.Register(3 * kBytes);
     FillPattern(buffers.Bytes(0, kBytes), round);
-    const abi::SendEntry rdma{.remote_address = peer.exposed.address,
-                              .remote_key = peer.exposed.key};
-    abi::SendEntry read = rdma;
+    const abi::SendWqe rdma{.remote_address = peer.exposed.address, .rkey = peer.exposed.key};
+    abi::SendWqe read = rdma;
     read.opcode = Opcode::kRead;
     program.PostSend(own.qp, rdma, {buffers.Entry(0, kBytes)});
     program.PostSend(own.qp, read, {buffers.Entry(kBytes, kBytes)});
@@ -81,7 +80,7 @@ void Work(Side& own, const Side& peer) {
     EXPECT_EQ(program.Call(abi::DeregisterMemory{buffers.handle}).error, 0);
 
     DeregisterUnderARead(own, peer, round);
-    program.Move(own.reader, QpState::kReset);
+    program.SetState(own.reader, QpState::kReset);
     program.Connect(own.reader, peer.program.address, peer.server.qpn);
   }
   own.done = true;

@@ -6,10 +6,10 @@
 namespace freeflow::test {
 namespace {
 
-verbs::Plan PlanWithPacing() {
-  verbs::Plan plan = NullDevice::Plan();
-  plan.pacing.supported_qpts |= 1U << IBV_QPT_RC;
-  return plan;
+verbs::Config ConfigWithPacing() {
+  verbs::Config config = NullDevice::Config();
+  config.pacing.supported_qpts |= 1U << IBV_QPT_RC;
+  return config;
 }
 
 class VerbsBackend : public testing::Test {
@@ -21,7 +21,7 @@ class VerbsBackend : public testing::Test {
   // Of the QP that was made last.
   static uint32_t Qpn() { return *null_device.qp_numbers.rbegin(); }
 
-  NullCluster cluster_{PlanWithPacing()};
+  NullCluster cluster_{ConfigWithPacing()};
   Party party_{cluster_, 0, 1};
 };
 
@@ -36,7 +36,7 @@ TEST_F(VerbsBackend, TheVirtualDeviceOffersWhatARequestCanHold) {
           .OpenContext(party_.container, ContextId{9}, NewMemory(sizeof(abi::DoorbellPage)))
           .limits;
   EXPECT_EQ(limits.inline_bytes, 288);
-  EXPECT_EQ(limits.segments, 18);
+  EXPECT_EQ(limits.sges, 18);
   EXPECT_EQ(limits.queue_depth, 16384);
   EXPECT_EQ(limits.reads_in_flight, 16);
 }
@@ -80,10 +80,10 @@ TEST_F(VerbsBackend, NoFieldThatTheProviderLeavesUnsetReachesTheProgram) {
 }
 
 TEST_F(VerbsBackend, OnlyAFatalEventEndsTheUseOfTheDevice) {
-  auto& nic = dynamic_cast<verbs::VerbsNic&>(party_.node().nic());
+  nic::Nic& nic = party_.node().nic();
   for (const ibv_event_type event : {IBV_EVENT_COMM_EST, IBV_EVENT_DEVICE_FATAL}) {
     null_device.next_event = event;
-    EXPECT_EQ(nic.OnReadable(nic.descriptors()[1]) != nullptr, event == IBV_EVENT_DEVICE_FATAL);
+    EXPECT_EQ(!nic.OnReadable(nic.descriptors()[1]), event == IBV_EVENT_DEVICE_FATAL);
   }
 }
 

@@ -118,19 +118,19 @@ void MoveLongMessagesAndCount(uint64_t seed, const Cluster::MakeNic& make_nic) {
     a.PostSend(a.qp, {.opcode = Opcode::kSend}, {near.Entry(0, kSize)});
     const struct {
       abi::AtomicOperands operands;
-      abi::ScatterEntry result;
+      abi::Sge result;
     } add{{1, 0}, a.region.Entry(0, 8)};
     a.PostSend(a.qp,
                {.opcode = Opcode::kFetchAndAdd,
                 .count = 1,
                 .remote_address = b.region.address,
-                .remote_key = b.region.key},
+                .rkey = b.region.key},
                std::as_bytes(std::span(&add, 1)));
     a.PostSend(a.qp,
                {.opcode = Opcode::kRead,
                 .flags = send_flag::kSignalled,
                 .remote_address = far.address,
-                .remote_key = far.key},
+                .rkey = far.key},
                {near.Entry(kSize, kSize)});
     ASSERT_EQ(a.AwaitStatus(), Status::kSuccess);
     EXPECT_EQ(b.AwaitCompletion(b.cq).request_id, round);
@@ -154,8 +154,8 @@ TEST(LossyFabric, LongMessagesAndAtomicsTakeEffectExactlyOnce) {
   ForEachSeed(12, [&](uint64_t seed) {
     RoceNics nics(seed, seed % 2 == 0 ? 0.002 : 0.05, roce::Schemes()[seed % 3].name);
     MoveLongMessagesAndCount(seed, NicsOn(nics));
-    EXPECT_GT(nics.network.ledger.resent_packets, 0);
-    timeouts += nics.network.ledger.timeouts;
+    EXPECT_GT(nics.network.counters.resent_packets, 0);
+    timeouts += nics.network.counters.timeouts;
   });
   EXPECT_GT(timeouts, 0);
 }

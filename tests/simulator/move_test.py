@@ -115,7 +115,7 @@ def test_policy_limits_the_copy(sim):
         ({}, {"rate": "1Mbit"}, "in time", True),
     ],
 )
-def test_after_a_move_that_is_called_off_the_container_runs_on_where_it_was(
+def test_after_an_aborted_migration_the_container_runs_on_where_it_was(
     sim, default, migration, why, stops
 ):
     summary = sim.run(

@@ -203,10 +203,9 @@ def test_the_library_needs_only_glibc_and_exports_only_what_it_must(host):
     library = host.tree / "lib/libffl.so"
     dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
     needed = {line.split("[")[1] for line in dynamic.splitlines() if "NEEDED" in line}
-    assert needed <= {"libc.so.6]", "ld-linux-x86-64.so.2]"}
-    for file, glibc in [(library, 34), (host.tree / "lib/freeflow/libffl-old-glibc.so", 25)]:
-        versions = subprocess.check_output(["readelf", "-V", file], text=True)
-        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) == glibc
+    assert needed <= {"libc.so.6]", "libdl.so.2]", "libpthread.so.0]", "ld-linux-x86-64.so.2]"}
+    versions = subprocess.check_output(["readelf", "-V", library], text=True)
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) == 25
 
     def symbols(path):
         listing = subprocess.check_output(["nm", "-Dg", "--defined-only", path], text=True)

@@ -24,7 +24,9 @@ def stream(host, program, *flags):
     assert perftest.rows(output)[0]["#iterations"] == REQUESTS
 
 
-@pytest.mark.skipif(SANITIZED_HEAP, reason="dozing goes by times, which a sanitizer stretches")
+@pytest.mark.skipif(
+    SANITIZED_HEAP, reason="deferred wake-ups go by times, which a sanitizer stretches"
+)
 def test_a_stream_does_not_wake_the_router_for_each_request(crowded_host):
     before = crowded_host.router_sleeps()
     stream(crowded_host, "ib_write_bw")

@@ -58,7 +58,7 @@ def check_isolation(red_host, blue_host):
     local_protection, remote_access, retry_exceeded = 4, 10, 12
     assert findings(intruder) == {
         "by_qp": retry_exceeded,
-        "by_remote_key": remote_access,
-        "by_local_key": local_protection,
+        "by_rkey": remote_access,
+        "by_lkey": local_protection,
     }
     assert findings(victim) == {"quiet": 1, "changed_bytes": 0}

@@ -1,4 +1,4 @@
-load("//tools:one_unit.bzl", "one_unit")
+load("//tools/build:folder.bzl", "one_unit")
 
 package(default_testonly = True)
 
@@ -19,7 +19,7 @@ cc_library(
     ],
     deps = [
         ":endpoint",
-        "//tests:pattern",
+        "//backends/conformance:pattern",
         "//tests:seeds",
         "//third_party:aio",
         "//third_party:gtest",

@@ -163,8 +163,8 @@ TEST_F(BlockedCall, AReceiveOfAllGetsEveryByte) {
   msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   for (const auto kind : {Ends::Kind::kUnix, Ends::Kind::kTcp}) {
     const Ends ends(kind);
-    const timeval patience{5, 0};
-    setsockopt(ends.writer(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    const timeval time_limit{5, 0};
+    setsockopt(ends.writer(), SOL_SOCKET, SO_SNDTIMEO, &time_limit, sizeof time_limit);
     for (const Call& call :
          {Call([&] { return recv(ends.reader(), received_.data(), kLength, MSG_WAITALL); }),
           Call([&] { return recvmsg(ends.reader(), &message, MSG_WAITALL); })}) {

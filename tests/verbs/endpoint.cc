@@ -39,8 +39,8 @@ std::pmr::memory_resource* BufferMemory() {
   return kFolder == nullptr ? std::pmr::new_delete_resource() : &files;
 }
 
-bool Eventually(const std::function<bool()>& condition, std::chrono::milliseconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+bool Eventually(const std::function<bool()>& condition, std::chrono::milliseconds time_limit) {
+  const auto deadline = std::chrono::steady_clock::now() + time_limit;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::yield();
@@ -48,9 +48,9 @@ bool Eventually(const std::function<bool()>& condition, std::chrono::millisecond
   return true;
 }
 
-bool IsReadable(int fd, std::chrono::milliseconds patience) {
+bool IsReadable(int fd, std::chrono::milliseconds time_limit) {
   pollfd watched{fd, POLLIN, 0};
-  return TEMP_FAILURE_RETRY(poll(&watched, 1, static_cast<int>(patience.count()))) == 1;
+  return TEMP_FAILURE_RETRY(poll(&watched, 1, static_cast<int>(time_limit.count()))) == 1;
 }
 
 Device::Device() {
@@ -91,19 +91,19 @@ bool Device::IsVirtual() const {
   return std::string_view(context->device->name).starts_with("rxe_ff");
 }
 
-std::optional<ibv_async_event> Device::NextEvent(std::chrono::milliseconds patience) const {
+std::optional<ibv_async_event> Device::NextEvent(std::chrono::milliseconds time_limit) const {
   ibv_async_event event{};
-  if (!IsReadable(context->async_fd, patience) || ibv_get_async_event(context.get(), &event) != 0) {
+  if (!IsReadable(context->async_fd, time_limit) ||
+      ibv_get_async_event(context.get(), &event) != 0) {
     return std::nullopt;
   }
   ibv_ack_async_event(&event);
   return event;
 }
 
-ibv_send_wr Request(ibv_wr_opcode opcode, uint64_t id, uint64_t remote_address,
-                    uint32_t remote_key) {
+ibv_send_wr Request(ibv_wr_opcode opcode, uint64_t id, uint64_t remote_address, uint32_t rkey) {
   ibv_send_wr request{.wr_id = id, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
-  request.wr.rdma = {remote_address, remote_key};
+  request.wr.rdma = {remote_address, rkey};
   return request;
 }
 

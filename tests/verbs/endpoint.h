@@ -21,7 +21,7 @@ inline constexpr int kFullAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WR
 inline constexpr uint8_t kGidIndex = 1;
 inline constexpr uint32_t kQkey = 0x1111;
 inline constexpr uint32_t kGrhBytes = 40;
-inline constexpr std::chrono::seconds kPatience{60};
+inline constexpr std::chrono::seconds kTimeout{60};
 
 // Stops the program with errno's text. For set-up that no test expects to fail.
 void Require(bool ok, const char* what);
@@ -37,8 +37,8 @@ Owned<T> Own(T* object, int (*destroy)(T*), const char* what) {
 }
 
 bool Eventually(const std::function<bool()>& condition,
-                std::chrono::milliseconds patience = kPatience);
-bool IsReadable(int fd, std::chrono::milliseconds patience = kPatience);
+                std::chrono::milliseconds time_limit = kTimeout);
+bool IsReadable(int fd, std::chrono::milliseconds time_limit = kTimeout);
 
 struct Device {
   Device();
@@ -50,7 +50,7 @@ struct Device {
   ibv_device_attr Attributes() const;
   bool IsVirtual() const;
   // Acknowledged already. None if none comes.
-  std::optional<ibv_async_event> NextEvent(std::chrono::milliseconds patience = kPatience) const;
+  std::optional<ibv_async_event> NextEvent(std::chrono::milliseconds time_limit = kTimeout) const;
 
   Owned<ibv_context> context;
   Owned<ibv_pd> pd;
@@ -87,7 +87,7 @@ inline ibv_sge EntryFor(const ibv_mr& region) {
 
 // Signalled.
 ibv_send_wr Request(ibv_wr_opcode opcode, uint64_t id = 0, uint64_t remote_address = 0,
-                    uint32_t remote_key = 0);
+                    uint32_t rkey = 0);
 inline ibv_send_wr Request(ibv_wr_opcode opcode, const ibv_mr& target) {
   return Request(opcode, 0, reinterpret_cast<uint64_t>(target.addr), target.rkey);
 }

@@ -9,7 +9,7 @@ namespace {
 using Error = TwoEndpoints;
 using Clock = std::chrono::steady_clock;
 
-TEST_F(Error, ARemoteKeyWorksOnlyWithinItsBoundsRightsAndPd) {
+TEST_F(Error, ARkeyWorksOnlyWithinItsBoundsRightsAndPd) {
   const auto other_pd = Own(ibv_alloc_pd(device_b_.context.get()), ibv_dealloc_pd, "PD");
   const auto foreign = Own(ibv_reg_mr(other_pd.get(), target_.bytes.data(), kBytes, kFullAccess),
                            ibv_dereg_mr, "region");
@@ -66,7 +66,7 @@ TEST_F(Error, AQpWithoutTheRightRefusesTheOperation) {
   EXPECT_TRUE(AllAre(target_.bytes, 0));
 }
 
-TEST_F(Error, ALocalKeyWorksOnlyWithinItsBoundsAndPd) {
+TEST_F(Error, ALkeyWorksOnlyWithinItsBoundsAndPd) {
   const uint32_t stale = device_a_.Register(source_.bytes)->lkey;
   for (const ibv_sge& entry :
        {ibv_sge{source_.Address(), 8, stale}, target_.Entry(0, 8), source_.Entry(kBytes - 7, 8)}) {

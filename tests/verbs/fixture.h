@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "tests/pattern.h"
+#include "backends/conformance/pattern.h"
 #include "tests/verbs/endpoint.h"
 
 namespace freeflow::test {

@@ -19,7 +19,7 @@ class Ud : public TwoEndpoints {
   Owned<ibv_ah> to_b_ = device_a_.CreateAddress(device_b_.gid);
 };
 
-TEST_F(Ud, ADatagramComesAfterARouteHeaderThatNamesItsSender) {
+TEST_F(Ud, ADatagramComesAfterAGrhThatNamesItsSender) {
   b_.PostReceive(1, {target_.Entry(0, 30), target_.Entry(30, 2000)});
   ibv_send_wr request = Datagram(to_b_.get(), b_.qp->qp_num);
   request.opcode = IBV_WR_SEND_WITH_IMM;
@@ -53,7 +53,7 @@ TEST_F(Ud, WhatCannotBeDeliveredIsDroppedAndBothEndsGoOn) {
   EXPECT_EQ(b_.Await().byte_len, kGrhBytes + 4096);
 }
 
-TEST_F(Ud, ABadLocalKeyFailsTheSend) {
+TEST_F(Ud, ABadLkeyFailsTheSend) {
   ExpectLocalFailure(a_.Do(Datagram(to_b_.get(), b_.qp->qp_num), {target_.Entry(0, 8)}),
                      IBV_WC_LOC_PROT_ERR);
 }

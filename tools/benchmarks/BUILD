@@ -22,14 +22,14 @@ cc_binary(
     name = "verbs_path",
     testonly = True,
     srcs = ["verbs_path.cc"],
-    deps = ["//tests/sim:cluster"],
+    deps = ["//tests/sim:null_cluster"],
 )
 
 cc_binary(
     name = "ns3_udp",
     srcs = ["ns3_udp.cc"],
     deps = [
-        "//sim:scenario",
+        "//sim/scenario",
         "//third_party:ns3_internet",
     ],
 )

@@ -15,7 +15,10 @@ from tools.harness.cluster import Cluster
 from tools.harness.host import CLIENT_IP, SERVER_IP, RunError, finish, wait_for_listener
 
 CONNECTIONS = 1000
-ENCRYPTION: list[tuple[str, list[str], float]] = [("encrypted", [], 0.6), ("plain", ["--no-encryption"], 0.8)]
+ENCRYPTION: list[tuple[str, list[str], float]] = [
+    ("encrypted", [], 0.6),
+    ("plain", ["--no-encryption"], 0.8),
+]
 
 
 def measure(cluster: Cluster, *command: object) -> dict[str, float]:

@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kMessageBytes = 1 << 20;
 
 void Repeat(const std::function<void()>& step) {
-  const auto end = std::chrono::steady_clock::now() + kPatience;
+  const auto end = std::chrono::steady_clock::now() + kTimeout;
   while (std::chrono::steady_clock::now() < end && !IsReadable(STDIN_FILENO, {})) step();
 }
 

@@ -26,7 +26,7 @@ int main(int argc, char** argv) {
                      {.opcode = Opcode::kWrite,
                       .flags = freeflow::send_flag::kSignalled,
                       .remote_address = party.region.address,
-                      .remote_key = party.region.key},
+                      .rkey = party.region.key},
                      {party.region.Entry(0, 64)});
     }
     CALLGRIND_TOGGLE_COLLECT;

@@ -1,24 +1,16 @@
-load("//tools:one_unit.bzl", "one_unit")
+# The `freeflow` command.
+load("//tools/build:folder.bzl", "folder_binary")
 
-one_unit(
+folder_binary(
     name = "freeflow",
-    rule = "cc_binary",
-    srcs = glob([
-        "**/*.cc",
-        "**/*.h",
-    ]),
-    visibility = ["//tools:__subpackages__"],
+    visibility = ["//:integrators"],
     deps = [
-        "//core/abi",
-        "//ffo:client",
-        "//ffo/policy",
-        "//ffr/admin:client",
-        "//ffr/net:netlink",
-        "//ffr/nics",
-        "//ffr/os",
-        "//sim:request",
+        "//ffo/base/host",
         "//third_party:cli11",
-        "//third_party:fmt",
-        "//third_party:json",
+        "//tools/freeflow/commands",
+        "//tools/freeflow/engines",
+        "//tools/freeflow/host",
+        "//tools/freeflow/migration",
+        "//tools/freeflow/runtime",
     ],
 )

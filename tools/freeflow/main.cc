@@ -5,23 +5,23 @@
 #include <span>
 #include <string_view>
 
-#include "ffr/admin/protocol.h"
-#include "ffr/admin/settings_flags.h"
-#include "tools/freeflow/adopt.h"
-#include "tools/freeflow/criu.h"
-#include "tools/freeflow/doctor.h"
+#include "ffo/base/host/settings.h"
+#include "ffo/base/host/settings_flags.h"
+#include "tools/freeflow/commands/doctor.h"
+#include "tools/freeflow/commands/explain.h"
+#include "tools/freeflow/commands/host_commands.h"
+#include "tools/freeflow/commands/manual.h"
+#include "tools/freeflow/commands/migration_commands.h"
+#include "tools/freeflow/commands/policy_commands.h"
+#include "tools/freeflow/commands/simulate.h"
+#include "tools/freeflow/commands/status.h"
+#include "tools/freeflow/commands/top.h"
 #include "tools/freeflow/engines/cni.h"
 #include "tools/freeflow/engines/commands.h"
-#include "tools/freeflow/explain.h"
-#include "tools/freeflow/host_commands.h"
-#include "tools/freeflow/manual.h"
-#include "tools/freeflow/move_commands.h"
-#include "tools/freeflow/policy_commands.h"
-#include "tools/freeflow/run.h"
-#include "tools/freeflow/simulate.h"
-#include "tools/freeflow/status.h"
-#include "tools/freeflow/top.h"
-#include "tools/freeflow/version.h"
+#include "tools/freeflow/host/version.h"
+#include "tools/freeflow/migration/criu.h"
+#include "tools/freeflow/runtime/adopt.h"
+#include "tools/freeflow/runtime/run.h"
 
 namespace freeflow::cli {
 namespace {
@@ -175,7 +175,7 @@ void AddPolicyCommands(CLI::App& app, Options& options, Commands& commands) {
   commands[explain] = [&] { return Explain(options.explain, options.as_json); };
 }
 
-void AddMoveCommands(CLI::App& app, Options& options, Commands& commands) {
+void AddMigrationCommands(CLI::App& app, Options& options, Commands& commands) {
   CLI::App* migrate = AddReporting(
       app, options, "migrate", "Move a running container to another host, with its connections");
   migrate->add_option("name", options.migrate.name, "The container")->type_name("NAME")->required();
@@ -281,16 +281,16 @@ Example of a scenario:
   commands[run] = [&] { return Simulate(request); };
 }
 
-int Finish(const os::Result<int>& result, int failure_status) {
+int Finish(const Result<int>& result, int failure_status) {
   if (result) return *result;
-  std::cerr << "freeflow: " << result.failure().message << '\n';
+  std::cerr << "freeflow: " << result.error().message << '\n';
   return failure_status;
 }
 
 int RunWith(RunOptions options, const std::vector<std::string>& unparsed,
             std::span<char*> after_dashes) {
   if (!unparsed.empty() && unparsed[0].starts_with('-')) {
-    return Finish(os::Failure{"unknown option " + unparsed[0] + "; see `freeflow run --help`"},
+    return Finish(Failure{"unknown option " + unparsed[0] + "; see `freeflow run --help`"},
                   kRunFailed);
   }
   options.command = unparsed;
@@ -299,7 +299,7 @@ int RunWith(RunOptions options, const std::vector<std::string>& unparsed,
   options.command.insert(options.command.end(), after_dashes.begin() + static_cast<ptrdiff_t>(skip),
                          after_dashes.end());
   if (options.command.empty()) {
-    return Finish(os::Failure{"no command; try `freeflow run -- ibv_devinfo`"}, kRunFailed);
+    return Finish(Failure{"no command; try `freeflow run -- ibv_devinfo`"}, kRunFailed);
   }
   return Finish(Run(std::move(options)), kRunFailed);
 }
@@ -315,7 +315,7 @@ int Main(std::span<char*> arguments) {
   CLI::App* run = AddRun(app, options.run);
   AddHostCommands(app, options, commands);
   AddPolicyCommands(app, options, commands);
-  AddMoveCommands(app, options, commands);
+  AddMigrationCommands(app, options, commands);
   AddReportCommands(app, options, commands);
   AddSimCommands(app, options.simulation, commands);
   AddEngineCommands(app, commands);

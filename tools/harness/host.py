@@ -19,7 +19,7 @@ NOBODY = 65534
 SERVER_IP = "10.77.0.1"
 CLIENT_IP = "10.77.0.2"
 STOCK_PORT = 18515
-PATIENCE_SECONDS = 60.0
+TIMEOUT_SECONDS = 60.0
 
 
 class RunError(Exception):
@@ -27,7 +27,7 @@ class RunError(Exception):
 
 
 def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise RunError(f"timed out waiting for {what}")

@@ -35,7 +35,6 @@ def install_command(prefix: Path) -> str:
     """Returns a script that runs it. Each build has its own folder, since running containers have
     the library of an earlier one mounted."""
     command, library = TREE / "bin/freeflow", TREE / "lib/libffl.so"
-    old = TREE / "lib/freeflow/libffl-old-glibc.so"
     listing = subprocess.run(["ldd", command], check=True, capture_output=True, text=True).stdout
     needed = [Path(path) for path in re.findall(r"(/.+) \(0x", listing)]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in [command, library, *needed]))
@@ -44,7 +43,7 @@ def install_command(prefix: Path) -> str:
     if not build.exists():
         draft = build.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
-        layout = {"bin": [command, loader], "lib": [library], "lib/freeflow": [old], "deps": needed}
+        layout = {"bin": [command, loader], "lib": [library], "deps": needed}
         for folder, files in layout.items():
             (draft / folder).mkdir(parents=True)
             for file in files:

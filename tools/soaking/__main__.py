@@ -1,4 +1,4 @@
-"""Upsets three hosts at random. It fails on a wrong byte, a hang, or a daemon that grows."""
+"""Injects faults into three hosts at random. It fails on a wrong byte, a hang, or a daemon that grows."""
 
 import argparse
 import random
@@ -10,7 +10,7 @@ from pathlib import Path
 from tools.harness.cluster import Cluster
 from tools.harness.host import RunError
 from tools.soaking.footprint import Footprint, growth
-from tools.soaking.upsets import Soak
+from tools.soaking.faults import Soak
 
 ROUNDS = 10
 
@@ -23,7 +23,7 @@ def run(soak: Soak, seconds: float) -> list[str]:
         soak.step()
         while time.monotonic() < start + seconds * number / ROUNDS:
             soak.step()
-        line = f"{time.monotonic() - start:5.0f} s, {soak.done.total():5} upsets"
+        line = f"{time.monotonic() - start:5.0f} s, {soak.done.total():5} faults"
         for daemon, held in soak.rest().items():
             samples[daemon].append(held)
             line += f"; {daemon} {held[0]} KiB, {held[1]} descriptors, {held[2]} mappings"
@@ -34,7 +34,7 @@ def run(soak: Soak, seconds: float) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the upsets")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the faults")
     parser.add_argument("--built", type=Path, default=Path("bazel-bin"), help=argparse.SUPPRESS)
     options = parser.parse_args()
     print(f"Seed {options.seed}. After each tenth, the first host's daemons are measured at rest.")
@@ -48,8 +48,8 @@ def main() -> int:
                 for log in sorted(host.folder.glob("*.log")):
                     tail = log.read_text().splitlines()[-12:]
                     print(f"== {log.name} of {host.address}", *tail, sep="\n", file=sys.stderr)
-    for upset, count in sorted(soak.done.items()):
-        print(f"{count:6}  {upset}")
+    for fault, count in sorted(soak.done.items()):
+        print(f"{count:6}  {fault}")
     print(f"{soak.messages} messages were checked.")
     for fault in faults:
         print(f"FAILED: {fault}", file=sys.stderr)

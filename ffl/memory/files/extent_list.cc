@@ -23,7 +23,8 @@ int ExtentList::AddShared(const Mapping& mapping, bool writable, Effort effort) 
     Explain("part of that range cannot be read, or lies past the end of its file");
     return EFAULT;
   }
-  // The router can watch for holes only in a file that is open for writing (ffr/hole_guard.h).
+  // The router can watch for holes only in a file that is open for writing
+  // (ffr/memory/hole_guard.h).
   const bool can_write = writable || (mapping.protection & PROT_WRITE) != 0;
   const auto known = std::ranges::find_if(files_, [&](const File& other) {
     return other.mapping.file == mapping.file && other.mapping.name == mapping.name &&

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "ffl/memory/address_space.h"
 #include "ffl/memory/files/mapped_file.h"
+#include "ffl/memory/proc/address_space.h"
 #include "ffl/runtime/memory_file.h"
 
 namespace freeflow::ffl {

@@ -5,8 +5,8 @@
 
 #include <cstddef>
 
-#include "ffl/memory/address_space.h"
-#include "ffl/memory/range_map.h"
+#include "ffl/memory/proc/address_space.h"
+#include "ffl/memory/proc/range_map.h"
 
 namespace freeflow::ffl {
 

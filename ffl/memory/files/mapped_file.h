@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "ffl/memory/address_space.h"
 #include "ffl/memory/move/page_mover.h"
+#include "ffl/memory/proc/address_space.h"
 
 namespace freeflow::ffl {
 

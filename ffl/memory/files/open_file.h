@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "ffl/memory/address_space.h"
+#include "ffl/memory/proc/address_space.h"
 #include "ffl/runtime/syscall.h"
 
 namespace freeflow::ffl {

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "core/abi/segments.h"
-#include "ffl/container.h"
+#include "ffl/runtime/container.h"
 #include "ffl/runtime/packet_socket.h"
 
 namespace freeflow::ffl {

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "ffl/memory/arena.h"
+#include "ffl/memory/arena/arena.h"
 #include "ffl/memory/fork/fork_trap.h"
 #include "ffl/memory/hold/thread_hold.h"
 #include "ffl/memory/move/page_copy.h"

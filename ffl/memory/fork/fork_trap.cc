@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "ffl/processor/registers.h"
 #include "ffl/runtime/signals.h"
 #include "ffl/runtime/syscall.h"
 #include "ffl/runtime/valgrind.h"
@@ -24,10 +25,6 @@ bool armed = false;
 CloneHandler on_clone = nullptr;
 KernelSignalAction program_action;
 uint64_t program_mask = 0;
-
-// The one piece of code whose system call is let through.
-constexpr size_t kRestorerBytes = 16;
-[[gnu::naked]] void ReturnFromSignal() { asm("mov $15, %eax; syscall"); }
 
 // SIGSYS for some other reason, on any thread, is still the program's.
 void PassOn(int signal, siginfo_t* info, void* context) {
@@ -47,24 +44,23 @@ void OnTrap(int signal, siginfo_t* info, void* context) {
   }
   selector = SYSCALL_DISPATCH_FILTER_ALLOW;
   auto& interrupted = *static_cast<ucontext_t*>(context);
-  greg_t* registers = interrupted.uc_mcontext.gregs;
+  const auto registers = RegistersIn(interrupted);
   const int64_t call = info->si_syscall;
-  const std::array<int64_t, 5> arguments = {registers[REG_RDI], registers[REG_RSI],
-                                            registers[REG_RDX], registers[REG_R10],
-                                            registers[REG_R8]};
+  std::array<int64_t, 5> arguments;
+  for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = *registers.arguments[i];
   if (call == SYS_clone && (arguments[0] & CLONE_VM) == 0 && arguments[1] == 0) {
-    registers[REG_RAX] = on_clone(arguments);
+    registers.result = on_clone(arguments);
     return;
   }
   if (call == SYS_clone || call == SYS_clone3 || call == SYS_vfork || call == SYS_rt_sigreturn) {
     // Another prepare handler does something that cannot be done from here. Let it, untrapped.
-    registers[REG_RAX] = call;
-    registers[REG_RIP] -= 2;
+    registers.number = call;
+    registers.instruction_pointer -= kSyscallInstructionBytes;
     return;
   }
   // Such as waiting for one of malloc's locks.
-  registers[REG_RAX] = Syscall(call, arguments[0], arguments[1], arguments[2], arguments[3],
-                               arguments[4], registers[REG_R9]);
+  registers.result = Syscall(call, arguments[0], arguments[1], arguments[2], arguments[3],
+                             arguments[4], *registers.arguments[5]);
   if (call == SYS_rt_sigprocmask) {
     // Returning from here puts this mask in force. With SIGSYS blocked, the next trap would kill.
     uint64_t mask = 0;
@@ -89,8 +85,9 @@ bool CanTrapFork() {
 }
 
 void ArmForkTrap(CloneHandler handler) {
+  // ReturnFromSignal() is the one piece of code whose system call is let through.
   if (!CanTrapFork() || Syscall(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON,
-                                &ReturnFromSignal, kRestorerBytes, &selector) != 0) {
+                                &ReturnFromSignal, kReturnFromSignalBytes, &selector) != 0) {
     return;
   }
   armed = true;

@@ -17,6 +17,7 @@
 #include "ffl/memory/hold/interrupted_call.h"
 #include "ffl/memory/hold/sleep_time.h"
 #include "ffl/memory/hold/thread_hold.h"
+#include "ffl/processor/registers.h"
 #include "ffl/runtime/clock.h"
 #include "ffl/runtime/signals.h"
 
@@ -52,22 +53,17 @@ std::array<Parking, kMaxThreads> parkings;
 }
 
 // The call from which the thread has just returned. Negative if there is none, or none is known.
-int64_t CallNumberOf(const greg_t* registers, const std::optional<BlockedCall>& seen) {
-  constexpr uint8_t kMoveToEax = 0xb8;
-  const auto address = static_cast<uint64_t>(registers[REG_RIP]);
-  // The `syscall` instruction leaves its return address in rcx.
-  if (registers[REG_RCX] != registers[REG_RIP]) return -1;
+int64_t CallNumberOf(const SavedRegisters<greg_t>& registers,
+                     const std::optional<BlockedCall>& seen) {
+  const auto address = static_cast<uint64_t>(registers.instruction_pointer);
+  if (!registers.IsReturningFromCall()) return -1;
   if (address == reinterpret_cast<uint64_t>(ResumptionReturn))
-    return PointerTo<Resumption>(registers[REG_RSP])->next.number;
+    return PointerTo<Resumption>(registers.stack_pointer)->next.number;
   if (seen && seen->number != SYS_restart_syscall && seen->return_address == address &&
-      seen->stack_pointer == static_cast<uint64_t>(registers[REG_RSP])) {
+      seen->stack_pointer == static_cast<uint64_t>(registers.stack_pointer)) {
     return seen->number;
   }
-  // Most of libc's wrappers load the number just before the instruction.
-  const auto* code = PointerTo<const uint8_t>(address - 7);
-  if (address % kPageSize < 7) return -1;
-  if (code[3] == 0x31 && code[4] == 0xc0) return SYS_read;  // xor %eax, %eax
-  return code[0] == kMoveToEax && (code[3] | code[4]) == 0 ? code[1] | code[2] << 8 : -1;
+  return CallNumberBefore(PointerTo<const uint8_t>(address));
 }
 
 // Whether one of the program's handlers runs next, which ends the call as it should.
@@ -85,23 +81,24 @@ bool HasHandledSignal(const ucontext_t& interrupted) {
   return false;
 }
 
-void ResumeCall(greg_t* registers, const std::optional<BlockedCall>& seen, int64_t began,
-                Resumption& room) {
-  constexpr std::array kWords = {REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9};
+void ResumeCall(const SavedRegisters<greg_t>& registers, const std::optional<BlockedCall>& seen,
+                int64_t began, Resumption& room) {
+  const auto& words = registers.arguments;
   CallRegisters stopped{{CallNumberOf(registers, seen)},
-                        registers[REG_RAX],
-                        static_cast<uint64_t>(registers[REG_RSP]),
-                        static_cast<uint64_t>(registers[REG_RIP])};
+                        registers.result,
+                        static_cast<uint64_t>(registers.stack_pointer),
+                        static_cast<uint64_t>(registers.instruction_pointer)};
   if (stopped.call.number < 0) return;
-  for (size_t i = 0; i < kWords.size(); ++i) stopped.call.arguments[i] = registers[kWords[i]];
+  for (size_t i = 0; i < words.size(); ++i) stopped.call.arguments[i] = *words[i];
   const bool was_asleep = seen && seen->return_address == stopped.return_address;
   const std::optional<CallRegisters> next =
       PlanResumption(stopped, &room, was_asleep, was_asleep ? began : NowNanoseconds());
   if (!next) return;
-  for (size_t i = 0; i < kWords.size(); ++i) registers[kWords[i]] = next->call.arguments[i];
-  registers[REG_RAX] = next->call.number;
-  registers[REG_RSP] = static_cast<greg_t>(next->stack_pointer);
-  registers[REG_RIP] = static_cast<greg_t>(next->return_address - 2);
+  for (size_t i = 0; i < words.size(); ++i) *words[i] = next->call.arguments[i];
+  registers.number = next->call.number;
+  registers.stack_pointer = static_cast<greg_t>(next->stack_pointer);
+  registers.instruction_pointer =
+      static_cast<greg_t>(next->return_address - kSyscallInstructionBytes);
 }
 
 void OnSignal(int signal, siginfo_t* info, void* context) {
@@ -122,7 +119,7 @@ void OnSignal(int signal, siginfo_t* info, void* context) {
   Resumption room;
   auto& interrupted = *static_cast<ucontext_t*>(context);
   if (was_sent && !HasHandledSignal(interrupted))
-    ResumeCall(interrupted.uc_mcontext.gregs, seen, began, room);
+    ResumeCall(RegistersIn(interrupted), seen, began, room);
 }
 
 sigval ValueFor(const Parking& parking) {

@@ -13,6 +13,7 @@
 #include "ffl/memory/hold/interrupted_call.h"
 #include "ffl/memory/hold/sleep_time.h"
 #include "ffl/memory/hold/thread_hold.h"
+#include "ffl/processor/registers.h"
 #include "ffl/runtime/clock.h"
 #include "ffl/runtime/helper_process.h"
 #include "ffl/runtime/side_stack.h"
@@ -146,21 +147,18 @@ class Tracer {
 
   void ResumeCall(const Tracee& thread) {
     constexpr int64_t kRestartUnlessHandled = -514;  // ERESTARTNOHAND
-    constexpr uint64_t kRedZoneBytes = 128;
-    user_regs_struct registers{};
-    // The `syscall` instruction leaves its return address in rcx. If rip differs, the kernel has
-    // set up a restart or a handler since, and rax is no result.
-    if (Syscall(SYS_ptrace, PTRACE_GETREGS, thread.tid, nullptr, &registers) != 0 ||
-        static_cast<int64_t>(registers.orig_rax) < 0 || registers.rip != registers.rcx ||
-        registers.rip == 0) {
+    user_regs_struct saved{};
+    const auto registers = RegistersIn(saved);
+    if (Syscall(SYS_ptrace, PTRACE_GETREGS, thread.tid, nullptr, &saved) != 0 ||
+        static_cast<int64_t>(registers.number) < 0 || !registers.IsReturningFromCall() ||
+        registers.instruction_pointer == 0) {
       return;
     }
-    const std::array words = {&registers.rdi, &registers.rsi, &registers.rdx,
-                              &registers.r10, &registers.r8,  &registers.r9};
-    CallRegisters stopped{{static_cast<int64_t>(registers.orig_rax)},
-                          static_cast<int64_t>(registers.rax),
-                          registers.rsp,
-                          registers.rip};
+    const auto& words = registers.arguments;
+    CallRegisters stopped{{static_cast<int64_t>(registers.number)},
+                          static_cast<int64_t>(registers.result),
+                          registers.stack_pointer,
+                          registers.instruction_pointer};
     for (size_t i = 0; i < words.size(); ++i) stopped.call.arguments[i] = SyscallWord(*words[i]);
     // The kernel would restart such a call with all of its timeout.
     if (stopped.result == kRestartUnlessHandled && MayHaveTimeout(stopped.call.number))
@@ -168,17 +166,17 @@ class Tracer {
     // The stop was one more sleep. After any other, the sample is of an earlier call.
     const bool slept_on = thread.sleep.last_ran != 0 &&
                           SampleSleep(threads_, thread.tid).sleeps == thread.sleep.sleeps + 1;
-    const uint64_t room = (registers.rsp - kRedZoneBytes - sizeof(Resumption)) / 16 * 16;
+    const uint64_t room = (registers.stack_pointer - kRedZoneBytes - sizeof(Resumption)) / 16 * 16;
     const std::optional<CallRegisters> next =
         PlanResumption(stopped, PointerTo<Resumption>(room), slept_on,
                        clocks_.StartOf(slept_on ? thread.sleep : SleepSample{}));
     if (!next) return;
     for (size_t i = 0; i < words.size(); ++i) *words[i] = next->call.arguments[i];
-    registers.orig_rax = next->call.number;
-    registers.rax = kRestartUnlessHandled;
-    registers.rsp = next->stack_pointer;
-    registers.rip = registers.rcx = next->return_address;
-    Syscall(SYS_ptrace, PTRACE_SETREGS, thread.tid, nullptr, &registers);
+    registers.number = next->call.number;
+    registers.result = kRestartUnlessHandled;
+    registers.stack_pointer = next->stack_pointer;
+    registers.instruction_pointer = registers.call_return_address = next->return_address;
+    Syscall(SYS_ptrace, PTRACE_SETREGS, thread.tid, nullptr, &saved);
   }
 
   ThreadList& threads_ = *thread_list;

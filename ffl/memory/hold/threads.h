@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "ffl/memory/proc_text.h"
+#include "ffl/memory/proc/proc_text.h"
 
 namespace freeflow::ffl {
 

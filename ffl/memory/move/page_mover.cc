@@ -75,7 +75,7 @@ MoveResult AwaitUnpinned(const ThreadHold& hold) {
   return MoveResult::kDone;
 }
 
-MoveResult WorkOnMoveIn(const ThreadHold& hold) {
+MoveResult WorkOnMigrationIn(const ThreadHold& hold) {
   for (PageMove& move : job.moves) {
     bool watched = false;
     const bool same = WithMappingOf(move, [&](const Mapping& mapping) {
@@ -104,7 +104,7 @@ MoveResult WorkOnMoveIn(const ThreadHold& hold) {
   return result;
 }
 
-MoveResult WorkOnMoveOut(const ThreadHold& /*hold*/) {
+MoveResult WorkOnMigrationOut(const ThreadHold& /*hold*/) {
   if (job.pinners.any()) return MoveResult::kPinned;
   struct stat file{};
   Syscall(SYS_fstat, job.reader.file(), &file);
@@ -196,11 +196,11 @@ MoveResult Run(MoveResult (*work)(const ThreadHold&), int file, std::span<PageMo
 }  // namespace
 
 MoveResult MoveIntoFile(int file, std::span<PageMove> moves, Effort effort) {
-  return Run(WorkOnMoveIn, file, moves, effort);
+  return Run(WorkOnMigrationIn, file, moves, effort);
 }
 
 MoveResult MoveOutOfFile(int file, std::span<PageMove> moves, Effort effort) {
-  return Run(WorkOnMoveOut, file, moves, effort);
+  return Run(WorkOnMigrationOut, file, moves, effort);
 }
 
 }  // namespace freeflow::ffl

@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <optional>
 
-#include "ffl/memory/proc_text.h"
+#include "ffl/memory/proc/proc_text.h"
 #include "ffl/runtime/proc_file.h"
 
 namespace freeflow::ffl {

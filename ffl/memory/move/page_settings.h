@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-#include "ffl/memory/address_space.h"
+#include "ffl/memory/proc/address_space.h"
 
 namespace freeflow::ffl {
 

@@ -5,7 +5,7 @@
 
 #include <bitset>
 
-#include "ffl/memory/proc_text.h"
+#include "ffl/memory/proc/proc_text.h"
 #include "ffl/runtime/clock.h"
 #include "ffl/runtime/helper_process.h"
 #include "ffl/runtime/proc_file.h"

@@ -41,7 +41,7 @@ Mutex table_mutex;
 std::atomic<Table*> table{nullptr};  // never destroyed: other threads may run on during exit
 
 // The caller holds both locks. Returns the old ones.
-std::vector<Piece> SetPieces(RelayedPages& region, std::vector<Piece> pieces) {
+std::vector<Piece> SetChunks(RelayedPages& region, std::vector<Piece> pieces) {
   for (const Piece& piece : pieces) {
     if (!piece.is_lost) table.load()->addresses.Hold(piece.addresses);
   }
@@ -73,7 +73,7 @@ void Relocate(RelayedPages& region, Range from, const Piece& to) {
   }
   std::erase_if(pieces, [](const Piece& piece) { return piece.addresses.length() == 0; });
   const std::scoped_lock lock(table_mutex);
-  SetPieces(region, std::move(pieces));
+  SetChunks(region, std::move(pieces));
 }
 
 // Returns their address, or a negative number.
@@ -111,13 +111,13 @@ RelayedRange::RelayedRange(Range bytes) : pages_(std::make_shared<RelayedPages>(
   do {
     pages_->id = abi::RelayedId{++table.load()->last_id};
   } while (!table.load()->regions.emplace(pages_->id, pages_).second);
-  SetPieces(*pages_, {{{PageDown(bytes.start), PageUp(bytes.end)}}});
+  SetChunks(*pages_, {{{PageDown(bytes.start), PageUp(bytes.end)}}});
 }
 
 RelayedRange::~RelayedRange() {
   const std::scoped_lock lock(pages_->mutex);
   const std::scoped_lock table_lock(table_mutex);
-  SetPieces(*pages_, {});
+  SetChunks(*pages_, {});
   table.load()->regions.erase(pages_->id);
 }
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/abi/relay.h"
-#include "ffl/memory/address_space.h"
+#include "ffl/memory/proc/address_space.h"
 #include "ffl/runtime/memory_file.h"
 
 namespace freeflow::ffl {

@@ -4,11 +4,12 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "ffo/names.h"
-#include "ffr/admin/attachment.h"
-#include "tools/freeflow/claim.h"
-#include "tools/freeflow/daemons.h"
-#include "tools/freeflow/wait.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/os/system_failure.h"
+#include "ffr/protocol/attachment.h"
+#include "tools/freeflow/host/claim.h"
+#include "tools/freeflow/host/daemons.h"
+#include "tools/freeflow/host/wait.h"
 
 namespace freeflow::cli {
 namespace {
@@ -23,19 +24,19 @@ void PutAddresses(nlohmann::json& record, const records::Container& claimed,
     record["addresses"].push_back(ffo::FormatAddress(ffo::GidOf(address.address())));
 }
 
-records::Container WishFor(const std::string& id, const std::string& tenant,
-                           const std::string& name, const Addresses& addresses) {
-  records::Container wish;
-  wish.set_id(id);
-  wish.set_tenant(tenant);
-  wish.set_name(name);
-  return WithAddresses(wish, addresses);
+records::Container RequestFor(const std::string& id, const std::string& tenant,
+                              const std::string& name, const Addresses& addresses) {
+  records::Container requested;
+  requested.set_id(id);
+  requested.set_tenant(tenant);
+  requested.set_name(name);
+  return WithAddresses(requested, addresses);
 }
 
 }  // namespace
 
 std::string FitName(const std::string& name) {
-  if (!ffo::CheckName("container", name)) return name;
+  if (ffo::CheckName("container", name)) return name;
   std::string start = name.substr(0, 46);
   std::erase_if(start, [](char c) { return ffo::CheckName("", std::string("a") + c).has_value(); });
   start.erase(0, start.find_first_not_of("-_."));
@@ -51,13 +52,13 @@ std::vector<std::pair<Attachment, nlohmann::json>> Attachment::All(const admin::
   std::vector<std::pair<Attachment, nlohmann::json>> all;
   for (const std::string& id : host.AttachmentIds()) {
     Attachment attachment(host, id);
-    if (os::Result<nlohmann::json> record = attachment.Read())
+    if (Result<nlohmann::json> record = attachment.Read())
       all.emplace_back(std::move(attachment), std::move(*record));
   }
   return all;
 }
 
-os::Result<nlohmann::json> Attachment::Read() const {
+Result<nlohmann::json> Attachment::Read() const {
   const AsFolderOwner owner(host_.path());
   return admin::ReadAttachment(host_, id_);
 }
@@ -69,25 +70,25 @@ os::UniqueFd Attachment::Lock() const {
   return lock;
 }
 
-os::MaybeFailure Attachment::Make(const std::string& tenant, const std::string& name,
-                                  const NetworkIdentity& identity,
-                                  const std::string& network_namespace) const {
-  if (const auto router = ConnectToRouter(host_); !router) return router.failure();
+Result<> Attachment::Make(const std::string& tenant, const std::string& name,
+                          const NetworkIdentity& identity,
+                          const std::string& network_namespace) const {
+  if (const auto router = ConnectToRouter(host_); !router) return router.error();
   // An engine that has crashed may start a container again without having removed it.
-  if (os::MaybeFailure failure = host_.IsAttached(id_) ? Remove() : std::nullopt) return failure;
-  const os::Result<os::UniqueFd> lock = CreateClaimFile(host_, id_);
-  if (!lock) return lock.failure();
-  const os::Result<records::Container> claimed =
-      MakeClaim(host_, WishFor(id_, tenant, name, identity.addresses));
-  os::MaybeFailure failure =
-      claimed ? Record(*claimed, identity.interface, network_namespace) : claimed.failure();
-  if (!failure) failure = TellRouter();
-  if (failure) Remove();
-  return failure;
+  if (host_.IsAttached(id_)) RETURN_IF_ERROR(Remove());
+  const Result<os::UniqueFd> lock = CreateClaimFile(host_, id_);
+  if (!lock) return lock.error();
+  const Result<records::Container> claimed =
+      MakeClaim(host_, RequestFor(id_, tenant, name, identity.addresses));
+  Result<> made =
+      claimed ? Record(*claimed, identity.interface, network_namespace) : claimed.error();
+  if (made) made = TellRouter();
+  if (!made) std::ignore = Remove();
+  return made;
 }
 
-os::MaybeFailure Attachment::Record(const records::Container& claimed, const std::string& interface,
-                                    const std::string& network_namespace) const {
+Result<> Attachment::Record(const records::Container& claimed, const std::string& interface,
+                            const std::string& network_namespace) const {
   nlohmann::json record = {{"id", id_},
                            {"name", claimed.name()},
                            {"tenant", claimed.tenant()},
@@ -103,27 +104,27 @@ os::MaybeFailure Attachment::Record(const records::Container& claimed, const std
   return admin::WriteAttachment(host_, std::move(record));
 }
 
-os::MaybeFailure Attachment::Change(const std::function<void(nlohmann::json&)>& change) const {
+Result<> Attachment::Change(const std::function<void(nlohmann::json&)>& change) const {
   const AsFolderOwner owner(host_.path());
   const os::UniqueFd lock = Lock();
-  os::Result<nlohmann::json> record = Read();
-  if (!record) return record.failure();
+  Result<nlohmann::json> record = Read();
+  if (!record) return record.error();
   change(*record);
   return admin::WriteAttachment(host_, std::move(*record));
 }
 
-os::MaybeFailure Attachment::Readdress(const NetworkIdentity& identity) const {
-  const os::Result<nlohmann::json> before = Read();
-  if (!before) return before.failure();
-  const os::Result<records::Container> claimed =
-      MakeClaim(host_, WishFor(id_, before->at("tenant"), before->at("name"), identity.addresses));
-  if (!claimed) return claimed.failure();
-  const os::MaybeFailure failure =
-      Change([&](nlohmann::json& record) { PutAddresses(record, *claimed, identity.interface); });
-  return failure ? failure : TellRouter();
+Result<> Attachment::Readdress(const NetworkIdentity& identity) const {
+  const Result<nlohmann::json> before = Read();
+  if (!before) return before.error();
+  const Result<records::Container> claimed = MakeClaim(
+      host_, RequestFor(id_, before->at("tenant"), before->at("name"), identity.addresses));
+  if (!claimed) return claimed.error();
+  RETURN_IF_ERROR(
+      Change([&](nlohmann::json& record) { PutAddresses(record, *claimed, identity.interface); }));
+  return TellRouter();
 }
 
-os::MaybeFailure Attachment::AddFinding(const std::string& finding) const {
+Result<> Attachment::AddFinding(const std::string& finding) const {
   return Change([&](nlohmann::json& record) {
     nlohmann::json& findings = record["findings"];
     if (findings.size() < kMaxFindings &&
@@ -132,33 +133,33 @@ os::MaybeFailure Attachment::AddFinding(const std::string& finding) const {
   });
 }
 
-os::MaybeFailure Attachment::TellRouter() const {
-  os::Result<admin::Client::Reply> reply = os::Failure{};
+Result<> Attachment::TellRouter() const {
+  Result<admin::Client::Reply> reply = Failure{};
   const bool answered = WaitUntil(std::chrono::seconds(10), [&] {
-    os::Result<admin::Client> router = ConnectToRouter(host_);
-    reply = router ? router->Call({{"op", "attach"}, {"id", id_}}) : router.failure();
+    Result<admin::Client> router = ConnectToRouter(host_);
+    reply = router ? router->Call(admin::Attach{id_}) : router.error();
     // A router that hands over drops its connections.
-    if (!reply) return reply.failure().error != ECONNRESET && reply.failure().error != EPIPE;
+    if (!reply) return reply.error().code != ECONNRESET && reply.error().code != EPIPE;
     return !reply->fields.contains("not_yet");
   });
-  if (!reply) return reply.failure();
-  return answered ? os::MaybeFailure() : os::Failure{reply->fields["not_yet"], EAGAIN};
+  if (!reply) return reply.error();
+  return answered ? Result<>() : Failure{reply->fields["not_yet"], EAGAIN};
 }
 
-os::MaybeFailure Attachment::Remove() const {
+Result<> Attachment::Remove() const {
   {
     const AsFolderOwner owner(host_.path());
     const os::UniqueFd lock = Lock();
     if (unlink(host_.RecordOf(id_).c_str()) != 0 && errno != ENOENT)
       return os::SystemFailure("cannot remove " + host_.RecordOf(id_).string());
   }
-  if (os::MaybeFailure failure = TellRouter(); failure && failure->error != ENOENT) return failure;
+  if (Result<> told = TellRouter(); !told && told.error().code != ENOENT) return told;
   EndClaim(host_, id_);
   const AsFolderOwner owner(host_.path());
   std::error_code error;
   std::filesystem::remove_all(folder(), error);
   if (error) return os::SystemFailure("cannot remove " + folder().string(), error.value());
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace freeflow::cli

@@ -1,5 +1,5 @@
 // Gives a virtual NIC to a container that an engine runs, and takes it away
-// (ffr/admin/attachment.h). The CNI plugin and the OCI hook both use it.
+// (ffr/protocol/attachment.h). The CNI plugin and the OCI hook both use it.
 #pragma once
 
 #include <functional>
@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "ffo/records.h"
-#include "ffr/admin/host_folder.h"
-#include "tools/freeflow/address.h"
+#include "ffo/base/host/host_folder.h"
+#include "ffo/client/records.h"
+#include "tools/freeflow/host/address.h"
 
 namespace freeflow::cli {
 
@@ -27,25 +27,24 @@ class Attachment {
   static std::vector<std::pair<Attachment, nlohmann::json>> All(const admin::HostFolder& host);
 
   // After a failure, nothing is left. `network_namespace` is from NamespaceIdentity().
-  os::MaybeFailure Make(const std::string& tenant, const std::string& name,
-                        const NetworkIdentity& identity,
-                        const std::string& network_namespace) const;
-  os::MaybeFailure Readdress(const NetworkIdentity& identity) const;
+  Result<> Make(const std::string& tenant, const std::string& name, const NetworkIdentity& identity,
+                const std::string& network_namespace) const;
+  Result<> Readdress(const NetworkIdentity& identity) const;
   // Succeeds if it is not there, and needs no daemon.
-  os::MaybeFailure Remove() const;
+  Result<> Remove() const;
   // Has the router follow the record, which fails unless the container then has its NIC.
-  os::MaybeFailure TellRouter() const;
-  os::MaybeFailure AddFinding(const std::string& finding) const;
+  Result<> TellRouter() const;
+  Result<> AddFinding(const std::string& finding) const;
 
-  os::Result<nlohmann::json> Read() const;
+  Result<nlohmann::json> Read() const;
   std::filesystem::path folder() const { return host_.attachments() / id_; }
 
  private:
   Attachment(admin::HostFolder host, std::string id) : host_(std::move(host)), id_(std::move(id)) {}
 
-  os::MaybeFailure Record(const records::Container& claimed, const std::string& interface,
-                          const std::string& network_namespace) const;
-  os::MaybeFailure Change(const std::function<void(nlohmann::json&)>& change) const;
+  Result<> Record(const records::Container& claimed, const std::string& interface,
+                  const std::string& network_namespace) const;
+  Result<> Change(const std::function<void(nlohmann::json&)>& change) const;
   os::UniqueFd Lock() const;
 
   admin::HostFolder host_;

@@ -5,11 +5,11 @@
 #include <iostream>
 #include <sstream>
 
-#include "ffo/names.h"
-#include "ffr/os/read_file.h"
-#include "tools/freeflow/daemons.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/os/read_file.h"
 #include "tools/freeflow/engines/attachment.h"
 #include "tools/freeflow/engines/namespaces.h"
+#include "tools/freeflow/host/daemons.h"
 
 namespace freeflow::cli {
 namespace {
@@ -37,13 +37,13 @@ struct CniError {
   CniCode code;
   std::string message;
 };
-using CniOutcome = std::optional<CniError>;
+using CniOutcome = Result<void, CniError>;
 
-CniOutcome AsCniError(const os::MaybeFailure& failure) {
-  if (!failure) return std::nullopt;
-  const bool passes = failure->error == ENOENT || failure->error == EAGAIN ||
-                      failure->error == ETIMEDOUT || failure->error == ECONNRESET;
-  return CniError{passes ? CniCode::kTryAgainLater : CniCode::kRefused, failure->message};
+CniOutcome AsCniError(const Result<>& result) {
+  if (result) return {};
+  const auto& [message, code] = result.error();
+  const bool passes = code == ENOENT || code == EAGAIN || code == ETIMEDOUT || code == ECONNRESET;
+  return CniError{passes ? CniCode::kTryAgainLater : CniCode::kRefused, message};
 }
 
 std::string CniVariable(const char* name) {
@@ -65,7 +65,7 @@ CniOutcome RequireVariables(std::initializer_list<const char*> variables) {
     if (CniVariable(name).empty())
       return CniError{CniCode::kBadEnvironment, fmt::format("{} is not set", name)};
   }
-  return std::nullopt;
+  return {};
 }
 
 // A value of the wrong type in the configuration throws.
@@ -82,29 +82,29 @@ class CniCall {
   CniOutcome Add() const {
     NetworkIdentity identity;
     std::string network_namespace;
-    if (CniOutcome error = Survey(identity, network_namespace)) return error;
-    if (CniOutcome error = IsSkipped() ? std::nullopt : Attach(identity, network_namespace))
-      return error;
+    RETURN_IF_ERROR(Survey(identity, network_namespace));
+    if (!IsSkipped()) RETURN_IF_ERROR(Attach(identity, network_namespace));
     json result = configuration_["prevResult"];
     result["cniVersion"] = configuration_["cniVersion"];
     std::cout << result << '\n';
-    return std::nullopt;
+    return {};
   }
 
   CniOutcome Delete() const {
-    if (CniOutcome error = RequireVariables({"CNI_CONTAINERID", "CNI_IFNAME"})) return error;
+    RETURN_IF_ERROR(RequireVariables({"CNI_CONTAINERID", "CNI_IFNAME"}));
     return AsCniError(Attachment(host_, key_).Remove());
   }
 
   CniOutcome Check() const {
     NetworkIdentity identity;
     std::string network_namespace;
-    if (CniOutcome error = Survey(identity, network_namespace); error || IsSkipped()) return error;
+    RETURN_IF_ERROR(Survey(identity, network_namespace));
+    if (IsSkipped()) return {};
     const Attachment attachment(host_, key_);
-    const os::Result<json> record = attachment.Read();
-    if (!record && record.failure().error == ENOENT)
+    const Result<json> record = attachment.Read();
+    if (!record && record.error().code == ENOENT)
       return CniError{CniCode::kUnknownContainer, "the container has no virtual NIC; restart it"};
-    if (!record) return AsCniError(record.failure());
+    if (!record) return AsCniError(record.error());
     Addresses recorded;
     for (const json& text : record->at("addresses"))
       recorded.Set(ffo::ParseAddress(text).value_or(Gid{}));
@@ -115,12 +115,11 @@ class CniCall {
   }
 
   CniOutcome Status() const {
-    const os::Result<admin::Client> router = ConnectToRouter(host_);
+    const Result<admin::Client> router = ConnectToRouter(host_);
     api::Request request;
     request.mutable_describe();
-    const os::Result<api::Reply> state =
-        router ? AskOrchestrator(host_, request) : router.failure();
-    const std::string problem = state ? state->store_problem() : state.failure().message;
+    const Result<api::Reply> state = router ? AskOrchestrator(host_, request) : router.error();
+    const std::string problem = state ? state->store_problem() : state.error().message;
     return problem.empty() ? CniOutcome() : CniError{CniCode::kNotAvailable, problem};
   }
 
@@ -135,7 +134,7 @@ class CniCall {
       };
       if (record["network"] != key_.network || std::any_of(valid.begin(), valid.end(), is_this))
         continue;
-      if (CniOutcome error = AsCniError(attachment.Remove()); !first) first = std::move(error);
+      if (CniOutcome removed = AsCniError(attachment.Remove()); first) first = std::move(removed);
     }
     return first;
   }
@@ -150,8 +149,7 @@ class CniCall {
   }
 
   CniOutcome Survey(NetworkIdentity& identity, std::string& network_namespace) const {
-    if (CniOutcome error = RequireVariables({"CNI_CONTAINERID", "CNI_NETNS", "CNI_IFNAME"}))
-      return error;
+    RETURN_IF_ERROR(RequireVariables({"CNI_CONTAINERID", "CNI_NETNS", "CNI_IFNAME"}));
     if (!configuration_.contains("prevResult"))
       return CniError{CniCode::kBadConfiguration,
                       "there is no prevResult; list this plugin after the one that sets addresses"};
@@ -160,10 +158,10 @@ class CniCall {
       return CniError{CniCode::kBadConfiguration, "the earlier plugins gave " +
                                                       ffo::Quoted(key_.interface) +
                                                       " no address; configure their `ipam`"};
-    const os::Result<std::string> found = NamespaceIdentity(CniVariable("CNI_NETNS"));
-    if (!found) return CniError{CniCode::kBadEnvironment, "CNI_NETNS: " + found.failure().message};
+    const Result<std::string> found = NamespaceIdentity(CniVariable("CNI_NETNS"));
+    if (!found) return CniError{CniCode::kBadEnvironment, "CNI_NETNS: " + found.error().message};
     network_namespace = *found;
-    return std::nullopt;
+    return {};
   }
 
   // The first of each family.
@@ -186,8 +184,8 @@ class CniCall {
   CniOutcome Attach(const NetworkIdentity& identity, const std::string& network_namespace) const {
     const std::string tenant = configuration_.value(
         "tenant", IsKubernetes() ? CniArgument("K8S_POD_NAMESPACE") : "default");
-    if (const os::MaybeFailure failure = ffo::CheckName("tenant", tenant))
-      return CniError{CniCode::kBadConfiguration, failure->message};
+    if (const Result<> checked = ffo::CheckName("tenant", tenant); !checked)
+      return CniError{CniCode::kBadConfiguration, checked.error().message};
     const Attachment attachment(host_, key_);
     for (auto& [other, record] : Attachment::All(host_)) {
       if (record["namespace"] == network_namespace && record.contains("network") &&
@@ -222,7 +220,7 @@ CniOutcome ServeCni(const json& configuration, const std::string& version) {
   const std::string command = CniVariable("CNI_COMMAND");
   if (command == "VERSION") {
     std::cout << json{{"cniVersion", version}, {"supportedVersions", kCniVersions}} << '\n';
-    return std::nullopt;
+    return {};
   }
   const auto* verb = std::ranges::find(kVerbs, command, &Verb::name);
   if (verb == kVerbs.end())
@@ -245,7 +243,7 @@ CniOutcome ServeCni(const json& configuration, const std::string& version) {
 }  // namespace
 
 int RunAsCniPlugin() {
-  const os::Result<std::string> text = os::ReadFile("-", kMaxConfigurationBytes);
+  const Result<std::string> text = os::ReadFile("-", kMaxConfigurationBytes);
   // Copying a value is recursive, so what is nested too deeply is left out.
   const auto is_shallow = [](int depth, json::parse_event_t, json&) { return depth < 64; };
   const json configuration = text ? json::parse(*text, is_shallow, false) : json();
@@ -253,11 +251,12 @@ int RunAsCniPlugin() {
   const std::string version = given != configuration.end() && given->is_string()
                                   ? given->get<std::string>()
                                   : std::string(kCniVersions.back());
-  const CniOutcome error = text ? ServeCni(configuration, version)
-                                : CniError{CniCode::kInputOutput, text.failure().message};
-  if (!error) return 0;
+  const CniOutcome served = text ? ServeCni(configuration, version)
+                                 : CniError{CniCode::kInputOutput, text.error().message};
+  if (served) return 0;
+  const auto& [code, message] = served.error();
   const json reply = {
-      {"cniVersion", version}, {"code", Raw(error->code)}, {"msg", "freeflow: " + error->message}};
+      {"cniVersion", version}, {"code", Raw(code)}, {"msg", "freeflow: " + message}};
   std::cout << reply.dump(-1, ' ', false, json::error_handler_t::replace) << '\n';
   return 1;
 }

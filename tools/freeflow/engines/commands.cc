@@ -2,11 +2,11 @@
 
 #include <iostream>
 
-#include "ffo/names.h"
-#include "tools/freeflow/cluster_query.h"
+#include "ffo/base/names/names.h"
 #include "tools/freeflow/engines/attachment.h"
 #include "tools/freeflow/engines/hook.h"
-#include "tools/freeflow/installation.h"
+#include "tools/freeflow/host/cluster_query.h"
+#include "tools/freeflow/host/installation.h"
 
 namespace freeflow::cli {
 namespace {
@@ -38,19 +38,19 @@ json CdiDevice(const std::string& name, const std::string& flag,
   return {{"name", name}, {"containerEdits", {{"hooks", std::move(hooks)}}}};
 }
 
-os::Result<int> PrintCdi(const std::vector<std::string>& tenants) {
+Result<int> PrintCdi(const std::vector<std::string>& tenants) {
   json devices = json::array({CdiDevice(kDeviceOfTheNetwork, "--required", {"createRuntime"})});
   for (const std::string& tenant : std::set(tenants.begin(), tenants.end())) {
-    if (os::MaybeFailure failure = ffo::CheckName("tenant", tenant)) return *failure;
+    RETURN_IF_ERROR(ffo::CheckName("tenant", tenant));
     if (tenant == kDeviceOfTheNetwork || std::isalnum(tenant.back()) == 0)
-      return os::Failure{"no device can be named for the tenant " + tenant + "; rename it"};
+      return Failure{"no device can be named for the tenant " + tenant + "; rename it"};
     devices.push_back(CdiDevice(tenant, "--tenant=" + tenant, {"createRuntime", "poststop"}));
   }
   PrintJson({{"cdiVersion", "0.5.0"}, {"kind", "freeflow/nic"}, {"devices", std::move(devices)}});
   return 0;
 }
 
-os::Result<int> PrintHook() {
+Result<int> PrintHook() {
   PrintJson({{"version", "1.0.0"},
              {"hook", HookWith({})},
              {"when", {{"always", true}}},
@@ -58,25 +58,25 @@ os::Result<int> PrintHook() {
   return 0;
 }
 
-os::Result<int> PrintRuntimeSpec() {
+Result<int> PrintRuntimeSpec() {
   json spec = json::parse(std::cin, nullptr, false);
   if (!spec.is_object() || !spec.contains("ociVersion"))
-    return os::Failure{"the standard input is not an OCI configuration; give it `ctr oci spec`"};
+    return Failure{"the standard input is not an OCI configuration; give it `ctr oci spec`"};
   json& hooks = spec["hooks"]["createRuntime"];
   if (std::count(hooks.begin(), hooks.end(), HookWith({})) == 0) hooks.push_back(HookWith({}));
   PrintJson(spec);
   return 0;
 }
 
-os::Result<int> Detach(const std::string& tenant, const std::string& name) {
+Result<int> Detach(const std::string& tenant, const std::string& name) {
   for (auto& [attachment, record] : Attachment::All(admin::HostFolder::FromEnvironment())) {
     if (record["tenant"] != tenant || record["name"] != name) continue;
-    if (os::MaybeFailure failure = attachment.Remove()) return *failure;
+    RETURN_IF_ERROR(attachment.Remove());
     std::cout << "The container has no NIC now, and its name and addresses are free.\n";
     return 0;
   }
-  return os::Failure{"no engine has attached " + ffo::Quoted(name) + " of tenant " +
-                     ffo::Quoted(tenant) + " on this host; see `freeflow status`"};
+  return Failure{"no engine has attached " + ffo::Quoted(name) + " of tenant " +
+                 ffo::Quoted(tenant) + " on this host; see `freeflow status`"};
 }
 
 }  // namespace

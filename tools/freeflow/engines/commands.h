@@ -1,7 +1,7 @@
 // The commands that join FreeFlow to container engines.
 #pragma once
 
-#include "tools/freeflow/commands.h"
+#include "tools/freeflow/host/commands.h"
 
 namespace freeflow::cli {
 

@@ -4,12 +4,12 @@
 #include <poll.h>
 #include <sys/syscall.h>
 
-#include "ffo/names.h"
-#include "ffr/os/read_file.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/os/read_file.h"
+#include "tools/freeflow/container/segment_opener.h"
 #include "tools/freeflow/engines/attachment.h"
-#include "tools/freeflow/engines/furnish.h"
+#include "tools/freeflow/engines/mounts.h"
 #include "tools/freeflow/engines/namespaces.h"
-#include "tools/freeflow/segment_opener.h"
 
 namespace freeflow::cli {
 namespace {
@@ -19,13 +19,13 @@ using nlohmann::json;
 constexpr size_t kMaxRuntimeFileBytes = size_t{16} << 20;
 constexpr std::chrono::seconds kTimeToGetAnAddress{30};
 
-os::Result<json> ReadRuntimeFile(const std::string& name) {
-  const os::Result<std::string> text = os::ReadFile(name, kMaxRuntimeFileBytes);
-  if (!text) return text.failure();
+Result<json> ReadRuntimeFile(const std::string& name) {
+  const Result<std::string> text = os::ReadFile(name, kMaxRuntimeFileBytes);
+  if (!text) return text.error();
   json object = json::parse(*text, nullptr, false);
   if (object.is_object()) return object;
-  return os::Failure{(name == "-" ? "the standard input" : name) +
-                     " is not a JSON object; only an OCI runtime calls this command"};
+  return Failure{(name == "-" ? "the standard input" : name) +
+                 " is not a JSON object; only an OCI runtime calls this command"};
 }
 
 // The first of these that the container has.
@@ -58,7 +58,7 @@ void FollowFirstAddress(const Attachment& attachment, pid_t container,
   if (!ForkDetached()) return;
   const os::UniqueFd process(static_cast<int>(syscall(SYS_pidfd_open, container, 0)));
   NetworkIdentity identity;
-  InNetworkNamespace(network_namespace, [&] {
+  const Result<> entered = InNetworkNamespace(network_namespace, [&] {
     const os::UniqueFd watch = WatchAddresses();
     std::array<pollfd, 2> watched = {{{watch.get(), POLLIN, 0}, {process.get(), POLLIN, 0}}};
     const auto deadline = std::chrono::steady_clock::now() + kTimeToGetAnAddress;
@@ -68,49 +68,48 @@ void FollowFirstAddress(const Attachment& attachment, pid_t container,
       TakeAddressNews(watch.get());
     }
   });
-  if (identity.interface.empty()) _exit(0);
-  if (const os::MaybeFailure failure = attachment.Readdress(identity))
-    attachment.AddFinding("its NIC has no address: " + failure->message);
+  if (!entered || identity.interface.empty()) _exit(0);
+  if (const Result<> readdressed = attachment.Readdress(identity); !readdressed)
+    std::ignore = attachment.AddFinding("its NIC has no address: " + readdressed.error().message);
   _exit(0);
 }
 
-os::MaybeFailure FurnishContainer(const json& state, const Attachment& attachment) {
+Result<> InjectMountsInto(const json& state, const Attachment& attachment) {
   const std::filesystem::path bundle = state.at("bundle").get<std::string>();
-  const os::Result<json> configuration = ReadRuntimeFile(bundle / "config.json");
-  if (!configuration) return configuration.failure();
+  const Result<json> configuration = ReadRuntimeFile(bundle / "config.json");
+  if (!configuration) return configuration.error();
   os::UniqueFd segments;
-  const os::Result<Image::Survey> survey =
+  const Result<Image::Survey> survey =
       MountNic({state.at("pid"), bundle / configuration->at("root").at("path").get<std::string>(),
                 attachment.folder()},
                segments);
-  if (!survey) return survey.failure();
+  if (!survey) return survey.error();
   if (segments && ForkDetached(segments.get())) {
     ServeSegmentsOf(state.at("pid"), kKeptDescriptor);
     _exit(0);
   }
   // Most images in a pod have no use for RDMA.
-  if (!survey->has_verbs || survey->problem.empty()) return std::nullopt;
+  if (!survey->has_verbs || survey->problem.empty()) return {};
   const std::string name =
       AnnotationOf(state, {"io.kubernetes.cri.image-name", "io.kubernetes.cri-o.ImageName"});
   return attachment.AddFinding(
       fmt::format("its image {}{}", name.empty() ? "" : ffo::Quoted(name) + " ", survey->problem));
 }
 
-os::MaybeFailure OnCreate(const admin::HostFolder& host, const HookOptions& options,
-                          const json& state) {
+Result<> OnCreate(const admin::HostFolder& host, const HookOptions& options, const json& state) {
   const pid_t process = state.at("pid");
   const std::string path = fmt::format("/proc/{}/ns/net", process);
   // A container that has nothing to do with FreeFlow starts whatever is wrong with it.
-  if (!options.tenant && !options.required && host.AttachmentIds().empty()) return std::nullopt;
-  const os::Result<std::string> network_namespace = NamespaceIdentity(path);
-  if (!network_namespace) return network_namespace.failure();
+  if (!options.tenant && !options.required && host.AttachmentIds().empty()) return {};
+  const Result<std::string> network_namespace = NamespaceIdentity(path);
+  if (!network_namespace) return network_namespace.error();
   for (auto& [attachment, record] : Attachment::All(host)) {
     if (record["namespace"] == *network_namespace && record.contains("network"))
-      return FurnishContainer(state, attachment);
+      return InjectMountsInto(state, attachment);
   }
-  if (!options.tenant && !options.required) return std::nullopt;
+  if (!options.tenant && !options.required) return {};
   if (!options.tenant)
-    return os::Failure{
+    return Failure{
         "the container's network has given it no virtual NIC; add the plugin `freeflow` to that "
         "network, or ask for the device of a tenant"};
 
@@ -120,32 +119,29 @@ os::MaybeFailure OnCreate(const admin::HostFolder& host, const HookOptions& opti
   const std::string id = state.at("id");
   const std::string name = AnnotationOf(state, {"freeflow.name"});
   const Attachment attachment(host, Attachment::Key{.container = id});
-  if (os::MaybeFailure failure = attachment.Make(
-          *options.tenant, name.empty() ? FitName(id.size() == 64 ? id.substr(0, 12) : id) : name,
-          identity, *network_namespace))
-    return failure;
-  if (os::MaybeFailure failure = FurnishContainer(state, attachment)) {
-    attachment.Remove();
-    return failure;
+  RETURN_IF_ERROR(attachment.Make(
+      *options.tenant, name.empty() ? FitName(id.size() == 64 ? id.substr(0, 12) : id) : name,
+      identity, *network_namespace));
+  if (Result<> injected = InjectMountsInto(state, attachment); !injected) {
+    std::ignore = attachment.Remove();
+    return injected;
   }
   if (identity.addresses.ipv4 == ffo::kLoopback) FollowFirstAddress(attachment, process, path);
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace
 
-os::Result<int> RunHook(const HookOptions& options) {
-  const os::Result<json> state = ReadRuntimeFile("-");
-  if (!state) return state.failure();
+Result<int> RunHook(const HookOptions& options) {
+  const Result<json> state = ReadRuntimeFile("-");
+  if (!state) return state.error();
   const admin::HostFolder host = options.folder ? admin::HostFolder::At(*options.folder)
                                                 : admin::HostFolder::FromEnvironment();
-  os::MaybeFailure failure;
   if (state->at("status") != "stopped") {
-    failure = OnCreate(host, options, *state);
+    RETURN_IF_ERROR(OnCreate(host, options, *state));
   } else if (options.tenant) {
-    failure = Attachment(host, Attachment::Key{.container = state->at("id")}).Remove();
+    RETURN_IF_ERROR(Attachment(host, Attachment::Key{.container = state->at("id")}).Remove());
   }
-  if (failure) return *failure;
   return 0;
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "ffr/os/result.h"
+#include "core/types/result.h"
 
 namespace freeflow::cli {
 
@@ -17,6 +17,6 @@ struct HookOptions {
 };
 
 // Reads the container's state from the standard input.
-os::Result<int> RunHook(const HookOptions& options);
+Result<int> RunHook(const HookOptions& options);
 
 }  // namespace freeflow::cli

@@ -7,7 +7,8 @@
 
 #include <filesystem>
 
-#include "ffr/os/read_file.h"
+#include "ffo/base/os/read_file.h"
+#include "ffo/base/os/system_failure.h"
 
 namespace freeflow::cli {
 namespace {
@@ -29,7 +30,7 @@ constexpr size_t kMaxLibcBytes = size_t{32} << 20;
 
 }  // namespace
 
-os::Result<Image> Image::At(const std::string& root) {
+Result<Image> Image::At(const std::string& root) {
   os::UniqueFd folder(open(root.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!folder) return os::SystemFailure("cannot open the root file system " + root);
   return Image(std::move(folder));
@@ -55,7 +56,7 @@ std::optional<std::string> Image::Read(const std::string& path, size_t limit_byt
     return std::nullopt;
   // The files of /proc have no size, and some never end.
   if (status.st_size == 0) return "";
-  os::Result<std::string> text = os::ReadFile(PathOf(file), limit_bytes);
+  Result<std::string> text = os::ReadFile(PathOf(file), limit_bytes);
   return text ? std::optional(std::move(*text)) : std::nullopt;
 }
 
@@ -74,22 +75,20 @@ std::optional<std::string> Image::FindLibrary(const std::string& subfolder,
   return std::nullopt;
 }
 
-// Every glibc names the versions of those before it. ffl/old_glibc.cc has the reasons for these
-// two.
-Image::Library Image::ChooseLibrary() const {
+// Every glibc names the versions of those before it. ffl/old_glibc.cc says why the library needs
+// these.
+bool Image::CanLoadLibrary() const {
   const std::optional<std::string> path = FindLibrary("", "libc.so.6");
   const std::string libc = (path ? Read(*path, kMaxLibcBytes) : std::nullopt).value_or("");
-  if (libc.find("GLIBC_2.34") != std::string::npos) return Library::kCurrent;
-  const bool will_do = libc.find("GLIBC_2.25") != std::string::npos &&
-                       FindLibrary("", "libdl.so.2") && FindLibrary("", "libpthread.so.0");
-  return will_do ? Library::kForOldGlibc : Library::kNone;
+  return libc.find("GLIBC_2.25") != std::string::npos && FindLibrary("", "libdl.so.2") &&
+         FindLibrary("", "libpthread.so.0");
 }
 
 Image::Survey Image::Inspect() const {
-  Survey survey{FindLibrary("", "libibverbs.so").has_value(), ChooseLibrary()};
+  Survey survey{FindLibrary("", "libibverbs.so").has_value(), CanLoadLibrary()};
   std::optional<std::string> provider = FindLibrary("libibverbs", kProvider);
   if (!provider) provider = FindLibrary("", kProvider);
-  if (survey.library == Library::kNone) {
+  if (!survey.can_load_library) {
     survey.problem = "has no glibc of version 2.25 or later; build it on an image that has";
   } else if (!survey.has_verbs) {
     survey.problem =

@@ -4,22 +4,21 @@
 #include <optional>
 #include <string>
 
-#include "ffr/os/result.h"
-#include "ffr/os/unique_fd.h"
+#include "core/types/result.h"
+#include "ffo/base/os/unique_fd.h"
 
 namespace freeflow::cli {
 
 class Image {
  public:
   // Loading the wrong one would stop all its programs.
-  enum class Library : uint8_t { kNone, kForOldGlibc, kCurrent };
   struct Survey {
     bool has_verbs = false;  // it has libibverbs
-    Library library = Library::kNone;
+    bool can_load_library = false;
     std::string problem;  // why RDMA programs in it would find no NIC, with the fix
   };
 
-  static os::Result<Image> At(const std::string& root);
+  static Result<Image> At(const std::string& root);
 
   // With errno set on failure.
   os::UniqueFd Open(const std::string& path, int flags) const;
@@ -33,7 +32,7 @@ class Image {
   // The path of a file with such a name in `subfolder` of the usual folders for libraries.
   std::optional<std::string> FindLibrary(const std::string& subfolder,
                                          std::string_view prefix) const;
-  Library ChooseLibrary() const;
+  bool CanLoadLibrary() const;
 
   os::UniqueFd root_;
 };

@@ -4,14 +4,14 @@
 #include <functional>
 #include <string>
 
-#include "ffr/os/result.h"
+#include "core/types/result.h"
 
 namespace freeflow::cli {
 
 // `path` is such as /proc/PID/ns/net. It comes back before it returns.
-os::MaybeFailure InNetworkNamespace(const std::string& path, const std::function<void()>& visit);
+Result<> InNetworkNamespace(const std::string& path, const std::function<void()>& visit);
 
 // Unlike its inode number, no other namespace ever has this.
-os::Result<std::string> NamespaceIdentity(const std::string& path);
+Result<std::string> NamespaceIdentity(const std::string& path);
 
 }  // namespace freeflow::cli

@@ -1,0 +1,62 @@
+// What a backend offers the router: how to name, check and open its NICs. core/nic/nic.h has the
+// contract of an open NIC, with how the router waits for it.
+//
+// To add a backend, define its Backend in a folder of its own, and list it in backends/table.cc.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/nic/nic.h"
+#include "core/types/result.h"
+
+namespace freeflow::backend {
+
+// By nic::Priority.
+using PerPriority = std::array<uint8_t, 3>;
+
+// One line of `freeflow doctor --nic`, or of the router's log.
+struct Finding {
+  enum class Level : uint8_t { kOk, kWarning, kError };
+
+  std::string check;
+  Level level;
+  std::string detail;  // with the fix, unless all is well
+};
+
+struct OpenRequest {
+  std::string selector;  // what follows the backend's name and a colon in `--nic`
+  PerPriority traffic_classes{};
+  PerPriority service_levels{};
+  // Where other hosts reach this router, if it is in a cluster.
+  std::optional<Gid> host_address;
+  uint16_t host_port = 0;
+  // One for each shard. Any thread may call it, to end that shard's sleep.
+  std::vector<std::function<void()>> wakers;
+};
+
+struct Device {
+  std::string name;  // with all that was chosen, such as "mlx5:mlx5_0:1:3"
+  std::vector<Finding> findings;
+  std::shared_ptr<void> shared;                 // what the NICs share; it must outlive them
+  std::vector<std::unique_ptr<nic::Nic>> nics;  // one for each shard
+};
+
+struct Backend {
+  std::string_view name;
+  std::string_view usage;  // for the message about a `--nic` that names nothing
+  // Its NICs reach other hosts through the router's TCP streams, and so reach no other kind of NIC.
+  bool uses_streams;
+  bool (*accepts)(std::string_view selector);
+  // What open() would find, without opening anything.
+  std::vector<Finding> (*probe)(std::string_view selector);
+  // It may confine the calling thread to the cores that are near the device.
+  Result<Device> (*open)(const OpenRequest& request);
+};
+
+}  // namespace freeflow::backend

@@ -1,0 +1,77 @@
+#include "backends/verbs/attributes.h"
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+#include <span>
+
+#include "backends/verbs/owned.h"
+
+namespace freeflow::verbs {
+namespace {
+
+struct DeviceList {
+  int count = 0;
+  std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list{ibv_get_device_list(&count),
+                                                            ibv_free_device_list};
+
+  std::span<ibv_device*> devices() const {
+    return {list.get(), list ? static_cast<size_t>(count) : 0};
+  }
+};
+
+PortAttributes SurveyPort(ibv_context* context, uint8_t number) {
+  PortAttributes port{number};
+  ibv_query_port(context, number, &port.attributes);
+  for (int index = 0; index < port.attributes.gid_tbl_len; ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(context, number, index, &entry, 0) == 0) port.gids.push_back(entry);
+  }
+  return port;
+}
+
+DeviceAttributes SurveyDevice(ibv_device* device) {
+  DeviceAttributes info{device->name};
+  const Owned<ibv_context> context(ibv_open_device(device));
+  info.open_error =
+      context ? ibv_query_device_ex(context.get(), nullptr, &info.attributes) : LastError();
+  for (int number = 1; number <= info.attributes.orig_attr.phys_port_cnt; ++number) {
+    info.ports.push_back(SurveyPort(context.get(), number));
+  }
+  std::ifstream(std::string(device->ibdev_path) + "/device/local_cpulist") >> info.local_cpus;
+  return info;
+}
+
+uint64_t LockableBytes() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> sets{};
+  syscall(SYS_capget, &header, sets.data());
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  // The router raises its limit to the hard one.
+  return (sets[0].effective >> CAP_IPC_LOCK & 1) != 0 ? UINT64_MAX : limit.rlim_max;
+}
+
+}  // namespace
+
+HostAttributes Survey() {
+  HostAttributes host{.lockable_bytes = LockableBytes()};
+  const DeviceList list;
+  for (ibv_device* device : list.devices()) host.devices.push_back(SurveyDevice(device));
+  return host;
+}
+
+ibv_context* OpenDevice(const std::string& name) {
+  const DeviceList list;
+  for (ibv_device* device : list.devices()) {
+    if (device->name == name) return ibv_open_device(device);
+  }
+  errno = ENODEV;
+  return nullptr;
+}
+
+}  // namespace freeflow::verbs

@@ -1,0 +1,58 @@
+#include "backends/verbs/backend.h"
+
+#include <charconv>
+
+#include "backends/verbs/verbs_nic.h"
+#include "ffo/base/os/cpu_list.h"
+
+namespace freeflow::verbs {
+namespace {
+
+std::string_view TakeField(std::string_view& text) {
+  const std::string_view field = text.substr(0, text.find(':'));
+  text.remove_prefix(std::min(field.size() + 1, text.size()));
+  return field;
+}
+
+// An empty field leaves the choice open.
+bool TakeNumber(std::string_view& text, std::optional<uint8_t>& number) {
+  const std::string_view field = TakeField(text);
+  if (field.empty()) return true;
+  const auto [end, error] = std::from_chars(field.begin(), field.end(), number.emplace());
+  return error == std::errc{} && end == field.end();
+}
+
+}  // namespace
+
+std::optional<Selector> ParseSelector(std::string_view text) {
+  Selector selector{.device = std::string(TakeField(text))};
+  if (TakeNumber(text, selector.port) && TakeNumber(text, selector.gid_index) && text.empty())
+    return selector;
+  return std::nullopt;
+}
+
+Result<backend::Device> OpenDevice(std::string_view family, Chooser choose,
+                                   const backend::OpenRequest& request) {
+  Selector selector = *ParseSelector(request.selector);
+  selector.traffic_classes = request.traffic_classes;
+  selector.service_levels = request.service_levels;
+  const Choice choice = choose(Survey(), selector);
+  for (const Finding& finding : choice.findings) {
+    if (finding.level == Finding::Level::kError) return Failure{finding.detail};
+  }
+  const Config& config = *choice.config;
+  // First, so that the queues are allocated on that node.
+  os::KeepToCpus(config.local_cpus);
+  backend::Device device{.name = std::string(family) + ':' + config.device + ':' +
+                                 std::to_string(config.port) + ':' +
+                                 std::to_string(config.gid_index),
+                         .findings = choice.findings};
+  while (device.nics.size() < request.wakers.size()) {
+    Result<std::unique_ptr<nic::Nic>> nic = Open(config);
+    if (!nic) return nic.error();
+    device.nics.push_back(std::move(*nic));
+  }
+  return device;
+}
+
+}  // namespace freeflow::verbs

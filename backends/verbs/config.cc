@@ -1,0 +1,223 @@
+#include "backends/verbs/config.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <system_error>
+
+namespace freeflow::verbs {
+namespace {
+
+using enum Finding::Level;
+using Findings = std::vector<Finding>;
+
+// For the router's own queues and datagram buffers, with something left for containers.
+constexpr uint64_t kLeastLockableBytes = uint64_t{32} << 20;
+// Send queues are at most this deep, with the marker that ends a flush.
+constexpr uint32_t kRoomForSends = 129;
+
+bool IsActive(const PortAttributes& port) { return port.attributes.state == IBV_PORT_ACTIVE; }
+bool IsInfiniBand(const PortAttributes& port) {
+  return port.attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
+}
+
+const DeviceAttributes* ChooseDevice(const HostAttributes& host, const Selector& selector,
+                                     const Family& family, Findings& findings) {
+  const DeviceAttributes* chosen = nullptr;
+  std::string names;
+  for (const DeviceAttributes& device : host.devices) {
+    if (device.open_error == 0 && !family.contains(device)) continue;
+    names += (names.empty() ? "" : ", ") + device.name;
+    const bool better = chosen == nullptr || (std::ranges::none_of(chosen->ports, IsActive) &&
+                                              std::ranges::any_of(device.ports, IsActive));
+    if (selector.device.empty() ? better : device.name == selector.device) chosen = &device;
+  }
+  if (chosen == nullptr) {
+    findings.push_back({"device", kError,
+                        std::string("no ") + family.name + " device" +
+                            (selector.device.empty() ? "" : " is named " + selector.device) + "; " +
+                            (names.empty() ? family.how_to_get_one : "this host has " + names)});
+  } else if (chosen->open_error != 0) {
+    findings.push_back({"device", kError,
+                        "cannot open " + chosen->name + ": " +
+                            std::generic_category().message(chosen->open_error) +
+                            "; give this user access to /dev/infiniband"});
+    return nullptr;
+  } else {
+    findings.push_back(
+        {"device", kOk, chosen->name + ", firmware " + chosen->attributes.orig_attr.fw_ver});
+  }
+  return chosen;
+}
+
+const PortAttributes* ChoosePort(const DeviceAttributes& device, const Selector& selector,
+                                 Findings& findings) {
+  auto port = std::ranges::find_if(device.ports, [&](const PortAttributes& candidate) {
+    return selector.port ? candidate.number == selector.port : IsActive(candidate);
+  });
+  if (port == device.ports.end() && !selector.port) port = device.ports.begin();
+  if (port == device.ports.end()) {
+    findings.push_back(
+        {"port", kError,
+         device.name + " has no such port; use 1 to " + std::to_string(device.ports.size())});
+    return nullptr;
+  }
+  const std::string name = "port " + std::to_string(port->number);
+  if (IsActive(*port)) {
+    findings.push_back(
+        {"port", kOk,
+         name + " is active, on " + (IsInfiniBand(*port) ? "InfiniBand" : "Ethernet")});
+    return &*port;
+  }
+  findings.push_back(
+      {"port", kError,
+       name + (port->attributes.state == IBV_PORT_DOWN
+                   ? " is down; check its cable, and run `ip link set NETDEV up` for the NETDEV in "
+                     "`rdma link`"
+                   : " has a link but is not active; start a subnet manager, such as opensm")});
+  return nullptr;
+}
+
+// Higher is better. RoCE v1 cannot be routed, and neither can a link-local address.
+int RankOf(const ibv_gid_entry& entry) {
+  if (entry.gid_type == IBV_GID_TYPE_IB) return 1;
+  if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 0;
+  if (FromVerbs(entry.gid).IsIpv4())
+    return entry.gid.raw[12] == 169 && entry.gid.raw[13] == 254 ? 1 : 3;
+  return entry.gid.raw[0] == 0xfe && (entry.gid.raw[1] & 0xc0) == 0x80 ? 1 : 2;
+}
+
+const ibv_gid_entry* ChooseGid(const PortAttributes& port, const Selector& selector,
+                               Findings& findings) {
+  const auto entry = selector.gid_index ? std::ranges::find(port.gids, *selector.gid_index,
+                                                            &ibv_gid_entry::gid_index)
+                                        : std::ranges::max_element(port.gids, {}, RankOf);
+  const std::string fix = "; give the port's NETDEV an address with `ip address add`";
+  if (entry == port.gids.end() || RankOf(*entry) == 0 || entry->gid_index > UINT8_MAX) {
+    findings.push_back(
+        {"gid", kError,
+         selector.gid_index
+             ? "that GID is empty or RoCE v1; pick a RoCE v2 one from `ibv_devinfo -v`, or none"
+             : "the port has no RoCE v2 GID" + fix});
+    return nullptr;
+  }
+  const std::string name =
+      "index " + std::to_string(entry->gid_index) + ", " + FormatGid(entry->gid);
+  if (IsInfiniBand(port)) {
+    findings.push_back({"gid", kOk, name + ", LID " + std::to_string(port.attributes.lid)});
+  } else if (RankOf(*entry) == 1) {
+    findings.push_back({"gid", kWarning, name + " is link-local, so no router forwards it" + fix});
+  } else {
+    findings.push_back({"gid", kOk, name + ", RoCE v2"});
+  }
+  return &*entry;
+}
+
+Finding CheckMtu(const PortAttributes& port) {
+  const std::string size = std::to_string(MtuBytes(port.attributes.active_mtu)) + " bytes";
+  if (port.attributes.active_mtu == port.attributes.max_mtu) return {"mtu", kOk, size};
+  return {"mtu", kWarning,
+          size + ", which costs throughput; " +
+              (IsInfiniBand(port)
+                   ? "raise it in the subnet manager"
+                   : "run `ip link set NETDEV mtu 4200`, if the switches carry frames that large")};
+}
+
+Finding CheckLockable(uint64_t bytes) {
+  if (bytes == UINT64_MAX) return {"memlock", kOk, "unlimited"};
+  return {"memlock", bytes < kLeastLockableBytes ? kError : kWarning,
+          "the router may lock " + std::to_string(bytes >> 20) +
+              " MiB, for itself and all containers' regions; start it with `ulimit -l unlimited`"};
+}
+
+// What the port's speed leaves for payload in full packets. One that is too high only weakens the
+// bound on the NIC's queue, so an unknown speed or width counts as a great one.
+uint64_t LineBits(const ibv_port_attr& port) {
+  // By the bit that is set in `active_speed` and `active_width`.
+  constexpr std::array<uint64_t, 9> kLaneMbits = {2'500,  5'000,  10'000,  10'000, 14'000,
+                                                  25'000, 50'000, 100'000, 200'000};
+  constexpr std::array<uint64_t, 9> kLanes = {1, 4, 8, 12, 2, 4, 4, 4, 4};
+  constexpr uint64_t kRoceFramingBytes = 82;
+  const uint64_t mtu = uint64_t{128} << std::clamp(port.active_mtu, IBV_MTU_256, IBV_MTU_4096);
+  return kLaneMbits.at(std::countr_zero(port.active_speed)) * 1'000'000 *
+         kLanes.at(std::countr_zero(port.active_width)) * mtu / (mtu + kRoceFramingBytes);
+}
+
+nic::Capabilities CapabilitiesOf(const ibv_device_attr& device, const PortAttributes& port,
+                                 const ibv_gid& gid) {
+  const auto least = [](auto... counts) {
+    return static_cast<uint32_t>(std::min({int64_t{counts}...}));
+  };
+  return {
+      .address = {FromVerbs(gid), IsInfiniBand(port) ? port.attributes.lid : uint16_t{0},
+                  static_cast<uint8_t>(port.attributes.active_mtu)},
+      .max_queue_depth = least(device.max_qp_wr, device.max_srq_wr, device.max_cqe - kRoomForSends),
+      .max_sges = least(device.max_sge, device.max_sge_rd, device.max_srq_sge),
+      .max_message_bytes = port.attributes.max_msg_sz,
+      .max_reads_in_flight =
+          static_cast<uint8_t>(least(device.max_qp_rd_atom, device.max_qp_init_rd_atom, 128)),
+      .max_pds = least(device.max_pd),
+      .max_regions = least(device.max_mr),
+      .max_qps = least(device.max_qp),
+      .max_srqs = least(device.max_srq),
+      .max_windows = least(device.max_mw),
+      .max_region_bytes = device.max_mr_size,
+      .has_atomics = device.atomic_cap != IBV_ATOMIC_NONE,
+      .line_bits = LineBits(port.attributes)};
+}
+
+}  // namespace
+
+Choice ChooseAny(const HostAttributes& host, const Selector& selector, const Family& family) {
+  Choice choice;
+  Findings& findings = choice.findings;
+  const DeviceAttributes* device = ChooseDevice(host, selector, family, findings);
+  const PortAttributes* port =
+      device == nullptr ? nullptr : ChoosePort(*device, selector, findings);
+  const ibv_gid_entry* gid = port == nullptr ? nullptr : ChooseGid(*port, selector, findings);
+  if (port != nullptr) findings.push_back(CheckMtu(*port));
+  findings.push_back(CheckLockable(host.lockable_bytes));
+  if (gid == nullptr || findings.back().level == kError) return choice;
+  choice.config = Config{
+      .device = device->name,
+      .port = port->number,
+      .gid_index = static_cast<uint8_t>(gid->gid_index),
+      .always_global = !IsInfiniBand(*port) || (port->attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
+      .capabilities = CapabilitiesOf(device->attributes.orig_attr, *port, gid->gid),
+      .max_cq_entries = static_cast<uint32_t>(device->attributes.orig_attr.max_cqe),
+      .traffic_classes = selector.traffic_classes,
+      .service_levels = selector.service_levels};
+  return choice;
+}
+
+const DeviceAttributes& AttributesOfDevice(const HostAttributes& host, const Config& config) {
+  return *std::ranges::find(host.devices, config.device, &DeviceAttributes::name);
+}
+
+Gid FromVerbs(const ibv_gid& gid) { return {std::to_array(gid.raw)}; }
+
+std::string FormatGid(const ibv_gid& gid) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return inet_ntop(AF_INET6, gid.raw, text.data(), text.size());
+}
+
+ibv_ah_attr PathTo(const Config& config, const nic::Address& peer, nic::Priority priority,
+                   uint32_t flow) {
+  constexpr size_t kSubnetPrefixBytes = 8;
+  const bool other_subnet =
+      std::memcmp(&peer.gid, &config.capabilities.address.gid, kSubnetPrefixBytes) != 0;
+  ibv_ah_attr path{.grh = {.flow_label = flow & IB_GRH_FLOWLABEL_MASK,
+                           .sgid_index = config.gid_index,
+                           .hop_limit = 64,
+                           .traffic_class = config.traffic_classes.at(Raw(priority))},
+                   .dlid = peer.lid,
+                   .sl = config.service_levels.at(Raw(priority)),
+                   .is_global = config.always_global || other_subnet,
+                   .port_num = config.port};
+  std::ranges::copy(peer.gid.bytes, path.grh.dgid.raw);
+  return path;
+}
+
+}  // namespace freeflow::verbs

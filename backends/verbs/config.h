@@ -1,0 +1,71 @@
+// How a verbs device is to be used. This file makes the choices that hold for any device, and
+// backends/rxe and backends/mlx5 add their own.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/interface/backend.h"
+#include "backends/verbs/attributes.h"
+#include "core/nic/nic.h"
+
+namespace freeflow::verbs {
+
+using backend::Finding;
+using backend::PerPriority;
+
+// What the operator has asked for. The rest is chosen.
+struct Selector {
+  std::string device;
+  std::optional<uint8_t> port;
+  std::optional<uint8_t> gid_index;
+  PerPriority traffic_classes{};
+  PerPriority service_levels{};
+};
+
+struct Config {
+  std::string device;
+  uint8_t port = 0;
+  uint8_t gid_index = 0;
+  bool always_global = true;  // otherwise a peer in the same subnet is addressed by LID alone
+  nic::Capabilities capabilities;
+  uint32_t max_cq_entries = 0;
+  PerPriority traffic_classes{};
+  PerPriority service_levels{};
+  ibv_packet_pacing_caps pacing{};
+  bool relaxed_ordering = false;  // for regions that ask for it
+  std::string local_cpus;         // for the router to run on; empty for any
+
+  uint8_t max_retry_count = 7;
+  unsigned invalidation_flag = IBV_WC_WITH_INV;
+  ibv_qp* (*create_qp)(ibv_context*, ibv_qp_init_attr_ex*) = ibv_create_qp_ex;
+};
+
+struct Choice {
+  std::optional<Config> config;  // none if any finding is an error
+  std::vector<Finding> findings;
+};
+
+struct Family {
+  const char* name;
+  bool (*contains)(const DeviceAttributes& device);
+  const char* how_to_get_one;
+};
+
+Choice ChooseAny(const HostAttributes& host, const Selector& selector, const Family& family);
+
+// The device that the plan names.
+const DeviceAttributes& AttributesOfDevice(const HostAttributes& host, const Config& config);
+
+inline uint32_t MtuBytes(uint8_t mtu) { return 128U << mtu; }
+
+Gid FromVerbs(const ibv_gid& gid);
+std::string FormatGid(const ibv_gid& gid);
+
+// `flow` spreads connections over the fabric's paths.
+ibv_ah_attr PathTo(const Config& config, const nic::Address& peer, nic::Priority priority,
+                   uint32_t flow);
+
+}  // namespace freeflow::verbs

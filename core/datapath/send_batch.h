@@ -1,0 +1,51 @@
+// Turns WQEs of a connected QP's send ring, which may hold anything, into a batch of checked and
+// translated requests for the NIC. There is one batch at a time, so the data path allocates
+// nothing.
+#pragma once
+
+#include <array>
+#include <span>
+#include <utility>
+
+#include "core/datapath/rkey_cache.h"
+#include "core/runtime/runtime.h"
+
+namespace freeflow {
+
+class SendBatch {
+ public:
+  SendBatch(Runtime& runtime, RkeyCache& rkeys);
+
+  // Takes WQEs from the ring until the allowance is used, or one fails or has to wait. If the first
+  // is too long for the allowance, it begins to segment that one, and the batch is empty.
+  Work TakeBatch(QueuePair& qp, const Work& allowance);
+  // Makes the batch the next chunk of the QP's segmented message.
+  Work TakeNextChunk(SendQueue& send, const Work& allowance);
+
+  std::span<nic::SendRequest> First(uint32_t count) { return {requests_.data(), count}; }
+  // What the batch's READs bring here.
+  uint64_t TakeFetchedBytes() { return std::exchange(fetched_bytes_, 0); }
+
+ private:
+  Status GatherSges(QueuePair& qp, const std::byte* list, uint32_t count, uint32_t rights,
+                    nic::SendRequest& request, nic::Sge* sges) const;
+  Status CheckAtomic(QueuePair& qp, const std::byte* payload, uint32_t count,
+                     nic::SendRequest& request, nic::Sge* sges) const;
+  Status CheckWqe(QueuePair& qp, const Unchecked<abi::SendWqe>& unchecked,
+                  nic::SendRequest& request, nic::Sge* sges) const;
+  void CountMessage(QueuePair& qp, nic::SendRequest* request);
+  uint32_t SingleSgeOpcodes(const QueuePair& qp) const;
+  uint32_t EagerInlineBytes(SendQueue& send) const;
+  nic::Sge* TakeSingleSgeWqes(QueuePair& qp, const Work& most, Work& work, nic::Sge* sges);
+
+  Runtime& runtime_;
+  RkeyCache& rkeys_;
+  static constexpr uint32_t kMaxRequests = 64;
+
+  const uint32_t eager_inline_bytes_ = runtime_.capabilities().eager_inline_bytes;
+  uint64_t fetched_bytes_ = 0;
+  std::array<nic::SendRequest, kMaxRequests> requests_{};
+  std::array<nic::Sge, size_t{kMaxRequests} * abi::kMaxSges> sges_{};
+};
+
+}  // namespace freeflow

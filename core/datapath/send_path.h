@@ -1,0 +1,94 @@
+// From a send ring to the NIC. The scheduler gives a QP a turn, in which it posts one batch.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/accounting/tenant_rates.h"
+#include "core/accounting/traffic_counters.h"
+#include "core/datapath/completion_writer.h"
+#include "core/datapath/datagram_path.h"
+#include "core/datapath/doorbells.h"
+#include "core/datapath/send_batch.h"
+#include "core/datapath/send_poller.h"
+#include "core/device/connection_control.h"
+#include "core/device/registry.h"
+#include "core/runtime/runtime.h"
+#include "core/sched/nic_backlog.h"
+
+namespace freeflow {
+
+struct RunOfTurns {
+  const abi::DoorbellPage* last_sender;  // of the last context that sent, or null
+  Work sent;
+};
+
+class SendPath {
+ public:
+  SendPath(Runtime& runtime, Registry& registry, TrafficCounters& traffic, TenantRates& rates,
+           SendPoller& poller, Doorbells& doorbells, CompletionWriter& completions,
+           DatagramPath& datagrams, ConnectionControl& control, RkeyCache& rkeys);
+
+  // Gives a bounded number of turns, in the order that the scheduler picks.
+  RunOfTurns RunTurns();
+  Time NextTurnAt() const;
+
+  // The NIC has finished the QP's sends before ring index `end`.
+  void OnSendsDone(QueuePair& qp, uint32_t end);
+  // Call it after each poll of the NIC, which may take datagrams again.
+  void OnNicPolled() {
+    if (!awaiting_datagram_room_.empty() && runtime_.nic().HasRoomForDatagrams()) OnDatagramRoom();
+  }
+
+  // The time that the QP's sends have waited for the peer does not count.
+  void StopWaiting(QueuePair& qp);
+  // Forgets what the QP has at the NIC and what it waits for.
+  void AbandonSends(QueuePair& qp);
+
+ private:
+  void SetTimer(QueuePair& qp, Time at);
+  void WaitForPeer(QueuePair& qp);
+  void PostBatch(QueuePair& qp, const SendQueue::Batch& batch, uint32_t count);
+  void ForgetFirstBatch(SendQueue& send);
+  bool CanBindUnconnected(const QueuePair& qp) const;
+  bool CanPost(const QueuePair& qp) const;
+  Work SendChunk(QueuePair& qp, const Work& allowance);
+  Work SendConnected(QueuePair& qp, const Work& allowance);
+  uint32_t FlushSome(QueuePair& qp, const Work& allowance);
+  void DropSends(QueuePair& qp);
+  void Block(QueuePair& qp);
+  Work TakeTurn(QueuePair& qp, const Work& allowance);
+  void LearnFromTimedTurn();
+  void OnDatagramRoom();
+  void OnTimer(QueuePair& qp);
+
+  Runtime& runtime_;
+  Registry& registry_;
+  TrafficCounters& traffic_;
+  TenantRates& rates_;
+  SendPoller& poller_;
+  Doorbells& doorbells_;
+  CompletionWriter& completions_;
+  DatagramPath& datagrams_;
+  ConnectionControl& control_;
+  // A poll's only turn, if that was a large one on a NIC with no line.
+  struct TimedTurn {
+    FlowId flow;
+    uint64_t bytes;
+    Time began;
+  };
+
+  bool IsHurried() const { return runtime_.now() < hurried_until_; }
+
+  NicBacklog backlog_{runtime_.capabilities().line_bits};
+  // Until then, turns are short, since something of high priority has sent.
+  Time hurried_until_ = Time::min();
+  std::optional<TimedTurn> timed_turn_;
+  float usual_ns_per_byte_ = CopyPrice::kFirstGuess;
+  std::vector<FlowId> awaiting_datagram_room_;
+  Deadlines<FlowId> timers_{runtime_.timers(),
+                            [this](FlowId flow) { OnTimer(*registry_.QpOf(flow)); }};
+  SendBatch batch_;
+};
+
+}  // namespace freeflow

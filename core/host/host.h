@@ -1,0 +1,63 @@
+// What a shard needs from the world around it. The router implements this with system calls, and a
+// simulation with queues. The shard calls it on its own thread, and it must not call back.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "core/host/peer_message.h"
+#include "core/policy/lease.h"
+#include "core/types/ids.h"
+
+namespace freeflow {
+
+struct ArrivedDatagram {
+  NodeId source;
+  TenantId tenant;
+  Gid destination;
+  const nic::Address& port;
+  std::span<const std::byte> bytes;
+};
+
+class Host {
+ public:
+  // Bits that a container cannot predict.
+  virtual uint64_t Random() = 0;
+
+  // The node that hosts a tenant's address. All containers with one address are on one node.
+  virtual std::optional<NodeId> Locate(TenantId tenant, const Gid& address) = 0;
+
+  // The other address of the container that has this one, if it has two.
+  virtual std::optional<Gid> OtherAddress(TenantId /*tenant*/, const Gid& /*address*/) {
+    return std::nullopt;
+  }
+
+  // The nodes that host any of a tenant's addresses. Valid until the next call.
+  virtual std::span<const NodeId> NodesOf(TenantId tenant) = 0;
+  // Where a node takes datagrams. None until it has been heard from.
+  virtual std::optional<nic::Address> PortOf(NodeId node) = 0;
+
+  // The next four matter where several shards look like one node to those of other hosts.
+  virtual std::shared_ptr<Account> AccountOf(TenantId /*tenant*/) {
+    return std::make_shared<Account>();
+  }
+  virtual std::shared_ptr<Account> AccountOfNic() { return std::make_shared<Account>(); }
+  virtual bool SendsFrom(NodeId node, const nic::Address& port) { return PortOf(node) == port; }
+  // A datagram has passed the check of its source. It may be for a shard beside this one.
+  virtual void ShareDatagram(const ArrivedDatagram& /*datagram*/) {}
+
+  // Delivers `message` to another node's Shard::Deliver().
+  virtual void Send(NodeId to, const peer::Message& message) = 0;
+
+  // Appends one record to an event channel, whole. False if it is full; the shard tries again.
+  // A channel that can never be read drops it.
+  virtual bool WriteEvent(ContextId context, ChannelHandle channel,
+                          std::span<const std::byte> record) = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+}  // namespace freeflow

@@ -1,0 +1,23 @@
+// A range of a container's memory, as mapped into the router.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "core/nic/memory_loss.h"
+#include "core/nic/relay.h"
+
+namespace freeflow {
+
+// The container can change these bytes at any moment. It cannot take them away, unless they are a
+// region's and `loss` is set.
+struct SharedMemory {
+  std::byte* data = nullptr;
+  size_t size = 0;
+  std::shared_ptr<void> mapping;  // `data` is valid while any copy of this lives
+  const MemoryLoss* loss = nullptr;
+  uint64_t origin = 0;                     // of a ring: where it is in its file
+  const RelayedRegion* relayed = nullptr;  // of a region, in place of `data`; `mapping` owns it
+};
+
+}  // namespace freeflow

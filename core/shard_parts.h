@@ -1,0 +1,85 @@
+// The parts of a shard, from the lowest layer up. Each is given the lower parts that it uses, and
+// the only calls that lead upwards are those of ConnectionControl and `wake_migrations`.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "core/datapath/completion_path.h"
+#include "core/migration/migrations.h"
+
+namespace freeflow {
+
+struct ShardParts final : private ConnectionControl {
+  ShardParts(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
+             SchedulingPolicy& scheduler)
+      : runtime(node, limits, host, nic, scheduler) {}
+
+  Runtime runtime;
+  const std::function<void()> wake_migrations = [this] { migrations.ReviewSoon(); };
+
+  // core/device/
+  Registry registry{runtime};
+  Events events{runtime, registry};
+  MulticastGroups groups{runtime};
+
+  // core/accounting/
+  Firewall firewall{runtime};
+  TrafficCounters traffic{runtime, registry};
+  TenantRates rates{runtime, registry};
+
+  // core/datapath/
+  SendPoller poller{runtime};
+  ReceivePath receives{runtime, registry, events, poller};
+  Doorbells doorbells{runtime, poller, receives};
+  RkeyCache rkeys{runtime, registry, poller};
+  CompletionWriter completions{events, receives, doorbells, *this};
+  RelayDatagramPath relay{runtime, registry, poller, completions};
+  DatagramPath datagrams{runtime, registry, groups, firewall, traffic, completions, relay};
+  SendPath sends{runtime,   registry,    traffic,   rates, poller,
+                 doorbells, completions, datagrams, *this, rkeys};
+  CompletionPath completion_path{registry, traffic, doorbells, completions, sends, *this};
+  RingAttachments rings{runtime, events, poller, receives, doorbells};
+
+  // core/connection/
+  Quiescer quiescer{runtime,     registry, poller, receives,
+                    completions, sends,    *this,  wake_migrations};
+  Connections connections{runtime,  registry, events,      firewall, traffic, poller,
+                          receives, rkeys,    completions, sends,    quiescer};
+
+  // core/cm/
+  CmEvents cm_events{runtime};
+  CmPorts ports{runtime};
+  CmResolver resolver{runtime, registry, cm_events};
+  CmCalls calls{runtime, registry, firewall, cm_events, ports, *this};
+  CmVerbs cm_verbs{runtime, cm_events, ports, resolver, calls};
+
+  // core/verbs/
+  MemoryVerbs memory_verbs{runtime, rkeys};
+  CqVerbs cq_verbs{runtime, doorbells, cm_verbs};
+  SrqVerbs srq_verbs{runtime, rings};
+  QpVerbs qp_verbs{runtime,     registry, groups, firewall, poller,     receives,
+                   completions, sends,    rings,  quiescer, connections};
+  Quotas quotas{runtime};
+  Contexts contexts{runtime,      registry, rates,     doorbells, rings,  cm_verbs,
+                    memory_verbs, cq_verbs, srq_verbs, qp_verbs,  quotas, wake_migrations};
+
+  // core/migration/
+  CmCheckpoints cm_checkpoints{runtime, ports, resolver, calls, cm_verbs};
+  WindowRebinder rebinder{runtime, registry, connections, contexts};
+  Capturer capturer{runtime, registry, rings, cm_checkpoints, rebinder};
+  Restorer restorer{runtime,  registry, events, rings,    quiescer,      connections,
+                    resolver, calls,    quotas, contexts, cm_checkpoints};
+  MigrationSource source{runtime, registry, quiescer, capturer, restorer};
+  MigrationTarget target{runtime, registry, contexts, rebinder, restorer, wake_migrations};
+  Migrations migrations{runtime, registry, rkeys, contexts, capturer, source, target};
+
+ private:
+  void Reconcile(QueuePair& qp) override { connections.Reconcile(qp); }
+  void FailQp(QueuePair& qp, std::optional<AsyncEvent> event) override {
+    connections.FailQp(qp, event);
+  }
+  void OfferLink(QueuePair& qp) override { connections.OfferLink(qp); }
+};
+
+}  // namespace freeflow

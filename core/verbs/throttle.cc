@@ -1,0 +1,45 @@
+#include "core/verbs/throttle.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace freeflow {
+
+VerbThrottle::VerbThrottle(Runtime& runtime, Registry& registry,
+                           std::function<void(Context&, HeldRequest)> start)
+    : runtime_(runtime), registry_(registry), start_(std::move(start)) {}
+
+void VerbThrottle::Submit(Context& context, HeldRequest request) {
+  const Container& container = *context.container;
+  if (!container.control_bucket.limits() && !container.tenant->control_bucket.limits())
+    return start_(context, std::move(request));
+  context.held = std::move(request);
+  held_.Add(context.held->due, context.id);
+}
+
+void VerbThrottle::Cancel(Context& context) {
+  if (const auto held = std::exchange(context.held, std::nullopt))
+    held_.Remove(held->due, context.id);
+}
+
+void VerbThrottle::SetRate(TokenBucket& bucket, uint64_t verbs_per_second) const {
+  bucket = {};
+  bucket.SetRate(static_cast<double>(verbs_per_second), runtime_.now());
+}
+
+// The tenant pays only once the container's turn has come, so a slow container delays no other.
+void VerbThrottle::OnDue(Context& context) {
+  HeldRequest& held = *context.held;
+  if (held.turns_taken == 2) {
+    runtime_.NoteWork();
+    return start_(context, *std::exchange(context.held, std::nullopt));
+  }
+  Container& container = *context.container;
+  TokenBucket& bucket =
+      held.turns_taken++ == 0 ? container.control_bucket : container.tenant->control_bucket;
+  bucket.Spend(1, runtime_.now(), kControlBurst);
+  held.due = std::max(runtime_.now(), bucket.paid_until());
+  held_.Add(held.due, context.id);
+}
+
+}  // namespace freeflow

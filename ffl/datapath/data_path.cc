@@ -1,0 +1,240 @@
+#include "ffl/datapath/data_path.h"
+
+#include <cerrno>
+#include <utility>
+
+namespace freeflow::ffl {
+namespace {
+
+// The router has read these slots since the last lap, so writing them would have to wait.
+constexpr uint32_t kPrefetchAhead = 4;
+// While the router sleeps and nothing is known of the cores, in case this one is short.
+constexpr uint32_t kEmptyPollsPerYield = 256;
+constexpr uint32_t kEmptyPollsPerNap = 32;
+// One empty poll is no wait: a program drains a CQ before it acts, and it may have several.
+constexpr uint32_t kEmptyPollsOfAWait = 4;
+
+// Since this thread last took a completion or yielded.
+[[gnu::tls_model("initial-exec")]] thread_local uint32_t empty_polls_in_a_row = 0;
+
+[[gnu::always_inline]] inline int WriteData(const Qp& qp, abi::SendWqe& entry, std::byte* data,
+                                            const ibv_send_wr& request) {
+  const auto count = static_cast<size_t>(request.num_sge);
+  if (Fetches(entry.opcode)) entry.flags &= ~send_flag::kInline;
+  if ((entry.flags & send_flag::kInline) == 0) {
+    return SetScatterList(qp, entry, data, request.sg_list, count) ? 0 : EINVAL;
+  }
+  if (count > abi::kMaxInlineBytes) return EINVAL;
+  entry.count = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const ibv_sge& part = request.sg_list[i];
+    if (!AppendInline(qp, entry, data, PointerTo<void>(part.addr), part.length)) return EINVAL;
+  }
+  return 0;
+}
+
+// The rxe provider refuses these two faults at once, and programs have come to expect that.
+bool IsSoundAtomic(const ibv_send_wr& request) {
+  uint64_t length = 0;
+  for (int i = 0; i < request.num_sge; ++i) length += request.sg_list[i].length;
+  return length >= kAtomicBytes && request.wr.atomic.remote_addr % kAtomicBytes == 0;
+}
+
+[[gnu::noinline]] int WriteWithOperands(const Qp& qp, abi::SendWqe& entry,
+                                        const ibv_send_wr& request) {
+  if (qp.type == QpType::kUd) {
+    if (request.opcode > IBV_WR_SEND_WITH_INV || request.opcode == IBV_WR_BIND_MW) return EINVAL;
+    if (!IsAmong(entry.opcode, OpcodesOf(qp.type))) return 0;  // it fails at the router
+    const auto& to = request.wr.ud;
+    if (to.ah == nullptr) return EINVAL;
+    return WriteData(qp, entry, SetDestination(qp, entry, *to.ah, to.remote_qpn, to.remote_qkey),
+                     request);
+  }
+  switch (request.opcode) {
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+    case IBV_WR_ATOMIC_FETCH_AND_ADD: {
+      if (!IsSoundAtomic(request)) return EINVAL;
+      entry.rkey = VirtualKey{request.wr.atomic.rkey};
+      const abi::AtomicOperands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
+      return WriteData(qp, entry, SetOperands(entry, operands), request);
+    }
+    case IBV_WR_BIND_MW:
+      if (request.num_sge != 0 || request.bind_mw.mw == nullptr) return EINVAL;
+      SetBinding(entry, *request.bind_mw.mw, request.bind_mw.rkey, request.bind_mw.bind_info);
+      return 0;
+    case IBV_WR_LOCAL_INV:
+    case IBV_WR_SEND_WITH_INV:
+      entry.rkey = VirtualKey{request.invalidate_rkey};
+      return WriteData(qp, entry, abi::PayloadOf(entry), request);
+    default:
+      return EINVAL;
+  }
+}
+
+int WriteSend(Qp& qp, const ibv_send_wr& request) {
+  abi::SendWqe* entry = qp.sends.Reserve();
+  if (entry == nullptr) return ENOMEM;
+  entry->opcode = static_cast<Opcode>(request.opcode);
+  entry->flags = request.send_flags & send_flag::kAll;
+  entry->request_id = request.wr_id;
+  entry->remote_address = request.wr.rdma.remote_addr;
+  entry->rkey = VirtualKey{request.wr.rdma.rkey};
+  entry->immediate = request.imm_data;
+  const int error = request.opcode > IBV_WR_RDMA_READ || qp.type == QpType::kUd
+                        ? WriteWithOperands(qp, *entry, request)
+                        : WriteData(qp, *entry, abi::PayloadOf(*entry), request);
+  if (error != 0) return error;
+  qp.sends.Publish();
+  if (const abi::SendWqe* later = qp.sends.KnownFree(kPrefetchAhead)) __builtin_prefetch(later, 1);
+  return 0;
+}
+
+int WriteReceive(abi::WorkRingWriter<abi::ReceiveWqe>& ring, uint32_t sges,
+                 const ibv_recv_wr& request, std::optional<uint32_t>& end) {
+  abi::ReceiveWqe* entry = ring.Reserve();
+  if (entry == nullptr) return ENOMEM;
+  const auto count = static_cast<uint32_t>(request.num_sge);
+  if (count > sges) return EINVAL;
+  entry->count = count;
+  entry->request_id = request.wr_id;
+  WriteScatterList(abi::PayloadOf(*entry), request.sg_list, count);
+  ring.Publish();
+  end = ring.produced();
+  return 0;
+}
+
+// Posts the list up to its first bad request.
+template <typename Request, typename Write>
+int PostList(SpinLock& lock, Request* request, Request** bad, Write write) {
+  const std::scoped_lock locked(lock);
+  for (; request != nullptr; request = request->next) {
+    if (const int error = write(*request)) {
+      if (bad != nullptr) *bad = request;
+      return error;
+    }
+  }
+  return 0;
+}
+
+int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
+  Qp& qp = queue_pairs[program_qp->handle];
+  const int error = PostList(qp.send_lock, requests, bad, [&](const ibv_send_wr& request) {
+    return TakesSends(qp) ? WriteSend(qp, request) : EINVAL;
+  });
+  RingForSends(qp);
+  return error;
+}
+
+[[gnu::noinline]] void AwaitReceives(const Context& context, const abi::QpHeader& header,
+                                     uint32_t end) {
+  while (abi::MustAwaitReceives(header, end) && !context.router_gone) {
+    NoteCpu(*context.page);
+    if (abi::ClaimOwedWakeUp(*context.page)) context.WakeRouter();
+    const bool has_own_core =
+        context.page->crowded == 0 && context.page->router_state == abi::RouterState::kPolling;
+    has_own_core ? RelaxProcessor() : static_cast<void>(Syscall(SYS_sched_yield));
+  }
+}
+
+// `end` is the ring's index after the new receives.
+inline void RingForReceives(const Context& context, const abi::QpHeader& header, uint32_t doorbell,
+                            uint32_t end) {
+  if (abi::AnnounceReceives(*context.page, header, doorbell)) context.WakeRouter();
+  if (abi::MustAwaitReceives(header, end)) AwaitReceives(context, header, end);
+}
+
+int PostReceive(ibv_qp* program_qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
+  Qp& qp = queue_pairs[program_qp->handle];
+  std::optional<uint32_t> end;
+  const int error = PostList(qp.receive_lock, requests, bad, [&](const ibv_recv_wr& request) {
+    if (qp.state.load(std::memory_order_relaxed) == QpState::kReset || qp.has_srq) return EINVAL;
+    return WriteReceive(qp.receives, qp.capacity.receive_sges, request, end);
+  });
+  if (end) RingForReceives(*qp.context, *qp.header, abi::DoorbellOf(qp.handle), *end);
+  if (qp.context->router_gone.load(std::memory_order_relaxed)) FlushAfterRouter(qp);
+  return error;
+}
+
+int PostSharedReceive(ibv_srq* program_srq, ibv_recv_wr* requests, ibv_recv_wr** bad) {
+  Srq& srq = shared_queues[program_srq->handle];
+  std::optional<uint32_t> end;
+  const int error = PostList(srq.lock, requests, bad, [&](const ibv_recv_wr& request) {
+    return WriteReceive(srq.receives, srq.sges, request, end);
+  });
+  if (end) RingForReceives(*srq.context, *srq.header, abi::DoorbellOf(srq.handle), *end);
+  return error;
+}
+
+// For type 1. If the bind then fails, the program puts the old key back.
+int BindWindow(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  if (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) return errno = EINVAL;
+  ibv_send_wr request{
+      .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
+  if (const int error = PostSend(qp, &request, nullptr)) return errno = error;
+  window->rkey = request.bind_mw.rkey;
+  return 0;
+}
+
+int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
+  Cq& cq = completion_queues[program_cq->handle];
+  int count = 0;
+  {
+    const std::scoped_lock lock(cq.lock);
+    for (const abi::WorkCompletion* next = nullptr;
+         count < most && (next = cq.ring.Peek()) != nullptr;) {
+      std::memcpy(&completions[count++], next, sizeof(ibv_wc));
+      cq.ring.Take();
+    }
+    if (count != 0) cq.ring.Release();
+  }
+  count == 0 ? OnEmptyPoll(cq) : OnFruitfulPoll();
+  return count;
+}
+
+int RequestNotification(ibv_cq* program_cq, int solicited_only) {
+  const Cq& cq = completion_queues[program_cq->handle];
+  cq.header->armed.fetch_or(solicited_only != 0 ? abi::kArmedForSolicited : abi::kArmedForAny);
+  return 0;
+}
+
+}  // namespace
+
+void OnFruitfulPoll() { empty_polls_in_a_row = 0; }
+
+void OnEmptyPoll(Cq& cq) {
+  abi::DoorbellPage& page = *cq.context->page;
+  NoteCpu(page);
+  if (cq.owes_flushes.load(std::memory_order_relaxed)) FlushAfterRouter(cq);
+  if (abi::ClaimOwedWakeUp(page)) return cq.context->WakeRouter();
+  const abi::RouterState router = page.router_state.load(std::memory_order_relaxed);
+  const uint32_t polls = cq.empty_polls.load(std::memory_order_relaxed) + 1;
+  cq.empty_polls.store(polls, std::memory_order_relaxed);
+  if (const uint32_t naps = page.naps.load(std::memory_order_relaxed);
+      naps != 0 && polls % kEmptyPollsPerNap == 0) {
+    // A yield is not enough: the kernel leaves a core to whatever always wants one.
+    page.naps.store(naps - 1, std::memory_order_relaxed);
+    const timespec nap{.tv_nsec = abi::DoorbellPage::kNapNanoseconds};
+    Syscall(SYS_nanosleep, &nap, nullptr);
+  } else if ((page.crowded.load(std::memory_order_relaxed) != 0 &&
+              ++empty_polls_in_a_row >= kEmptyPollsOfAWait) ||
+             router == abi::RouterState::kWaking ||
+             (router != abi::RouterState::kPolling && polls % kEmptyPollsPerYield == 0)) {
+    empty_polls_in_a_row = 0;
+    Syscall(SYS_sched_yield);
+  }
+}
+
+void InstallDataPath(Context& context, ibv_context& program_context) {
+  if (std::exchange(context.data_path_installed, true)) return;
+  ibv_context_ops& operations = program_context.ops;
+  operations.post_send = PostSend;
+  operations.post_recv = PostReceive;
+  operations.post_srq_recv = PostSharedReceive;
+  operations.bind_mw = BindWindow;
+  operations.poll_cq = PollCq;
+  operations.req_notify_cq = RequestNotification;
+  InstallQpCreation(program_context);
+}
+
+}  // namespace freeflow::ffl

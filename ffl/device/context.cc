@@ -1,0 +1,65 @@
+#include "ffl/device/context.h"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+#include "ffl/device/recovery.h"
+
+namespace freeflow::ffl {
+
+Context::~Context() {
+  attachment.Close();
+  if (!async_end_given && channels.contains(abi::kAsyncChannel)) {
+    Syscall(SYS_close, channels.at(abi::kAsyncChannel).reading_end());
+  }
+  for (const auto& [handle, qp] : qps) queue_pairs.Remove(Raw(handle));
+  for (const auto& [handle, cq] : cqs) completion_queues.Remove(Raw(handle));
+  for (const auto& [handle, srq] : srqs) shared_queues.Remove(Raw(handle));
+  for (const auto& [handle, address] : addresses) address_handles.Remove(handle);
+}
+
+int Context::Open(const std::string& container_folder) {
+  const abi::Reply reply = attachment.Greet(container_folder);
+  if (reply.error != 0) return reply.error;
+  page = attachment.page;
+  limits = reply.limits;
+  address = reply.address;
+  std::array<int, 2> ends{};
+  if (const int error = link.OpenChannel(abi::kAsyncChannel, ends)) return error;
+  channels.try_emplace(abi::kAsyncChannel, ends[0], ends[1], sizeof(abi::AsyncEventRecord));
+  return attachment.Watch();
+}
+
+// The gate is closed, so neither table changes.
+int Context::ReturnObjects(RouterLink& to) {
+  for (const auto& [handle, channel] : channels) {
+    if (const int error = to.ConnectChannel(handle, channel.writing_end())) return error;
+  }
+  for (const auto& [handle, memory] : regions) {
+    if (const int error = memory->ReturnTo(to, handle)) return error;
+  }
+  return 0;
+}
+
+void Context::OnRouterGone() { TakeOverFromRouter(*this); }
+
+abi::Reply Context::CallToDestroy(const abi::Request& request) {
+  abi::Reply reply = link.Call(request);
+  if (reply.error != EIO) return reply;
+  // The router may still be closing the context, with the object's memory in use.
+  while (!router_gone) Syscall(SYS_sched_yield);
+  return {};
+}
+
+uint32_t Context::SettleEvents(std::optional<ChannelHandle> channel, const void* object,
+                               uint32_t written, uint32_t acknowledged) {
+  const auto found = channel ? channels.find(*channel) : channels.end();
+  if (found == channels.end()) return acknowledged;
+  if (written == 0 && !router_gone) return 0;
+  const uint32_t unread = found->second.Withdraw(reinterpret_cast<uint64_t>(object));
+  return router_gone ? acknowledged : written - unread;
+}
+
+}  // namespace freeflow::ffl

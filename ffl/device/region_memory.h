@@ -1,0 +1,30 @@
+// A region's memory, in whichever way the router reaches it: shared if that harms nothing, and
+// otherwise relayed if the router has a relay.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ffl/memory/relay/relayed_range.h"
+#include "ffl/memory/sharing.h"
+#include "ffl/router/router_link.h"
+
+namespace freeflow::ffl {
+
+class RegionMemory {
+ public:
+  // Once. Returns the router's reply, or an error of the library's.
+  abi::Reply Register(RouterLink& link, const abi::RegisterMemory& creation, uintptr_t address,
+                      uint64_t length);
+  // Brings it to the context's next router. Returns an errno value, or 0.
+  int ReturnTo(RouterLink& link, RegionHandle region) const;
+
+ private:
+  abi::Reply RegisterRelayed(RouterLink& link, const abi::RegisterMemory& creation, Range bytes);
+
+  uint32_t access_ = 0;
+  std::optional<SharedRange> shared_;
+  std::optional<RelayedRange> relayed_;
+};
+
+}  // namespace freeflow::ffl

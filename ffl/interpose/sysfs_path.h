@@ -1,0 +1,45 @@
+// Leads paths under /sys/class/infiniband* and /sys/class/misc/rdma_cm to the container's own tree.
+// libibverbs honours SYSFS_PATH, but UCX, NCCL and scripts name those folders themselves.
+#pragma once
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstring>
+#include <string_view>
+#include <type_traits>
+
+#include "ffl/runtime/container.h"
+
+namespace freeflow::ffl {
+
+inline bool IsRdmaSysfsPath(const char* path) {
+  const auto starts_with = [path](std::string_view prefix) {
+    return std::strncmp(path, prefix.data(), prefix.size()) == 0;
+  };
+  return path != nullptr && path[0] == '/' && path[1] == 's' &&
+         (starts_with("/sys/class/infiniband") || starts_with("/sys/class/misc/rdma_cm")) &&
+         InContainer();
+}
+
+// Apart, so that other paths cost no stack. A path that is too long is cut, and leads nowhere.
+template <typename Use>
+[[gnu::noinline]] auto UseContainersPath(const char* path, Use use) {
+  static_assert(std::string_view(abi::kSysfsName) == "sys");
+  std::array<char, PATH_MAX + 1> moved;
+  char* const end = moved.end() - 1;
+  char* next = moved.data();
+  for (const char* part : {ContainerFolder(), path}) {
+    while (*part != '\0' && next != end) *next++ = *part++;
+  }
+  *next = '\0';
+  return use(moved.data());
+}
+
+// Calls `use` with the path that `path` stands for.
+template <typename Use>
+auto WithSysfsPath(const char* path, Use use) {
+  return IsRdmaSysfsPath(path) ? UseContainersPath(path, use) : use(path);
+}
+
+}  // namespace freeflow::ffl

@@ -1,0 +1,17 @@
+# Runs a core for each host.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
+    name = "engine",
+    visibility = ["//:sim_parts"],
+    deps = [
+        "//backends/sim",
+        "//core",
+        "//core/abi",
+        "//core/sched",
+        "//ffo/base/names",
+        "//ffo/client",
+        "//sim/node",
+        "//sim/scenario",
+    ],
+)

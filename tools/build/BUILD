@@ -1,0 +1,1 @@
+# The rules that the other BUILD files use.

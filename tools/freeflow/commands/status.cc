@@ -1,0 +1,130 @@
+#include "tools/freeflow/commands/status.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+
+#include "ffo/client/records.h"
+#include "tools/freeflow/commands/table.h"
+#include "tools/freeflow/host/cluster_query.h"
+#include "tools/freeflow/host/daemons.h"
+
+namespace freeflow::cli {
+namespace {
+
+using nlohmann::json;
+
+std::string Bytes(const json& value) { return value.is_null() ? "-" : FormatBytes(value); }
+
+// Of a host whose router did not answer, the store still knows the containers.
+void AddWhatIsStored(const api::Reply& stored, ClusterList& all) {
+  for (const api::HostState& state : stored.hosts()) {
+    const auto host = std::ranges::find(all.hosts, json(state.host().name()),
+                                        [](const json& item) { return item["name"]; });
+    if (host == all.hosts.end()) continue;
+    if (stored.store_problem().empty())
+      host->update({{"in_touch", state.in_touch()}, {"has_policy", state.has_policy()}});
+    if (host->at("problem").get<std::string>().empty()) continue;
+    for (const records::Container& container : stored.containers()) {
+      if (container.node() != state.host().node()) continue;
+      all.items.push_back({{"name", container.name()},
+                           {"tenant", container.tenant()},
+                           {"host", state.host().name()},
+                           {"address", ffo::FormatAddress(ffo::AddressesOf(container).Primary())},
+                           {"own_network", container.own_network()}});
+    }
+  }
+}
+
+std::string StateOf(json& host) {
+  if (!Cell(host["problem"]).empty()) return "not reached: " + Cell(host["problem"]);
+  if (host["follows_orchestrator"] == false) return "up, without its orchestrator";
+  if (host["in_touch"] == false) return "up, cut off from the store";
+  return host["has_policy"] == false ? "up, with an older policy" : "up";
+}
+
+void PrintTables(ClusterList& all) {
+  std::vector<Row> hosts = {{"HOST", "ADDRESS", "NIC", "MODE", "PID", "STATE"}};
+  for (json& host : all.hosts)
+    hosts.push_back({Cell(host["name"]), Cell(host["address"]), Cell(host["nic"]),
+                     Cell(host["mode"]), Cell(host["pid"]), StateOf(host)});
+  std::vector<Row> rows = {{"CONTAINER", "TENANT", "HOST", "ADDRESS", "QPS", "REGIONS", "MEMORY",
+                            "REQUESTS", "MOVED", "ERRORS", "DENIED"}};
+  for (json& container : all.items) {
+    rows.push_back(
+        {Cell(container["name"]), Cell(container["tenant"]), Cell(container["host"]),
+         Cell(container["address"]) +
+             (container["own_network"] || container.value("attached", false) ? "" : " (host)"),
+         Cell(container["qps"]), Cell(container["regions"]), Bytes(container["registered_bytes"]),
+         Cell(container["requests"]), Bytes(container["bytes"]), Cell(container["errors"]),
+         Cell(container["denials"])});
+  }
+  std::cout << FormatTable(hosts) << '\n'
+            << (all.items.empty() ? "No containers.\n" : FormatTable(rows));
+}
+
+void SortBy(json& items, const std::vector<const char*>& fields) {
+  std::stable_sort(items.begin(), items.end(), [&](const json& one, const json& other) {
+    const auto differing =
+        std::ranges::find_if(fields, [&](const char* field) { return one[field] != other[field]; });
+    return differing != fields.end() && one[*differing] < other[*differing];
+  });
+}
+
+}  // namespace
+
+Result<int> Status(bool as_json) {
+  const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
+  Result<ClusterList> all = AskEveryRouter<admin::Status>(folder);
+  if (!all) return all.error();
+  all->hosts[0]["folder"] = folder.path().string();
+  api::Request request;
+  request.mutable_describe();
+  const Result<api::Reply> stored = AskOrchestrator(folder, request);
+  if (stored) AddWhatIsStored(*stored, *all);
+  SortBy(all->items, {"tenant", "name"});
+  const std::string problem = stored ? stored->store_problem() : stored.error().message;
+  if (as_json) {
+    PrintJson(
+        {{"hosts", all->hosts},
+         {"containers", all->items},
+         {"orchestrator", {{"pid", stored ? json(stored->pid()) : json()}, {"problem", problem}}}});
+    return 0;
+  }
+  PrintTables(*all);
+  if (!problem.empty()) std::cerr << "warning: " << problem << '\n';
+  return 0;
+}
+
+Result<int> Connections(bool as_json) {
+  Result<ClusterList> all =
+      AskEveryRouter<admin::ListConnections>(admin::HostFolder::FromEnvironment());
+  if (!all) return all.error();
+  SortBy(all->items, {"tenant", "container", "qpn"});
+  if (as_json) {
+    PrintJson({{"hosts", all->hosts}, {"connections", all->items}});
+    return 0;
+  }
+  const auto end = [](const json& place, const json& qpn) {
+    return Cell(place) + " QP " + Cell(qpn);
+  };
+  std::vector<Row> rows = {{"CONTAINER", "TENANT", "TYPE", "STATE", "FROM", "TO", "PORT",
+                            "PHYSICAL FROM", "PHYSICAL TO"}};
+  for (const json& item : all->items) {
+    rows.push_back(
+        {Cell(item["container"]), Cell(item["tenant"]), Cell(item["type"]), Cell(item["state"]),
+         end(item["address"], item["qpn"]), end(item["peer_address"], item["peer_qpn"]),
+         item["port"].is_null() ? "-" : Cell(item["port"]), end(item["host"], item["physical_qpn"]),
+         end(item["peer_is_outside"] == true ? json("outside") : item["peer_host"],
+             item["peer_physical_qpn"])});
+  }
+  std::cout << (all->items.empty() ? "No connections.\n" : FormatTable(rows));
+  for (const json& host : all->hosts) {
+    if (!Cell(host["problem"]).empty())
+      std::cerr << fmt::format("warning: the host {} is left out: {}\n", Cell(host["name"]),
+                               Cell(host["problem"]));
+  }
+  return 0;
+}
+
+}  // namespace freeflow::cli

@@ -1,0 +1,18 @@
+# A container's claim, enrolment and network.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
+    name = "container",
+    visibility = ["//tools:__subpackages__"],
+    deps = [
+        "//core/abi",
+        "//ffo/base/host",
+        "//ffo/base/names",
+        "//ffo/base/os",
+        "//ffo/client",
+        "//ffr/net",
+        "//ffr/protocol",
+        "//third_party:fmt",
+        "//tools/freeflow/host",
+    ],
+)

@@ -1,0 +1,29 @@
+// Mounts what a container needs into it, between the runtime's own mounts and its change of root:
+//
+//   /dev/freeflow/libffl.so   the library
+//   /dev/freeflow/nic         the container's folder: its socket and its sysfs tree
+//   /dev/freeflow/segments    a socket at which the library asks for SysV segments
+//   /etc/ld.so.preload        the library, and then whatever the image has there
+//
+// All are read-only. The dynamic loader reads that file whatever a program's environment is.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+
+#include "tools/freeflow/engines/image.h"
+
+namespace freeflow::cli {
+
+struct MountRequest {
+  pid_t process;  // of the container
+  std::filesystem::path root;
+  std::filesystem::path folder;
+};
+
+// It does nothing to a container that has all this, or whose programs could not load the library.
+// Otherwise `segments` gets the listener of that socket.
+Result<Image::Survey> MountNic(const MountRequest& mount_request, os::UniqueFd& segments);
+
+}  // namespace freeflow::cli

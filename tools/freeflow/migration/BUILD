@@ -1,0 +1,19 @@
+# The supervisor's part of a migration, with CRIU.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
+    name = "migration",
+    visibility = ["//tools:__subpackages__"],
+    deps = [
+        "//core/abi",
+        "//core/types",
+        "//ffo/base/names",
+        "//ffo/base/os",
+        "//ffo/client",
+        "//ffr/protocol",
+        "//third_party:fmt",
+        "//third_party:json",
+        "//tools/freeflow/container",
+        "//tools/freeflow/host",
+    ],
+)

@@ -1,0 +1,90 @@
+#include "tools/freeflow/runtime/run.h"
+
+#include <linux/oom.h>
+#include <sys/prctl.h>
+
+#include <array>
+#include <csignal>
+#include <fstream>
+#include <iostream>
+
+#include "ffo/base/host/settings.h"
+#include "ffo/base/names/names.h"
+#include "ffo/base/os/system_failure.h"
+#include "ffo/base/os/sysv_segment.h"
+#include "tools/freeflow/host/daemons.h"
+#include "tools/freeflow/host/environment.h"
+#include "tools/freeflow/host/installation.h"
+#include "tools/freeflow/runtime/supervisor.h"
+
+namespace freeflow::cli {
+namespace {
+
+constexpr int kCannotExecute = 126;
+constexpr int kNotFound = 127;
+
+// An ordinary user cannot lower the router's score, but can raise its containers'.
+bool MustGoBeforeRouter(const Enrolment& enrolment) {
+  const pid_t router = os::PeerCredentials::Of(enrolment.descriptors()[0]).process;
+  int score = 0;
+  std::ifstream("/proc/" + std::to_string(router) + "/oom_score_adj") >> score;
+  return score > admin::kOomScoreOfDaemons;
+}
+
+[[noreturn]] void BecomeCommand(std::vector<std::string>& command, const sigset_t& mask,
+                                pid_t parent) {
+  // The container ends with its supervisor, even one that is killed.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(kRunFailed);
+  sigprocmask(SIG_SETMASK, &mask, nullptr);
+  Exec(command);
+  const int error = errno;
+  std::cerr << "freeflow: " << os::SystemFailure("cannot run " + command[0], error).message << '\n';
+  _exit(error == ENOENT ? kNotFound : kCannotExecute);
+}
+
+Result<int> RunCommand(std::vector<std::string>& command, Residence& residence) {
+  sigset_t before;
+  const os::UniqueFd signals = BlockSupervisedSignals(before);
+  const pid_t self = getpid();
+  const bool goes_before_router = MustGoBeforeRouter(*residence.enrolment);
+  const pid_t child = signals ? fork() : -1;
+  if (child < 0) return os::SystemFailure("cannot start " + command[0]);
+  if (child == 0 && goes_before_router)
+    std::ofstream("/proc/self/oom_score_adj") << OOM_SCORE_ADJ_MAX;
+  if (child == 0) BecomeCommand(command, before, self);
+  return Supervise(child, signals.get(), residence);
+}
+
+}  // namespace
+
+Result<int> Run(RunOptions options) {
+  records::Container requested;
+  requested.set_name(options.name.value_or("c-" + RandomHex(8)));
+  requested.set_tenant(options.tenant);
+  requested.set_own_network(!options.ips.empty());
+  const Installation installation = Installation::OfThisProgram();
+  RETURN_IF_ERROR(ffo::CheckName("container", requested.name()));
+  RETURN_IF_ERROR(ffo::CheckName("tenant", requested.tenant()));
+  RETURN_IF_ERROR(CheckLibrary(installation.library));
+  for (const std::string& library : options.preloads) {
+    RETURN_IF_ERROR(CheckPreload(library));
+  }
+  for (const std::string& text : options.ips) {
+    const Result<ffo::Prefix> address = ParseContainerAddress(text);
+    if (!address) return address.error();
+    *requested.add_addresses() = ffo::RecordOf(*address);
+  }
+
+  std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, children's statuses would be lost
+  const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
+  RETURN_IF_ERROR(EnsureDaemons(folder));
+  Residence residence{std::make_unique<Enrolment>(folder, std::move(requested))};
+  RETURN_IF_ERROR(residence.enrolment->Begin());
+  residence.home = residence.enrolment->folder();
+  residence.segments.KeepIn(residence.home);
+  SetContainerEnvironment(installation.library, residence.home, options.preloads);
+  return RunCommand(options.command, residence);
+}
+
+}  // namespace freeflow::cli
