@@ -17,7 +17,7 @@
 namespace freeflow {
 namespace {
 
-constexpr int kChoresPerPoll = 64;
+constexpr int kQueuedPerPoll = 64;
 // Or the connections that flow again would hold up those that do not yet.
 constexpr int kMessagesPerPollInAMigration = 512;
 constexpr size_t kMaxWaitingDatagrams = 4096;
@@ -38,7 +38,9 @@ abi::Limits FitToNic(abi::Limits limits, const nic::Capabilities& nic) {
   return limits;
 }
 
-bool HasChores(const Runtime& runtime) { return runtime.HasMessages() || runtime.HasDeferred(); }
+bool HasQueuedWork(const Runtime& runtime) {
+  return runtime.HasMessages() || runtime.HasDeferred();
+}
 
 // Hands the next message from a peer to the part that takes its kind.
 void ReadMessage(ShardParts& parts) {
@@ -55,11 +57,11 @@ void ReadMessage(ShardParts& parts) {
       message);
 }
 
-void DoChores(ShardParts& parts) {
+void RunQueuedWork(ShardParts& parts) {
   parts.runtime.NoteWork();
-  const int most = parts.quiescer.HasPauses() ? kMessagesPerPollInAMigration : kChoresPerPoll;
+  const int most = parts.quiescer.HasPauses() ? kMessagesPerPollInAMigration : kQueuedPerPoll;
   for (int i = 0; i < most && parts.runtime.HasMessages(); ++i) ReadMessage(parts);
-  parts.runtime.RunDeferred(kChoresPerPoll);
+  parts.runtime.RunDeferred(kQueuedPerPoll);
 }
 
 // Passes new settings on to the NIC.
@@ -90,7 +92,7 @@ Shard::PollResult Shard::Poll(Time now) {
   ShardParts& parts = *parts_;
   Runtime& runtime = parts.runtime;
   runtime.BeginPoll(now);
-  if (HasChores(runtime)) DoChores(parts);
+  if (HasQueuedWork(runtime)) RunQueuedWork(parts);
   if (now >= runtime.timers().next()) runtime.timers().RunDue();
   parts.doorbells.FindWork();
   const auto [last_sender, sent] = parts.sends.RunTurns();
@@ -99,7 +101,7 @@ Shard::PollResult Shard::Poll(Time now) {
   if (runtime.worked()) return {true, now, last_sender, sent};
 
   Time next = std::min({nic_next, parts.sends.NextTurnAt(), runtime.timers().next()});
-  if (HasChores(runtime) || next < now) next = now;
+  if (HasQueuedWork(runtime) || next < now) next = now;
   return {next <= now, next, last_sender, sent};
 }
 

@@ -15,3 +15,15 @@ sh_binary(
     name = "under_sanitizer",
     srcs = ["under_sanitizer.sh"],
 )
+
+sh_test(
+    name = "count_tests_test",
+    size = "small",
+    srcs = ["//tests/system:pytest.sh"],
+    args = ["tests/count_tests_test.py"],
+    data = [
+        "count_tests_test.py",
+        "expected_skips.txt",
+        "//tools:count_tests.py",
+    ],
+)

@@ -1,5 +1,7 @@
 load("//docs:pages.bzl", "PAGES")
 
+exports_files(["count_tests.py"])
+
 # The installed tree. Tests and benchmarks run from it too, so they see what users get.
 TREE = {
     "bin/ffo": "//ffo/daemon:ffo",

@@ -47,7 +47,7 @@ std::optional<Transition> FindTransition(QpState from, QpState to) {
   return std::nullopt;
 }
 
-// The same moves as the kernel's ib_modify_qp_is_ok() allows.
+// The same transitions as the kernel's ib_modify_qp_is_ok() allows.
 std::optional<Transition> FindTransition(QpType type, QpState from, QpState to) {
   constexpr uint32_t kReliableOnly = bit::kTimeout | bit::kRetryCount | bit::kRnrRetry |
                                      bit::kMinRnrTimer | bit::kMaxOutgoingReads |
@@ -128,7 +128,8 @@ Verdict ModifyAttributes(QpType type, abi::QpAttributes& attributes, uint32_t ma
   const QpState to = (mask & bit::kState) ? change.state : from;
   const std::optional<Transition> transition = FindTransition(type, from, to);
   if (!transition || ((mask & bit::kCurrentState) && change.current_state != from)) {
-    return Refusal{EINVAL, "the QP cannot make that move; go through RESET, INIT, RTR and RTS"};
+    return Refusal{EINVAL,
+                   "the QP cannot make that transition; go through RESET, INIT, RTR and RTS"};
   }
   if ((mask & transition->required) != transition->required) {
     return Refusal{EINVAL,

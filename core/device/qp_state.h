@@ -1,4 +1,4 @@
-// The QP state machine: which moves exist, and which attributes each needs and allows.
+// The QP state machine: which transitions exist, and which attributes each needs and allows.
 #pragma once
 
 #include <cstdint>

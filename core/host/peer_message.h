@@ -56,7 +56,8 @@ struct Unlink {
   bool severed = false;  // "and yours must fail: the rules forbid it, or my address has gone"
 };
 
-// "One of us is moving, and this is how far my end has come to rest" (pause.h).
+// "One of us is migrating, and this is how far my end has come to rest"
+// (core/connection/quiescer.h).
 struct Pause {
   enum class Stage : uint8_t {
     kDraining,

@@ -33,7 +33,7 @@ Result<Checkpoint> Decode(std::string_view bytes) {
   if (version != kVersion) {
     return Failure{"the checkpoint has format " + std::to_string(version) +
                    " and this router reads " + std::to_string(kVersion) +
-                   "; upgrade the target first"};
+                   "; upgrade the older router"};
   }
   Checkpoint checkpoint;
   if (!codec::Decode(bytes, checkpoint)) return damaged;

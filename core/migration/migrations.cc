@@ -82,7 +82,7 @@ void Migrations::Decide(migration::Id id, bool migrated) {
 }
 
 Result<> Migrations::CheckMigratable(ContainerId id) const {
-  if (registry_.ContainerAt(id).migrating) return Failure{"it is moving already; wait for that"};
+  if (registry_.ContainerAt(id).migrating) return Failure{"it is migrating already; wait for that"};
   for (const Context& context : registry_.contexts()) {
     if (context.container->id != id || context.closing) continue;
     RETURN_IF_ERROR(capturer_.CheckMigratable(context));

@@ -30,7 +30,8 @@ struct Command {
   SharedLease lease;  // for the object that it makes
 };
 
-inline constexpr Refusal kMigrating{EINPROGRESS, "the container is moving; try again when it has"};
+inline constexpr Refusal kMigrating{EINPROGRESS,
+                                    "the container is migrating; try again afterwards"};
 inline constexpr Refusal kHandleTaken{EINVAL,
                                       "that handle is in use or out of range; pick another"};
 inline constexpr Refusal kBadRingMemory{EINVAL, "the ring's memory is too small or misaligned"};

@@ -279,7 +279,7 @@ int RunCmCommand(CmLink& link, ChannelHandle channel, std::span<const std::byte>
   if (!header) return EINVAL;
   const auto* handler = std::ranges::find(kHandlers, header->cmd, &Handler::number);
   if (handler == kHandlers.end()) {
-    Explain("RDMA-CM does not offer that command; see docs/compatibility.md");
+    Explain("RDMA-CM does not offer that command; see docs/rdma-cm.md");
     return ENOSYS;
   }
   return handler->run({link, channel, bytes.subspan(sizeof *header), header->out});

@@ -1,6 +1,6 @@
 // Private memory for the library itself. An inaccessible page lies below each block, so the block
-// is never taken for a gap between the program's regions (memory/arena.h), and a stack in it is
-// guarded.
+// is never taken for a gap between the program's regions (memory/arena/arena.h), and a stack in it
+// is guarded.
 #pragma once
 
 #include <sys/mman.h>

@@ -72,13 +72,13 @@ std::optional<uint32_t> AddQueue(Context& context, Table& table, Queue& queue, s
   return handle;
 }
 
-// uverbs_device.cc
+// device.cc
 int GetContext(const Command& command);
 int QueryDevice(const Command& command);
 int QueryDeviceExtended(const Command& command);
 int QueryPort(const Command& command);
 
-// uverbs_memory.cc
+// memory.cc
 int AllocatePd(const Command& command);
 int DeallocatePd(const Command& command);
 int RegisterMemory(const Command& command);
@@ -86,7 +86,7 @@ int DeregisterMemory(const Command& command);
 int AllocateWindow(const Command& command);
 int DeallocateWindow(const Command& command);
 
-// uverbs_cq.cc
+// cq.cc
 int CreateChannel(const Command& command);
 // The program is closing the channel's descriptor. False if it is not one of this context's.
 bool CloseChannel(Context& context, int fd);
@@ -95,19 +95,19 @@ int CreateCqExtended(const Command& command);
 int ResizeCq(const Command& command);
 int DestroyCq(const Command& command);
 
-// uverbs_srq.cc
+// srq.cc
 int CreateSrq(const Command& command);
 int ModifySrq(const Command& command);
 int QuerySrq(const Command& command);
 int DestroySrq(const Command& command);
 
-// uverbs_datagram.cc
+// datagram.cc
 int CreateAddressHandle(const Command& command);
 int DestroyAddressHandle(const Command& command);
 int AttachToGroup(const Command& command);
 int DetachFromGroup(const Command& command);
 
-// uverbs_qp.cc
+// qp.cc
 int CreateQp(const Command& command);
 int CreateQpExtended(const Command& command);
 int ModifyQp(const Command& command);

@@ -60,7 +60,7 @@ Result<> OpenMigration(View& view, const api::MigrationStep& step) {
 }
 
 Result<bool> CommitMigration(View& view, const api::MigrationStep& step) {
-  if (step.to() != Raw(view.self())) return Failure{"that move is to another host"};
+  if (step.to() != Raw(view.self())) return Failure{"that migration is to another host"};
   for (bool current = false;; current = true) {
     const std::optional<Transaction> plan = PlanTarget(View::Lock(view).cluster, step);
     if (plan) {

@@ -23,7 +23,7 @@ inline constexpr const char* kHosts = "freeflow/state/hosts/";            // NOD
 inline constexpr const char* kUsage = "freeflow/state/usage/";            // NODE: Usage
 inline constexpr const char* kContainers = "freeflow/state/containers/";  // TENANT/NAME: Container
 inline constexpr const char* kAddresses = "freeflow/state/addresses/";    // TENANT/GID: Holder
-inline constexpr const char* kMigrations = "freeflow/state/moves/";       // NODE/ID: Move
+inline constexpr const char* kMigrations = "freeflow/state/moves/";       // NODE/ID: Migration
 inline constexpr const char* kTenants = "freeflow/state/tenants/";        // TENANT: Network
 inline constexpr const char* kNetworks = "freeflow/state/networks/";      // VNI: a tenant's name
 

@@ -1,5 +1,5 @@
 // Keeps the router's containers in step with the records of those that engines run
-// (admin/attachment.h).
+// (ffr/protocol/attachment.h).
 #pragma once
 
 #include <string>

@@ -2,6 +2,8 @@
 // router goes on with what it knows.
 #pragma once
 
+#include <optional>
+
 #include "ffo/client/channel.h"
 #include "ffr/loop/ticker.h"
 

@@ -147,7 +147,7 @@ Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
 Result<> Containers::Readdress(ContainerId id, const Addresses& addresses,
                                const std::string& interface) {
   Container& container = containers_.at(id);
-  if (container.admission.is_closed) return Failure{"the container is moving"};
+  if (container.admission.is_closed) return Failure{"the container is migrating"};
   const uint32_t shard = container.runner.index();
   Placement::Resident resident = ResidentOf(container.spec);
   resident.addresses = addresses;

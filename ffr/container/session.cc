@@ -124,7 +124,7 @@ void Session::OnRequest() {
 }
 
 Verdict Session::Admit(const abi::Request& request) {
-  constexpr Refusal kMigrating{EINPROGRESS, "the container is moving; try again when it has"};
+  constexpr Refusal kMigrating{EINPROGRESS, "the container is migrating; try again afterwards"};
   Admission& admission = setting_.admission;
   if (has_context_) return {};
   if (is_open()) return kMigrating;

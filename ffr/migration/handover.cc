@@ -22,7 +22,7 @@ Result<> Handover::Check(bool changes_network) const {
   if (!source_ends_.empty()) return Failure{"another router is taking over already"};
   for (const auto& [id, container] : parts_.containers.all()) {
     if (container.admission.is_closed)
-      return Failure{"the container " + container.spec.name + " is moving; try again"};
+      return Failure{"the container " + container.spec.name + " is migrating; try again"};
   }
   const auto reaches_another_host = [this](const ConnectionReport& connection) {
     return connection.peer_node && !links_.PortsOf(*connection.peer_node).empty();

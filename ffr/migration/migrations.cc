@@ -37,12 +37,12 @@ Result<json> Migrations::Order(admin::Migrate request) {
     return Failure{"its router has no container " + ffo::Quoted(request.name) +
                    "; see `freeflow status`"};
   if (found->second.spec.attached)
-    return Failure{"a container engine runs it, and only those of `freeflow run` can move"};
+    return Failure{"a container engine runs it, and only those of `freeflow run` can migrate"};
   const auto is_open = [](const Report& report) { return report.result.is_null(); };
   if (found->second.admission.is_closed || std::ranges::any_of(reports_, [&](const Report& report) {
         return is_open(report) && report.container == found->first;
       }))
-    return Failure{"the container is moving already; wait for that"};
+    return Failure{"the container is migrating already; wait for that"};
   if (reports_.size() == kMaxMigrations) {
     const auto oldest = std::ranges::find_if_not(reports_, is_open);
     if (oldest == reports_.end())
@@ -92,7 +92,7 @@ void Migrations::Serve(ContainerId container, const admin::StartMigration& reque
   if (parts_.containers.Find(container)->admission.is_closed) {
     tell_(container,
           admin::MigrationProgress{migration::Stage::kAborted,
-                                   "it is moving already, or its router is being replaced"});
+                                   "it is migrating already, or its router is being replaced"});
     return;
   }
   // The end of an earlier migration may still be watching its connections.

@@ -48,7 +48,7 @@ void SourceEnd::CheckRest() {
                   "a program in it does not answer; it may be stopped, or registering much memory"};
     if (!migratable && !leaves_behind)
       return Abort("the container " + container->spec.name +
-                   " cannot move: " + migratable.error().message);
+                   " cannot migrate: " + migratable.error().message);
     (migratable ? migrants : left_).push_back(container->id);
   }
   resting_ = false;

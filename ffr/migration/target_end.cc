@@ -6,7 +6,7 @@ namespace freeflow::router {
 namespace {
 
 constexpr Duration kFlowCheckInterval = std::chrono::microseconds(250);
-// A connection that takes longer has a peer that is moving too, or gone.
+// A connection that takes longer has a peer that is migrating too, or gone.
 constexpr Duration kLongestWaitForFlow = std::chrono::seconds(2);
 
 }  // namespace

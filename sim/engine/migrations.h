@@ -1,4 +1,4 @@
-// Starts a scenario's moves and drains, each at its time, and keeps what becomes of them.
+// Starts a scenario's migrations and drains, each at its time, and keeps what becomes of them.
 #pragma once
 
 #include <deque>

@@ -1,5 +1,5 @@
-// Starts a scenario's flows and moves on its cluster, each at its time, and keeps what becomes of
-// them.
+// Starts a scenario's flows and migrations on its cluster, each at its time, and keeps what becomes
+// of them.
 #pragma once
 
 #include <memory>

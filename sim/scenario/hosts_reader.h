@@ -1,4 +1,4 @@
-// Reads a list of hosts, as workloads and moves write it.
+// Reads a list of hosts, as workloads and migrations write it.
 #pragma once
 
 #include "sim/scenario/roster.h"

@@ -37,7 +37,7 @@ Result<> CompleteRelocation(Relocation& relocation, Roster& roster) {
   if (relocation.at >= scenario.duration)
     return Failure{"this comes after the run's end; make `duration` longer than its `at`"};
   if (relocation.container) {
-    if (relocation.to.size() != 1) return Failure{"a move needs `to`, with one host"};
+    if (relocation.to.size() != 1) return Failure{"a migration needs `to`, with one host"};
     relocation.from = scenario.containers[*relocation.container].host;
   } else {
     if (relocation.to.empty()) relocation.to = AllHosts(scenario);
@@ -68,7 +68,7 @@ void ReadRelocation(Source& source, const Source::Value& value, Roster& roster) 
       relocation.container = ReadContainer(source, name, scenario);
     });
   }
-  const std::string_view what = drains ? "a drain" : "a move";
+  const std::string_view what = drains ? "a drain" : "a migration";
   source.ReadMap(value, what, fields, "at");
   if (!Source::Peek(value, "memory"))
     source.Complain(value, fmt::format("{} needs `memory`, the size of a container's", what));
@@ -98,19 +98,20 @@ void ReadRelocations(Source& source, const std::vector<Source::Value>& events, R
   Scenario& scenario = roster.scenario();
   scenario.workload_containers = scenario.containers.size();
   if (!events.empty() && std::ranges::count(scenario.tenants, kCopyTenant) != 0)
-    return source.Complain(events.front(),
-                           fmt::format("the tenant `{}` copies the memory of containers that move; "
-                                       "give the workloads another",
-                                       kCopyTenant));
+    return source.Complain(
+        events.front(), fmt::format("the tenant `{}` copies the memory of containers that migrate; "
+                                    "give the workloads another",
+                                    kCopyTenant));
   uint64_t migrations = 0;
   for (const Source::Value& event : events) {
     ReadRelocation(source, event, roster);
     if (!source.outcome()) return;
     migrations += scenario.relocations.back().container ? 1 : scenario.workload_containers;
     if (migrations > kMaxMoves)
-      return source.Complain(event, fmt::format("the scenario may have more than {} moves, the "
-                                                "limit; use fewer drains or containers",
-                                                kMaxMoves));
+      return source.Complain(event,
+                             fmt::format("the scenario may have more than {} migrations, the "
+                                         "limit; use fewer drains or containers",
+                                         kMaxMoves));
   }
   std::ranges::stable_sort(scenario.relocations, {}, &Relocation::at);
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ TOKEN = "of-the-administrator"
 class ApiServer:
     def __init__(self, machine):
         if not (PROGRAMS / "kube-apiserver").exists():
+            assert not shutil.which("micromamba"), "no kube-apiserver; run `tools/setup test`"
             pytest.skip("tools/setup gets kube-apiserver only where there is micromamba")
         self.machine = machine
         self.folder = machine.scratch / "kubernetes"

@@ -5,8 +5,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 PROGRAMS = ["sh", "cat", "env", "grep", "ibv_devinfo", "ib_write_bw", "ib_send_lat", "rping"]
 PROVIDERS = Path("/usr/lib/x86_64-linux-gnu/libibverbs")
 UCX_MODULES = Path("/usr/lib/x86_64-linux-gnu/ucx")
@@ -54,8 +52,7 @@ def of_release(release, root):
     done = subprocess.run(
         command, capture_output=True, text=True, env={"PATH": "/usr/sbin:/usr/bin"}
     )
-    if done.returncode != 0:
-        pytest.skip(f"Debian's {release} cannot be fetched: {done.stderr.strip()[-200:]}")
+    assert done.returncode == 0, f"Debian's {release} cannot be fetched: {done.stderr}"
     # What the packages' own scripts would do.
     for name in ["bin", "lib", "lib64"]:
         if not (root / name).exists():

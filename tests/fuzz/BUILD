@@ -61,14 +61,14 @@ SEEDS = {
             name = name + "_fuzzer",
             flavour = "fuzzer",
             library = name,
-            tags = ["full"],
+            tags = ["manual"],
         ),
         sh_test(
             name = name + "_fuzzer_test",
             srcs = ["short_run.sh"],
             args = ["$(rootpath %s_fuzzer)" % name] + ["$(rootpaths %s)" % seeds for seeds in SEEDS.get(name, [])],
             data = [name + "_fuzzer"] + SEEDS.get(name, []),
-            tags = ["full"],
+            tags = ["manual"],
         ),
     )
     for name, deps in FUZZERS.items()

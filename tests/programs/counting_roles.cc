@@ -10,7 +10,7 @@
 namespace freeflow::test {
 namespace {
 
-constexpr uint8_t kTimeout = 17;  // with 7 retries, 4.3 s
+constexpr uint8_t kAckTimeout = 17;  // with 7 retries, 4.3 s
 constexpr size_t kSlotBytes = 150'000;
 constexpr size_t kSlots = 8;
 constexpr size_t kBufferBytes = (kSlots + 1) * kSlotBytes;
@@ -44,7 +44,7 @@ bool Attend(uint64_t count) {
 
 // An atomic follows each message, and counts them at the other end.
 void CountOut(uint64_t seed) {
-  Peer peer(kBufferBytes, kTimeout);
+  Peer peer(kBufferBytes, kAckTimeout);
   SayReady();
   uint64_t posted = 0;
   uint64_t done = 0;
@@ -70,7 +70,7 @@ void CountOut(uint64_t seed) {
 
 // An empty message is the last.
 void CountIn(uint64_t seed) {
-  Peer peer(kBufferBytes, kTimeout);
+  Peer peer(kBufferBytes, kAckTimeout);
   const auto post = [&](uint64_t number) {
     peer.endpoint.PostReceive(number, {peer.buffer.Entry(OffsetOf(number), kSlotBytes)});
   };

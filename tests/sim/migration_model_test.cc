@@ -21,7 +21,7 @@ enum class Mishap : uint8_t {
   kTargetIsCutOff,
   kDenial
 };
-// How often each mishap has struck at each step, and how often moves have ended either way.
+// How often each mishap has struck at each step, and how often migrations have ended either way.
 struct MigrationCoverage {
   std::map<std::pair<Mishap, migration::Stage>, int> mishaps;
   std::map<bool, int> endings;

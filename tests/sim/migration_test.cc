@@ -63,7 +63,7 @@ TEST_F(Migrating, AContainerKeepsItsNumbersKeysReceivesAndCounters) {
   EXPECT_TRUE(HasPattern(b_.region.Bytes(0, Party::kBytes), 2));
   a_.PostMessage(2);
   EXPECT_EQ(a_.AwaitStatus(), Status::kSuccess);
-  EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 1) << "it was unread at the move";
+  EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 1) << "it was unread at the migration";
   EXPECT_EQ(b_.AwaitCompletion(b_.cq).request_id, 2);
   cluster_.RunFor(seconds(1));
   EXPECT_EQ(FakeNicOf(cluster_.node(1)).live_objects(), 0);
@@ -232,7 +232,7 @@ TEST_F(Migrating, NoPartOfACheckpointPassesForOne) {
     EXPECT_FALSE(checkpoint::Decode(bytes.substr(0, size))) << size;
   ++bytes[4];
   EXPECT_EQ(checkpoint::Decode(bytes).error().message,
-            "the checkpoint has format 2 and this router reads 1; upgrade the target first");
+            "the checkpoint has format 2 and this router reads 1; upgrade the older router");
 }
 
 // A later router must read what an earlier one hands over, so these never change in format 1.

@@ -29,7 +29,7 @@ NumberedConnection::NumberedConnection(Program& first, Program& second, bool sha
   for (End& end : ends_)
     end.program.Connect(end.qp, PeerOf(end).program.address, PeerOf(end).qp.qpn);
   for (End& end : ends_) BindWindow(end);
-  // A key that has never been used needs contact with the peer's node, move or no move.
+  // A key that has never been used needs contact with the peer's node, with or without a migration.
   for (End& end : ends_) {
     for (const VirtualKey key : {PeerOf(end).window, PeerOf(end).memory.key}) {
       end.program.PostSend(end.qp,

@@ -11,7 +11,7 @@ SANITIZED_HEAP = "SANITIZED_HEAP" in os.environ
 soft_only = pytest.mark.skipif(not ON_SOFT, reason="it does not depend on the NIC")
 long_on_softroce = pytest.mark.skipif(
     not ON_SOFT and not LONG,
-    reason="it is slow in an emulated guest; run it with --test_env=LONG_TESTS=1",
+    reason="it is slow in an emulated guest; run it with tools/test --long",
 )
 own_allocator = pytest.mark.skipif(
     SANITIZED_HEAP, reason="the sanitizer's allocator cannot share a program"

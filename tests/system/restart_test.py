@@ -110,7 +110,7 @@ def test_a_stopped_program_is_left_behind_only_by_force_and_its_neighbours_go_on
     stopped = program_pid(sleeper)
     os.kill(stopped, signal.SIGSTOP)
     status, output = outcome(host.freeflow("restart"))
-    assert (status, "sleep-10.77.2 cannot move: a program in it" in output) == (1, True)
+    assert (status, "sleep-10.77.2 cannot migrate: a program in it" in output) == (1, True)
     transfer.assert_it_moves()
 
     restart(host, "--force")

@@ -105,7 +105,7 @@ struct Endpoint {
 
   void Create();
   int Modify(ibv_qp_state state, int mask = 0);
-  // The attributes that the move from the state before needs.
+  // The attributes that the transition from the state before needs.
   int RequiredMask(ibv_qp_state state) const;
   void Connect(const ibv_gid& peer, uint32_t peer_qpn);
   ibv_qp_state State() const;

@@ -28,15 +28,15 @@ class Transition : public TwoEndpoints, public testing::WithParamInterface<ibv_q
 };
 
 TEST_P(Transition, OnlyTheMovesOfTheSpecificationExist) {
-  const std::map<ibv_qp_state, std::set<ibv_qp_state>> moves = {
+  const std::map<ibv_qp_state, std::set<ibv_qp_state>> transitions = {
       {IBV_QPS_RESET, {IBV_QPS_RESET, IBV_QPS_INIT}},
       {IBV_QPS_INIT, {IBV_QPS_RESET, IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RTR}},
       {IBV_QPS_RTR, {IBV_QPS_RESET, IBV_QPS_ERR, IBV_QPS_RTS}},
       {IBV_QPS_RTS, {IBV_QPS_RESET, IBV_QPS_ERR, IBV_QPS_RTS, IBV_QPS_SQD}},
       {IBV_QPS_SQD, {IBV_QPS_RESET, IBV_QPS_ERR, IBV_QPS_RTS, IBV_QPS_SQD}},
       {IBV_QPS_ERR, {IBV_QPS_RESET, IBV_QPS_ERR}}};
-  for (const auto& [from, allowed] : moves) {
-    for (const auto& [to, unused] : moves) {
+  for (const auto& [from, allowed] : transitions) {
+    for (const auto& [to, unused] : transitions) {
       Reach(from);
       if (from == IBV_QPS_SQD && IsBare()) continue;  // it never finishes draining an empty queue
       const bool stays = to == from || (from == IBV_QPS_SQD && to == IBV_QPS_RTS);

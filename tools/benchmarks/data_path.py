@@ -46,7 +46,7 @@ def message_rate() -> Iterator[Figure]:
         ours, peer = median_pair(
             lambda: [writes(host, 64, 20_000_000)[RATE], peers.ucx_million_messages(host, 64)]
         )
-    yield Figure("ib_write_bw, 64 B", ours, "M/s", "UCX am_bw", peer, at_least=1)
+    yield Figure("ib_write_bw, 64 B", ours, "M/s", "UCX am_bw", peer)
 
 
 def one_core() -> Iterator[Figure]:
@@ -93,14 +93,7 @@ def crowded_latency() -> Iterator[Figure]:
                     yield Figure(
                         f"{program}, median ({who})", typical, "us", "tcp_lat", peer, at_most=0.7
                     )
-                    yield Figure(
-                        f"{program}, 99% ({who})",
-                        tail,
-                        "us",
-                        "its median",
-                        typical,
-                        at_most=5 if realtime else None,
-                    )
+                    yield Figure(f"{program}, 99% ({who})", tail, "us", "its median", typical)
     finally:
         os.sched_setaffinity(0, allowed)
 

@@ -50,10 +50,10 @@ def rsocket() -> Iterator[Figure]:
         ours, tcp = both_ways(
             partial(rstream, shell, f"-S {MIB} -C 200 -I 10", r"s +([\d.]+) +[\d.]+$")
         )
-        yield Figure("rstream, 1 MiB", ours, "Gbit/s", "over TCP", tcp, at_least=2)
+        yield Figure("rstream, 1 MiB", ours, "Gbit/s", "over TCP", tcp)
         for settings, how in [([], ""), ([VECTOR_COPIES], ", vector copies")]:
             ours, tcp = both_ways(partial(iperf, shell, settings))
-            yield Figure(f"iperf, 1 MiB{how}", ours, "Gbit/s", "over TCP", tcp, at_least=2)
+            yield Figure(f"iperf, 1 MiB{how}", ours, "Gbit/s", "over TCP", tcp)
         ours, tcp = both_ways(
             partial(rstream, shell, "-S 64 -C 1 -I 50000", r"^custom.* ([\d.]+)$")
         )

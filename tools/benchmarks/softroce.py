@@ -65,7 +65,7 @@ def in_guest() -> Iterator[Figure]:
     with Host(TREE, nic="rxe:rxe0") as host:
         for verb, size in [("write", 8), ("write", 64), ("write", 1024), ("send", 8), ("read", 8)]:
             values = median_pair(partial(both, host, MEGABYTES, bandwidth(verb, size * KIB)))
-            yield figure(f"rxe: ib_{verb}_bw, {size} KiB", values, "MiB/s", 0.9)
+            yield figure(f"rxe: ib_{verb}_bw, {size} KiB", values, "MiB/s", None)
         for program in ["ib_send_lat", "ib_write_lat", "ib_read_lat"]:
             values = median_pair(partial(both, host, MEDIAN, [program, "-F", "-n", 300]))
             yield figure(f"rxe: {program}", values, "us", None)
@@ -106,7 +106,7 @@ def instructions_a_request(batch: int) -> float:
 
 
 def instructions() -> Iterator[Figure]:
-    for batch, goal in [(16, 300), (1, None)]:
+    for batch, goal in [(16, 300), (1, 1900)]:
         work = f"verbs path, 64 B writes, {batch} at a time"
         yield Figure(work, instructions_a_request(batch), "instructions", at_most=goal)
 

@@ -1,1 +1,1 @@
-"""The soak: a cluster under churn, kills, moves, new policies and packet loss."""
+"""The soak: a cluster under churn, kills, migrations, new policies and packet loss."""

@@ -125,7 +125,7 @@ class Soak:
             finish(asked.freeflow("migrate", end.name, "--to", target.address))
             end.host = target
         except RunError as error:
-            # Packet loss can outlast a move's deadlines. The transfer must not notice.
+            # Packet loss can outlast a migration's deadlines. The transfer must not notice.
             if "stays where it is" not in str(error):
                 raise
             self.done["of the migrations, aborted"] += 1

@@ -1,6 +1,6 @@
 /* Memory that FreeFlow can register without moving it. Link with -lffl.
  *
- * ibv_reg_mr() takes any memory, but copies private pages once, and again at ibv_dereg_mr(). Memory
+ * ibv_reg_mr() takes any memory, but copies private pages when it first registers them. Memory
  * from here is shared with the router from the start. Both functions are thread-safe, and work
  * outside a container too. After fork(), the child has its own copy.
  */

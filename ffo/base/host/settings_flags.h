@@ -18,7 +18,7 @@ inline void AddShardFlags(CLI::App& app, Settings& settings) {
 
 inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   app.add_option("--nic", settings.nic,
-                 "soft (the default), rxe:DEV or mlx5:DEV[:PORT[:GID_INDEX]]")
+                 "The NIC, such as soft (the default), rxe:DEV or mlx5:DEV[:PORT[:GID_INDEX]]")
       ->type_name("NIC");
   const auto add_classes = [&](const std::string& flag, std::vector<unsigned>& values,
                                unsigned most, const std::string& what) {

@@ -63,7 +63,7 @@ Result<json> FollowMigration(admin::Client& router, const admin::Migrate& order)
     return !progress || !progress->fields["result"].is_null();
   });
   if (!progress)
-    return Failure{"lost track of the move, which may go on; see `freeflow status`: " +
+    return Failure{"lost track of the migration, which may go on; see `freeflow status`: " +
                    progress.error().message};
   json& result = progress->fields["result"];
   if (result.contains("error"))
@@ -100,7 +100,7 @@ Result<int> Migrate(const MigrateOptions& options, bool as_json) {
   const Result<api::Reply> cluster = AskOrchestrator(folder, describe);
   if (!cluster) return cluster.error();
   if (!cluster->store_problem().empty())
-    return Failure{"a move needs the store: " + cluster->store_problem()};
+    return Failure{"a migration needs the store: " + cluster->store_problem()};
   const Result<records::Container> container = FindContainerToMigrate(*cluster, options);
   if (!container) return container.error();
   const Result<records::Host> to = FindLiveHost(*cluster, options.to);

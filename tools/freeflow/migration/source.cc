@@ -60,7 +60,7 @@ int64_t GuideToNeighbour(ExitSide& exit, Enrolment& target) {
 Result<json> MigrateOnThisMachine(ExitSide& exit, Residence& residence,
                                   std::unique_ptr<Enrolment>& target) {
   if (geteuid() != 0)
-    return Failure{"its network needs root in order to move; run the hosts as root"};
+    return Failure{"its network needs root in order to migrate; run the hosts as root"};
   RETURN_IF_ERROR(target->Expect(exit.id(), /*travels=*/false));
   const std::filesystem::path next = residence.home / abi::kNextSocketName;
   unlink(next.c_str());
@@ -203,7 +203,7 @@ std::optional<Tunnel> MigrateAway(Residence& residence, pid_t command,
   const Result<> opened =
       source.record().own_network()
           ? exit.Open()
-          : Failure{"it uses its host's address, which cannot move; start it with --ip"};
+          : Failure{"it uses its host's address, which cannot migrate; start it with --ip"};
   const Result<json> result = !opened     ? opened.error()
                               : neighbour ? MigrateOnThisMachine(exit, residence, neighbour)
                                           : MigrateByCriu(exit, residence, command, far);

@@ -1,4 +1,4 @@
-// A supervisor carries out an order to move its container.
+// A supervisor carries out an order to migrate its container.
 //
 // To a host on the same machine, the processes stay as they are and only change routers. To any
 // other, CRIU freezes them here, and `freeflow adopt` starts them again there.

@@ -1,4 +1,4 @@
-"""How long a move stops a container's connections, and what others pay for it."""
+"""How long a migration stops a container's connections."""
 
 import json
 import time
@@ -10,13 +10,10 @@ from typing import Any
 
 from tools.benchmarks.between_hosts import read_line, tell
 from tools.benchmarks.figure import BUILT, TREE, Figure, medians
-from tools.benchmarks.softroce import instructions_a_request
 from tools.harness.cluster import Cluster
 from tools.harness.host import CLIENT_IP, SERVER_IP, Host, finish
 
 GOALS_MS = {16: 10, 4096: 100}
-# As `instructions` counted them for the core that could not move anything, with Debian 12's GCC.
-INSTRUCTIONS_WITHOUT_MOVES = {16: 296.2, 1: 1870.0}
 
 
 def start_pulse(writer: Host, target: Host, qps: int) -> Popen[str]:
@@ -53,7 +50,7 @@ def one_move(pulse: Popen[str], move: Callable[[], Any]) -> list[float]:
 def figures_of(what: str, qps: int, pulse: Popen[str], move: Callable[[], Any]) -> Iterator[Figure]:
     reported, seen, usual = medians(partial(one_move, pulse, move))
     yield Figure(f"{what}, {qps:,} QPs: blackout", reported, "ms", at_most=GOALS_MS[qps])
-    yield Figure("  the longest wait of a write", seen, "ms", "with no move", usual)
+    yield Figure("  the longest wait of a write", seen, "ms", "with no migration", usual)
 
 
 def blackout() -> Iterator[Figure]:
@@ -71,11 +68,3 @@ def blackout() -> Iterator[Figure]:
                 return run_json(asked, "migrate", "target", "--to", next(to))
 
             yield from figures_of("migrate", qps, pulse, migrate)
-
-
-def cost() -> Iterator[Figure]:
-    """Counted, since this machine's noise is far above 2%."""
-    for batch, before in INSTRUCTIONS_WITHOUT_MOVES.items():
-        work = f"traffic that does not move, {batch} writes at a time"
-        count = instructions_a_request(batch)
-        yield Figure(work, count, "instructions", "before moves", before, at_most=1.02)

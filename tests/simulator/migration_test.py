@@ -1,4 +1,4 @@
-"""Containers that move while their flows run."""
+"""Containers that migrate while their flows run."""
 
 import json
 
@@ -183,11 +183,11 @@ DRAINS = "  - {at: 1ms, drain: 0, memory: 1MiB}\n" * 501
     [
         ("main@0", "main@3", '5: no workload has the container "default/main@3"; write its'),
         ("to: 2", "to: 4", "5: node 4 is a switch"),
-        ("to: 2", "to: 2-3", "5: a move needs `to`, with one host"),
-        (", memory: 1MiB", "", "5: a move needs `memory`"),
+        ("to: 2", "to: 2-3", "5: a migration needs `to`, with one host"),
+        (", memory: 1MiB", "", "5: a migration needs `memory`"),
         ("1MiB", "2TiB", '5: memory "2TiB" is too large'),
         ("1MiB", "1MiB, writable: 2MiB", "5: `writable` is a part of `memory`"),
-        ("1MiB", "1MiB, at_once: 2", '5: unknown key "at_once" in a move'),
+        ("1MiB", "1MiB, at_once: 2", '5: unknown key "at_once" in a migration'),
         ("1ms", "1s", "5: this comes after the run's end"),
         ("move: default/main@0", "drain: 2", "5: the containers have nowhere to go"),
         ("move: default/main@0", "drain: 9", "5: there is no node 9"),
@@ -197,7 +197,7 @@ DRAINS = "  - {at: 1ms, drain: 0, memory: 1MiB}\n" * 501
         pytest.param(
             "}]\nevents:\n",
             ", flows: 1000, container: c$flow}]\nevents:\n" + DRAINS,
-            "505: the scenario may have more than 1000000 moves",
+            "505: the scenario may have more than 1000000 migrations",
             id="too-many",
         ),
     ],
