@@ -3,6 +3,11 @@ workspace(name = "freeflow")
 # Bazel's built-in rules would download these. The local stand-ins let a machine
 # with only its distribution's packages build offline.
 local_repository(
+    name = "bazel_skylib",
+    path = "third_party/bazel/bazel_skylib",
+)
+
+local_repository(
     name = "rules_cc",
     path = "third_party/bazel/rules_cc",
 )
@@ -10,6 +15,11 @@ local_repository(
 local_repository(
     name = "rules_java",
     path = "third_party/bazel/rules_java",
+)
+
+local_repository(
+    name = "rules_python",
+    path = "third_party/bazel/rules_python",
 )
 
 local_repository(

@@ -5,6 +5,7 @@ PAGES = [
     "cluster.md",
     "commands.md",
     "compatibility.md",
+    "development.md",
     "engines.md",
     "kubernetes.md",
     "limits.md",

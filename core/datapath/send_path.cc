@@ -19,7 +19,7 @@ constexpr float kExtraNsPerFlush = 300;
 // Of the QP whose turn is next.
 constexpr uint32_t kEntriesPrefetched = 5;
 // For this long after a turn of high priority, a run is one chunk at most.
-constexpr Duration kHurryTime = milliseconds(100);
+constexpr Duration kUrgentTime = milliseconds(100);
 // A QP with this much at the NIC posts no more, so that others get their turn there too. It may
 // have two batches all the same, or the line would idle for a round trip after each huge message.
 constexpr uint64_t kMaxBytesInFlight = uint64_t{2} << 20;
@@ -89,7 +89,7 @@ void SendPath::PostBatch(QueuePair& qp, const SendQueue::Batch& batch, uint32_t 
   requests.back().flags |= send_flag::kSignalled;
   send.batches[(send.first_batch + send.batch_count++) % SendQueue::kMaxBatches] = batch;
   send.bytes_in_flight += batch.bytes;
-  backlog_.OnPosted(batch.bytes, runtime_.now(), IsHurried());
+  backlog_.OnPosted(batch.bytes, runtime_.now(), IsUrgent());
   if (send.waiting_since != kNever) StopWaiting(qp);
   if (send.bytes_in_flight >= kMaxBytesInFlight / 2 && qp.link.peer_node != runtime_.node())
     qp.context->last_bulk_send = runtime_.now();
@@ -112,7 +112,7 @@ void SendPath::ForgetFirstBatch(SendQueue& send) {
          runtime_.capabilities().binds_unconnected && WindowChangeIsNext(qp.send);
 }
 
-bool SendPath::CanPost(const QueuePair& qp) const {
+[[gnu::always_inline]] inline bool SendPath::CanPost(const QueuePair& qp) const {
   if (qp.send.segmenting) return CanPostChunk(qp);
   return (qp.send.open || CanBindUnconnected(qp)) && qp.send.failure == Status::kSuccess &&
          !qp.keys.awaited && !qp.send.window_change && NicHasRoom(qp.send) &&
@@ -135,7 +135,7 @@ bool SendPath::CanPost(const QueuePair& qp) const {
 
 // With many busy QPs, each has left the cache by its next turn. So the next one is fetched while
 // the NIC works for this one.
-Work SendPath::SendConnected(QueuePair& qp, const Work& allowance) {
+[[gnu::always_inline]] inline Work SendPath::SendConnected(QueuePair& qp, const Work& allowance) {
   const QueuePair& next = *registry_.QpOf(runtime_.scheduler().GuessNext(qp.flow));
   if (&next != &qp) {
     for (size_t at = 0; at < sizeof next - sizeof next.link; at += abi::kCacheLine) {
@@ -200,7 +200,7 @@ void SendPath::Block(QueuePair& qp) {
   }
 }
 
-Work SendPath::TakeTurn(QueuePair& qp, const Work& allowance) {
+[[gnu::always_inline]] inline Work SendPath::TakeTurn(QueuePair& qp, const Work& allowance) {
   SendQueue& send = qp.send;
   Container& container = *qp.context->container;
   Tenant& tenant = *container.tenant;
@@ -208,7 +208,7 @@ Work SendPath::TakeTurn(QueuePair& qp, const Work& allowance) {
   container.waits.Add(runtime_.now() - std::exchange(send.phase_since, runtime_.now()));
   if (container.grant.terms.priority == nic::Priority::kHigh ||
       tenant.grant.terms.priority == nic::Priority::kHigh)
-    hurried_until_ = runtime_.now() + kHurryTime;
+    urgent_until_ = runtime_.now() + kUrgentTime;
 
   Work work;
   bool blocked = !CanPost(qp);
@@ -251,12 +251,12 @@ Work SendPath::TakeTurn(QueuePair& qp, const Work& allowance) {
 RunOfTurns SendPath::RunTurns() {
   if (timed_turn_) LearnFromTimedTurn();
   const abi::DoorbellPage* last_sender = nullptr;
-  const bool hurried = IsHurried();
-  const uint64_t most_bytes = hurried ? nic::kChunkBytes : kWorkPerPoll.bytes;
+  const bool urgent = IsUrgent();
+  const uint64_t most_bytes = urgent ? nic::kChunkBytes : kWorkPerPoll.bytes;
   Work total;
   for (int i = 0;
        i < kTurnsPerPoll && total.bytes < most_bytes && total.requests < kWorkPerPoll.requests &&
-       backlog_.OpensAt(hurried) <= runtime_.now();
+       backlog_.OpensAt(urgent) <= runtime_.now();
        ++i) {
     const std::optional<Turn> turn = runtime_.scheduler().BeginTurn(runtime_.now());
     if (!turn) break;
@@ -277,7 +277,7 @@ RunOfTurns SendPath::RunTurns() {
 }
 
 Time SendPath::NextTurnAt() const {
-  return std::max(runtime_.scheduler().NextTurnAt(runtime_.now()), backlog_.OpensAt(IsHurried()));
+  return std::max(runtime_.scheduler().NextTurnAt(runtime_.now()), backlog_.OpensAt(IsUrgent()));
 }
 
 void SendPath::OnSendsDone(QueuePair& qp, uint32_t end) {

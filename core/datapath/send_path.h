@@ -78,11 +78,11 @@ class SendPath {
     Time began;
   };
 
-  bool IsHurried() const { return runtime_.now() < hurried_until_; }
+  bool IsUrgent() const { return runtime_.now() < urgent_until_; }
 
   NicBacklog backlog_{runtime_.capabilities().line_bits};
   // Until then, turns are short, since something of high priority has sent.
-  Time hurried_until_ = Time::min();
+  Time urgent_until_ = Time::min();
   std::optional<TimedTurn> timed_turn_;
   float usual_ns_per_byte_ = CopyPrice::kFirstGuess;
   std::vector<FlowId> awaiting_datagram_room_;

@@ -33,7 +33,7 @@ struct Traffic {
   uint64_t denials = 0;        // connections and datagrams that the rules stopped
   uint64_t fetched_bytes = 0;  // the part of `bytes` that READs have brought
 
-  // What others have asked of it (report.h).
+  // What others have asked of it.
   uint64_t peer_requests = 0;
   uint64_t received_bytes = 0;
   uint64_t served_bytes = 0;  // to their READs

@@ -25,7 +25,7 @@ class IndexedHeap {
   const Entry& second() const { return entries_[LesserChildOf(0)]; }
 
   // Adds the item, or moves it.
-  void Set(Item& item, Key key) {
+  [[gnu::always_inline]] void Set(Item& item, Key key) {
     uint32_t& place = kPlaceOf(item);
     if (place == kNotInHeap) {
       place = static_cast<uint32_t>(entries_.size());

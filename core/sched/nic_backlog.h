@@ -22,17 +22,17 @@ class NicBacklog {
     pace_.SetRate(kPace * static_cast<double>(line_bits) / 8, Time{});
   }
 
-  // A hurried shard keeps the queue shorter still, for the sake of a high priority.
-  Time OpensAt(bool hurried) const {
-    return bytes_ < (hurried ? nic::kChunkBytes : usual_bytes_) ? Time::min() : pace_.paid_until();
+  // `urgent`: a QP of high priority has sent lately, so the queue is kept shorter still.
+  Time OpensAt(bool urgent) const {
+    return bytes_ < (urgent ? nic::kChunkBytes : usual_bytes_) ? Time::min() : pace_.paid_until();
   }
 
-  void OnPosted(uint64_t bytes, Time now, bool hurried) {
+  void OnPosted(uint64_t bytes, Time now, bool urgent) {
     if (!pace_.limits()) return;
     bytes_ += std::min(bytes, kQueueBytes);
     pace_.ForgiveAfter(now);
     pace_.Spend(std::min(bytes, kLongestHoldBytes), now,
-                hurried ? Duration{} : pace_.TimeFor(kCatchUpBytes));
+                urgent ? Duration{} : pace_.TimeFor(kCatchUpBytes));
   }
 
   void OnDone(uint64_t bytes) {

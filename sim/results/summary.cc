@@ -99,15 +99,15 @@ Json WorkloadsOf(const Scenario& scenario, const Observations& seen,
     std::vector<double> times_us;
     std::vector<double> slowdowns;
   };
-  std::vector<TrafficReport> tallies(scenario.workloads.size());
+  std::vector<TrafficReport> totals(scenario.workloads.size());
   for (size_t i = 0; i < scenario.connections.size(); ++i) {
-    TrafficReport& traffic_report = tallies[scenario.connections[i].workload];
+    TrafficReport& traffic_report = totals[scenario.connections[i].workload];
     traffic_report.flows += scenario.connections[i].flows;
     traffic_report.bytes += seen.window.connections[i].bytes;
   }
   for (const Completion& done : completions) {
     TrafficReport& traffic_report =
-        tallies[scenario.connections[scenario.flows[done.flow].connection].workload];
+        totals[scenario.connections[scenario.flows[done.flow].connection].workload];
     const FlowRecord& record = seen.flows[done.flow];
     traffic_report.first = std::min(traffic_report.first, record.start);
     traffic_report.last = record.end;
@@ -116,7 +116,7 @@ Json WorkloadsOf(const Scenario& scenario, const Observations& seen,
     traffic_report.slowdowns.push_back(done.slowdown());
   }
   Json workloads = Json::array();
-  for (size_t i = 0; const TrafficReport& traffic_report : tallies)
+  for (size_t i = 0; const TrafficReport& traffic_report : totals)
     workloads.push_back(
         {{"name", scenario.workloads[i++].name},
          {"flows", traffic_report.flows},

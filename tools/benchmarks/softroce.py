@@ -106,7 +106,7 @@ def instructions_a_request(batch: int) -> float:
 
 
 def instructions() -> Iterator[Figure]:
-    for batch, goal in [(16, 300), (1, 1900)]:
+    for batch, goal in [(16, 300), (1, 1850)]:
         work = f"verbs path, 64 B writes, {batch} at a time"
         yield Figure(work, instructions_a_request(batch), "instructions", at_most=goal)
 

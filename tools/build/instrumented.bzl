@@ -64,7 +64,7 @@ def _link(ctx):
     own = [file.path for file in objects.own.to_list()]
     link = [flavour.compiler] + flavour.flags + flavour.link_flags + own + [archive]
     ctx.actions.run_shell(
-        command = "ar qsT %s \"$@\" && %s && rm %s" % (
+        command = "ar qcsT %s \"$@\" && %s && rm %s" % (
             archive,
             " ".join(link + objects.linkopts.to_list() + ["-o", program.path]),
             archive,

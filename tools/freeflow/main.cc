@@ -177,15 +177,14 @@ void AddPolicyCommands(CLI::App& app, Options& options, Commands& commands) {
 
 void AddMigrationCommands(CLI::App& app, Options& options, Commands& commands) {
   CLI::App* migrate = AddReporting(
-      app, options, "migrate", "Move a running container to another host, with its connections");
+      app, options, "migrate", "Migrate a running container to another host, with its connections");
   migrate->add_option("name", options.migrate.name, "The container")->type_name("NAME")->required();
   migrate->add_option("--to", options.migrate.to, "A name or address in `freeflow status`")
       ->type_name("HOST")
       ->required();
   migrate->add_option("--tenant", options.migrate.tenant, "Needed if several have that name")
       ->type_name("NAME");
-  migrate->add_flag("--criu", options.migrate.criu,
-                    "Move its processes even if the hosts share a machine");
+  migrate->add_flag("--criu", options.migrate.criu, "Use CRIU even if the hosts share a machine");
   migrate->footer("Example:\n  freeflow migrate trainer --to node2");
   commands[migrate] = [&] { return Migrate(options.migrate, options.as_json); };
 

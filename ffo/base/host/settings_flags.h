@@ -49,7 +49,7 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
       ->type_name("ADDR[:PORT]")
       ->needs(store);
   app.add_flag("--accept-processes", settings.accept_processes,
-               "Let the other hosts move processes here, which runs their code as root")
+               "Let the other hosts migrate processes here, which runs their code as root")
       ->needs(store);
   app.add_flag("--no-encryption", settings.no_encryption,
                "Send soft's data in the clear to other hosts that have this flag too")

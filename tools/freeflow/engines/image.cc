@@ -89,7 +89,9 @@ Image::Survey Image::Inspect() const {
   std::optional<std::string> provider = FindLibrary("libibverbs", kProvider);
   if (!provider) provider = FindLibrary("", kProvider);
   if (!survey.can_load_library) {
-    survey.problem = "has no glibc of version 2.25 or later; build it on an image that has";
+    survey.problem =
+        "has no glibc of version 2.25 or later, with libdl and libpthread; build it on an image "
+        "that has";
   } else if (!survey.has_verbs) {
     survey.problem =
         "has no libibverbs; add ibverbs-providers (Debian, Ubuntu) or libibverbs (RHEL)";

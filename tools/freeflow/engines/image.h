@@ -11,7 +11,6 @@ namespace freeflow::cli {
 
 class Image {
  public:
-  // Loading the wrong one would stop all its programs.
   struct Survey {
     bool has_verbs = false;  // it has libibverbs
     bool can_load_library = false;
