@@ -284,7 +284,7 @@ void Shard::OnDirectoryChanged() {
   parts_->resolver.ReviewResolutions();
 }
 
-void Shard::Ring(ContextId id) {
+void Shard::OnDoorbell(ContextId id) {
   if (Context* context = parts_->registry.FindContext(id)) parts_->doorbells.NoteActivity(*context);
 }
 

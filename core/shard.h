@@ -117,7 +117,7 @@ class Shard final : private nic::Listener {
   PollResult Poll(Time now);
 
   // The context wrote to its doorbell eventfd.
-  void Ring(ContextId id);
+  void OnDoorbell(ContextId id);
   // Stops polling the contexts that have been idle for that long. They ring to be polled again.
   void RestIdleContexts(Duration idle);
   // Asks programs to ring. If it returns true, sleep and then call Wake(); if false, poll again.

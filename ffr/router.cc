@@ -51,7 +51,7 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       links_(*loop_,
              {std::bind_front(&Router::OnContact, this), std::bind_front(&Router::OnFrame, this)}),
       shards_(*loop_, daemon.settings, janitor_, directory_, links_),
-      containers_(folder_, *loop_, shards_, directory_, entitlements_),
+      containers_(folder_, *loop_, shards_, directory_, grants_),
       follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this)),
       host_limit_(*loop_, shards_, containers_),
       reports_{shards_, containers_,     directory_,       follower_, links_, policy_learned_at_,
@@ -130,13 +130,12 @@ records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
   std::set<TenantId> refiltered;
   if (update.has_policy()) {
     policy_learned_at_ = arrived_at;
-    for (const std::string& tenant :
-         entitlements_.SetPolicy(update.policy(), containers_.tenants()))
+    for (const std::string& tenant : grants_.SetPolicy(update.policy(), containers_.tenants()))
       refiltered.insert(ffo::TenantIdOf(tenant));
     containers_.OnPolicyChanged();
   }
   if (update.has_elsewhere()) {
-    entitlements_.SetElsewhere(update.elsewhere());
+    grants_.SetElsewhere(update.elsewhere());
     containers_.OnUsageChanged();
   }
   Directory::Changes changes = directory_.Apply(update);
@@ -150,9 +149,9 @@ records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
   const std::string name = directory_.NameOf(directory_.self());
   for (const auto& runner : shards_.all()) {
     if (changes.addresses) runner->shard().OnDirectoryChanged();
-    runner->pacer().SetFastpath(entitlements_.FastpathOfHost(name));
+    runner->pacer().SetFastpath(grants_.FastpathOfHost(name));
   }
-  if (update.has_policy() || changes.hosts) host_limit_.Set(entitlements_.LimitOfHost(name));
+  if (update.has_policy() || changes.hosts) host_limit_.Set(grants_.LimitOfHost(name));
   if (update.complete() && !follower_.in_step() && !takeover_) attachments_.FollowAll();
   return containers_.Usage();
 }

@@ -37,7 +37,7 @@ class Router {
   std::unique_ptr<EventLoop> loop_;
   Janitor janitor_;
   Directory directory_;
-  Entitlements entitlements_;
+  ffo::PolicyGrants grants_;
   Time policy_learned_at_{};
   PeerLinks links_;
   Shards shards_;

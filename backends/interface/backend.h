@@ -41,7 +41,9 @@ struct OpenRequest {
 };
 
 struct Device {
-  std::string name;  // with all that was chosen, such as "mlx5:mlx5_0:1:3"
+  // A value of `--nic` that selects this device again, with all that was chosen, such as
+  // "mlx5:mlx5_0:1:3".
+  std::string name;
   std::vector<Finding> findings;
   std::shared_ptr<void> shared;                 // what the NICs share; it must outlive them
   std::vector<std::unique_ptr<nic::Nic>> nics;  // one for each shard
@@ -51,6 +53,7 @@ struct Backend {
   std::string_view name;
   std::string_view usage;  // for the message about a `--nic` that names nothing
   // Its NICs reach other hosts through the router's TCP streams, and so reach no other kind of NIC.
+  // In a cluster they must then be soft::NetworkNics, to which the router hands the streams.
   bool uses_streams;
   bool (*accepts)(std::string_view selector);
   // What open() would find, without opening anything.

@@ -118,7 +118,7 @@ void OnRefusal(PortState& port, QueuePair& qp, Answer answer, uint8_t rnr_timer)
 }
 
 // True if the QP wants another turn.
-bool TakeTurn(PortState& port, QueuePair& qp) {
+bool WriteTurn(PortState& port, QueuePair& qp) {
   WireEnd& end = qp.remote;
   if (qp.state != QpState::kReadyToSend || qp.retry_at != kNever) return false;
   if (end.must_probe && !end.probe_out && !qp.sends.empty()) {
@@ -143,7 +143,7 @@ bool TakeTurn(PortState& port, QueuePair& qp) {
   return false;
 }
 
-void Acknowledge(PortState& port, QueuePair& qp) {
+void OnSliceAcked(PortState& port, QueuePair& qp) {
   const uint32_t sends = qp.sends.size();
   Advance(port, qp, NextSlice(qp.sends[0], qp.sent_bytes, kWireSliceBytes));
   qp.remote.next_send -= sends - qp.sends.size();
@@ -161,7 +161,7 @@ bool TakeFetched(PortState& port, QueuePair& qp, const Frame& reply, std::byte* 
   if (!ResolveFirst(port, qp, slice, buffers)) return true;
   if (slice.length == 0 ||
       CopySlice(qp, buffers.data(), LoneSlice(payload, slice).buffers(), slice)) {
-    Acknowledge(port, qp);
+    OnSliceAcked(port, qp);
   } else {
     OnNakOrTimeout(port, qp, Answer::kLostBuffer, 0);
   }
@@ -214,7 +214,7 @@ void WriteRequests(PortState& port, Wire& wire) {
          channel.out.can_borrow()) {
     QueuePair& qp = *port.FindQp(wire.ready.Next());
     const uint32_t before = channel.charged;
-    qp.remote.ready = TakeTurn(port, qp);
+    qp.remote.ready = WriteTurn(port, qp);
     wire.ready.EndTurn(channel.charged - before, qp.remote.ready);
   }
   if (channel.charged != start) channel.ack_delay.OnRequestOut(port.now);
@@ -232,11 +232,11 @@ bool OnReply(PortState& port, QueuePair& qp, const Frame& reply, std::byte* payl
     OnRefusal(port, qp, answer, reply.detail);
     return true;
   }
-  for (; end.unanswered != reply.sequence; Acknowledge(port, qp)) {
+  for (; end.unanswered != reply.sequence; OnSliceAcked(port, qp)) {
     if (Fetches(qp.sends[0].opcode)) return false;
   }
   if (!Fetches(qp.sends[0].opcode)) {
-    Acknowledge(port, qp);
+    OnSliceAcked(port, qp);
   } else if (!TakeFetched(port, qp, reply, payload)) {
     return false;
   }

@@ -82,7 +82,7 @@ QueuePair* ResponderFor(PortState& port, const Wire& wire, const Frame& frame) {
   return answers ? qp : nullptr;
 }
 
-void Acknowledge(const PortState& port, Channel& channel, const Frame& reply) {
+void QueueAck(const PortState& port, Channel& channel, const Frame& reply) {
   const std::optional<Frame>& ack = channel.ack;
   if (ack && (ack->to != reply.to || ack->from != reply.from || ack->psn != reply.psn ||
               ack->attempt != reply.attempt)) {
@@ -148,7 +148,7 @@ bool OnRequest(PortState& port, Wire& wire, const Frame& frame, std::byte* paylo
                     .attempt = frame.attempt,
                     .sequence = frame.sequence};
   if (answer == Answer::kDone && !fetches) {
-    Acknowledge(port, channel, reply);
+    QueueAck(port, channel, reply);
   } else {
     channel.Put(reply);
     channel.out.Keep(reply.payload_bytes);

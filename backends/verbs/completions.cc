@@ -98,7 +98,7 @@ Result<> OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
 
 }  // namespace
 
-int PollCq(DeviceState& device, ibv_cq* cq) {
+int PollDeviceCq(DeviceState& device, ibv_cq* cq) {
   std::array<ibv_wc, DeviceState::kBatch> batch;
   const int count = ibv_poll_cq(cq, batch.size(), batch.data());
   for (int i = 0; i < count; ++i) {

@@ -60,8 +60,8 @@ Status FillBind(DeviceState& device, QueuePair& qp, const nic::SendRequest& requ
 }
 
 // Returns how many it has posted, and why not the next.
-std::pair<size_t, Status> PostBatch(DeviceState& device, QueuePair& qp,
-                                    std::span<const nic::SendRequest> requests) {
+std::pair<size_t, Status> PostToDevice(DeviceState& device, QueuePair& qp,
+                                       std::span<const nic::SendRequest> requests) {
   Status status = Status::kSuccess;
   ibv_send_wr* work = device.sends.data();
   ibv_sge* inline_entry = device.inline_entries.data();
@@ -120,7 +120,7 @@ void PostSends(DeviceState& device, QueuePair& qp, std::span<const nic::SendRequ
   Status status = qp.stage == QueuePair::Stage::kRunning ? Status::kSuccess : Status::kFlushed;
   while (status == Status::kSuccess) {
     size_t posted = 0;
-    std::tie(posted, status) = PostBatch(
+    std::tie(posted, status) = PostToDevice(
         device, qp, requests.first(std::min<size_t>(requests.size(), DeviceState::kBatch)));
     requests = requests.subspan(posted);
     if (requests.empty() && status == Status::kSuccess) return;

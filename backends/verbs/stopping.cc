@@ -35,7 +35,8 @@ bool IsDrained(const QueuePair& qp) {
 void Finish(DeviceState& device, QueuePair& qp) {
   if (qp.srq != nullptr) {
     const PooledCq& cq = *qp.srq->room.cq;
-    for (uint32_t seen = 0; seen < cq.entries() && PollCq(device, cq.get()) == DeviceState::kBatch;)
+    for (uint32_t seen = 0;
+         seen < cq.entries() && PollDeviceCq(device, cq.get()) == DeviceState::kBatch;)
       seen += DeviceState::kBatch;
   }
   qp.stage = Stage::kStopped;

@@ -82,7 +82,7 @@ class Nic final : public nic::Nic {
     bool more = false;
     for (size_t i = 0; i < device_.cqs.all().size(); ++i) {
       ibv_cq* cq = device_.cqs.all()[i]->get();
-      more = (cq != nullptr && PollCq(device_, cq) == DeviceState::kBatch) || more;
+      more = (cq != nullptr && PollDeviceCq(device_, cq) == DeviceState::kBatch) || more;
     }
     TellCompletions(device_);
     if (!more && (!device_.failures.empty() || device_.port_up != device_.reported_port_up))

@@ -199,7 +199,7 @@ Container* CmCalls::Redirect(cm::Message& request) {
   return container;
 }
 
-void CmCalls::Ring(CmId& listener, CmId& callee, const cm::Message& request) {
+void CmCalls::NotifyListener(CmId& listener, CmId& callee, const cm::Message& request) {
   callee.stage = Stage::kCalled;
   callee.hears_events = false;
   callee.listener = &listener;
@@ -252,7 +252,7 @@ void CmCalls::OnRequest(NodeId from, cm::Message request) {
     return answer({.kind = Kind::kEnd, .status = cm::reject_reason::kNoResources});
   callee->admission = admission;
   Enter(*callee, from, request.call);
-  Ring(*listener, *callee, request);
+  NotifyListener(*listener, *callee, request);
 }
 
 void CmCalls::AnswerForNoCall(NodeId from, const cm::Message& question) {

@@ -66,7 +66,7 @@ class CmCalls {
   cm::Cause CheckCall(const CmId& id, bool outside) const;
   bool RevealQp(CmId& id);
   Container* Redirect(cm::Message& request);
-  void Ring(CmId& listener, CmId& callee, const cm::Message& request);
+  void NotifyListener(CmId& listener, CmId& callee, const cm::Message& request);
   void OnRequest(NodeId from, cm::Message request);
   void AnswerForNoCall(NodeId from, const cm::Message& question);
   bool MayHaveComeEarly(const CmId& id, const cm::Message& end) const;

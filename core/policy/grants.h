@@ -1,6 +1,7 @@
 // What the operator allows a tenant and a container.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -16,21 +17,29 @@ struct Holdings {
   uint64_t regions = 0;
   uint64_t memory_bytes = 0;  // of regions, of rings, and of the NIC's queues
 
-  Holdings& operator+=(const Holdings& other) {
-    qps += other.qps;
-    cqs += other.cqs;
-    regions += other.regions;
-    memory_bytes += other.memory_bytes;
-    return *this;
-  }
   bool operator==(const Holdings&) const = default;
 };
+
+inline constexpr std::array kHoldingsFields = {&Holdings::qps, &Holdings::cqs, &Holdings::regions,
+                                               &Holdings::memory_bytes};
+static_assert(sizeof(Holdings) == kHoldingsFields.size() * sizeof(uint64_t), "list every field");
+
+inline Holdings& operator+=(Holdings& sum, const Holdings& other) {
+  for (const auto field : kHoldingsFields) sum.*field += other.*field;
+  return sum;
+}
 
 // A lower quota takes nothing away. It only refuses more.
 struct Quota {
   static constexpr uint64_t kNone = UINT64_MAX;
 
-  Holdings most{kNone, kNone, kNone, kNone};
+  static constexpr Holdings Unlimited() {
+    Holdings all;
+    for (const auto field : kHoldingsFields) all.*field = kNone;
+    return all;
+  }
+
+  Holdings most = Unlimited();
   // Control verbs a second, after a burst of that many. Those past it wait. 0 for no limit.
   uint64_t control_rate = 0;
 };

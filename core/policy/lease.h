@@ -19,6 +19,7 @@ enum class Resource : uint8_t {
   kSrqs,
   kWindows,
   kNicQueueBytes,  // the part of kMemory that the router allocates
+  kCount,
 };
 
 class Account {
@@ -28,7 +29,7 @@ class Account {
  private:
   friend class Lease;
 
-  std::array<std::atomic<uint64_t>, static_cast<size_t>(Resource::kNicQueueBytes) + 1> held_{};
+  std::array<std::atomic<uint64_t>, static_cast<size_t>(Resource::kCount)> held_{};
 };
 
 // Gives back all that it has taken when it is destroyed. The accounts outlive it.

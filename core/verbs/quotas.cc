@@ -17,7 +17,7 @@ struct QuotaKey {
   std::string_view past_tenant_quota;
 };
 
-constexpr std::array<QuotaKey, 4> kQuotaKeys = {{
+constexpr auto kQuotaKeys = std::to_array<QuotaKey>({
     {Resource::kQps, &Holdings::qps, "qps",
      "the container is at its quota of QPs; destroy some, or raise `qps`",
      "the tenant is at its quota of QPs; destroy some, or raise `qps`"},
@@ -32,7 +32,8 @@ constexpr std::array<QuotaKey, 4> kQuotaKeys = {{
      "or raise `memory`",
      "that would pass the tenant's quota of memory, which counts regions and queues; free some, or "
      "raise `memory`"},
-}};
+});
+static_assert(kQuotaKeys.size() == kHoldingsFields.size(), "give every quota a row");
 
 // An eighth of each of the NIC's counts is kept for containers that hold at most a 64th of that.
 constexpr uint32_t kReserveDivisor = 8;
@@ -108,7 +109,9 @@ Verdict Quotas::TakeFromNic(const Command& command, const ResourceNeed& need, Le
   const uint32_t count =
       need.object ? CountOfNic(runtime_.capabilities(), *need.object) : UINT32_MAX;
   if (count == UINT32_MAX) return {};
-  if (*need.object >= Resource::kPds) lease.Take(own, *need.object, 1, UINT64_MAX);
+  // TakeFromQuotas() has counted the kinds that have a quota.
+  if (std::ranges::count(kQuotaKeys, *need.object, &QuotaKey::resource) == 0)
+    lease.Take(own, *need.object, 1, UINT64_MAX);
   const bool holds_few =
       own[*need.object] <= std::max(count / kReserveDivisor / kContainersInReserve, 1U);
   if (lease.Take(*nic_account_, *need.object, 1, holds_few ? count : LessReserve(count))) return {};

@@ -5,6 +5,7 @@ folder_binary(
     name = "ffo",
     visibility = ["//:integrators"],
     deps = [
+        "//core/policy",
         "//core/types",
         "//ffo/base/host",
         "//ffo/base/names",

@@ -6,6 +6,7 @@
 
 #include "ffo/base/names/names.h"
 #include "ffo/base/names/node_address.h"
+#include "ffo/client/policy_grants.h"
 #include "ffo/daemon/keys.h"
 
 namespace freeflow::ffo {
@@ -24,21 +25,15 @@ uint64_t Hex(std::string_view digits) {
 }
 
 records::Usage UsageElsewhere(const ClusterState& cluster, NodeId self) {
-  std::map<uint64_t, records::Holdings> sums;
+  std::map<TenantId, Holdings> sums;
   for (const auto& [key, stored] : cluster.Under(keys::kUsage)) {
     const auto usage = Decoded<records::Usage>(stored.value);
     if (usage.node() == Raw(self)) continue;
-    for (const records::Holdings& held : usage.tenants()) {
-      records::Holdings& sum = sums[held.tenant()];
-      sum.set_tenant(held.tenant());
-      sum.set_qps(sum.qps() + held.qps());
-      sum.set_cqs(sum.cqs() + held.cqs());
-      sum.set_regions(sum.regions() + held.regions());
-      sum.set_memory_bytes(sum.memory_bytes() + held.memory_bytes());
-    }
+    for (const records::Holdings& held : usage.tenants())
+      sums[TenantId{held.tenant()}] += HoldingsOf(held);
   }
   records::Usage elsewhere;
-  for (const auto& [tenant, sum] : sums) *elsewhere.add_tenants() = sum;
+  for (const auto& [tenant, sum] : sums) *elsewhere.add_tenants() = RecordOf(tenant, sum);
   return elsewhere;
 }
 

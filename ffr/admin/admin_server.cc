@@ -207,7 +207,7 @@ Result<> AdminServer::Serve(Exchange& exchange, const admin::FollowMigration& re
   return exchange.Answer(parts_.migrations.Follow(request));
 }
 
-template <typename Request>
+template <MigrationRequest Request>
 Result<> AdminServer::Serve(Exchange& exchange, const Request& request) const {
   exchange.reply.reset();
   parts_.migrations.Serve(*exchange.connection->container, request);

@@ -17,6 +17,11 @@
 
 namespace freeflow::router {
 
+template <typename Request>
+concept MigrationRequest = requires(Migrations& migrations, const Request& request) {
+  migrations.Serve(ContainerId{}, request);
+};
+
 class AdminServer {
  public:
   struct Parts {
@@ -76,7 +81,7 @@ class AdminServer {
   Result<> Serve(Exchange& exchange, const admin::Readdress& request) const;
   Result<> Serve(Exchange& exchange, const admin::ListCutOff& request) const;
   // A supervisor's request about the migration of its container.
-  template <typename Request>
+  template <MigrationRequest Request>
   Result<> Serve(Exchange& exchange, const Request& request) const;
   Result<ContainerId> Enrol(const ContainerSpec& spec, const admin::Join& request);
   std::unique_ptr<EventLoop::Watch> Divert(Exchange& exchange);

@@ -49,12 +49,12 @@ void RemoveFolder(const std::filesystem::path& folder, ContainerId id, Janitor& 
 }  // namespace
 
 Containers::Containers(admin::HostFolder host, EventLoop& loop, Shards& shards,
-                       Directory& directory, const Entitlements& entitlements)
+                       Directory& directory, const ffo::PolicyGrants& grants)
     : host_(std::move(host)),
       loop_(loop),
       shards_(shards),
       directory_(directory),
-      entitlements_(entitlements),
+      grants_(grants),
       mapping_budget_(std::make_shared<MappingBudget>(kRouterMappings, kRouterMappedBytes)) {
   if (directory.self() != ffo::kLoneNode) overlay_.emplace(loop, directory.self());
   const Result<std::shared_ptr<HoleGuard>> guard = HoleGuard::Start();
@@ -127,12 +127,12 @@ Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
   tenant.id = resident.tenant;
   ++tenant.containers;
   runner.shard().AddContainer(id, tenant.id, spec.addresses);
-  runner.shard().Grant(id, entitlements_.OfContainer(spec.tenant, spec.name));
+  runner.shard().Grant(id, grants_.OfContainer(spec.tenant, spec.name));
   if (!shards_.placement.Has(tenant.id, runner.index()))
-    runner.shard().Grant(tenant.id, entitlements_.OfTenant(spec.tenant));
+    runner.shard().Grant(tenant.id, grants_.OfTenant(spec.tenant));
   shards_.placement.Add(resident, runner.index());
   runner.port_counters().Add(id, folder);
-  runner.shard().SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
+  runner.shard().SetHoldingsElsewhere(tenant.id, grants_.HeldElsewhere(tenant.id));
   spdlog::info("container {} of tenant {} {} at {}", spec.name, spec.tenant,
                entry == Entry::kNew ? "started" : "is coming",
                ffo::FormatAddress(spec.addresses.Primary()));
@@ -233,17 +233,17 @@ std::vector<ShardRunner*> Containers::RunnersOf(TenantId tenant) const {
 void Containers::OnPolicyChanged() {
   for (const auto& [name, tenant] : tenants_) {
     for (ShardRunner* runner : RunnersOf(tenant.id))
-      runner->shard().Grant(tenant.id, entitlements_.OfTenant(name));
+      runner->shard().Grant(tenant.id, grants_.OfTenant(name));
   }
   for (const auto& [id, container] : containers_)
-    container.runner.shard().Grant(
-        id, entitlements_.OfContainer(container.spec.tenant, container.spec.name));
+    container.runner.shard().Grant(id,
+                                   grants_.OfContainer(container.spec.tenant, container.spec.name));
 }
 
 void Containers::OnUsageChanged() {
   for (const auto& [name, tenant] : tenants_) {
     for (ShardRunner* runner : RunnersOf(tenant.id))
-      runner->shard().SetHoldingsElsewhere(tenant.id, entitlements_.HeldElsewhere(tenant.id));
+      runner->shard().SetHoldingsElsewhere(tenant.id, grants_.HeldElsewhere(tenant.id));
   }
 }
 
@@ -262,9 +262,9 @@ void Containers::OnNodesChanged(const std::set<TenantId>& tenants) {
 records::Usage Containers::Usage() const {
   records::Usage usage;
   for (const auto& [name, tenant] : tenants_) {
-    if (!overlay_ || !entitlements_.HasQuota(name)) continue;
+    if (!overlay_ || !grants_.HasQuota(name)) continue;
     *usage.add_tenants() =
-        RecordOf(tenant.id, RunnersOf(tenant.id).front()->shard().HoldingsOf(tenant.id));
+        ffo::RecordOf(tenant.id, RunnersOf(tenant.id).front()->shard().HoldingsOf(tenant.id));
   }
   return usage;
 }
@@ -277,7 +277,7 @@ std::vector<std::string> Containers::tenants() const {
 std::vector<Gid> Containers::ListCutOffFrom(ContainerId id, std::optional<Gid>& cursor) const {
   constexpr int kAddressesAtOnce = 256;
   const Container& container = containers_.at(id);
-  const Rules rules = entitlements_.OfTenant(container.spec.tenant).rules;
+  const Rules rules = grants_.OfTenant(container.spec.tenant).rules;
   std::vector<Gid> cut_off;
   for (int i = 0; i < kAddressesAtOnce; ++i) {
     cursor = rules.empty() ? std::nullopt : directory_.NextAddress(container.tenant, *cursor);
@@ -305,7 +305,7 @@ std::vector<Traffic> Containers::TrafficByShard() const {
 // Each shard knows what it could have if it wanted everything, so their parts overlap.
 TenantReport Containers::ReportOn(const std::string& tenant) const {
   const TenantId id = tenants_.at(tenant).id;
-  const Limit whole = entitlements_.LimitOfTenant(tenant);
+  const Limit whole = grants_.LimitOfTenant(tenant);
   TenantReport total;
   for (ShardRunner* runner : RunnersOf(id)) {
     const TenantReport report = runner->shard().Report(id);

@@ -11,7 +11,7 @@
 
 #include "core/types/result.h"
 #include "ffo/base/host/host_folder.h"
-#include "ffo/client/entitlements.h"
+#include "ffo/client/policy_grants.h"
 #include "ffr/cluster/directory.h"
 #include "ffr/container/container_spec.h"
 #include "ffr/container/session.h"
@@ -53,7 +53,7 @@ class Containers {
   };
 
   Containers(admin::HostFolder host, EventLoop& loop, Shards& shards, Directory& directory,
-             const Entitlements& entitlements);
+             const ffo::PolicyGrants& grants);
   ~Containers();
   Containers(const Containers&) = delete;
   Containers& operator=(const Containers&) = delete;
@@ -76,7 +76,7 @@ class Containers {
   std::vector<int> NetworkOf(const std::string& tenant) const;
   uint32_t mtu() const { return overlay_ ? overlay_->mtu() : 1500; }
 
-  // The entitlements, or the directory, have changed.
+  // The grants, or the directory, have changed.
   void OnPolicyChanged();
   void OnUsageChanged();
   void OnHostsChanged();
@@ -120,7 +120,7 @@ class Containers {
   EventLoop& loop_;
   Shards& shards_;
   Directory& directory_;
-  const Entitlements& entitlements_;
+  const ffo::PolicyGrants& grants_;
   std::optional<Overlay> overlay_;  // in a cluster
   std::shared_ptr<MappingBudget> mapping_budget_;
   std::shared_ptr<HoleGuard> hole_guard_;

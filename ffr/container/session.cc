@@ -213,9 +213,9 @@ bool Session::MakeBells(Bells& bells) {
   // The container could send it descriptors, which would be slow to close.
   shutdown(lifeline->near.get(), SHUT_RD);
   bells.lifeline = std::move(*lifeline);
-  bells.doorbell =
-      setting_.runner.loop().AddEdges(os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
-                                      [this] { setting_.runner.shard().Ring(setting_.context); });
+  bells.doorbell = setting_.runner.loop().AddEdges(
+      os::UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      [this] { setting_.runner.shard().OnDoorbell(setting_.context); });
   return bells.doorbell != nullptr;
 }
 

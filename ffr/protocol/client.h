@@ -28,7 +28,7 @@ class Client {
   // How long a call waits for its reply. It starts as 15 s.
   void SetTimeout(std::chrono::seconds time_limit);
 
-  // A refusal by the router is a failure whose `error` is 0.
+  // A refusal by the router is a failure whose `code` is 0.
   template <typename Request>
   Result<Reply> Call(const Request& request, std::span<const int> descriptors = {}) {
     return CallWith(WithOp(request), descriptors);

@@ -71,7 +71,7 @@ void Cluster::Announce(uint32_t container, Node node) {
     host(Raw(other)).Later([=, this] { host(Raw(other)).shard().OnDirectoryChanged(); });
 }
 
-void Cluster::Grant(Node node, const router::Entitlements& terms) {
+void Cluster::Grant(Node node, const ffo::PolicyGrants& terms) {
   Shard& shard = host(node).shard();
   shard.SetLinkLimit(terms.LimitOfHost(HostName(node)));
   std::set<uint32_t> tenants;
@@ -86,7 +86,7 @@ void Cluster::Grant(Node node, const router::Entitlements& terms) {
 }
 
 void Cluster::Apply(const records::Policy& policy) {
-  const auto terms = std::make_shared<router::Entitlements>();
+  const auto terms = std::make_shared<ffo::PolicyGrants>();
   terms->SetPolicy(policy, {});
   terms_ = terms;
   for (Node node = 0; node < hosts_.size(); ++node) {

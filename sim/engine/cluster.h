@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "ffo/client/entitlements.h"
+#include "ffo/client/policy_grants.h"
 #include "sim/engine/program.h"
 
 namespace freeflow::sim {
@@ -40,7 +40,7 @@ class Cluster {
 
  private:
   ContainerId Add(uint32_t container, Node node);
-  void Grant(Node node, const router::Entitlements& terms);
+  void Grant(Node node, const ffo::PolicyGrants& terms);
   void Apply(const records::Policy& policy);
   void Apply(const LinkChange& change);
   void RunEvents();
@@ -48,7 +48,7 @@ class Cluster {
   std::vector<std::unique_ptr<SimulatedHost>> hosts_;  // by node, for those that have containers
   std::vector<std::map<ContainerId, uint32_t>> residents_;  // by node, with their indices
   uint64_t next_id_ = 0;
-  std::shared_ptr<const router::Entitlements> terms_;
+  std::shared_ptr<const ffo::PolicyGrants> terms_;
   std::deque<Program> programs_;
   std::vector<TenantId> tenant_ids_;
   Directory directory_;

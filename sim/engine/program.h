@@ -39,7 +39,7 @@ class Program {
   void ReturnHandle(uint32_t handle) { free_handles_.push_back(handle); }
 
   abi::DoorbellPage& page() const { return *reinterpret_cast<abi::DoorbellPage*>(page_.data); }
-  void Ring() { host_->shard().Ring(context()); }
+  void RingDoorbell() { host_->shard().OnDoorbell(context()); }
   ContainerId container() const { return container_; }
 
   // For a migration, in this order. Calls wait from Hold() on, and `quiet` is a task for when the

@@ -81,7 +81,7 @@ void QueueEnd::PostSend(Opcode opcode, uint64_t id, uint64_t offset, uint32_t le
            .rkey = peer.key_};
   WriteScatter(abi::PayloadOf(entry), offset, length);
   sends_.Publish();
-  if (abi::AnnounceSends(program_.page(), header(), QpHandle{handle_})) program_.Ring();
+  if (abi::AnnounceSends(program_.page(), header(), QpHandle{handle_})) program_.RingDoorbell();
 }
 
 void QueueEnd::PostReceive(uint64_t id, uint64_t offset, uint32_t length) {
@@ -90,7 +90,7 @@ void QueueEnd::PostReceive(uint64_t id, uint64_t offset, uint32_t length) {
   WriteScatter(abi::PayloadOf(entry), offset, length);
   receives_.Publish();
   if (abi::AnnounceReceives(program_.page(), header(), abi::DoorbellOf(QpHandle{handle_})))
-    program_.Ring();
+    program_.RingDoorbell();
 }
 
 std::optional<abi::WorkCompletion> QueueEnd::Poll() {

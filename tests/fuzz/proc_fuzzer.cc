@@ -12,7 +12,8 @@ void FuzzProc(const std::string& text) {
   ffl::ParseBlockedCall(text);
   ffl::FieldOf(text, "name");
 
-  const ffl::Mapping mapping = ffl::ParseMapsLine("1000-3000 rw-s 00002000 00:01 42    /" + text);
+  const std::string line = "1000-3000 rw-s 00002000 00:01 42    /" + text;
+  const ffl::Mapping mapping = ffl::ParseMapsLine(line);
   if (mapping.length() != 0x2000 || mapping.file.inode != 42 || mapping.name != '/' + text)
     std::abort();
   using Kind = ffl::ThreadStat::Kind;

@@ -141,7 +141,7 @@ bool Program::PostReceive(Qp& qp, uint64_t id, const std::vector<abi::Sge>& list
   return true;
 }
 
-void Program::RingDoorbell() { node_->shard().Ring(context); }
+void Program::RingDoorbell() { node_->shard().OnDoorbell(context); }
 
 abi::WorkCompletion Program::AwaitCompletion(Cq& cq) const {
   EXPECT_TRUE(await([&] { return cq.ring.Peek() != nullptr; })) << "no completion came";

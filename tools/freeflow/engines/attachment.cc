@@ -38,7 +38,7 @@ records::Container RequestFor(const std::string& id, const std::string& tenant,
 std::string FitName(const std::string& name) {
   if (ffo::CheckName("container", name)) return name;
   std::string start = name.substr(0, 46);
-  std::erase_if(start, [](char c) { return ffo::CheckName("", std::string("a") + c).has_value(); });
+  std::erase_if(start, [](char c) { return !ffo::CheckName("", std::string("a") + c); });
   start.erase(0, start.find_first_not_of("-_."));
   return start + (start.empty() ? "" : "-") + ffo::PublicIdOf(name).substr(0, 16);
 }

@@ -114,8 +114,7 @@ Result<> OnCreate(const admin::HostFolder& host, const HookOptions& options, con
         "network, or ask for the device of a tenant"};
 
   NetworkIdentity identity;
-  if (auto failure = InNetworkNamespace(path, [&] { identity = SurveyAddresses({}); }))
-    return failure;
+  RETURN_IF_ERROR(InNetworkNamespace(path, [&] { identity = SurveyAddresses({}); }));
   const std::string id = state.at("id");
   const std::string name = AnnotationOf(state, {"freeflow.name"});
   const Attachment attachment(host, Attachment::Key{.container = id});

@@ -12,7 +12,7 @@ struct ClusterList {
   nlohmann::json items;
 };
 
-// `Request` is admin::Status or admin::ListConnections.
+// `Request` is one of those for which cluster_query.cc instantiates this.
 template <typename Request>
 Result<ClusterList> AskEveryRouter(const admin::HostFolder& folder);
 

@@ -9,9 +9,9 @@
 #include "core/policy/grants.h"
 #include "ffo/client/records.h"
 
-namespace freeflow::router {
+namespace freeflow::ffo {
 
-class Entitlements {
+class PolicyGrants {
  public:
   // Returns the tenants, of those, whose rules it changes.
   std::set<std::string> SetPolicy(const records::Policy& policy,
@@ -39,5 +39,6 @@ class Entitlements {
 };
 
 records::Holdings RecordOf(TenantId tenant, const Holdings& holdings);
+Holdings HoldingsOf(const records::Holdings& record);
 
-}  // namespace freeflow::router
+}  // namespace freeflow::ffo

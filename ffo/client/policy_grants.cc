@@ -1,6 +1,6 @@
-#include "ffo/client/entitlements.h"
+#include "ffo/client/policy_grants.h"
 
-namespace freeflow::router {
+namespace freeflow::ffo {
 namespace {
 
 Quota QuotaOf(const records::Quota& record) {
@@ -23,7 +23,7 @@ Terms TermsOf(const auto& record) {
 
 }  // namespace
 
-std::string Entitlements::DescribeRulesOf(const std::string& tenant) const {
+std::string PolicyGrants::DescribeRulesOf(const std::string& tenant) const {
   const records::TenantPolicy* found = Find(tenant);
   if (found == nullptr) return policy_.admits_unknown_tenants() ? "" : "none is allowed";
   records::TenantPolicy rules;
@@ -31,7 +31,7 @@ std::string Entitlements::DescribeRulesOf(const std::string& tenant) const {
   return rules.SerializeAsString();
 }
 
-std::set<std::string> Entitlements::SetPolicy(const records::Policy& policy,
+std::set<std::string> PolicyGrants::SetPolicy(const records::Policy& policy,
                                               const std::vector<std::string>& tenants) {
   std::map<std::string, std::string> before;
   for (const std::string& tenant : tenants) before[tenant] = DescribeRulesOf(tenant);
@@ -50,25 +50,24 @@ std::set<std::string> Entitlements::SetPolicy(const records::Policy& policy,
   return changed;
 }
 
-void Entitlements::SetElsewhere(const records::Usage& usage) {
+void PolicyGrants::SetElsewhere(const records::Usage& usage) {
   elsewhere_.clear();
   for (const records::Holdings& held : usage.tenants())
-    elsewhere_[TenantId{held.tenant()}] = {held.qps(), held.cqs(), held.regions(),
-                                           held.memory_bytes()};
+    elsewhere_[TenantId{held.tenant()}] = HoldingsOf(held);
 }
 
-const records::TenantPolicy* Entitlements::Find(const std::string& tenant) const {
+const records::TenantPolicy* PolicyGrants::Find(const std::string& tenant) const {
   const auto found = tenants_.find(tenant);
   return found == tenants_.end() ? nullptr : found->second;
 }
 
-TenantGrant Entitlements::OfTenant(const std::string& tenant) const {
+TenantGrant PolicyGrants::OfTenant(const std::string& tenant) const {
   const records::TenantPolicy* found = Find(tenant);
-  if (found == nullptr) return {ffo::RulesOf(policy_, found)};
-  return {ffo::RulesOf(policy_, found), QuotaOf(found->quota()), TermsOf(*found)};
+  if (found == nullptr) return {RulesOf(policy_, found)};
+  return {RulesOf(policy_, found), QuotaOf(found->quota()), TermsOf(*found)};
 }
 
-ContainerGrant Entitlements::OfContainer(const std::string& tenant, const std::string& name) const {
+ContainerGrant PolicyGrants::OfContainer(const std::string& tenant, const std::string& name) const {
   const auto found = containers_.find({tenant, name});
   if (found == containers_.end()) return {};
   const records::ContainerPolicy& record = *found->second;
@@ -76,30 +75,30 @@ ContainerGrant Entitlements::OfContainer(const std::string& tenant, const std::s
                        TermsOf(record),
                        {record.flow_rate_bps(), record.flow_request_rate()}};
   if (record.has_fastpath()) grant.fastpath = record.fastpath();
-  grant.outside = ffo::OutsideAccessOf(record);
+  grant.outside = OutsideAccessOf(record);
   return grant;
 }
 
-std::optional<bool> Entitlements::FastpathOfHost(const std::string& name) const {
-  const records::HostPolicy* host = ffo::FindNamed(policy_.hosts(), name);
+std::optional<bool> PolicyGrants::FastpathOfHost(const std::string& name) const {
+  const records::HostPolicy* host = FindNamed(policy_.hosts(), name);
   return host != nullptr && host->has_fastpath() ? std::optional(host->fastpath()) : std::nullopt;
 }
 
-Limit Entitlements::LimitOfHost(const std::string& name) const {
-  const records::HostPolicy* host = ffo::FindNamed(policy_.hosts(), name);
+Limit PolicyGrants::LimitOfHost(const std::string& name) const {
+  const records::HostPolicy* host = FindNamed(policy_.hosts(), name);
   return host == nullptr ? Limit() : Limit{host->rate_bps(), host->request_rate()};
 }
 
-Limit Entitlements::LimitOfTenant(const std::string& tenant) const {
+Limit PolicyGrants::LimitOfTenant(const std::string& tenant) const {
   const records::TenantPolicy* found = Find(tenant);
   return found == nullptr ? Limit() : TermsOf(*found).limit;
 }
 
-bool Entitlements::HasQuota(const std::string& tenant) const {
+bool PolicyGrants::HasQuota(const std::string& tenant) const {
   return Find(tenant) != nullptr && Find(tenant)->has_quota();
 }
 
-Holdings Entitlements::HeldElsewhere(TenantId tenant) const {
+Holdings PolicyGrants::HeldElsewhere(TenantId tenant) const {
   const auto found = elsewhere_.find(tenant);
   return found == elsewhere_.end() ? Holdings() : found->second;
 }
@@ -114,4 +113,8 @@ records::Holdings RecordOf(TenantId tenant, const Holdings& holdings) {
   return record;
 }
 
-}  // namespace freeflow::router
+Holdings HoldingsOf(const records::Holdings& record) {
+  return {record.qps(), record.cqs(), record.regions(), record.memory_bytes()};
+}
+
+}  // namespace freeflow::ffo
