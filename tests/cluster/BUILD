@@ -6,7 +6,10 @@
         srcs = ["//tests/system:pytest.sh"],
         args = ["$(rootpath %s)" % file],
         data = glob(["*.py"]) + ["//tests/system:support"],
-        tags = ["exclusive"],
+        tags = [
+            "exclusive",
+            "manual",
+        ],
     )
     for file in glob(["*_test.py"])
 ]

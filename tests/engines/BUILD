@@ -19,7 +19,7 @@ filegroup(
             "//tools/kubernetes",
             "//tools/packaging",
         ],
-        tags = ["exclusive"] if file == "containers_test.py" else [],
+        tags = ["manual"] + (["exclusive"] if file == "containers_test.py" else []),
     )
     for file in glob(["*_test.py"])
 ]

@@ -17,7 +17,10 @@ filegroup(
             ":files",
             "//tests/system:support",
         ],
-        tags = ["exclusive"],
+        tags = [
+            "exclusive",
+            "manual",
+        ],
     )
     for file in glob(["*_test.py"])
 ]

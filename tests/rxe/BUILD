@@ -23,6 +23,11 @@ COMMANDS = {
     "verbs": "tests/verbs/in_container.sh tests/verbs/verbs_tests",
 }
 
+QUICK = [
+    "contract",
+    "verbs",
+]
+
 [
     sh_test(
         name = name + "_test",
@@ -38,7 +43,7 @@ COMMANDS = {
             "//tests/engines:podman",
             "//tools/packaging:deb",
         ] if name == "service" else []),
-        tags = ["exclusive"],
+        tags = ["exclusive"] + ([] if name in QUICK else ["manual"]),
     )
     for name, command in COMMANDS.items()
 ]

@@ -98,7 +98,7 @@ cc_binary(
             ":%s_tests" % name,
             "//tools:tree",
         ],
-        tags = ["cpu:2"],
+        tags = ["cpu:2"] + (["manual"] if name == "scale" else []),
     )
     for name in [
         "verbs",

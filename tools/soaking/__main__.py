@@ -1,4 +1,4 @@
-"""Injects faults into three hosts at random. It fails on a wrong byte, a hang, or a daemon that grows."""
+"""Injects random faults into three hosts. It fails on a wrong byte, a hang or a growing daemon."""
 
 import argparse
 import random
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tools.harness.cluster import Cluster
 from tools.harness.host import RunError
-from tools.soaking.footprint import Footprint, growth
 from tools.soaking.faults import Soak
+from tools.soaking.footprint import Footprint, growth
 
 ROUNDS = 10
 
