@@ -58,6 +58,7 @@ cc_binary(
         "-Wl,--as-needed",
         "-Wl,--gc-sections",
         "-Wl,--no-undefined",
+        "-Wl,--enable-new-dtags,-rpath,$$ORIGIN",
         "-Wl,-soname,libffl.so",
         "-Wl,-z,nodelete",
         "-Wl,-z,now",

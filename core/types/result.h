@@ -24,7 +24,7 @@ class [[nodiscard]] Result : public tl::expected<T, E> {
 }  // namespace freeflow
 
 // Returns the error of a Result from the calling function, and otherwise goes on.
-#define RETURN_IF_ERROR(...)                                            \
-  do {                                                                  \
-    if (auto attempt = (__VA_ARGS__); !attempt) return attempt.error(); \
+#define RETURN_IF_ERROR(...)                                                   \
+  do {                                                                         \
+    if (const auto& attempt = (__VA_ARGS__); !attempt) return attempt.error(); \
   } while (false)

@@ -32,7 +32,9 @@ void VerbThrottle::OnDue(Context& context) {
   HeldRequest& held = *context.held;
   if (held.turns_taken == 2) {
     runtime_.NoteWork();
-    return start_(context, *std::exchange(context.held, std::nullopt));
+    HeldRequest due = std::move(held);
+    context.held.reset();
+    return start_(context, std::move(due));
   }
   Container& container = *context.container;
   TokenBucket& bucket =

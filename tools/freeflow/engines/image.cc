@@ -77,15 +77,19 @@ std::optional<std::string> Image::FindLibrary(const std::string& subfolder,
 
 // Every glibc names the versions of those before it. ffl/old_glibc.cc says why the library needs
 // these.
-bool Image::CanLoadLibrary() const {
-  const std::optional<std::string> path = FindLibrary("", "libc.so.6");
-  const std::string libc = (path ? Read(*path, kMaxLibcBytes) : std::nullopt).value_or("");
-  return libc.find("GLIBC_2.25") != std::string::npos && FindLibrary("", "libdl.so.2") &&
-         FindLibrary("", "libpthread.so.0");
+void Image::SurveyLibc(Survey& survey) const {
+  survey.libc = '/' + FindLibrary("", "libc.so.6").value_or("");
+  const std::string libc = Read(survey.libc, kMaxLibcBytes).value_or("");
+  for (const char* name : {"libdl.so.2", "libpthread.so.0"}) {
+    if (!FindLibrary("", name)) survey.merged_libraries.emplace_back(name);
+  }
+  survey.can_load_library =
+      libc.find(survey.merged_libraries.empty() ? "GLIBC_2.25" : "GLIBC_2.34") != std::string::npos;
 }
 
 Image::Survey Image::Inspect() const {
-  Survey survey{FindLibrary("", "libibverbs.so").has_value(), CanLoadLibrary()};
+  Survey survey{FindLibrary("", "libibverbs.so").has_value()};
+  SurveyLibc(survey);
   std::optional<std::string> provider = FindLibrary("libibverbs", kProvider);
   if (!provider) provider = FindLibrary("", kProvider);
   if (!survey.can_load_library) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/types/result.h"
 #include "ffo/base/os/unique_fd.h"
@@ -14,6 +15,9 @@ class Image {
   struct Survey {
     bool has_verbs = false;  // it has libibverbs
     bool can_load_library = false;
+    // The libraries that this one needs by name, and that the image has only as part of `libc`.
+    std::vector<std::string> merged_libraries;
+    std::string libc;
     std::string problem;  // why RDMA programs in it would find no NIC, with the fix
   };
 
@@ -31,7 +35,7 @@ class Image {
   // The path of a file with such a name in `subfolder` of the usual folders for libraries.
   std::optional<std::string> FindLibrary(const std::string& subfolder,
                                          std::string_view prefix) const;
-  bool CanLoadLibrary() const;
+  void SurveyLibc(Survey& survey) const;
 
   os::UniqueFd root_;
 };

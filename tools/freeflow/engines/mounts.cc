@@ -60,8 +60,8 @@ os::UniqueFd MountPoint(const os::UniqueFd& parent, const std::string& name, mod
   return point;
 }
 
-Result<> MountAll(const Image& image, const os::UniqueFd& library, const os::UniqueFd& folder,
-                  os::UniqueFd& segments) {
+Result<> MountAll(const Image& image, const Image::Survey& survey, const os::UniqueFd& library,
+                  const os::UniqueFd& folder, os::UniqueFd& segments) {
   const std::filesystem::path inside = abi::kMountedFolder;
   const std::filesystem::path home = inside.parent_path();
   const os::UniqueFd scratch = NewScratchMount();
@@ -70,6 +70,12 @@ Result<> MountAll(const Image& image, const os::UniqueFd& library, const os::Uni
       !MountOn(library, MountPoint(scratch, kLibraryName, S_IFREG)) ||
       !MountOn(folder, MountPoint(scratch, inside.filename(), S_IFDIR)))
     return os::SystemFailure("cannot mount " + home.string() + " in the container");
+  // The library looks beside itself first, and the loader takes a link to libc for libc itself.
+  for (const std::string& name : survey.merged_libraries) {
+    const AsFolderOwner owner(PathOf(scratch));
+    if (symlinkat(survey.libc.c_str(), scratch.get(), name.c_str()) != 0)
+      return os::SystemFailure("cannot make " + (home / name).string() + " in the container");
+  }
   Result<os::UniqueFd> listener =
       os::Listen(std::filesystem::path(PathOf(scratch)) / abi::kSegmentSocketName, 0666);
   if (!listener) return listener.error();
@@ -125,10 +131,10 @@ Result<Image::Survey> MountNic(const MountRequest& mount_request, os::UniqueFd& 
     return os::SystemFailure("cannot enter the container's mount namespace");
 
   const Result<Image> image = Image::At(mount_request.root);
-  const Image::Survey survey = image ? image->Inspect() : Image::Survey();
+  Image::Survey survey = image ? image->Inspect() : Image::Survey();
   Result<> mounted = image ? Result<>() : image.error();
   if (image && survey.can_load_library && !image->Open(abi::kMountedFolder, O_PATH))
-    mounted = MountAll(*image, library, folder, segments);
+    mounted = MountAll(*image, survey, library, folder, segments);
   if (setns(home.get(), CLONE_NEWNS) != 0 || fchdir(root.get()) != 0 || chroot(".") != 0)
     return os::SystemFailure("cannot leave the container's mount namespace");
   RETURN_IF_ERROR(mounted);
