@@ -1,0 +1,90 @@
+// The calls by which libibverbs and the provider would reach the kernel. MODEL_FABRIC names the
+// fabric's folder, and SYSFS_PATH the cards of this host.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <string_view>
+
+#include "tests/mlx5/card/device_files.h"
+
+namespace {
+
+namespace model = freeflow::model;
+
+constexpr std::string_view kDevices = "/dev/infiniband/";
+
+}  // namespace
+
+// Their own names differ from glibc's, whose headers may define those inline.
+extern "C" {
+int ModelOpen(const char* path, int flags, mode_t mode) __asm__("open");
+int ModelStat(const char* path, struct stat* status) __asm__("stat");
+int ModelSocket(int domain, int type, int protocol) __asm__("socket");
+ssize_t ModelWrite(int descriptor, const void* bytes, size_t size) __asm__("write");
+ssize_t ModelRead(int descriptor, void* room, size_t size) __asm__("read");
+int ModelClose(int descriptor) __asm__("close");
+int ModelGetrlimit(__rlimit_resource_t resource, rlimit* limit) __asm__("getrlimit");
+void* ModelMmap(void* at, size_t size, int rights, int flags, int descriptor,
+                off_t offset) __asm__("mmap");
+
+int ModelOpen(const char* path, int flags, mode_t mode) {
+  return std::string_view(path).starts_with(kDevices) ? model::OpenDevice(path + kDevices.size())
+                                                      : openat(AT_FDCWD, path, flags, mode);
+}
+
+int ModelStat(const char* path, struct stat* status) {
+  return fstatat(AT_FDCWD, std::string_view(path).starts_with(kDevices) ? "/dev/zero" : path,
+                 status, 0);
+}
+
+// Otherwise libibverbs would list the machine's own devices.
+int ModelSocket(int domain, int type, int protocol) {
+  if (domain != AF_NETLINK || protocol != NETLINK_RDMA)
+    return static_cast<int>(syscall(SYS_socket, domain, type, protocol));
+  errno = EPROTONOSUPPORT;
+  return -1;
+}
+
+ssize_t ModelWrite(int descriptor, const void* bytes, size_t size) {
+  const auto result = model::WriteCommand(descriptor, {static_cast<const std::byte*>(bytes), size});
+  return result ? *result : syscall(SYS_write, descriptor, bytes, size);
+}
+
+ssize_t ModelRead(int descriptor, void* room, size_t size) {
+  const auto result = model::ReadEvent(descriptor, {static_cast<std::byte*>(room), size});
+  return result ? *result : syscall(SYS_read, descriptor, room, size);
+}
+
+int ModelClose(int descriptor) {
+  model::Forget(descriptor);
+  return static_cast<int>(syscall(SYS_close, descriptor));
+}
+
+// The model locks no memory, so any user may run it.
+int ModelGetrlimit(__rlimit_resource_t resource, rlimit* limit) {
+  if (resource != RLIMIT_MEMLOCK) return static_cast<int>(syscall(SYS_getrlimit, resource, limit));
+  *limit = {RLIM_INFINITY, RLIM_INFINITY};
+  return 0;
+}
+
+void* ModelMmap(void* at, size_t size, int rights, int flags, int descriptor, off_t offset) {
+  if (const auto page = model::MapDoorbellPage(descriptor)) return *page;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(syscall(SYS_mmap, at, size, rights, flags, descriptor, offset));
+}
+
+ibv_context* ibv_open_device(ibv_device* device) {
+  const auto next = reinterpret_cast<decltype(&ibv_open_device)>(
+      dlvsym(RTLD_NEXT, "ibv_open_device", "IBVERBS_1.1"));
+  ibv_context* context = next(device);
+  if (context != nullptr) model::WatchDoorbells(context);
+  return context;
+}
+}
