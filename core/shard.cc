@@ -324,7 +324,11 @@ void Shard::OnPortChanged(bool up) { parts_->events.RaisePortEvent(up); }
 void Shard::OnOutsideMessage(const cm::Message& message) { Deliver(kOutside, message); }
 
 void Shard::OnQpFailed(nic::QpTag tag, AsyncEvent cause) {
-  parts_->connections.FailQp(*parts_->registry.QpOf(FlowId{Raw(tag)}), cause);
+  QueuePair& qp = *parts_->registry.QpOf(FlowId{Raw(tag)});
+  // A device's flushed receives can come before its event, and have then failed the QP already.
+  if (qp.attributes.state == QpState::kError && !qp.context->IsAway())
+    parts_->events.RaiseAsyncEvent(qp, cause);
+  parts_->connections.FailQp(qp, cause);
 }
 
 void Shard::OnReceiveNeeded(nic::QpTag tag) {

@@ -29,10 +29,17 @@ struct Finding {
   std::string detail;  // with the fix, unless all is well
 };
 
+// What the operator has chosen for all packets. Without classes or levels, each program's own
+// count.
+struct WireSettings {
+  std::optional<PerPriority> traffic_classes;
+  std::optional<PerPriority> service_levels;
+  std::optional<uint16_t> pkey;
+};
+
 struct OpenRequest {
   std::string selector;  // what follows the backend's name and a colon in `--nic`
-  PerPriority traffic_classes{};
-  PerPriority service_levels{};
+  WireSettings wire;
   // Where other hosts reach this router, if it is in a cluster.
   std::optional<Gid> host_address;
   uint16_t host_port = 0;

@@ -55,22 +55,31 @@ TEST_F(Mlx5, TakesItsLimitsFromTheDevice) {
 TEST_F(Mlx5, TheLineCarriesThePortsSpeedLessItsFraming) {
   ethernet_.attributes.active_speed = 32;  // 25 Gbit/s a lane
   ethernet_.attributes.active_width = 2;   // four lanes
-  EXPECT_EQ(Config().capabilities.line_bits, 98'037'338'439);
+  EXPECT_EQ(Config({"mlx5_bond_0"}).capabilities.line_bits, 98'037'338'439);
   ethernet_.attributes.active_width = 16;  // two
   ethernet_.attributes.active_mtu = IBV_MTU_1024;
-  EXPECT_EQ(Config().capabilities.line_bits, 46'292'947'558);
+  EXPECT_EQ(Config({"mlx5_bond_0"}).capabilities.line_bits, 46'292'947'558);
 }
 
 TEST_F(Mlx5, APathHasThePrioritysClassAndLevel) {
   const verbs::Config config =
-      Config({.traffic_classes = {0, 104, 192}, .service_levels = {1, 3, 6}});
-  const ibv_ah_attr path = PathTo(config, {Gid::FromIpv4(9)}, nic::Priority::kHigh, 0x123456);
+      Config({.wire = {backend::PerPriority{0, 104, 192}, backend::PerPriority{1, 3, 6}}});
+  const ibv_ah_attr path = PathTo(config, {.peer_address = {Gid::FromIpv4(9)},
+                                           .receive_psn = 0x123456,
+                                           .priority = nic::Priority::kHigh,
+                                           .traffic_class = 8});
   EXPECT_TRUE(path.is_global);
   EXPECT_EQ(path.grh.sgid_index, 3);
   EXPECT_EQ(path.grh.traffic_class, 192);
   EXPECT_EQ(path.sl, 6);
   EXPECT_EQ(path.grh.flow_label, 0x23456);
-  EXPECT_EQ(PathTo(config, {}, nic::Priority::kNormal, 0).grh.traffic_class, 104);
+  EXPECT_EQ(PathTo(config, {}).grh.traffic_class, 104);
+}
+
+TEST_F(Mlx5, WithoutTheOperatorsClassAndLevelAPathHasThePrograms) {
+  const ibv_ah_attr path = PathTo(Config(), {.traffic_class = 106, .service_level = 3});
+  EXPECT_EQ(path.grh.traffic_class, 106);
+  EXPECT_EQ(path.sl, 3);
 }
 
 TEST_F(Mlx5, OnInfiniBandAPeerInTheSubnetIsAddressedByItsLid) {
@@ -78,12 +87,12 @@ TEST_F(Mlx5, OnInfiniBandAPeerInTheSubnetIsAddressedByItsLid) {
   nic::Address peer = config.capabilities.address;
   EXPECT_EQ(peer.lid, 12);
   peer.lid = 13;
-  EXPECT_EQ(PathTo(config, peer, {}, 0).dlid, 13);
-  EXPECT_FALSE(PathTo(config, peer, {}, 0).is_global);
+  EXPECT_EQ(PathTo(config, {.peer_address = peer}).dlid, 13);
+  EXPECT_FALSE(PathTo(config, {.peer_address = peer}).is_global);
   host_.devices[2].ports[0].attributes.flags = IBV_QPF_GRH_REQUIRED;
-  EXPECT_TRUE(PathTo(Config({"mlx5_2"}), peer, {}, 0).is_global);
+  EXPECT_TRUE(PathTo(Config({"mlx5_2"}), {.peer_address = peer}).is_global);
   peer.gid.bytes[7] = 1;
-  EXPECT_TRUE(PathTo(config, peer, {}, 0).is_global);
+  EXPECT_TRUE(PathTo(config, {.peer_address = peer}).is_global);
 }
 
 TEST_F(Mlx5, EachFaultComesWithItsFix) {

@@ -24,16 +24,6 @@ struct DeviceList {
   }
 };
 
-PortAttributes SurveyPort(ibv_context* context, uint8_t number) {
-  PortAttributes port{number};
-  ibv_query_port(context, number, &port.attributes);
-  for (int index = 0; index < port.attributes.gid_tbl_len; ++index) {
-    ibv_gid_entry entry{};
-    if (ibv_query_gid_ex(context, number, index, &entry, 0) == 0) port.gids.push_back(entry);
-  }
-  return port;
-}
-
 DeviceAttributes SurveyDevice(ibv_device* device) {
   DeviceAttributes info{device->name};
   const Owned<ibv_context> context(ibv_open_device(device));
@@ -57,6 +47,19 @@ uint64_t LockableBytes() {
 }
 
 }  // namespace
+
+PortAttributes SurveyPort(ibv_context* context, uint8_t number) {
+  PortAttributes port{number};
+  ibv_query_port(context, number, &port.attributes);
+  for (int index = 0; index < port.attributes.gid_tbl_len; ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(context, number, index, &entry, 0) == 0) port.gids.push_back(entry);
+  }
+  __be16 pkey = 0;
+  for (int index = 0; index < port.attributes.pkey_tbl_len; ++index)
+    port.pkeys.push_back(ibv_query_pkey(context, number, index, &pkey) == 0 ? be16toh(pkey) : 0);
+  return port;
+}
 
 HostAttributes Survey() {
   HostAttributes host{.lockable_bytes = LockableBytes()};

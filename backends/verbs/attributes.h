@@ -13,6 +13,7 @@ struct PortAttributes {
   uint8_t number = 0;
   ibv_port_attr attributes{};
   std::vector<ibv_gid_entry> gids;  // those that are in use
+  std::vector<uint16_t> pkeys;
 };
 
 struct DeviceAttributes {
@@ -29,6 +30,7 @@ struct HostAttributes {
 };
 
 HostAttributes Survey();
+PortAttributes SurveyPort(ibv_context* context, uint8_t number);
 
 // Null, with errno set, if that fails.
 ibv_context* OpenDevice(const std::string& name);

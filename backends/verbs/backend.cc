@@ -34,8 +34,7 @@ std::optional<Selector> ParseSelector(std::string_view text) {
 Result<backend::Device> OpenDevice(std::string_view family, Chooser choose,
                                    const backend::OpenRequest& request) {
   Selector selector = *ParseSelector(request.selector);
-  selector.traffic_classes = request.traffic_classes;
-  selector.service_levels = request.service_levels;
+  selector.wire = request.wire;
   const Choice choice = choose(Survey(), selector);
   for (const Finding& finding : choice.findings) {
     if (finding.level == Finding::Level::kError) return Failure{finding.detail};

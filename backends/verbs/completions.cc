@@ -1,5 +1,7 @@
 #include "backends/verbs/completions.h"
 
+#include "backends/verbs/port_changes.h"
+
 namespace freeflow::verbs {
 namespace {
 
@@ -56,16 +58,15 @@ void OnCompletion(DeviceState& device, QueuePair& qp, const ibv_wc& done) {
   if (completion.flags != 0) completion.immediate = done.imm_data;
 }
 
-// Peers know this port by its GID and LID, so it is as good as down while it has others.
-bool IsUp(const DeviceState& device) {
-  const Config& config = device.config;
-  const nic::Address& address = config.capabilities.address;
-  ibv_port_attr port{};
-  ibv_gid gid{};
-  return ibv_query_port(device.context.get(), config.port, &port) == 0 &&
-         port.state == IBV_PORT_ACTIVE && (address.lid == 0 || port.lid == address.lid) &&
-         ibv_query_gid(device.context.get(), config.port, config.gid_index, &gid) == 0 &&
-         FromVerbs(gid) == address.gid;
+void OnPortEvent(DeviceState& device) {
+  Config& config = device.config;
+  const auto source = [&] {
+    return std::tuple(device.port_up, config.capabilities.address, config.gid_index,
+                      config.pkey_index);
+  };
+  const auto before = source();
+  device.port_up = FollowPort(SurveyPort(device.context.get(), config.port), config);
+  if (source() != before) device.datagrams->OnPortChanged();
 }
 
 Result<> OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
@@ -88,7 +89,8 @@ Result<> OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_LID_CHANGE:
     case IBV_EVENT_GID_CHANGE:
-      device.port_up = IsUp(device);
+    case IBV_EVENT_PKEY_CHANGE:
+      OnPortEvent(device);
       break;
     default:
       break;

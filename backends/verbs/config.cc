@@ -23,6 +23,30 @@ bool IsInfiniBand(const PortAttributes& port) {
   return port.attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
 }
 
+// What the port's speed leaves for payload in full packets. One that is too high only weakens the
+// bound on the NIC's queue, so an unknown speed or width counts as a great one.
+uint64_t LineBits(const ibv_port_attr& port) {
+  // By the bit that is set in `active_speed` and `active_width`.
+  constexpr std::array<uint64_t, 9> kLaneMbits = {2'500,  5'000,  10'000,  10'000, 14'000,
+                                                  25'000, 50'000, 100'000, 200'000};
+  constexpr std::array<uint64_t, 9> kLanes = {1, 4, 8, 12, 2, 4, 4, 4, 4};
+  constexpr uint64_t kRoceFramingBytes = 82;
+  const uint64_t mtu = uint64_t{128} << std::clamp(port.active_mtu, IBV_MTU_256, IBV_MTU_4096);
+  return kLaneMbits.at(std::countr_zero(port.active_speed)) * 1'000'000 *
+         kLanes.at(std::countr_zero(port.active_width)) * mtu / (mtu + kRoceFramingBytes);
+}
+
+// The first card of a host is often a slow one, for management.
+uint64_t SpeedOfPort(const PortAttributes& port) {
+  return IsActive(port) ? LineBits(port.attributes) : 0;
+}
+
+uint64_t SpeedOf(const DeviceAttributes& device) {
+  uint64_t speed = 0;
+  for (const PortAttributes& port : device.ports) speed = std::max(speed, SpeedOfPort(port));
+  return speed;
+}
+
 const DeviceAttributes* ChooseDevice(const HostAttributes& host, const Selector& selector,
                                      const Family& family, Findings& findings) {
   const DeviceAttributes* chosen = nullptr;
@@ -30,8 +54,7 @@ const DeviceAttributes* ChooseDevice(const HostAttributes& host, const Selector&
   for (const DeviceAttributes& device : host.devices) {
     if (device.open_error == 0 && !family.contains(device)) continue;
     names += (names.empty() ? "" : ", ") + device.name;
-    const bool better = chosen == nullptr || (std::ranges::none_of(chosen->ports, IsActive) &&
-                                              std::ranges::any_of(device.ports, IsActive));
+    const bool better = chosen == nullptr || SpeedOf(device) > SpeedOf(*chosen);
     if (selector.device.empty() ? better : device.name == selector.device) chosen = &device;
   }
   if (chosen == nullptr) {
@@ -54,10 +77,9 @@ const DeviceAttributes* ChooseDevice(const HostAttributes& host, const Selector&
 
 const PortAttributes* ChoosePort(const DeviceAttributes& device, const Selector& selector,
                                  Findings& findings) {
-  auto port = std::ranges::find_if(device.ports, [&](const PortAttributes& candidate) {
-    return selector.port ? candidate.number == selector.port : IsActive(candidate);
-  });
-  if (port == device.ports.end() && !selector.port) port = device.ports.begin();
+  const auto port = selector.port
+                        ? std::ranges::find(device.ports, *selector.port, &PortAttributes::number)
+                        : std::ranges::max_element(device.ports, {}, SpeedOfPort);
   if (port == device.ports.end()) {
     findings.push_back(
         {"port", kError,
@@ -78,15 +100,6 @@ const PortAttributes* ChoosePort(const DeviceAttributes& device, const Selector&
                      "`rdma link`"
                    : " has a link but is not active; start a subnet manager, such as opensm")});
   return nullptr;
-}
-
-// Higher is better. RoCE v1 cannot be routed, and neither can a link-local address.
-int RankOf(const ibv_gid_entry& entry) {
-  if (entry.gid_type == IBV_GID_TYPE_IB) return 1;
-  if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 0;
-  if (FromVerbs(entry.gid).IsIpv4())
-    return entry.gid.raw[12] == 169 && entry.gid.raw[13] == 254 ? 1 : 3;
-  return entry.gid.raw[0] == 0xfe && (entry.gid.raw[1] & 0xc0) == 0x80 ? 1 : 2;
 }
 
 const ibv_gid_entry* ChooseGid(const PortAttributes& port, const Selector& selector,
@@ -115,6 +128,15 @@ const ibv_gid_entry* ChooseGid(const PortAttributes& port, const Selector& selec
   return &*entry;
 }
 
+Finding CheckPkey(const PortAttributes& port, uint16_t pkey) {
+  const std::optional<uint16_t> index = FindPkey(port, pkey);
+  if (index) return {"pkey", kOk, "index " + std::to_string(*index)};
+  return {"pkey", kError,
+          IsInfiniBand(port)
+              ? "the port is not in the partition of --pkey; add it in the subnet manager"
+              : "RoCE has no partitions; leave out --pkey"};
+}
+
 Finding CheckMtu(const PortAttributes& port) {
   const std::string size = std::to_string(MtuBytes(port.attributes.active_mtu)) + " bytes";
   if (port.attributes.active_mtu == port.attributes.max_mtu) return {"mtu", kOk, size};
@@ -130,19 +152,6 @@ Finding CheckLockable(uint64_t bytes) {
   return {"memlock", bytes < kLeastLockableBytes ? kError : kWarning,
           "the router may lock " + std::to_string(bytes >> 20) +
               " MiB, for itself and all containers' regions; start it with `ulimit -l unlimited`"};
-}
-
-// What the port's speed leaves for payload in full packets. One that is too high only weakens the
-// bound on the NIC's queue, so an unknown speed or width counts as a great one.
-uint64_t LineBits(const ibv_port_attr& port) {
-  // By the bit that is set in `active_speed` and `active_width`.
-  constexpr std::array<uint64_t, 9> kLaneMbits = {2'500,  5'000,  10'000,  10'000, 14'000,
-                                                  25'000, 50'000, 100'000, 200'000};
-  constexpr std::array<uint64_t, 9> kLanes = {1, 4, 8, 12, 2, 4, 4, 4, 4};
-  constexpr uint64_t kRoceFramingBytes = 82;
-  const uint64_t mtu = uint64_t{128} << std::clamp(port.active_mtu, IBV_MTU_256, IBV_MTU_4096);
-  return kLaneMbits.at(std::countr_zero(port.active_speed)) * 1'000'000 *
-         kLanes.at(std::countr_zero(port.active_width)) * mtu / (mtu + kRoceFramingBytes);
 }
 
 nic::Capabilities CapabilitiesOf(const ibv_device_attr& device, const PortAttributes& port,
@@ -178,17 +187,21 @@ Choice ChooseAny(const HostAttributes& host, const Selector& selector, const Fam
       device == nullptr ? nullptr : ChoosePort(*device, selector, findings);
   const ibv_gid_entry* gid = port == nullptr ? nullptr : ChooseGid(*port, selector, findings);
   if (port != nullptr) findings.push_back(CheckMtu(*port));
+  if (port != nullptr && selector.wire.pkey)
+    findings.push_back(CheckPkey(*port, *selector.wire.pkey));
   findings.push_back(CheckLockable(host.lockable_bytes));
-  if (gid == nullptr || findings.back().level == kError) return choice;
+  if (gid == nullptr || std::ranges::count(findings, kError, &Finding::level) != 0) return choice;
   choice.config = Config{
       .device = device->name,
       .port = port->number,
       .gid_index = static_cast<uint8_t>(gid->gid_index),
+      .gid_rank = RankOf(*gid),
+      .other_gids = GidsOf(*port),
+      .pkey_index = *FindPkey(*port, selector.wire.pkey),
       .always_global = !IsInfiniBand(*port) || (port->attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
       .capabilities = CapabilitiesOf(device->attributes.orig_attr, *port, gid->gid),
       .max_cq_entries = static_cast<uint32_t>(device->attributes.orig_attr.max_cqe),
-      .traffic_classes = selector.traffic_classes,
-      .service_levels = selector.service_levels};
+      .wire = selector.wire};
   return choice;
 }
 
@@ -203,19 +216,51 @@ std::string FormatGid(const ibv_gid& gid) {
   return inet_ntop(AF_INET6, gid.raw, text.data(), text.size());
 }
 
-ibv_ah_attr PathTo(const Config& config, const nic::Address& peer, nic::Priority priority,
-                   uint32_t flow) {
+std::set<Gid> GidsOf(const PortAttributes& port) {
+  std::set<Gid> gids;
+  for (const ibv_gid_entry& entry : port.gids) gids.insert(FromVerbs(entry.gid));
+  return gids;
+}
+
+// RoCE v1 cannot be routed, and neither can a link-local address.
+int RankOf(const ibv_gid_entry& entry) {
+  if (entry.gid_type == IBV_GID_TYPE_IB) return 1;
+  if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 0;
+  if (FromVerbs(entry.gid).IsIpv4())
+    return entry.gid.raw[12] == 169 && entry.gid.raw[13] == 254 ? 1 : 3;
+  return entry.gid.raw[0] == 0xfe && (entry.gid.raw[1] & 0xc0) == 0x80 ? 1 : 2;
+}
+
+// The top bit tells a full member from a limited one, and two limited members cannot talk.
+std::optional<uint16_t> FindPkey(const PortAttributes& port, std::optional<uint16_t> pkey) {
+  constexpr int kFullMember = 0x8000;
+  if (!pkey) return 0;
+  for (const int wanted : {*pkey | kFullMember, *pkey & ~kFullMember}) {
+    const auto found = std::ranges::find(port.pkeys, wanted);
+    if (found != port.pkeys.end() && (wanted & ~kFullMember) != 0)
+      return found - port.pkeys.begin();
+  }
+  return std::nullopt;
+}
+
+ibv_ah_attr PathTo(const Config& config, const nic::QpSettings& settings) {
+  const nic::Address& peer = settings.peer_address;
+  const auto marked = [&](const std::optional<backend::PerPriority>& operators, uint8_t programs) {
+    return operators ? operators->at(Raw(settings.priority)) : programs;
+  };
   constexpr size_t kSubnetPrefixBytes = 8;
   const bool other_subnet =
       std::memcmp(&peer.gid, &config.capabilities.address.gid, kSubnetPrefixBytes) != 0;
-  ibv_ah_attr path{.grh = {.flow_label = flow & IB_GRH_FLOWLABEL_MASK,
-                           .sgid_index = config.gid_index,
-                           .hop_limit = 64,
-                           .traffic_class = config.traffic_classes.at(Raw(priority))},
-                   .dlid = peer.lid,
-                   .sl = config.service_levels.at(Raw(priority)),
-                   .is_global = config.always_global || other_subnet,
-                   .port_num = config.port};
+  // The flow label spreads connections over the fabric's paths.
+  ibv_ah_attr path{
+      .grh = {.flow_label = settings.receive_psn & IB_GRH_FLOWLABEL_MASK,
+              .sgid_index = config.gid_index,
+              .hop_limit = 64,
+              .traffic_class = marked(config.wire.traffic_classes, settings.traffic_class)},
+      .dlid = peer.lid,
+      .sl = marked(config.wire.service_levels, settings.service_level),
+      .is_global = config.always_global || other_subnet,
+      .port_num = config.port};
   std::ranges::copy(peer.gid.bytes, path.grh.dgid.raw);
   return path;
 }

@@ -4,39 +4,44 @@
 
 #include <array>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "backends/interface/backend.h"
 #include "backends/verbs/attributes.h"
+#include "backends/verbs/qp_quarantine.h"
 #include "core/nic/nic.h"
 
 namespace freeflow::verbs {
 
 using backend::Finding;
-using backend::PerPriority;
 
 // What the operator has asked for. The rest is chosen.
 struct Selector {
   std::string device;
   std::optional<uint8_t> port;
   std::optional<uint8_t> gid_index;
-  PerPriority traffic_classes{};
-  PerPriority service_levels{};
+  backend::WireSettings wire;
 };
 
 struct Config {
   std::string device;
   uint8_t port = 0;
   uint8_t gid_index = 0;
+  int gid_rank = 0;
+  // Those that the port had beside its own. They may be on other networks, so none takes its place.
+  std::set<Gid> other_gids;
+  uint16_t pkey_index = 0;
   bool always_global = true;  // otherwise a peer in the same subnet is addressed by LID alone
   nic::Capabilities capabilities;
   uint32_t max_cq_entries = 0;
-  PerPriority traffic_classes{};
-  PerPriority service_levels{};
+  backend::WireSettings wire;
   ibv_packet_pacing_caps pacing{};
   bool relaxed_ordering = false;  // for regions that ask for it
   std::string local_cpus;         // for the router to run on; empty for any
+  // The NICs of all shards have copies of one Config, and so share this.
+  std::shared_ptr<RetiredQpns> retired_qpns = std::make_shared<RetiredQpns>();
 
   uint8_t max_retry_count = 7;
   unsigned invalidation_flag = IBV_WC_WITH_INV;
@@ -56,7 +61,7 @@ struct Family {
 
 Choice ChooseAny(const HostAttributes& host, const Selector& selector, const Family& family);
 
-// The device that the plan names.
+// The device that the configuration names.
 const DeviceAttributes& AttributesOfDevice(const HostAttributes& host, const Config& config);
 
 inline uint32_t MtuBytes(uint8_t mtu) { return 128U << mtu; }
@@ -64,8 +69,12 @@ inline uint32_t MtuBytes(uint8_t mtu) { return 128U << mtu; }
 Gid FromVerbs(const ibv_gid& gid);
 std::string FormatGid(const ibv_gid& gid);
 
-// `flow` spreads connections over the fabric's paths.
-ibv_ah_attr PathTo(const Config& config, const nic::Address& peer, nic::Priority priority,
-                   uint32_t flow);
+std::set<Gid> GidsOf(const PortAttributes& port);
+// Higher is better, and 0 is of no use.
+int RankOf(const ibv_gid_entry& entry);
+// The index of that partition in the port's table. With none, the first.
+std::optional<uint16_t> FindPkey(const PortAttributes& port, std::optional<uint16_t> pkey);
+
+ibv_ah_attr PathTo(const Config& config, const nic::QpSettings& settings);
 
 }  // namespace freeflow::verbs

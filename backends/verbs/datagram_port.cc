@@ -9,7 +9,8 @@ namespace {
 
 constexpr uint8_t kVersion = 1;
 constexpr uint32_t kGrhBytes = 40;
-constexpr Duration kResolveInterval = std::chrono::seconds(5);
+// A peer that is there answers sooner. Until then its senders wait, so that nothing is dropped.
+constexpr Duration kLongestHold = std::chrono::milliseconds(20);
 
 struct FragmentHeader {
   uint8_t version;
@@ -48,8 +49,9 @@ int DatagramPort::Open(ibv_context* context, CqPool& cqs, nic::Address& address)
   if (!qp_) return LastError();
   address.datagram_qpn = qp_->qp_num;
   address.datagram_qkey = std::random_device()() >> 1;  // the top bit is for privileged users
-  address_ = address;
-  if (const int error = BringUp()) return error;
+  routes_.emplace(config_, peer_jobs_, pd_.get());
+  pkey_index_ = config_.pkey_index;
+  if (const int error = BringUp(pkey_index_)) return error;
   Start();
   return 0;
 }
@@ -65,8 +67,9 @@ ibv_qp* DatagramPort::CreateQp(uint32_t sends, uint32_t receives) const {
   return ibv_create_qp_ex(pd_->context, &creation);
 }
 
-int DatagramPort::BringUp() const {
-  ibv_qp_attr attributes{.qkey = address_.datagram_qkey, .port_num = config_.port};
+int DatagramPort::BringUp(uint16_t pkey_index) const {
+  ibv_qp_attr attributes{
+      .qkey = address_.datagram_qkey, .pkey_index = pkey_index, .port_num = config_.port};
   for (const auto& [state, mask] : {std::pair<ibv_qp_state, int>{IBV_QPS_RESET, 0},
                                     {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY},
                                     {IBV_QPS_RTR, 0},
@@ -80,6 +83,7 @@ int DatagramPort::BringUp() const {
 void DatagramPort::Start() {
   running_ = true;
   sends_done_ = sends_posted_;
+  handles_in_use_ = {};
   for (uint32_t slot = 0; slot < kReceives; ++slot) PostReceive(slot);
 }
 
@@ -87,11 +91,17 @@ void DatagramPort::Start() {
 void DatagramPort::Restart() {
   running_ = false;
   ++epoch_;
-  workers_.Run([this]() -> Workers::Sequel {
-    const bool up = BringUp() == 0;
+  pkey_index_ = config_.pkey_index;
+  workers_.Run([this, index = pkey_index_]() -> Workers::Sequel {
+    const bool up = BringUp(index) == 0;
     if (!up) std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    return [this, up] { up ? Start() : Restart(); };
+    return [this, up] { up&& pkey_index_ == config_.pkey_index ? Start() : Restart(); };
   });
+}
+
+void DatagramPort::OnPortChanged() {
+  routes_->Clear();
+  if (running_ && pkey_index_ != config_.pkey_index) Restart();
 }
 
 void DatagramPort::PostReceive(uint32_t slot) {
@@ -107,7 +117,7 @@ void DatagramPort::OnCompletion(const ibv_wc& completion, nic::Listener& listene
   if (completion.status != IBV_WC_SUCCESS) {
     Restart();
   } else if (slot >= kReceives) {
-    ++sends_done_;
+    handles_in_use_[sends_done_++ % kSends].reset();
   } else {
     Receive(completion, Slot(slot), listener);
     PostReceive(slot);
@@ -129,52 +139,29 @@ void DatagramPort::Receive(const ibv_wc& completion, const std::byte* slot,
     listener.OnDatagram(from, fragment);
     return;
   }
-  Peer* peer = FindPeer(from);
-  if (peer == nullptr) return;
+  if (arrivals_.size() >= kMaxPeers) arrivals_.clear();
+  Arrival& arrival = arrivals_[{from.gid, from.lid}];
   if (header.index == 0) {
-    peer->serial = header.serial;
-    peer->fragments = 0;
-    peer->partial.clear();
+    arrival.serial = header.serial;
+    arrival.fragments = 0;
+    arrival.partial.clear();
   }
-  if (header.serial != peer->serial || header.index != peer->fragments ||
-      peer->partial.size() + fragment.size() > nic::kMaxDatagramBytes)
+  if (header.serial != arrival.serial || header.index != arrival.fragments ||
+      arrival.partial.size() + fragment.size() > nic::kMaxDatagramBytes)
     return;
-  peer->partial.insert(peer->partial.end(), fragment.begin(), fragment.end());
-  if (++peer->fragments == header.count) listener.OnDatagram(from, peer->partial);
+  arrival.partial.insert(arrival.partial.end(), fragment.begin(), fragment.end());
+  if (++arrival.fragments == header.count) listener.OnDatagram(from, arrival.partial);
 }
 
-DatagramPort::Peer* DatagramPort::FindPeer(const nic::Address& address) {
-  const std::pair key(address.gid, address.lid);
-  return peers_.size() < kMaxPeers || peers_.contains(key) ? &peers_[key] : nullptr;
-}
-
-// On RoCE this waits for the peer's Ethernet address.
-void DatagramPort::Resolve(Peer& peer, const nic::Address& address) {
-  peer.resolving = true;
-  workers_.Run([this, &peer, address]() -> Workers::Sequel {
-    ibv_ah_attr path = PathTo(config_, address, nic::Priority::kNormal, 0);
-    path.is_global = 1;  // so that the receiver learns this port's GID
-    return [this, &peer, made = ibv_create_ah(pd_.get(), &path)] {
-      peer.address.reset(made);
-      peer.resolving = false;
-      peer.resolve_after = now_ + kResolveInterval;
-    };
-  });
-}
-
-bool DatagramPort::TrySend(const nic::Address& to, std::span<const std::byte> datagram) {
-  Peer* peer = FindPeer(to);
-  if (peer == nullptr) return true;
-  if (!peer->address) {
-    if (!peer->resolving && now_ >= peer->resolve_after) Resolve(*peer, to);
-    return !peer->resolving;
-  }
+bool DatagramPort::TrySend(const nic::Address& to, std::span<const std::byte> datagram,
+                           const DatagramRoutes::Handle& handle) {
   const size_t room =
       MtuBytes(std::clamp<uint8_t>(to.mtu, IBV_MTU_256, address_.mtu)) - sizeof(FragmentHeader);
   const auto count = static_cast<uint8_t>(std::max<size_t>(1, (datagram.size() + room - 1) / room));
   if (!running_ || sends_posted_ - sends_done_ + count > kSends) return false;
   for (FragmentHeader header{kVersion, 0, count, address_.mtu, address_.datagram_qkey, ++serial_};
        header.index < count; ++header.index) {
+    handles_in_use_[sends_posted_ % kSends] = handle;
     const uint32_t slot = kReceives + sends_posted_++ % kSends;
     const size_t length = std::min(room, datagram.size());
     std::memcpy(Slot(slot), &header, sizeof header);
@@ -184,7 +171,7 @@ bool DatagramPort::TrySend(const nic::Address& to, std::span<const std::byte> da
                   static_cast<uint32_t>(sizeof header + length), region_->lkey};
     ibv_send_wr request{
         .wr_id = IdOf(slot, epoch_), .sg_list = &entry, .num_sge = 1, .opcode = IBV_WR_SEND};
-    request.wr.ud = {peer->address.get(), to.datagram_qpn, to.datagram_qkey};
+    request.wr.ud = {handle.get(), to.datagram_qpn, to.datagram_qkey};
     ibv_send_wr* bad = nullptr;
     if (ibv_post_send(qp_.get(), &request, &bad) == 0) continue;
     Restart();
@@ -194,18 +181,39 @@ bool DatagramPort::TrySend(const nic::Address& to, std::span<const std::byte> da
 }
 
 void DatagramPort::Post(const nic::Address& to, std::span<const std::byte> datagram, Time now) {
-  now_ = now;
-  if (to == address_) {
-    looped_.Push(datagram);
-  } else if ((!backlog_.empty() || !TrySend(to, datagram)) && backlog_.size() < kMaxBacklog) {
-    backlog_.push_back({to, {datagram.begin(), datagram.end()}});
-  }
+  if (to == address_) return looped_.Push(datagram);
+  const DatagramRoutes::Route& route = routes_->To(to, now);
+  const bool is_first = backlog_.empty() && !parked_.contains(to);
+  if (route.handle ? is_first && TrySend(to, datagram, route.handle) : !route.is_coming) return;
+  if (backlog_.size() < kMaxBacklog) backlog_.push_back({to, {datagram.begin(), datagram.end()}});
 }
 
-void DatagramPort::Resume(nic::Listener& listener) {
+// They go before all that have come since.
+void DatagramPort::Unpark(Time now) {
+  std::erase_if(parked_, [&](auto& entry) {
+    auto& [to, datagrams] = entry;
+    if (routes_->To(to, now).is_coming) return false;
+    parked_count_ -= datagrams.size();
+    backlog_.insert(backlog_.begin(), std::move_iterator(datagrams.begin()),
+                    std::move_iterator(datagrams.end()));
+    return true;
+  });
+}
+
+Time DatagramPort::Resume(nic::Listener& listener, Time now) {
   looped_.Deliver(address_, listener);
-  while (!backlog_.empty() && TrySend(backlog_.front().to, backlog_.front().datagram))
-    backlog_.pop_front();
+  Unpark(now);
+  for (; !backlog_.empty(); backlog_.pop_front()) {
+    Waiting& first = backlog_.front();
+    const DatagramRoutes::Route& route = routes_->To(first.to, now);
+    if (route.handle && !TrySend(first.to, first.datagram, route.handle)) break;
+    if (!route.is_coming) continue;
+    if (now < route.asked_at + kLongestHold) return route.asked_at + kLongestHold;
+    if (parked_count_ == kMaxBacklog) continue;
+    ++parked_count_;
+    parked_[first.to].push_back(std::move(first));
+  }
+  return kNever;
 }
 
 }  // namespace freeflow::verbs

@@ -11,6 +11,7 @@
 #include "backends/verbs/config.h"
 #include "backends/verbs/cq_pool.h"
 #include "backends/verbs/datagram_port.h"
+#include "backends/verbs/peer_jobs.h"
 #include "backends/verbs/qp_quarantine.h"
 #include "backends/verbs/workers.h"
 
@@ -81,7 +82,7 @@ struct DeviceState {
   Owned<ibv_comp_channel> channel;
   CqPool cqs{channel.get(), config.max_cq_entries};
   std::unique_ptr<DatagramPort> datagrams;
-  QpQuarantine quarantine{[this] { return datagrams->CreateIdleQp(); }};
+  QpQuarantine quarantine{config.retired_qpns, [this] { return datagrams->CreateIdleQp(); }};
   std::unordered_map<PhysicalPd, Owned<ibv_pd>> pds;
   std::unordered_map<PhysicalKey, Owned<ibv_mr>> regions;
   std::unordered_map<PhysicalSrq, SharedQueue> srqs;
@@ -108,6 +109,7 @@ struct DeviceState {
   std::array<ibv_sge, kBatch> inline_entries{};
   std::array<ibv_recv_wr, kBatch> receives{};
 
+  PeerJobs peer_jobs{workers};
   Workers workers;
 };
 

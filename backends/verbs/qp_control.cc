@@ -41,7 +41,8 @@ ibv_qp_attr AttributesOf(const Config& config, const nic::ModifyQp& request) {
           .sq_psn = settings.send_psn,
           .dest_qp_num = Raw(settings.peer_qpn),
           .qp_access_flags = settings.access,
-          .ah_attr = PathTo(config, settings.peer_address, settings.priority, settings.receive_psn),
+          .ah_attr = PathTo(config, settings),
+          .pkey_index = config.pkey_index,
           .max_rd_atomic = settings.max_outgoing_reads,
           .max_dest_rd_atomic = settings.max_incoming_reads,
           .min_rnr_timer = settings.min_rnr_timer,
@@ -66,26 +67,30 @@ void Move(const Answer& answer, QueuePair& qp, const nic::ModifyQp& request) {
                             : 0;
   const bool new_rate = request.state == QpState::kReadyToSend && rate != qp.rate_kbps;
   const int mask = IBV_QP_STATE | MaskOf(qp.qp->qp_type, qp.state, request.state);
-  answer.device.workers.Run([=, &config, &qp]() -> Workers::Sequel {
-    ibv_qp_attr attributes = AttributesOf(config, request);
+  auto modify = [=, &qp, attributes = AttributesOf(config, request)]() mutable {
     const int error = ibv_modify_qp(qp.qp.get(), &attributes, mask);
     // The device's table of rates may be full. The QP then goes unpaced by it.
     ibv_qp_rate_limit_attr limit{.rate_limit = rate};
     if (error == 0 && new_rate) ibv_modify_qp_rate_limit(qp.qp.get(), &limit);
-    return [=, &qp] {
-      if (error == 0) {
-        qp.state = request.state;
-        qp.rate_kbps = rate;
-        qp.was_connected = qp.was_connected || request.state == QpState::kReadyToReceive;
-      }
-      if (request.state == QpState::kReset) {
-        qp.stage = Stage::kRunning;
-        qp.receives_out = 0;
-        qp.hides_flushes = qp.marker_out = qp.last_receive_reached = false;
-      }
-      answer({.error = error});
-    };
-  });
+    return error;
+  };
+  const auto keep = [=, &qp](int error) {
+    if (error == 0) {
+      qp.state = request.state;
+      qp.rate_kbps = rate;
+      qp.was_connected = qp.was_connected || request.state == QpState::kReadyToReceive;
+    }
+    if (request.state == QpState::kReset) {
+      qp.stage = Stage::kRunning;
+      qp.receives_out = 0;
+      qp.hides_flushes = qp.marker_out = qp.last_receive_reached = false;
+    }
+    answer({.error = error});
+  };
+  if (request.state == QpState::kReadyToReceive)
+    return answer.device.peer_jobs.Run(request.settings.peer_address.gid, modify, keep);
+  answer.device.workers.Run(
+      [=]() mutable -> Workers::Sequel { return std::bind_front(keep, modify()); });
 }
 
 }  // namespace

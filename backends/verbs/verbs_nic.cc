@@ -46,7 +46,8 @@ class Nic final : public nic::Nic {
     gateway_ = Gateway::Open(device_.config, device_.workers);
     device_.config.capabilities.reaches_outside = gateway_ != nullptr;
     for (const int descriptor : descriptors()) fcntl(descriptor, F_SETFL, O_NONBLOCK);
-    device_.datagrams = std::make_unique<DatagramPort>(device_.config, device_.workers);
+    device_.datagrams =
+        std::make_unique<DatagramPort>(device_.config, device_.workers, device_.peer_jobs);
     const int error = device_.datagrams->Open(device_.context.get(), device_.cqs,
                                               device_.config.capabilities.address);
     return error != 0 ? error : ProbeRequestSize(device_);
@@ -88,10 +89,10 @@ class Nic final : public nic::Nic {
     if (!more && (!device_.failures.empty() || device_.port_up != device_.reported_port_up))
       TellEvents();
     device_.workers.RunSequels();
-    device_.datagrams->Poll(*device_.listener);
+    const Time held_until = device_.datagrams->Poll(*device_.listener, now);
     if (gateway_) gateway_->Deliver(*device_.listener);
     const Time next = device_.draining.empty() ? kNever : CheckDraining(device_);
-    return more ? now : next;
+    return more ? now : std::min(next, held_until);
   }
 
   std::vector<int> descriptors() const override {

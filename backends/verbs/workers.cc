@@ -4,12 +4,6 @@
 #include <unistd.h>
 
 namespace freeflow::verbs {
-namespace {
-
-// Several, so that one container's slow request does not hold up the others'.
-constexpr int kThreads = 4;
-
-}  // namespace
 
 Workers::Workers() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   threads_.reserve(kThreads);

@@ -14,6 +14,9 @@ namespace freeflow::verbs {
 
 class Workers {
  public:
+  // Several, so that one container's slow request does not hold up the others'.
+  static constexpr int kThreads = 16;
+
   // What is to be done with the outcome, on the shard's thread.
   using Sequel = std::function<void()>;
   using Job = std::function<Sequel()>;

@@ -14,6 +14,9 @@ uint32_t FirstPsn(uint64_t sender_nonce, uint64_t receiver_nonce) {
   return static_cast<uint32_t>(sender_nonce ^ (receiver_nonce >> 32)) & 0xffffff;
 }
 
+// 1.28 ms. The code 0, which RDMA-CM sets, is the longest: 655 ms.
+constexpr uint8_t kShortRnrTimer = 14;
+
 bool RetriesForEver(const QueuePair& qp) { return qp.link.settings.rnr_retry == kEndlessRnrRetry; }
 
 }  // namespace
@@ -50,7 +53,14 @@ nic::QpSettings Connections::SettingsFor(const QueuePair& qp, QpState state,
   settings.min_rnr_timer = wanted.min_rnr_timer;
   settings.max_incoming_reads = wanted.max_incoming_reads;
   settings.priority = qp.link.priority;
+  settings.traffic_class = wanted.path.traffic_class;
+  settings.service_level = wanted.path.service_level & 0xf;
   if (state == kReadyToReceive) return settings;
+  // For such a peer a receive may reach the NIC after its message, though the program posted it in
+  // time. The timer then costs that message its delay, and the peer never counts the retries.
+  if (qp.link.peer_retries_for_ever && !runtime_.capabilities().asks_for_receives &&
+      (wanted.min_rnr_timer == 0 || wanted.min_rnr_timer > kShortRnrTimer))
+    settings.min_rnr_timer = kShortRnrTimer;
   settings.send_psn = outside != nullptr ? outside->send_psn : FirstPsn(qp.link.nonce, peer->nonce);
   settings.timeout = wanted.timeout;
   settings.retry_count = wanted.retry_count;

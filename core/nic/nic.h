@@ -129,6 +129,8 @@ struct QpSettings {
   uint8_t min_rnr_timer = 0;
   uint8_t max_incoming_reads = 0;
   Priority priority = Priority::kNormal;
+  uint8_t traffic_class = 0;  // these two as the program has asked
+  uint8_t service_level = 0;
   // From ReadyToSend on.
   uint32_t send_psn = 0;
   uint8_t timeout = 0;
@@ -272,7 +274,8 @@ class Listener {
   // does nothing else. This may come from inside PostSends() too.
   virtual void OnReceiveNeeded(QpTag tag) = 0;
   virtual void OnDatagram(const Address& from, std::span<const std::byte> datagram) = 0;
-  // The port has stopped working, or works again. It works at the start.
+  // The port has stopped working, or works again. It works at the start. Its GID and LID may have
+  // changed, in OnReadable().
   virtual void OnPortChanged(bool /*up*/) {}
   virtual void OnOutsideMessage(const cm::Message& /*message*/) {}
 

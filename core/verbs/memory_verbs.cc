@@ -12,7 +12,8 @@ namespace {
 constexpr Refusal kCannotPin{
     EFAULT,
     "the kernel does not pin a MAP_SHARED file on a disk for writing, nor a "
-    "hole in a file in memory; register the first for reading only, and fill the second"};
+    "hole in a file in memory; register the first for reading only, and fill the second. Linux 6.1 "
+    "pins no read-only MAP_SHARED mapping either; map it writable"};
 
 nic::RegisterMemory PhysicalOf(const Region& region) {
   const SharedMemory& memory = region.memory;

@@ -31,6 +31,11 @@ class Greeter {
   Greeter(EventLoop& loop, Handlers handlers) : loop_(loop), handlers_(std::move(handlers)) {}
 
   Result<> Listen(const Hello& self, const ffo::Token& token);
+  // Ends the greetings that are under way, since they have told the old one.
+  void SetAddress(uint32_t shard, const nic::Address& address) {
+    self_.ports.at(shard) = address;
+    connections_.clear();
+  }
   void StopListening() { listener_.reset(); }
   // It may be called again and again: TCP waits a second to repeat a lost SYN, and a new one is
   // sooner. It does nothing while that router is answering an earlier call.

@@ -48,6 +48,16 @@ Result<> PeerLinks::Listen(NodeId self, std::vector<Port> ports, const ffo::Toke
   return greeter_.Listen(hello, token);
 }
 
+void PeerLinks::SetAddress(uint32_t shard, const nic::Address& address) {
+  if (self_ == NodeId{}) return;
+  ports_.at(shard).address = address;
+  greeter_.SetAddress(shard, address);
+  for (const auto& [node, peer] : peers_) {
+    if (RouterLink* link = Find(node))
+      Settle(node, *link, Failure{"this host's NIC has a new address"});
+  }
+}
+
 void PeerLinks::SetHosts(const std::vector<NodeId>& hosts) {
   if (self_ == NodeId{}) return;
   for (auto& [node, peer] : peers_) peer.wanted = false;

@@ -32,6 +32,8 @@ class PeerLinks {
   // Without this, the host is alone. Data is encrypted unless both hosts allow plaintext.
   Result<> Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
                   bool allows_plaintext = false);
+  // The other routers learn of it from the Hello of a new link.
+  void SetAddress(uint32_t shard, const nic::Address& address);
   // Keeps trying to reach these. Any router that has the token may reach this one.
   void SetHosts(const std::vector<NodeId>& hosts);
   // The NIC is about to go, or another router to take this one's address.

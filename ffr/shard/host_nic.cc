@@ -10,10 +10,10 @@ namespace freeflow::router {
 namespace {
 
 // One value stands for all three priorities.
-backend::PerPriority Spread(const std::vector<unsigned>& values) {
+std::optional<backend::PerPriority> Spread(const std::vector<unsigned>& values) {
+  if (values.empty()) return std::nullopt;
   backend::PerPriority spread{};
-  for (size_t i = 0; i < spread.size() && !values.empty(); ++i)
-    spread.at(i) = values[i % values.size()];
+  for (size_t i = 0; i < spread.size(); ++i) spread.at(i) = values[i % values.size()];
   return spread;
 }
 
@@ -31,8 +31,7 @@ Result<backend::Device> OpenDevice(const admin::Settings& settings, NodeId host,
   if (!name) return name.error();
   Result<backend::Device> device = name->backend->open(
       {.selector = name->selector,
-       .traffic_classes = Spread(settings.traffic_classes),
-       .service_levels = Spread(settings.service_levels),
+       .wire = {Spread(settings.traffic_classes), Spread(settings.service_levels), settings.pkey},
        .host_address = host == ffo::kLoneNode ? std::nullopt : std::optional(ffo::AddressOf(host)),
        .host_port = ffo::PortOf(host),
        .wakers = std::move(wakers)});
@@ -45,16 +44,20 @@ Result<backend::Device> OpenDevice(const admin::Settings& settings, NodeId host,
   return device;
 }
 
-Result<std::unique_ptr<HostNic>> HostNic::Watch(std::unique_ptr<nic::Nic> nic, EventLoop& loop) {
+Result<std::unique_ptr<HostNic>> HostNic::Watch(std::unique_ptr<nic::Nic> nic, EventLoop& loop,
+                                                std::function<void()> on_new_address) {
   auto host = std::make_unique<HostNic>();
   host->nic_ = std::move(nic);
   for (const int descriptor : host->nic_->descriptors()) {
     host->watches_.push_back(loop.Add(
-        os::UniqueFd(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)), [descriptor, self = host.get()] {
+        os::UniqueFd(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)),
+        [descriptor, on_new_address, self = host.get()] {
+          const nic::Address before = self->nic_->capabilities().address;
           if (const Result<> read = self->nic_->OnReadable(descriptor); !read) {
             spdlog::error("{}; see `dmesg`, then run `freeflow up` again", read.error().message);
             self->has_failed_ = true;
           }
+          if (self->nic_->capabilities().address != before) on_new_address();
         }));
     if (!host->watches_.back()) return os::SystemFailure("cannot watch the NIC");
   }

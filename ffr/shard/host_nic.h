@@ -17,7 +17,9 @@ Result<backend::Device> OpenDevice(const admin::Settings& settings, NodeId host,
 
 class HostNic {
  public:
-  static Result<std::unique_ptr<HostNic>> Watch(std::unique_ptr<nic::Nic> nic, EventLoop& loop);
+  // The loop calls `on_new_address` when the port has got another GID or LID.
+  static Result<std::unique_ptr<HostNic>> Watch(std::unique_ptr<nic::Nic> nic, EventLoop& loop,
+                                                std::function<void()> on_new_address);
 
   nic::Nic& nic() { return *nic_; }
   // The device lets go of all memory. Nothing may use it afterwards.

@@ -31,6 +31,8 @@ class ShardRunner {
   EventLoop& loop() const { return parts_.loop; }
   HostNic& nic() const { return *parts_.nic; }
   const nic::Address& address() const { return address_; }
+  // For the main thread, since the other shards read the address.
+  const nic::Address& UpdateAddress() { return address_ = nic().nic().capabilities().address; }
   PeerLinks::Port AsPort() { return {address_, nic().networked(), &loop(), &data_moved_}; }
   Shard& shard() { return shard_; }
   const Shard& shard() const { return shard_; }
@@ -51,7 +53,7 @@ class ShardRunner {
   Shards& shards_;
   uint32_t index_;
   Parts parts_;
-  const nic::Address address_;
+  nic::Address address_;
   Switchboard switchboard_;
   Shard shard_;
   Pacer pacer_;

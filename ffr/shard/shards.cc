@@ -72,7 +72,10 @@ Result<> Shards::Open(const admin::Daemon& daemon) {
     EventLoop& loop = have_threads_ ? *loops_[i] : main_loop_;
     Result<std::unique_ptr<SchedulingPolicy>> policy = PolicyOf(settings);
     if (!policy) return policy.error();
-    Result<std::unique_ptr<HostNic>> nic = HostNic::Watch(std::move(device_.nics[i]), loop);
+    Result<std::unique_ptr<HostNic>> nic =
+        HostNic::Watch(std::move(device_.nics[i]), loop, [this, i] {
+          main_loop_.Soon([this, i] { links.SetAddress(i, runners_[i]->UpdateAddress()); });
+        });
     if (!nic) return nic.error();
     runners_.push_back(std::make_unique<ShardRunner>(
         *this, i, ShardRunner::Parts{loop, std::move(*nic), std::move(*policy)}, daemon.mode,

@@ -15,7 +15,8 @@ namespace freeflow::test {
 NullDevice null_device;
 
 verbs::Config NullDevice::Config() {
-  return mlx5::Choose({{ConnectX6OnEthernet()}}, {.traffic_classes = {1, 2, 3}}).config.value();
+  return mlx5::Choose({{ConnectX6OnEthernet()}}, {.wire = {backend::PerPriority{1, 2, 3}}})
+      .config.value();
 }
 
 namespace {

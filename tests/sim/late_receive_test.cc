@@ -29,6 +29,19 @@ TEST_F(LateReceive, AProgramWaitsForTheNicOnlyIfItsPeerWouldNot) {
   }
 }
 
+TEST_F(LateReceive, AMessageThatOvertakesItsReceiveDoesNotWaitOutTheLongestRnrTimer) {
+  a_.attributes.rnr_retry = kEndlessRnrRetry;
+  b_.attributes.min_rnr_timer = 0;
+  Connect();
+  cluster_.RunFor(std::chrono::milliseconds(20));
+  a_.PostMessage(1);
+  cluster_.RunFor(std::chrono::milliseconds(5));
+  b_.PostReceive(b_.qp, 1, {b_.region.Entry(0, Party::kBytes)});
+  const Time posted = cluster_.now();
+  EXPECT_EQ(b_.AwaitStatus(), Status::kSuccess);
+  EXPECT_LT(cluster_.now() - posted, std::chrono::milliseconds(5));
+}
+
 TEST_F(LateReceive, NoWaitOutlastsAFailedQp) {
   a_.attributes.rnr_retry = 0;
   Connect();

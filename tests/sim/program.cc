@@ -49,6 +49,8 @@ abi::Reply Program::Call(const abi::Request& request, const SharedMemory& memory
 
 Program::Region Program::Register(size_t size, uint32_t access, PdHandle pd) {
   Region region{RegionHandle{++last_handle_}, {}, uint64_t{last_handle_} << 32, NewMemory(size)};
+  // The kernel wants both addresses at the same place in a page.
+  if (cluster_.real_time) region.address += reinterpret_cast<uintptr_t>(region.memory.data) % 4096;
   const abi::Reply reply =
       Call(abi::RegisterMemory{region.handle, pd, region.address, access}, region.memory);
   EXPECT_EQ(reply.error, 0) << reply.reason.data();

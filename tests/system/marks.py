@@ -1,4 +1,4 @@
-"""Which tests run on SoftRoCE too, and which under sanitizers."""
+"""Which tests run on SoftRoCE and the model ConnectX too, and which under sanitizers."""
 
 import os
 
@@ -10,7 +10,7 @@ SANITIZED_HEAP = "SANITIZED_HEAP" in os.environ
 
 soft_only = pytest.mark.skipif(not ON_SOFT, reason="it does not depend on the NIC")
 long_on_softroce = pytest.mark.skipif(
-    not ON_SOFT and not LONG,
+    os.environ.get("TEST_NIC", "").startswith("rxe") and not LONG,
     reason="it is slow in an emulated guest; run it with tools/test --long",
 )
 own_allocator = pytest.mark.skipif(

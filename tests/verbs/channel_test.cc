@@ -49,7 +49,7 @@ TEST_F(Channel, OneArmingGivesOneEventForALaterCompletion) {
 }
 
 TEST_F(Channel, ArmingForSolicitedIgnoresOtherMessages) {
-  if (IsOnSoftRoce() && !IsBare())
+  if (IsVirtualOnVerbsDevice())
     GTEST_SKIP() << "a verbs device does not tell the router which messages are solicited";
   ibv_req_notify_cq(b_.cq.get(), 1);
   Deliver();

@@ -39,8 +39,12 @@ class TwoEndpoints : public testing::Test {
   // Each use of these is a row of the table in docs/compatibility.md.
   bool IsBare() const { return !device_a_.IsVirtual(); }
   // Bare, or as the router's NIC.
-  bool IsOnSoftRoce() const { return IsBare() || std::getenv("TEST_NIC") != nullptr; }
-  bool IsVirtualOnVerbsDevice() const { return IsOnSoftRoce() && !IsBare(); }
+  bool IsOnVerbsDevice() const { return IsBare() || std::getenv("TEST_NIC") != nullptr; }
+  bool IsOnSoftRoce() const {
+    return IsBare() ||
+           (IsOnVerbsDevice() && std::string_view(std::getenv("TEST_NIC")).starts_with("rxe"));
+  }
+  bool IsVirtualOnVerbsDevice() const { return IsOnVerbsDevice() && !IsBare(); }
   // SoftRoCE in Linux 6.12 reports a request that fails on the sending side as flushed.
   void ExpectLocalFailure(ibv_wc_status status, ibv_wc_status expected) const {
     EXPECT_EQ(IsBare() && status == IBV_WC_WR_FLUSH_ERR ? expected : status, expected);

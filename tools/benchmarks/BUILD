@@ -14,6 +14,7 @@ cc_binary(
         "connections",
         "many_qps",
         "neighbour",
+        "posting",
         "registration",
     ]
 ]
@@ -21,8 +22,26 @@ cc_binary(
 cc_binary(
     name = "verbs_path",
     testonly = True,
-    srcs = ["verbs_path.cc"],
+    srcs = [
+        "counted_writes.h",
+        "verbs_path.cc",
+    ],
     deps = ["//tests/sim:null_cluster"],
+)
+
+cc_binary(
+    name = "mlx5_path",
+    testonly = True,
+    srcs = [
+        "counted_writes.h",
+        "mlx5_path.cc",
+    ],
+    data = ["//tests/mlx5/card:libmodel_card.so"],
+    deps = [
+        "//backends/mlx5",
+        "//backends/verbs",
+        "//tests/sim:cluster",
+    ],
 )
 
 cc_binary(

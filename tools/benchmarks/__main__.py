@@ -9,6 +9,7 @@ from tools.benchmarks import (
     data_path,
     fairness,
     idle,
+    instructions,
     limits,
     memory,
     middleware,
@@ -54,7 +55,8 @@ BENCHMARKS = {
     "sim-speed": simulator.speed,
     "sim-size": simulator.size,
     "softroce": softroce.beside_softroce,
-    "instructions": softroce.instructions,
+    "instructions": instructions.verbs_path,
+    "mlx5-instructions": instructions.on_connectx,
     # Last: a hypervisor that takes the freed memory back stalls the machine for a minute or so.
     "registration-memory": scale.registration_memory,
 }

@@ -1,8 +1,7 @@
-"""FreeFlow beside bare SoftRoCE, in one guest; and the cost of the verbs path."""
+"""FreeFlow beside bare SoftRoCE, in one guest."""
 
 import json
 import pkgutil
-import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,13 +10,12 @@ from functools import partial
 from pathlib import Path
 
 from tools.benchmarks.data_path import MEDIAN
-from tools.benchmarks.figure import BUILT, TREE, Figure, median_pair
+from tools.benchmarks.figure import TREE, Figure, median_pair
 from tools.harness import guest, perftest
 from tools.harness.host import (
     Host,
     RunError,
     calibrated,
-    finish,
     finish_pair,
     free_port,
     wait_for_listener,
@@ -86,29 +84,6 @@ def run_in_guest(benchmark: Callable[[], Iterator[Figure]]) -> Iterator[Figure]:
 
 def beside_softroce() -> Iterator[Figure]:
     return run_in_guest(in_guest)
-
-
-def instructions_a_request(batch: int) -> float:
-    """All that Shard::Poll() runs, less the device's own posting and polling."""
-    with Host(TREE) as host:
-        counts = host.scratch / "callgrind.out"
-        callgrind = ["valgrind", "-q", "--tool=callgrind", "--collect-atstart=no"]
-        program = [BUILT / "benchmarks/verbs_path", batch]
-        requests = int(finish(host.spawn([*callgrind, f"--callgrind-out-file={counts}", *program])))
-        table = finish(
-            host.spawn(["callgrind_annotate", "--inclusive=yes", "--threshold=100", counts])
-        )
-    total, *device = (
-        int(count.replace(",", ""))
-        for count in re.findall(r"^ *([\d,]+) .*(?:PROGRAM TOTALS|::NullP)", table, re.MULTILINE)
-    )
-    return (total - sum(device)) / requests
-
-
-def instructions() -> Iterator[Figure]:
-    for batch, goal in [(16, 300), (1, 1850)]:
-        work = f"verbs path, 64 B writes, {batch} at a time"
-        yield Figure(work, instructions_a_request(batch), "instructions", at_most=goal)
 
 
 if __name__ == "__main__":

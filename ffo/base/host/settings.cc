@@ -77,6 +77,7 @@ std::vector<std::string> Settings::AsFlags() const {
                                     {"etcd-key", &etcd_key}}) {
     if (*value) flags.push_back(fmt::format("--{}={}", flag, **value));
   }
+  if (pkey) flags.push_back(fmt::format("--pkey={:#06x}", *pkey));
   if (shards) flags.push_back(fmt::format("--shards={}", *shards));
   if (accept_processes) flags.emplace_back("--accept-processes");
   if (no_encryption) flags.emplace_back("--no-encryption");

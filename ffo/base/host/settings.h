@@ -27,6 +27,7 @@ struct Settings {
   // None, one for all priorities, or one each from low to high.
   std::vector<unsigned> traffic_classes;
   std::vector<unsigned> service_levels;
+  std::optional<uint16_t> pkey;
   std::optional<std::string> name;
   std::optional<std::string> scheduler;
   std::optional<unsigned> shards;

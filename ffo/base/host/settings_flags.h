@@ -30,6 +30,8 @@ inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   add_classes("--traffic-class", settings.traffic_classes, 255,
               "The IP traffic class on the wire (DSCP times 4)");
   add_classes("--service-level", settings.service_levels, 15, "The service level on the wire");
+  app.add_option("--pkey", settings.pkey, "The InfiniBand partition, such as 0x8001")
+      ->type_name("KEY");
   app.add_option("--name", settings.name, "This host's name, in policy and output")
       ->type_name("NAME");
   app.add_option("--scheduler", settings.scheduler, "The scheduling policy: fair-share by default")

@@ -1,0 +1,51 @@
+# Tests of `--nic mlx5` on the stock provider, over the model in card/. The cards' threads and the
+# programs spin, so each test has the machine to itself.
+PYTEST = "tests/system/pytest.sh "
+
+CONTRACT = "tools/installed/libexec/freeflow/nic-check mlx5"
+
+VERBS = "tests/verbs/in_container.sh tests/verbs/verbs_tests"
+
+# Linux 6.1 pins no shared mapping that is read-only, with or without FreeFlow.
+READ_ONLY = "*OpenOnlyForReading*:*ThroughAReadOnlyMapping*"
+
+COMMANDS = {
+    "contract": CONTRACT,
+    "contract_infiniband": "--infiniband " + CONTRACT,
+    "faults": PYTEST + "tests/mlx5/faults_test.py",
+    "middleware": PYTEST + "tests/middleware",
+    "system": PYTEST + " ".join([
+        "tests/mlx5/device_test.py",
+        "tests/system/every_byte_test.py",
+        "tests/system/restart_test.py",
+        "tests/system/shards_test.py",
+        "tests/system/stock_programs_test.py",
+    ]),
+    "two_hosts": PYTEST + "tests/mlx5/two_hosts_test.py",
+    "verbs": VERBS,
+    "verbs_infiniband": "--infiniband --old-kernel " + VERBS + " --gtest_filter=-" + READ_ONLY,
+}
+
+QUICK = [
+    "contract",
+    "contract_infiniband",
+    "verbs",
+]
+
+[
+    sh_test(
+        name = name + "_test",
+        size = "large",
+        srcs = ["on_model.py"],
+        args = command.split(" "),
+        data = glob(["*.py"]) + [
+            "//tests/middleware:files",
+            "//tests/mlx5/card:libmodel_card.so",
+            "//tests/system:support",
+            "//tests/verbs:in_container.sh",
+            "//tests/verbs:sanitized_tests",
+        ],
+        tags = ["exclusive"] + ([] if name in QUICK else ["manual"]),
+    )
+    for name, command in COMMANDS.items()
+]
