@@ -132,9 +132,9 @@ Finding CheckPkey(const PortAttributes& port, uint16_t pkey) {
   const std::optional<uint16_t> index = FindPkey(port, pkey);
   if (index) return {"pkey", kOk, "index " + std::to_string(*index)};
   return {"pkey", kError,
-          IsInfiniBand(port)
-              ? "the port is not in the partition of --pkey; add it in the subnet manager"
-              : "RoCE has no partitions; leave out --pkey"};
+          IsInfiniBand(port) ? "the port is not in the partition of --pkey; add it in the subnet "
+                               "manager, or write a hexadecimal key with 0x"
+                             : "RoCE has no partitions; leave out --pkey"};
 }
 
 Finding CheckMtu(const PortAttributes& port) {

@@ -11,9 +11,8 @@ namespace {
 
 constexpr Refusal kCannotPin{
     EFAULT,
-    "the kernel does not pin a MAP_SHARED file on a disk for writing, nor a "
-    "hole in a file in memory; register the first for reading only, and fill the second. Linux 6.1 "
-    "pins no read-only MAP_SHARED mapping either; map it writable"};
+    "the kernel pins no MAP_SHARED disk file for writing, no hole in a memory file, and on Linux "
+    "6.1 no read-only shared mapping; register it for reading, fill it, or map it writable"};
 
 nic::RegisterMemory PhysicalOf(const Region& region) {
   const SharedMemory& memory = region.memory;

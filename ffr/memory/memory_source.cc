@@ -67,8 +67,10 @@ Result<MemorySource, Refusal> InspectFile(int file, const MemoryRequest& request
   if (mode != O_RDWR && (must_write || mode != O_RDONLY)) {
     return Refusal{EACCES, "the file is not open for the access that the region needs"};
   }
-  // Regions of both kinds in a program's own memory share their mappings.
-  const bool writable = must_write || (mode == O_RDWR && seals == F_SEAL_SHRINK);
+  // Regions of both kinds then share their mappings. The kernel also pins a read-only region for
+  // writing if windows may be bound to it, and Linux 6.1 always does (ib_umem_get).
+  const bool forbids_writing = in_memory && (seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0;
+  const bool writable = must_write || (mode == O_RDWR && !forbids_writing);
   const bool is_segment =
       in_memory && !solid && LinkAt("/proc/self/fd/" + std::to_string(file)).starts_with("/SYSV");
   const int64_t changed_ns = (in_memory && !is_segment) || status.stx_dev_major != 0
@@ -90,7 +92,8 @@ Result<MemorySource, Refusal> InspectSegment(int id, const MemoryRequest& reques
                    "the router cannot reach this program's SysV segments; start the container as "
                    "root, or leave it in the router's IPC namespace"};
   }
-  const bool writable = request.use == MemoryUse::kWritableRegion;
+  const bool writable = request.use == MemoryUse::kWritableRegion ||
+                        os::SegmentBytesFor(request.peer.ids, id, /*writable=*/true);
   const std::optional<uint64_t> bytes = os::SegmentBytesFor(request.peer.ids, id, writable);
   if (!bytes) return Refusal{EACCES, "no SysV segment with that id allows this user that access"};
   const auto page = static_cast<uint64_t>(getpagesize());

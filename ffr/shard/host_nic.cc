@@ -45,7 +45,7 @@ Result<backend::Device> OpenDevice(const admin::Settings& settings, NodeId host,
 }
 
 Result<std::unique_ptr<HostNic>> HostNic::Watch(std::unique_ptr<nic::Nic> nic, EventLoop& loop,
-                                                std::function<void()> on_new_address) {
+                                                const std::function<void()>& on_new_address) {
   auto host = std::make_unique<HostNic>();
   host->nic_ = std::move(nic);
   for (const int descriptor : host->nic_->descriptors()) {

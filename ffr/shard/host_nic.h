@@ -19,7 +19,7 @@ class HostNic {
  public:
   // The loop calls `on_new_address` when the port has got another GID or LID.
   static Result<std::unique_ptr<HostNic>> Watch(std::unique_ptr<nic::Nic> nic, EventLoop& loop,
-                                                std::function<void()> on_new_address);
+                                                const std::function<void()>& on_new_address);
 
   nic::Nic& nic() { return *nic_; }
   // The device lets go of all memory. Nothing may use it afterwards.

@@ -10,7 +10,7 @@ import pytest
 
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import outcome
-from tests.system.marks import SANITIZED_HEAP, long_on_softroce
+from tests.system.marks import SANITIZED_HEAP
 from tests.system.transfer import Transfer
 from tools.harness.host import Host, finish, wait_for_listener, wait_until
 
@@ -74,7 +74,6 @@ def test_stock_write_bw_runs_across_a_move(hosts):
     check_write_bw(hosts, lambda _: migrate(hosts, "server", 1, may_end=True), moves=1, seconds=20)
 
 
-@long_on_softroce
 def test_stock_rping_runs_across_a_move(hosts):
     check_rping(hosts, lambda _: migrate(hosts, "server", 1, may_end=True), moves=1, pings=1500)
 

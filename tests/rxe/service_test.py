@@ -9,12 +9,9 @@ import pytest
 
 from tests.engines import images, podman
 from tests.system.idle import outcome
-from tests.system.marks import long_on_softroce
 from tests.system.transfer import Transfer
 from tools.harness import perftest
 from tools.harness.host import Host, finish, wait_until
-
-pytestmark = long_on_softroce
 
 PACKAGE = Path("tools/packaging/freeflow.deb").absolute()
 UNITS = ["freeflow", "freeflow-orchestrator"]

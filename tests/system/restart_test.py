@@ -25,7 +25,6 @@ def restart(host, *flags):
     return result
 
 
-@long_on_softroce
 def test_stock_write_bw_runs_across_restarts(host):
     check_write_bw([host], lambda _: restart(host), moves=1, seconds=2 if ON_SOFT else 9)
 

@@ -75,6 +75,9 @@ def scaled(host, command):
     if host.nic == "soft":
         # A sanitizer checks each byte of every copy.
         return [*command.split(), *(["-n", 20] if SANITIZED_HEAP and "-a" in command else [])]
+    if host.nic.startswith("mlx5"):
+        # The model is too slow for the tens of gigabytes that these would send.
+        return [*command.split(), *(["-n", 20] if "-a" in command or "-q" in command else [])]
     if command == "ib_send_lat -e":
         pytest.skip(
             "it takes any event for its send's, so it fails when SoftRoCE completes the reply "

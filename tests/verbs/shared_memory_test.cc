@@ -77,6 +77,13 @@ TEST_F(SharedMemory, AFileThatIsOpenOnlyForReadingCanBeSent) {
   EXPECT_TRUE(RemoteHas(*device_b_.Register(memory.bytes, IBV_ACCESS_REMOTE_READ), 1));
 }
 
+TEST_F(SharedMemory, ARegionThatIsOnlyReadMayAllowWindows) {
+  const Mapped memory(kSize, MAP_SHARED, MakeFile());
+  FillPattern(memory.bytes, 1);
+  EXPECT_TRUE(
+      RemoteHas(*device_b_.Register(memory.bytes, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND), 1));
+}
+
 TEST_F(SharedMemory, ARegionCanReachFromPrivateMemoryIntoAFile) {
   const Mapped memory(3 * kSize);
   ASSERT_NE(mmap(&memory.bytes[kSize], kSize, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,

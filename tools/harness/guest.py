@@ -59,7 +59,8 @@ def _qemu(control: Path, share: Path | None, memory: str, outputs: Sequence[int]
         *["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"],
         *["-accel", "kvm" if _has_kvm() else "tcg,thread=multi", "-cpu", "max"],
         *["-smp", "2", "-m", memory, "-kernel", str(image.kernel), "-initrd", str(image.initramfs)],
-        *["-append", "console=ttyS0 panic=-1 oops=panic quiet mitigations=off"],
+        # On a busy host the kernel would give up on the TSC, and patch its running scheduler.
+        *["-append", "console=ttyS0 panic=-1 oops=panic quiet mitigations=off tsc=reliable"],
         *["-serial", f"file:{control / 'console'}", "-device", "virtio-serial-pci"],
         *["-drive", f"file={_option(control / 'disk')},format=raw,if=virtio,cache=unsafe"],
         *_export(Path("/"), "host", "readonly=on"),

@@ -81,12 +81,13 @@ int QueryPort(Command& command) {
       .gid_tbl_len = 16,
       .pkey_tbl_len = static_cast<uint16_t>(port->pkeys.size()),
       .lid = static_cast<uint16_t>(infiniband ? port->link_address : 0),
-      .state = port->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+      .state = static_cast<uint8_t>(port->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN),
       .max_mtu = IBV_MTU_4096,
       .active_mtu = port->mtu,
       .active_width = kFourLanes,
       .active_speed = card.state().lane_speed,
-      .link_layer = infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
+      .link_layer =
+          static_cast<uint8_t>(infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET),
       .flags = static_cast<uint8_t>(infiniband ? 0 : IBV_QPF_GRH_REQUIRED)});
 }
 
