@@ -43,7 +43,7 @@ def recovering(cluster):
 def test_a_link_flap_that_moves_the_address_to_another_gid_slot(two_hosts):
     cluster = two_hosts("--shards=2")
     with recovering(cluster) as host:
-        connect_across(cluster.hosts, ["stream", "sleep"], subnet=next(SUBNETS))
+        connect_across(cluster.hosts, ["sleep", "stream"], subnet=next(SUBNETS))
         slots = set(host.card.ports[0].gids)
         host.card.set_link(False)
         address = host.card.remove_address()

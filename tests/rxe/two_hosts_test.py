@@ -193,7 +193,7 @@ def test_new_connections_work_after_the_address_has_come_back_in_another_gid_slo
     def shows(state):
         return f"PORT_{state}" in finish(hosts[0].start(["ibv_devinfo"]))
 
-    connect_across(hosts, ["stream", "sleep"])
+    connect_across(hosts, ["sleep", "stream"])  # the sleeper's QP holds on to the slot
     before = slots()
     shell(f"ip link set end1 down; ip address del {ADDRESSES[0]}/24 dev end1")
     wait_until(lambda: shows("DOWN"), "the port to go down")
