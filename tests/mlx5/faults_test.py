@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from tests.system.idle import outcome
 from tests.system.peers import connect_across, findings
 from tests.system.transfer import Transfer
-from tools.harness.host import RunError, finish, wait_until
+from tools.harness.host import RunError, wait_until
 from tools.harness.model_card import Event, Verb
 
 SUBNETS = (f"10.78.{number}" for number in itertools.count(1))
@@ -23,10 +23,6 @@ def try_to_serve(hosts):
         return False
 
 
-def shows_port(host, state):
-    return f"PORT_{state}" in finish(host.start(["ibv_devinfo"]))
-
-
 @contextmanager
 def recovering(cluster):
     """Gives the first host, for a fault. A tenant on the other host must notice nothing."""
@@ -34,7 +30,7 @@ def recovering(cluster):
     bystander = Transfer([other, other], tenant="blue")
     wait_until(lambda: try_to_serve(cluster.hosts), "the first connections")
     yield victim
-    wait_until(lambda: shows_port(victim, "ACTIVE"), "the port")
+    wait_until(lambda: victim.shows_port("ACTIVE"), "the port")
     wait_until(lambda: try_to_serve(cluster.hosts), "new connections")
     bystander.assert_it_moves(10)
     bystander.assert_it_ends_whole()
@@ -47,7 +43,7 @@ def test_a_link_flap_that_moves_the_address_to_another_gid_slot(two_hosts):
         slots = set(host.card.ports[0].gids)
         host.card.set_link(False)
         address = host.card.remove_address()
-        wait_until(lambda: shows_port(host, "DOWN"), "the port to go down")
+        wait_until(lambda: host.shows_port("DOWN"), "the port to go down")
         host.card.set_link(True)
         host.card.add_address(address)
         assert set(host.card.ports[0].gids) != slots
@@ -57,7 +53,7 @@ def test_a_transfer_outlasts_a_short_flap_that_leaves_the_address(two_hosts):
     hosts = two_hosts().hosts
     transfer = Transfer(hosts)
     hosts[0].card.set_link(False)
-    wait_until(lambda: shows_port(hosts[0], "DOWN"), "the port to go down")
+    wait_until(lambda: hosts[0].shows_port("DOWN"), "the port to go down")
     hosts[0].card.set_link(True)
     transfer.assert_it_moves()
     transfer.assert_it_ends_whole()

@@ -182,7 +182,7 @@ def test_containers_see_the_port_go_down_and_up():
         for state, event, shown in [("down", "PORT_ERR", "DOWN"), ("up", "PORT_ACTIVE", "ACTIVE")]:
             shell(f"ip link set wire3 {state}")
             assert f"IBV_EVENT_{event}" in watcher.stdout.readline()
-            assert f"PORT_{shown}" in finish(host.start(["ibv_devinfo"]))
+            assert host.shows_port(shown)
 
 
 def test_new_connections_work_after_the_address_has_come_back_in_another_gid_slot(hosts):
@@ -190,15 +190,14 @@ def test_new_connections_work_after_the_address_has_come_back_in_another_gid_slo
         gids = Path("/sys/class/infiniband/rxe1/ports/1/gids").glob("?")
         return [slot.name for slot in gids if slot.read_text().endswith("ffff:0a62:0001\n")]
 
-    def shows(state):
-        return f"PORT_{state}" in finish(hosts[0].start(["ibv_devinfo"]))
-
     connect_across(hosts, ["sleep", "stream"])  # the sleeper's QP holds on to the slot
     before = slots()
     shell(f"ip link set end1 down; ip address del {ADDRESSES[0]}/24 dev end1")
-    wait_until(lambda: shows("DOWN"), "the port to go down")
+    wait_until(lambda: hosts[0].shows_port("DOWN"), "the port to go down")
     shell(f"ip address add {ADDRESSES[0]}/24 dev end1; ip link set end1 up")
-    wait_until(lambda: shows("ACTIVE") and all(map(linked, hosts)), "the port to come up")
+    wait_until(
+        lambda: hosts[0].shows_port("ACTIVE") and all(map(linked, hosts)), "the port to come up"
+    )
     assert slots() != before
     peers, _ = connect_across(hosts, ["ping", "pong"], 10, subnet="10.77.2")
     assert [findings(peer)["wrong"] for peer in peers] == [0, 0]

@@ -175,6 +175,10 @@ class Host:
         """That container's status, or None."""
         return next((c for c in self.status()["containers"] if c["name"] == name), None)
 
+    def shows_port(self, state: str) -> bool:
+        """Whether a new container finds its port in that state, such as "DOWN"."""
+        return f"PORT_{state}" in finish(self.start(["ibv_devinfo"]))
+
     def router_sleeps(self) -> int:
         """How often its main thread has slept."""
         status = Path(f"/proc/{self.router_pid()}/status").read_text()
