@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/rail_listener.h"
 #include "core/shard_parts.h"
 
 namespace freeflow {
@@ -78,15 +79,36 @@ void EnforceRules(ShardParts& parts, const Tenant& tenant) {
 
 }  // namespace
 
-Shard::Shard(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
+Shard::Shard(NodeId node, const abi::Limits& limits, Host& host, std::span<nic::Nic* const> nics,
              SchedulingPolicy& policy)
-    : parts_(std::make_unique<ShardParts>(node, FitToNic(limits, nic.capabilities()), host, nic,
-                                          policy)) {
+    : parts_(std::make_unique<ShardParts>(node, FitToNic(limits, CommonCapabilities(nics)), host,
+                                          nics, policy)) {
   SetLinkLimit({});
-  nic.Start(*this);
+  for (Rail& rail : parts_->runtime.rails()) listeners_.emplace_back(*parts_, rail);
+  for (const Rail& rail : parts_->runtime.rails()) SetNic(rail.id, nics[Raw(rail.id)]);
 }
 
 Shard::~Shard() = default;
+
+const nic::Capabilities& Shard::capabilities() const { return parts_->runtime.capabilities(); }
+
+std::vector<ContextId> Shard::FailRail(RailId rail) {
+  parts_->runtime.rails()[Raw(rail)].works = false;
+  std::vector<ContextId> left;
+  for (const Context& context : parts_->registry.contexts()) {
+    if (context.rail->id == rail) left.push_back(context.id);
+  }
+  return left;
+}
+
+void Shard::SetNic(RailId rail, nic::Nic* nic) {
+  Rail& changed = parts_->runtime.rails()[Raw(rail)];
+  std::erase(nics_, std::exchange(changed.nic, nic));
+  changed.works = changed.port_is_up = nic != nullptr;
+  if (nic == nullptr) return;
+  nics_.push_back(nic);
+  nic->Start(listeners_[Raw(rail)]);
+}
 
 Shard::PollResult Shard::Poll(Time now) {
   ShardParts& parts = *parts_;
@@ -96,7 +118,8 @@ Shard::PollResult Shard::Poll(Time now) {
   if (now >= runtime.timers().next()) runtime.timers().RunDue();
   parts.doorbells.FindWork();
   const auto [last_sender, sent] = parts.sends.RunTurns();
-  const Time nic_next = runtime.nic().Poll(now);
+  Time nic_next = kNever;
+  for (nic::Nic* nic : nics_) nic_next = std::min(nic_next, nic->Poll(now));
   parts.sends.OnNicPolled();
   if (runtime.worked()) return {true, now, last_sender, sent};
 
@@ -147,7 +170,14 @@ Duration Shard::LinkThrottled() const {
   return parts_->runtime.scheduler().LinkThrottled(parts_->runtime.now());
 }
 
-bool Shard::IsPortUp() const { return parts_->events.is_port_up(); }
+RailReport Shard::Report(RailId id) const {
+  const Rail& rail = parts_->runtime.rails()[Raw(id)];
+  return {rail.works && rail.port_is_up, rail.traffic};
+}
+
+TrafficByRail Shard::ReportByRail(ContainerId id) const {
+  return parts_->registry.ContainerAt(id).traffic_by_rail;
+}
 
 bool Shard::HasTrafficNews() const { return parts_->traffic.HasNews(); }
 
@@ -164,7 +194,7 @@ std::vector<ConnectionReport> Shard::ListConnections(uint32_t& cursor, size_t mo
                        qp->attributes.state, link.qpn, link.peer_node,
                        link.peer ? std::optional(link.peer->qpn) : std::nullopt,
                        link.admission ? Port(link.admission->port) : std::nullopt, link.IsOutside(),
-                       qp->reported_bytes + qp->unreported.bytes});
+                       qp->reported_bytes + qp->unreported.bytes, qp->context->rail->id});
   }
   cursor = 0;
   return reports;
@@ -215,11 +245,17 @@ void Shard::SetHoldingsElsewhere(TenantId id, const Holdings& holdings) {
   parts_->registry.TenantAt(id).elsewhere = holdings;
 }
 
-abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page) {
-  const Verdict verdict = parts_->contexts.OpenContext(container, id, std::move(doorbell_page));
+abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page,
+                              RailId rail) {
+  const Verdict verdict =
+      parts_->contexts.OpenContext(container, id, rail, std::move(doorbell_page));
   if (!verdict) return verdict.error().ToReply();
   const Container& opened = parts_->registry.ContainerAt(container);
-  return {.limits = parts_->quotas.LimitsFor(opened), .address = opened.first_address};
+  const nic::Capabilities& nic = parts_->runtime.rails()[Raw(rail)].nic->capabilities();
+  return {.limits = parts_->quotas.LimitsFor(opened),
+          .address = opened.first_address,
+          .active_speed = nic.active_speed,
+          .active_width = nic.active_width};
 }
 
 void Shard::Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply) {
@@ -266,8 +302,9 @@ void Shard::Deliver(NodeId from, const peer::Message& message) {
 
 void Shard::Deliver(const nic::Address& from, std::vector<std::byte> datagram) {
   if (parts_->runtime.CountDeferred() >= kMaxWaitingDatagrams) return;
-  parts_->runtime.Defer(
-      [this, from, datagram = std::move(datagram)] { OnDatagram(from, datagram); });
+  parts_->runtime.Defer([this, from, datagram = std::move(datagram)] {
+    parts_->datagrams.DeliverDatagram(from, datagram);
+  });
 }
 
 void Shard::SetReachable(NodeId node, bool reachable) {
@@ -291,7 +328,8 @@ void Shard::OnDoorbell(ContextId id) {
 void Shard::RestIdleContexts(Duration idle) { parts_->doorbells.DeactivateIdle(idle); }
 
 bool Shard::PrepareToSleep(const abi::DoorbellPage* defers_for) {
-  return parts_->runtime.nic().PrepareToSleep() && parts_->doorbells.AnnounceSleep(defers_for);
+  return std::ranges::all_of(nics_, &nic::Nic::PrepareToSleep) &&
+         parts_->doorbells.AnnounceSleep(defers_for);
 }
 
 void Shard::Wake() { parts_->doorbells.AnnounceWake(); }
@@ -308,36 +346,6 @@ std::optional<bool> Shard::ListActivePages(Time since, std::vector<ActivePage>& 
     all_off = all_off && fastpath == false;
   }
   return any_on || (all_off && !pages.empty()) ? std::optional(any_on) : std::nullopt;
-}
-
-void Shard::OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) {
-  parts_->runtime.OnNicAnswer(ticket, result);
-}
-
-void Shard::OnCompletions(std::span<const nic::Completion> completions) {
-  parts_->runtime.NoteWork();
-  parts_->completion_path.DeliverCompletions(completions);
-}
-
-void Shard::OnPortChanged(bool up) { parts_->events.RaisePortEvent(up); }
-
-void Shard::OnOutsideMessage(const cm::Message& message) { Deliver(kOutside, message); }
-
-void Shard::OnQpFailed(nic::QpTag tag, AsyncEvent cause) {
-  QueuePair& qp = *parts_->registry.QpOf(FlowId{Raw(tag)});
-  // A device's flushed receives can come before its event, and have then failed the QP already.
-  if (qp.attributes.state == QpState::kError && !qp.context->IsAway())
-    parts_->events.RaiseAsyncEvent(qp, cause);
-  parts_->connections.FailQp(qp, cause);
-}
-
-void Shard::OnReceiveNeeded(nic::QpTag tag) {
-  parts_->receives.OnReceiveNeeded(*parts_->registry.QpOf(FlowId{Raw(tag)}));
-}
-
-void Shard::OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) {
-  parts_->runtime.NoteWork();
-  parts_->datagrams.DeliverDatagram(from, datagram);
 }
 
 }  // namespace freeflow

@@ -1,9 +1,9 @@
-// The virtualization core: the virtual devices of a set of containers, on one NIC.
+// The virtualization core: the virtual devices of a set of containers, on the host's cards.
 //
 // A shard is a state machine. It makes no system call, starts no thread and reads no clock: one
-// thread calls it and hands in the time, the NIC, memory and messages. More cores mean more shards.
-// Callbacks run on that thread, perhaps before the call returns, and must not call the shard.
-// After any call that is not const, call Poll() before sleeping.
+// thread calls it and hands in the time, the NICs, memory and messages. More cores mean more
+// shards. Callbacks run on that thread, perhaps before the call returns, and must not call the
+// shard. After any call that is not const, call Poll() before sleeping.
 #pragma once
 
 #include <cstdint>
@@ -27,9 +27,10 @@
 
 namespace freeflow {
 
+class RailListener;
 struct ShardParts;
 
-class Shard final : private nic::Listener {
+class Shard {
  public:
   using ReplyTo = std::function<void(const abi::Reply&)>;
 
@@ -46,12 +47,19 @@ class Shard final : private nic::Listener {
     Time last_bulk_send;  // to another node, on a QP that had a mebibyte or more under way
   };
 
-  // `host`, `nic` and `policy` outlive the shard.
-  Shard(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
+  // `host` and `policy` outlive the shard. `nics` are by rail, and not all null.
+  Shard(NodeId node, const abi::Limits& limits, Host& host, std::span<nic::Nic* const> nics,
         SchedulingPolicy& policy);
   ~Shard();
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
+
+  // Those that all the NICs have.
+  const nic::Capabilities& capabilities() const;
+  // The rail takes no new context until it has another NIC. Returns those that it still has.
+  std::vector<ContextId> FailRail(RailId rail);
+  // The rail has no context. Its old NIC is not used from now on, and `nic` may be null.
+  void SetNic(RailId rail, nic::Nic* nic);
 
   // Container and context ids are the caller's, and are never used twice.
   void AddContainer(ContainerId id, TenantId tenant, const Addresses& addresses);
@@ -63,7 +71,8 @@ class Shard final : private nic::Listener {
   ContainerReport Report(ContainerId id) const;
   TenantReport Report(TenantId id) const;
   Duration LinkThrottled() const;
-  bool IsPortUp() const;
+  RailReport Report(RailId id) const;
+  TrafficByRail ReportByRail(ContainerId id) const;
   // The containers whose traffic has changed since the last call. Some may have gone.
   bool HasTrafficNews() const;
   std::vector<ContainerId> TakeTrafficNews();
@@ -83,7 +92,8 @@ class Shard final : private nic::Listener {
   void SetHoldingsElsewhere(TenantId id, const Holdings& holdings);
 
   // Answers abi::Hello. The context exists only if the reply has no error.
-  abi::Reply OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page);
+  abi::Reply OpenContext(ContainerId container, ContextId id, SharedMemory doorbell_page,
+                         RailId rail = {});
   // One request at a time per context. There is no reply once the context is closed. One that is
   // moving takes only those that return it, from the target's stage kPrepared on.
   void Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply);
@@ -130,15 +140,9 @@ class Shard final : private nic::Listener {
   std::optional<bool> ListActivePages(Time since, std::vector<ActivePage>& pages) const;
 
  private:
-  void OnControlDone(nic::Ticket ticket, const nic::ControlResult& result) override;
-  void OnCompletions(std::span<const nic::Completion> completions) override;
-  void OnQpFailed(nic::QpTag tag, AsyncEvent cause) override;
-  void OnReceiveNeeded(nic::QpTag tag) override;
-  void OnDatagram(const nic::Address& from, std::span<const std::byte> datagram) override;
-  void OnPortChanged(bool up) override;
-  void OnOutsideMessage(const cm::Message& message) override;
-
   std::unique_ptr<ShardParts> parts_;
+  std::vector<RailListener> listeners_;  // by rail
+  std::vector<nic::Nic*> nics_;          // those that the rails have now
 };
 
 }  // namespace freeflow

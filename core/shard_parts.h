@@ -11,9 +11,9 @@
 namespace freeflow {
 
 struct ShardParts final : private ConnectionControl {
-  ShardParts(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
+  ShardParts(NodeId node, const abi::Limits& limits, Host& host, std::span<nic::Nic* const> nics,
              SchedulingPolicy& scheduler)
-      : runtime(node, limits, host, nic, scheduler) {}
+      : runtime(node, limits, host, nics, scheduler) {}
 
   Runtime runtime;
   const std::function<void()> wake_migrations = [this] { migrations.ReviewSoon(); };
@@ -39,7 +39,7 @@ struct ShardParts final : private ConnectionControl {
   SendPath sends{runtime,   registry,    traffic,   rates, poller,
                  doorbells, completions, datagrams, *this, rkeys};
   CompletionPath completion_path{registry, traffic, doorbells, completions, sends, *this};
-  RingAttachments rings{runtime, events, poller, receives, doorbells};
+  RingAttachments rings{runtime, poller, receives, doorbells};
 
   // core/connection/
   Quiescer quiescer{runtime,     registry, poller, receives,

@@ -4,6 +4,9 @@ load(":library_part.bzl", "library_part")
 # Stand-ins to link against, which have these functions where glibc had them before 2.34.
 BEFORE_THE_MERGE = {
     "libdl.so.2": [
+        "dladdr",
+        "dlclose",
+        "dlopen",
         "dlsym",
         "dlvsym",
     ],

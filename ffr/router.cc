@@ -23,7 +23,8 @@ Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
   if (!self) return self.error();
   std::unique_ptr<Router> router(new Router(daemon, *self, std::move(*loop)));
   RETURN_IF_ERROR(router->shards_.Open(daemon));
-  router->reports_.nic = router->shards_.nic_name();
+  router->shards_.on_cards_changed =
+      std::bind_front(&Containers::ShowDevices, &router->containers_);
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
   if (!router->signals_ || !router->follower_.works() || !router->snapshot_.works() ||
@@ -35,7 +36,7 @@ Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
         router->follower_, daemon,
         Takeover::Handlers{std::bind_front(&Router::OpenForBusiness, router.get()),
                            std::bind_front(&Router::OnTakenOver, router.get())});
-    RETURN_IF_ERROR(router->takeover_->Start(router->shards_.uses_streams()));
+    RETURN_IF_ERROR(router->takeover_->Start(router->shards_.rails().uses_streams()));
   } else {
     RETURN_IF_ERROR(router->ServeMetrics());
     RETURN_IF_ERROR(router->OpenForBusiness());
@@ -54,8 +55,8 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       containers_(folder_, *loop_, shards_, directory_, grants_),
       follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this)),
       host_limit_(*loop_, shards_, containers_),
-      reports_{shards_, containers_,     directory_,       follower_, links_, policy_learned_at_,
-               {},      daemon.settings, daemon.is_service},
+      reports_{shards_, containers_,        directory_,      follower_,
+               links_,  policy_learned_at_, daemon.settings, daemon.is_service},
       migrations_({*loop_, shards_, containers_}, links_),
       attachments_(folder_, containers_, migrations_),
       tunnels_(*loop_, links_, janitor_, daemon.settings.accept_processes),
@@ -85,10 +86,8 @@ Result<> Router::OpenForBusiness() {
   if (daemon_.settings.advertise) {
     const Result<ffo::Token> token = admin::TokenOf(daemon_.settings);
     if (!token) return token.error();
-    std::vector<PeerLinks::Port> ports;
-    for (const auto& runner : shards_.all()) ports.push_back(runner->AsPort());
-    RETURN_IF_ERROR(
-        links_.Listen(directory_.self(), std::move(ports), *token, daemon_.settings.no_encryption));
+    RETURN_IF_ERROR(links_.Listen(directory_.self(), shards_.ports(), shards_.SoftPorts(), *token,
+                                  daemon_.settings.no_encryption));
     links_.SetHosts(directory_.hosts());
   }
   return admin_.Listen(daemon_.files.socket);
@@ -160,12 +159,12 @@ Router::~Router() {
   if (admin_.is_listening()) unlink(folder_.router().socket.c_str());
   links_.Close();
   // Before the mappings go, and before programs take over their rings.
-  for (const auto& runner : shards_.all()) runner->nic().Close();
+  shards_.rails().Close();
 }
 
 Result<> Router::Run() {
   if (!takeover_) SayReady();
-  RETURN_IF_ERROR(shards_.Run(stopping_));
+  shards_.Run(stopping_);
   return taken_over_;
 }
 

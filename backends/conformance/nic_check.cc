@@ -1,17 +1,17 @@
-// The contract suite and a short benchmark on one NIC of this host, whose QPs talk to each other:
-// nic-check NIC [GOOGLETEST_FLAG...]
+// The contract suite, the assumptions about a card and a short benchmark on one NIC of this host,
+// whose QPs talk to each other: nic-check NIC [GOOGLETEST_FLAG...]
 #include <poll.h>
 
 #include <iostream>
 
-#include "backends/conformance/contract.h"
+#include "backends/conformance/card_assumptions.h"
 #include "backends/conformance/pattern.h"
 #include "backends/table.h"
 
 namespace freeflow::test {
 namespace {
 
-backend::NicName nic_name{};
+backend::CardName nic_name{};
 
 Time Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
@@ -90,16 +90,18 @@ auto ThisDevice() {
 }
 
 INSTANTIATE_TEST_SUITE_P(Host, NicContract, ThisDevice(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Host, CardAssumption, ThisDevice(), testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Host, NicSpeed, ThisDevice(), testing::PrintToStringParamName());
 
 int Check(const std::string& text) {
   const Result<backend::NicName> name = backend::NicName::Parse(text);
-  if (!name || std::ranges::count(name->backend->probe(name->selector),
-                                  backend::Finding::Level::kError, &backend::Finding::level) != 0) {
+  if (!name || name->selectors.size() != 1 ||
+      std::ranges::count(name->backend->probe(name->selectors[0]), backend::Finding::Level::kError,
+                         &backend::Finding::level) != 0) {
     std::cerr << "nic-check: cannot use that NIC; `freeflow doctor --nic NIC` says why\n";
     return 2;
   }
-  nic_name = *name;
+  nic_name = {name->backend, name->selectors[0]};
   return RUN_ALL_TESTS();
 }
 

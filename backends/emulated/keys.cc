@@ -53,8 +53,8 @@ RegionPart Keys::Locate(PhysicalPd pd, PhysicalKey key, uint64_t address, uint32
     return {.data = buffer.data, .loss = buffer.loss, .length = buffer.length};
   }
   const uint64_t offset = address - region->address;
-  if (region->pd != pd || (region->access & rights) != rights || offset > region->relayed_bytes ||
-      length > region->relayed_bytes - offset) {
+  if (region->pd != pd || (region->access & rights) != rights || offset > region->unmapped_bytes ||
+      length > region->unmapped_bytes - offset) {
     return {};
   }
   return {.relayed = region->relayed, .offset = offset, .length = length};

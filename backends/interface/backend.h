@@ -6,6 +6,7 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -47,11 +48,22 @@ struct OpenRequest {
   std::vector<std::function<void()>> wakers;
 };
 
+// Where a card is in the machine, by which programs choose the one near their CPUs or their GPU.
+// All of it is empty for a software NIC.
+struct Place {
+  std::string pci_path;    // in sysfs, such as "devices/pci0000:16/0000:16:02.0/0000:17:00.0"
+  std::string local_cpus;  // such as "0-15,32-47"
+  std::map<std::string, std::string>
+      pci_files;     // those about its node and its link, with their text
+  std::string rate;  // as the port's file of that name has it
+};
+
 struct Device {
   // A value of `--nic` that selects this device again, with all that was chosen, such as
   // "mlx5:mlx5_0:1:3".
   std::string name;
   std::vector<Finding> findings;
+  Place place;
   std::shared_ptr<void> shared;                 // what the NICs share; it must outlive them
   std::vector<std::unique_ptr<nic::Nic>> nics;  // one for each shard
 };
@@ -63,9 +75,13 @@ struct Backend {
   // In a cluster they must then be soft::NetworkNics, to which the router hands the streams.
   bool uses_streams;
   bool (*accepts)(std::string_view selector);
+  // A selector for each card that this one stands for. Each names its card, whatever happens to the
+  // others later. If it stands for none, it is returned as it is, for open() to say why.
+  std::vector<std::string> (*expand)(std::string_view selector);
   // What open() would find, without opening anything.
   std::vector<Finding> (*probe)(std::string_view selector);
-  // It may confine the calling thread to the cores that are near the device.
+  // It may confine the calling thread to the cores that are near the device. The failure's
+  // code is ENODEV if there is no such device to open.
   Result<Device> (*open)(const OpenRequest& request);
 };
 

@@ -2,6 +2,9 @@
 
 #include <infiniband/mlx5dv.h>
 
+#include <algorithm>
+
+#include "backends/mlx5/solicited_cq.h"
 #include "backends/verbs/backend.h"
 
 namespace freeflow::mlx5 {
@@ -36,17 +39,23 @@ verbs::Choice Choose(const verbs::HostAttributes& host, const verbs::Selector& s
   verbs::Config& config = *choice.config;
   const verbs::DeviceAttributes& device = AttributesOfDevice(host, config);
   config.create_qp = CreateQp;
+  config.create_cq = MakeSolicitedCq;
   config.pacing = device.attributes.packet_pacing_caps;
   // Never unasked: programs poll on a message's last byte, which could then come first.
   config.relaxed_ordering = true;
-  config.local_cpus = device.local_cpus;
+  const verbs::PortAttributes& port =
+      *std::ranges::find(device.ports, config.port, &verbs::PortAttributes::number);
+  config.place = device.place;
+  config.place.rate = port.rate;
+  config.capabilities.active_speed = port.attributes.active_speed;
+  config.capabilities.active_width = port.attributes.active_width;
   // A WRITE then fits two of the card's 64-byte blocks, with its control and address segments.
   config.capabilities.eager_inline_bytes =
       128 - sizeof(mlx5_wqe_ctrl_seg) - sizeof(mlx5_wqe_raddr_seg) - sizeof(mlx5_wqe_inl_data_seg);
   choice.findings.push_back({"numa", kOk,
-                             config.local_cpus.empty()
+                             config.place.local_cpus.empty()
                                  ? "the card has no node"
-                                 : "the router keeps to CPUs " + config.local_cpus});
+                                 : "the card is near CPUs " + config.place.local_cpus});
   choice.findings.push_back({"pacing", kOk,
                              ibv_is_qpt_supported(config.pacing.supported_qpts, IBV_QPT_RC) != 0
                                  ? "the card can limit an RC QP's rate"

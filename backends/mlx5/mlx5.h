@@ -1,5 +1,5 @@
 // What a ConnectX needs beyond backends/verbs. Not run on hardware: it follows rdma-core's mlx5
-// provider and manual, and is tested against recorded devices.
+// provider and manual, and is tested on a model of the card.
 #pragma once
 
 #include "backends/verbs/config.h"

@@ -55,10 +55,10 @@ TEST_F(Mlx5, TakesItsLimitsFromTheDevice) {
 TEST_F(Mlx5, TheLineCarriesThePortsSpeedLessItsFraming) {
   ethernet_.attributes.active_speed = 32;  // 25 Gbit/s a lane
   ethernet_.attributes.active_width = 2;   // four lanes
-  EXPECT_EQ(Config({"mlx5_bond_0"}).capabilities.line_bits, 98'037'338'439);
+  EXPECT_EQ(Config().capabilities.line_bits, 98'037'338'439);
   ethernet_.attributes.active_width = 16;  // two
   ethernet_.attributes.active_mtu = IBV_MTU_1024;
-  EXPECT_EQ(Config({"mlx5_bond_0"}).capabilities.line_bits, 46'292'947'558);
+  EXPECT_EQ(Config().capabilities.line_bits, 46'292'947'558);
 }
 
 TEST_F(Mlx5, APathHasThePrioritysClassAndLevel) {
@@ -91,8 +91,32 @@ TEST_F(Mlx5, OnInfiniBandAPeerInTheSubnetIsAddressedByItsLid) {
   EXPECT_FALSE(PathTo(config, {.peer_address = peer}).is_global);
   host_.devices[2].ports[0].attributes.flags = IBV_QPF_GRH_REQUIRED;
   EXPECT_TRUE(PathTo(Config({"mlx5_2"}), {.peer_address = peer}).is_global);
+}
+
+TEST_F(Mlx5, APeerInAnotherSubnetIsAddressedByTheFloatingLidInItsGid) {
+  const verbs::Config config = Config({"mlx5_2"});
+  nic::Address peer = config.capabilities.address;
   peer.gid.bytes[7] = 1;
+  EXPECT_FALSE(HasPathTo(config, peer));
+  peer.gid.bytes[5] = 77;
+  EXPECT_TRUE(HasPathTo(config, peer));
   EXPECT_TRUE(PathTo(config, {.peer_address = peer}).is_global);
+  EXPECT_EQ(PathTo(config, {.peer_address = peer}).dlid, 77);
+}
+
+TEST_F(Mlx5, APathToAHostOutsideHasTheLidAndLevelThatTheSubnetManagerGave) {
+  const verbs::Config config =
+      Config({.device = "mlx5_2", .wire = {{}, backend::PerPriority{1, 1, 1}}});
+  const ibv_ah_attr path = PathTo(
+      config, {.peer_address = {.lid = 9}, .resolved_path = cm::ResolvedPath{.service_level = 5}});
+  EXPECT_EQ(path.dlid, 9);
+  EXPECT_EQ(path.sl, 5);
+}
+
+TEST_F(Mlx5, APortOfUnknownSpeedLosesToOneWhoseSpeedIsKnown) {
+  host_.devices[2].ports[0].attributes.active_speed = 1;
+  host_.devices[2].ports[0].attributes.active_width = 1;
+  EXPECT_EQ(Config().device, "mlx5_2");
 }
 
 TEST_F(Mlx5, EachFaultComesWithItsFix) {

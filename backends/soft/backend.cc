@@ -31,6 +31,7 @@ const backend::Backend kBackend = {
     .usage = "soft",
     .uses_streams = true,
     .accepts = [](std::string_view selector) { return selector.empty(); },
+    .expand = [](std::string_view selector) { return std::vector{std::string(selector)}; },
     .probe = [](std::string_view /*selector*/) { return std::vector<backend::Finding>(); },
     .open = OpenDevice};
 

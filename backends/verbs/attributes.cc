@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <filesystem>
 #include <fstream>
 #include <span>
 
@@ -24,15 +25,37 @@ struct DeviceList {
   }
 };
 
+// Empty if there is no such file.
+std::string FirstLineOf(const std::filesystem::path& file) {
+  std::string line;
+  std::getline(std::ifstream(file), line);
+  return line;
+}
+
+backend::Place PlaceOf(const std::filesystem::path& device_folder) {
+  std::error_code ignored;
+  const std::filesystem::path function =
+      std::filesystem::canonical(device_folder / "device", ignored);
+  const size_t devices = function.native().rfind("/devices/");
+  if (devices == std::string::npos) return {};
+  backend::Place place{function.native().substr(devices + 1),
+                       FirstLineOf(function / "local_cpulist")};
+  for (const char* name : {"numa_node", "local_cpus", "local_cpulist", "current_link_speed",
+                           "current_link_width", "max_link_speed", "max_link_width"})
+    place.pci_files[name] = FirstLineOf(function / name);
+  return place;
+}
+
 DeviceAttributes SurveyDevice(ibv_device* device) {
   DeviceAttributes info{device->name};
   const Owned<ibv_context> context(ibv_open_device(device));
   info.open_error =
       context ? ibv_query_device_ex(context.get(), nullptr, &info.attributes) : LastError();
   for (int number = 1; number <= info.attributes.orig_attr.phys_port_cnt; ++number) {
-    info.ports.push_back(SurveyPort(context.get(), number));
+    info.ports.emplace_back(SurveyPort(context.get(), number)).rate = FirstLineOf(
+        std::filesystem::path(device->ibdev_path) / "ports" / std::to_string(number) / "rate");
   }
-  std::ifstream(std::string(device->ibdev_path) + "/device/local_cpulist") >> info.local_cpus;
+  info.place = PlaceOf(device->ibdev_path);
   return info;
 }
 

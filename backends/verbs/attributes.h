@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "backends/interface/backend.h"
+
 namespace freeflow::verbs {
 
 struct PortAttributes {
@@ -14,6 +16,7 @@ struct PortAttributes {
   ibv_port_attr attributes{};
   std::vector<ibv_gid_entry> gids;  // those that are in use
   std::vector<uint16_t> pkeys;
+  std::string rate;  // as in sysfs
 };
 
 struct DeviceAttributes {
@@ -21,7 +24,7 @@ struct DeviceAttributes {
   int open_error = 0;  // an errno value; if it is set, the rest is not
   ibv_device_attr_ex attributes{};
   std::vector<PortAttributes> ports;
-  std::string local_cpus;  // of its NUMA node, such as "0-15,32-47"; empty if unknown
+  backend::Place place;  // but for its rate
 };
 
 struct HostAttributes {

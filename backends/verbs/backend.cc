@@ -1,6 +1,8 @@
 #include "backends/verbs/backend.h"
 
+#include <algorithm>
 #include <charconv>
+#include <cstring>
 
 #include "backends/verbs/verbs_nic.h"
 #include "ffo/base/os/cpu_list.h"
@@ -31,21 +33,45 @@ std::optional<Selector> ParseSelector(std::string_view text) {
   return std::nullopt;
 }
 
+std::vector<std::string> Expand(const HostAttributes& host, Chooser choose, std::string_view text) {
+  Selector selector = *ParseSelector(text);
+  const bool wants_all = selector.device == "all";
+  if (!wants_all && !selector.device.empty()) return {std::string(text)};
+  const std::string rest(text.substr(std::exchange(selector.device, {}).size()));
+  const std::optional<Config> fastest = choose(host, selector).config;
+  if (!fastest) return {rest};
+  if (!wants_all) return {fastest->device + rest};
+  std::vector<std::string> all;
+  for (const DeviceAttributes& device : host.devices) {
+    selector.device = device.name;
+    const std::optional<Config> config = choose(host, selector).config;
+    if (config && config->gid_rank == fastest->gid_rank &&
+        config->capabilities.address.IsOnNetworkLike(fastest->capabilities.address))
+      all.push_back(device.name + rest);
+  }
+  std::ranges::sort(all, [](const std::string& one, const std::string& other) {
+    return strverscmp(one.c_str(), other.c_str()) < 0;
+  });
+  return all;
+}
+
 Result<backend::Device> OpenDevice(std::string_view family, Chooser choose,
                                    const backend::OpenRequest& request) {
   Selector selector = *ParseSelector(request.selector);
   selector.wire = request.wire;
   const Choice choice = choose(Survey(), selector);
   for (const Finding& finding : choice.findings) {
-    if (finding.level == Finding::Level::kError) return Failure{finding.detail};
+    if (finding.level == Finding::Level::kError)
+      return Failure{finding.detail, finding.check == "device" ? ENODEV : 0};
   }
   const Config& config = *choice.config;
   // First, so that the queues are allocated on that node.
-  os::KeepToCpus(config.local_cpus);
+  os::KeepToCpus(config.place.local_cpus);
   backend::Device device{.name = std::string(family) + ':' + config.device + ':' +
                                  std::to_string(config.port) + ':' +
                                  std::to_string(config.gid_index),
-                         .findings = choice.findings};
+                         .findings = choice.findings,
+                         .place = config.place};
   while (device.nics.size() < request.wakers.size()) {
     Result<std::unique_ptr<nic::Nic>> nic = Open(config);
     if (!nic) return nic.error();

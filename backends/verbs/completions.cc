@@ -32,7 +32,8 @@ Status StatusOf(const ibv_wc& done) {
   if (window != device.windows.end()) window->second->rkey = Raw(qp.binding);
 }
 
-void OnCompletion(DeviceState& device, QueuePair& qp, const ibv_wc& done) {
+void OnCompletion(DeviceState& device, QueuePair& qp, const ibv_wc& done,
+                  const auto& is_solicited) {
   const bool receive = (done.wr_id & kReceiveBit) != 0;
   if (receive && qp.srq == nullptr) --qp.receives_out;
   if (done.status != IBV_WC_SUCCESS) [[unlikely]] {
@@ -50,23 +51,34 @@ void OnCompletion(DeviceState& device, QueuePair& qp, const ibv_wc& done) {
     if (done.wr_id & kBindBit) OnBound(device, qp);
     return;
   }
-  // A completion does not say. An event too many is harmless, but one too few is a hang.
-  completion.solicited = true;
+  completion.solicited = is_solicited();
   completion.flags = done.wc_flags & completion_flag::kWithImmediate;
   if (done.wc_flags & device.config.invalidation_flag)
     completion.flags = completion_flag::kWithInvalidate;
   if (completion.flags != 0) completion.immediate = done.imm_data;
 }
 
-void OnPortEvent(DeviceState& device) {
+void OnPortSurveyed(DeviceState& device, const PortAttributes& port) {
   Config& config = device.config;
   const auto source = [&] {
     return std::tuple(device.port_up, config.capabilities.address, config.gid_index,
                       config.pkey_index);
   };
   const auto before = source();
-  device.port_up = FollowPort(SurveyPort(device.context.get(), config.port), config);
-  if (source() != before) device.datagrams->OnPortChanged();
+  device.port_up = FollowPort(port, config);
+  if (source() == before) return;
+  device.datagrams->OnPortChanged();
+  if (std::get<nic::Address>(before) != config.capabilities.address)
+    device.listener->OnAddressChanged();
+}
+
+// A port has hundreds of GIDs to read. Of surveys that overlap, only the last one counts.
+void OnPortEvent(DeviceState& device) {
+  device.workers.Run([&device, event = ++device.port_events]() -> Workers::Sequel {
+    return [&device, event, port = SurveyPort(device.context.get(), device.config.port)] {
+      if (event == device.port_events) OnPortSurveyed(device, port);
+    };
+  });
 }
 
 Result<> OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
@@ -100,15 +112,20 @@ Result<> OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
 
 }  // namespace
 
-int PollDeviceCq(DeviceState& device, ibv_cq* cq) {
+int PollDeviceCq(DeviceState& device, DeviceCq& cq) {
   std::array<ibv_wc, DeviceState::kBatch> batch;
-  const int count = ibv_poll_cq(cq, batch.size(), batch.data());
+  const int count = cq.Poll(batch.size(), batch.data());
+  std::optional<uint64_t> solicited;
+  const auto is_solicited = [&](int i) {
+    if (!solicited) solicited = cq.FindSolicited(count);
+    return (*solicited >> i & 1) != 0;
+  };
   for (int i = 0; i < count; ++i) {
     const ibv_wc& done = batch[i];
     if (done.wr_id & kDatagramBit) {
       device.datagrams->OnCompletion(done, *device.listener);
     } else if (QueuePair* qp = device.qps.Find(done.qp_num)) {
-      OnCompletion(device, *qp, done);
+      OnCompletion(device, *qp, done, [&] { return is_solicited(i); });
     }
   }
   return count;
@@ -123,9 +140,12 @@ void TellCompletions(DeviceState& device) {
 Result<> TakeAsyncEvent(DeviceState& device) {
   ibv_async_event event{};
   if (ibv_get_async_event(device.context.get(), &event) != 0) {
-    return errno == EAGAIN || errno == EINTR ? Result<>() : Failure{"the device was removed"};
+    if (errno == EAGAIN || errno == EINTR) return {};
+    device.has_failed = true;
+    return Failure{"the device was removed"};
   }
   Result<> handled = OnAsyncEvent(device, event);
+  device.has_failed = device.has_failed || !handled;
   ibv_ack_async_event(&event);
   return handled;
 }

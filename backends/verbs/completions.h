@@ -6,7 +6,7 @@
 namespace freeflow::verbs {
 
 // Takes one batch into `device.completions`. Returns how many the CQ gave.
-int PollDeviceCq(DeviceState& device, ibv_cq* cq);
+int PollDeviceCq(DeviceState& device, DeviceCq& cq);
 
 // Hands those to the listener.
 void TellCompletions(DeviceState& device);

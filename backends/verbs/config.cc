@@ -23,22 +23,29 @@ bool IsInfiniBand(const PortAttributes& port) {
   return port.attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
 }
 
-// What the port's speed leaves for payload in full packets. One that is too high only weakens the
-// bound on the NIC's queue, so an unknown speed or width counts as a great one.
-uint64_t LineBits(const ibv_port_attr& port) {
+// None if the port's speed or width is unknown here.
+std::optional<uint64_t> SignalBits(const ibv_port_attr& port) {
   // By the bit that is set in `active_speed` and `active_width`.
-  constexpr std::array<uint64_t, 9> kLaneMbits = {2'500,  5'000,  10'000,  10'000, 14'000,
-                                                  25'000, 50'000, 100'000, 200'000};
-  constexpr std::array<uint64_t, 9> kLanes = {1, 4, 8, 12, 2, 4, 4, 4, 4};
+  constexpr std::array<uint64_t, 8> kLaneMbits = {2'500,  5'000,  10'000, 10'000,
+                                                  14'000, 25'000, 50'000, 100'000};
+  constexpr std::array<uint64_t, 5> kLanes = {1, 4, 8, 12, 2};
+  const size_t speed = std::countr_zero(port.active_speed);
+  const size_t width = std::countr_zero(port.active_width);
+  if (speed >= kLaneMbits.size() || width >= kLanes.size()) return std::nullopt;
+  return kLaneMbits.at(speed) * 1'000'000 * kLanes.at(width);
+}
+
+// What the port's speed leaves for payload in full packets. One that is too high only weakens the
+// bound on the NIC's queue, so an unknown speed counts as a great one.
+uint64_t LineBits(const ibv_port_attr& port) {
   constexpr uint64_t kRoceFramingBytes = 82;
-  const uint64_t mtu = uint64_t{128} << std::clamp(port.active_mtu, IBV_MTU_256, IBV_MTU_4096);
-  return kLaneMbits.at(std::countr_zero(port.active_speed)) * 1'000'000 *
-         kLanes.at(std::countr_zero(port.active_width)) * mtu / (mtu + kRoceFramingBytes);
+  const uint64_t mtu = MtuBytes(std::clamp(port.active_mtu, IBV_MTU_256, IBV_MTU_4096));
+  return SignalBits(port).value_or(800'000'000'000) * mtu / (mtu + kRoceFramingBytes);
 }
 
 // The first card of a host is often a slow one, for management.
 uint64_t SpeedOfPort(const PortAttributes& port) {
-  return IsActive(port) ? LineBits(port.attributes) : 0;
+  return IsActive(port) ? SignalBits(port.attributes).value_or(1) : 0;
 }
 
 uint64_t SpeedOf(const DeviceAttributes& device) {
@@ -177,6 +184,17 @@ nic::Capabilities CapabilitiesOf(const ibv_device_attr& device, const PortAttrib
       .line_bits = LineBits(port.attributes)};
 }
 
+// Of InfiniBand. The last two bytes of a GID's prefix number its subnet, and the two before those
+// may be a floating LID, at which the other subnets reach it.
+bool IsInOtherSubnet(const Config& config, const nic::Address& peer) {
+  const uint8_t* own = config.capabilities.address.gid.bytes.data();
+  const uint8_t* theirs = peer.gid.bytes.data();
+  return peer.lid != 0 &&
+         (std::memcmp(own, theirs, 4) != 0 || std::memcmp(own + 6, theirs + 6, 2) != 0);
+}
+
+uint16_t FloatingLidOf(const Gid& gid) { return gid.bytes[4] << 8 | gid.bytes[5]; }
+
 }  // namespace
 
 Choice ChooseAny(const HostAttributes& host, const Selector& selector, const Family& family) {
@@ -243,23 +261,27 @@ std::optional<uint16_t> FindPkey(const PortAttributes& port, std::optional<uint1
   return std::nullopt;
 }
 
+bool HasPathTo(const Config& config, const nic::Address& peer) {
+  return !IsInOtherSubnet(config, peer) || FloatingLidOf(peer.gid) != 0;
+}
+
 ibv_ah_attr PathTo(const Config& config, const nic::QpSettings& settings) {
   const nic::Address& peer = settings.peer_address;
   const auto marked = [&](const std::optional<backend::PerPriority>& operators, uint8_t programs) {
     return operators ? operators->at(Raw(settings.priority)) : programs;
   };
-  constexpr size_t kSubnetPrefixBytes = 8;
-  const bool other_subnet =
-      std::memcmp(&peer.gid, &config.capabilities.address.gid, kSubnetPrefixBytes) != 0;
+  const bool is_routed = !settings.resolved_path && IsInOtherSubnet(config, peer);
   // The flow label spreads connections over the fabric's paths.
   ibv_ah_attr path{
       .grh = {.flow_label = settings.receive_psn & IB_GRH_FLOWLABEL_MASK,
               .sgid_index = config.gid_index,
               .hop_limit = 64,
               .traffic_class = marked(config.wire.traffic_classes, settings.traffic_class)},
-      .dlid = peer.lid,
-      .sl = marked(config.wire.service_levels, settings.service_level),
-      .is_global = config.always_global || other_subnet,
+      .dlid = is_routed ? FloatingLidOf(peer.gid) : peer.lid,
+      .sl = settings.resolved_path && peer.lid != 0
+                ? settings.resolved_path->service_level
+                : marked(config.wire.service_levels, settings.service_level),
+      .is_global = config.always_global || IsInOtherSubnet(config, peer),
       .port_num = config.port};
   std::ranges::copy(peer.gid.bytes, path.grh.dgid.raw);
   return path;

@@ -10,6 +10,7 @@
 
 #include "backends/interface/backend.h"
 #include "backends/verbs/attributes.h"
+#include "backends/verbs/device_cq.h"
 #include "backends/verbs/qp_quarantine.h"
 #include "core/nic/nic.h"
 
@@ -39,13 +40,14 @@ struct Config {
   backend::WireSettings wire;
   ibv_packet_pacing_caps pacing{};
   bool relaxed_ordering = false;  // for regions that ask for it
-  std::string local_cpus;         // for the router to run on; empty for any
+  backend::Place place;
   // The NICs of all shards have copies of one Config, and so share this.
   std::shared_ptr<RetiredQpns> retired_qpns = std::make_shared<RetiredQpns>();
 
   uint8_t max_retry_count = 7;
   unsigned invalidation_flag = IBV_WC_WITH_INV;
   ibv_qp* (*create_qp)(ibv_context*, ibv_qp_init_attr_ex*) = ibv_create_qp_ex;
+  DeviceCq::Maker create_cq = DeviceCq::Make;
 };
 
 struct Choice {
@@ -75,6 +77,8 @@ int RankOf(const ibv_gid_entry& entry);
 // The index of that partition in the port's table. With none, the first.
 std::optional<uint16_t> FindPkey(const PortAttributes& port, std::optional<uint16_t> pkey);
 
+// False for a peer in another InfiniBand subnet whose GID does not say how to get there.
+bool HasPathTo(const Config& config, const nic::Address& peer);
 ibv_ah_attr PathTo(const Config& config, const nic::QpSettings& settings);
 
 }  // namespace freeflow::verbs

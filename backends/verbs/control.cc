@@ -38,6 +38,10 @@ void Apply(const Answer& answer, const nic::DestroyPd& request) {
 // The device reaches the router's mapping of the pages by the program's own addresses.
 ibv_mr* Register(ibv_pd* pd, const nic::RegisterMemory& request, unsigned access) {
   const auto pin = [&] {
+    if (const std::optional<nic::DmaBuf>& buffer = request.dma_buf) {
+      return ibv_reg_dmabuf_mr(pd, buffer->offset, request.unmapped_bytes, request.address,
+                               buffer->descriptor, static_cast<int>(access));
+    }
     return ibv_reg_mr_iova2(pd, request.memory.data(), request.memory.size(), request.address,
                             access);
   };

@@ -14,10 +14,10 @@ constexpr uint32_t kFirstEntries = 8191;
 ibv_cq* PooledCq::Make() {
   const std::scoped_lock lock(mutex_);
   if (!owned_) {
-    owned_.reset(ibv_create_cq(channel_->context, static_cast<int>(entries_), this, channel_, 0));
+    owned_ = make_(channel_, entries_, this);
     made_ = owned_.get();
   }
-  return owned_.get();
+  return owned_ ? owned_->get() : nullptr;
 }
 
 CqPool::Reservation CqPool::Reserve(uint32_t entries) {
@@ -26,8 +26,8 @@ CqPool::Reservation CqPool::Reserve(uint32_t entries) {
   if (cq == cqs_.end()) {
     uint32_t size = cqs_.empty() ? kFirstEntries : 2 * cqs_.back()->entries_ + 1;
     while (size < entries) size = 2 * size + 1;
-    cq = cqs_.insert(
-        cq, std::make_unique<PooledCq>(channel_, std::max(entries, std::min(size, max_entries_))));
+    cq = cqs_.insert(cq, std::make_unique<PooledCq>(
+                             make_, channel_, std::max(entries, std::min(size, max_entries_))));
   }
   (*cq)->room_ -= entries;
   return {cq->get(), entries};
@@ -37,7 +37,7 @@ bool CqPool::Arm() {
   bool all_were = true;
   for (const std::unique_ptr<PooledCq>& cq : cqs_) {
     if (cq->get() == nullptr || std::exchange(cq->armed_, true)) continue;
-    ibv_req_notify_cq(cq->get(), 0);
+    ibv_req_notify_cq(cq->get()->get(), 0);
     all_were = false;
   }
   return all_were;

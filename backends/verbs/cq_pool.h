@@ -6,31 +6,32 @@
 #include <mutex>
 #include <vector>
 
-#include "backends/verbs/owned.h"
+#include "backends/verbs/device_cq.h"
 
 namespace freeflow::verbs {
 
 class PooledCq {
  public:
-  PooledCq(ibv_comp_channel* channel, uint32_t entries)
-      : channel_(channel), entries_(entries), room_(entries) {}
+  PooledCq(DeviceCq::Maker make, ibv_comp_channel* channel, uint32_t entries)
+      : make_(make), channel_(channel), entries_(entries), room_(entries) {}
 
   // For a worker. Null if the device refuses.
   ibv_cq* Make();
   // Null until it is made.
-  ibv_cq* get() const { return made_.load(std::memory_order_acquire); }
+  DeviceCq* get() const { return made_.load(std::memory_order_acquire); }
   uint32_t entries() const { return entries_; }
 
  private:
   friend class CqPool;
 
+  DeviceCq::Maker make_;
   ibv_comp_channel* channel_;
   uint32_t entries_;
   uint32_t room_;
   bool armed_ = false;
   std::mutex mutex_;
-  Owned<ibv_cq> owned_;
-  std::atomic<ibv_cq*> made_{nullptr};
+  std::unique_ptr<DeviceCq> owned_;
+  std::atomic<DeviceCq*> made_{nullptr};
 };
 
 // For the shard's thread.
@@ -41,8 +42,8 @@ class CqPool {
     uint32_t entries = 0;
   };
 
-  CqPool(ibv_comp_channel* channel, uint32_t max_entries)
-      : channel_(channel), max_entries_(max_entries) {}
+  CqPool(DeviceCq::Maker make, ibv_comp_channel* channel, uint32_t max_entries)
+      : make_(make), channel_(channel), max_entries_(max_entries) {}
 
   Reservation Reserve(uint32_t entries);
   static void Release(const Reservation& reservation) {
@@ -57,6 +58,7 @@ class CqPool {
   const std::vector<std::unique_ptr<PooledCq>>& all() const { return cqs_; }
 
  private:
+  DeviceCq::Maker make_;
   ibv_comp_channel* channel_;
   uint32_t max_entries_;
   std::vector<std::unique_ptr<PooledCq>> cqs_;

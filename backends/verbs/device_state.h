@@ -80,7 +80,7 @@ struct DeviceState {
   Config config;
   Owned<ibv_context> context;
   Owned<ibv_comp_channel> channel;
-  CqPool cqs{channel.get(), config.max_cq_entries};
+  CqPool cqs{config.create_cq, channel.get(), config.max_cq_entries};
   std::unique_ptr<DatagramPort> datagrams;
   QpQuarantine quarantine{config.retired_qpns, [this] { return datagrams->CreateIdleQp(); }};
   std::unordered_map<PhysicalPd, Owned<ibv_pd>> pds;
@@ -97,6 +97,8 @@ struct DeviceState {
   nic::Listener* listener = nullptr;
   Time now{};
   std::vector<QueuePair*> draining;
+  bool has_failed = false;
+  uint64_t port_events = 0;
 
   // For the listener, at the next poll.
   std::vector<nic::Completion> completions;

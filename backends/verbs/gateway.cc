@@ -69,17 +69,20 @@ cm::Offer OfferOf(const rdma_conn_param& heard) {
 }
 
 std::optional<cm::OutsideEnd> EndOf(rdma_cm_id* id) {
+  ibv_qp_attr starting{.qp_state = IBV_QPS_INIT};
   ibv_qp_attr receiving{.qp_state = IBV_QPS_RTR};
   ibv_qp_attr sending{.qp_state = IBV_QPS_RTS};
   int mask = 0;
-  if (rdma_init_qp_attr(id, &receiving, &mask) != 0 || rdma_init_qp_attr(id, &sending, &mask) != 0)
-    return std::nullopt;
+  for (ibv_qp_attr* attributes : {&starting, &receiving, &sending}) {
+    if (rdma_init_qp_attr(id, attributes, &mask) != 0) return std::nullopt;
+  }
   return cm::OutsideEnd{FromVerbs(id->route.addr.addr.ibaddr.dgid),
                         receiving.ah_attr.dlid,
                         static_cast<uint8_t>(receiving.path_mtu),
                         PhysicalQpn{receiving.dest_qp_num},
                         receiving.rq_psn,
-                        sending.sq_psn};
+                        sending.sq_psn,
+                        {starting.pkey_index, receiving.ah_attr.sl}};
 }
 
 cm::Message FailureMessage(int error) {

@@ -34,22 +34,23 @@ int MaskOf(ibv_qp_type type, QpState from, QpState to) {
 ibv_qp_attr AttributesOf(const Config& config, const nic::ModifyQp& request) {
   const nic::QpSettings& settings = request.settings;
   // Both ends work out the same MTU, and a program cannot tell which it is.
-  return {.qp_state = static_cast<ibv_qp_state>(request.state),
-          .path_mtu = static_cast<ibv_mtu>(
-              std::min(config.capabilities.address.mtu, settings.peer_address.mtu)),
-          .rq_psn = settings.receive_psn,
-          .sq_psn = settings.send_psn,
-          .dest_qp_num = Raw(settings.peer_qpn),
-          .qp_access_flags = settings.access,
-          .ah_attr = PathTo(config, settings),
-          .pkey_index = config.pkey_index,
-          .max_rd_atomic = settings.max_outgoing_reads,
-          .max_dest_rd_atomic = settings.max_incoming_reads,
-          .min_rnr_timer = settings.min_rnr_timer,
-          .port_num = config.port,
-          .timeout = settings.timeout,
-          .retry_cnt = std::min(settings.retry_count, config.max_retry_count),
-          .rnr_retry = settings.rnr_retry};
+  return {
+      .qp_state = static_cast<ibv_qp_state>(request.state),
+      .path_mtu = static_cast<ibv_mtu>(
+          std::min(config.capabilities.address.mtu, settings.peer_address.mtu)),
+      .rq_psn = settings.receive_psn,
+      .sq_psn = settings.send_psn,
+      .dest_qp_num = Raw(settings.peer_qpn),
+      .qp_access_flags = settings.access,
+      .ah_attr = PathTo(config, settings),
+      .pkey_index = settings.resolved_path ? settings.resolved_path->pkey_index : config.pkey_index,
+      .max_rd_atomic = settings.max_outgoing_reads,
+      .max_dest_rd_atomic = settings.max_incoming_reads,
+      .min_rnr_timer = settings.min_rnr_timer,
+      .port_num = config.port,
+      .timeout = settings.timeout,
+      .retry_cnt = std::min(settings.retry_count, config.max_retry_count),
+      .rnr_retry = settings.rnr_retry};
 }
 
 // 0 if the device cannot pace this QP at that rate.
@@ -66,7 +67,13 @@ void Move(const Answer& answer, QueuePair& qp, const nic::ModifyQp& request) {
                             ? HardwareRate(config, *qp.qp, request.settings.rate_kbps)
                             : 0;
   const bool new_rate = request.state == QpState::kReadyToSend && rate != qp.rate_kbps;
-  const int mask = IBV_QP_STATE | MaskOf(qp.qp->qp_type, qp.state, request.state);
+  const bool connects = request.state == QpState::kReadyToReceive && qp.state != request.state;
+  const bool is_resolved = request.settings.resolved_path.has_value();
+  if (connects && !is_resolved && !HasPathTo(config, request.settings.peer_address))
+    return answer.device.workers.Run(
+        [answer]() -> Workers::Sequel { return [answer] { answer({.error = ENETUNREACH}); }; });
+  const int mask = IBV_QP_STATE | MaskOf(qp.qp->qp_type, qp.state, request.state) |
+                   (connects && is_resolved ? IBV_QP_PKEY_INDEX : 0);
   auto modify = [=, &qp, attributes = AttributesOf(config, request)]() mutable {
     const int error = ibv_modify_qp(qp.qp.get(), &attributes, mask);
     // The device's table of rates may be full. The QP then goes unpaced by it.
@@ -111,7 +118,7 @@ void Apply(const Answer& answer, const nic::CreateQp& request) {
     return device.quarantine.CreateOutside(
         [&] {
           ibv_qp_init_attr_ex creation{.send_cq = cq,
-                                       .recv_cq = srq == nullptr ? cq : srq->room.cq->get(),
+                                       .recv_cq = srq == nullptr ? cq : srq->room.cq->get()->get(),
                                        .srq = srq == nullptr ? nullptr : srq->srq.get(),
                                        .cap = capacity,
                                        .qp_type = static_cast<ibv_qp_type>(request.type),

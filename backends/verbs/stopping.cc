@@ -10,7 +10,7 @@ namespace {
 
 using Stage = QueuePair::Stage;
 
-// Only a device that has died, or one that never reports an SRQ's last receive, takes this long.
+// Only a device that never reports an SRQ's last receive takes this long.
 constexpr Duration kLongestDrain = std::chrono::seconds(2);
 
 // Whether a send is unsignalled or not, it is over once a later one has completed.
@@ -36,7 +36,7 @@ void Finish(DeviceState& device, QueuePair& qp) {
   if (qp.srq != nullptr) {
     const PooledCq& cq = *qp.srq->room.cq;
     for (uint32_t seen = 0;
-         seen < cq.entries() && PollDeviceCq(device, cq.get()) == DeviceState::kBatch;)
+         seen < cq.entries() && PollDeviceCq(device, *cq.get()) == DeviceState::kBatch;)
       seen += DeviceState::kBatch;
   }
   qp.stage = Stage::kStopped;
@@ -70,7 +70,7 @@ void Stop(DeviceState& device, QueuePair& qp) {
 Time CheckDraining(DeviceState& device) {
   Time next = kNever;
   for (QueuePair* qp : std::exchange(device.draining, {})) {
-    if (IsDrained(*qp) || device.now >= qp->drain_deadline) {
+    if (IsDrained(*qp) || device.has_failed || device.now >= qp->drain_deadline) {
       Finish(device, *qp);
     } else {
       device.draining.push_back(qp);

@@ -18,7 +18,7 @@ namespace {
 // No verb says how much a request can hold, and that bounds its SGE list too.
 int ProbeRequestSize(DeviceState& device) {
   nic::Capabilities& capabilities = device.config.capabilities;
-  ibv_cq* cq = device.cqs.all().front()->get();
+  ibv_cq* cq = device.cqs.all().front()->get()->get();
   for (uint32_t bytes = 1024; bytes >= 64; bytes -= 32) {
     const uint32_t sges = std::min<uint32_t>(capabilities.max_sges, bytes / sizeof(ibv_sge));
     ibv_qp_init_attr_ex creation{.send_cq = cq,
@@ -33,6 +33,11 @@ int ProbeRequestSize(DeviceState& device) {
     return 0;
   }
   return LastError();
+}
+
+// A kernel and a provider that have the verb get as far as the descriptor.
+bool TakesDmaBufs(ibv_pd* pd) {
+  return !Owned<ibv_mr>(ibv_reg_dmabuf_mr(pd, 0, 0, 0, -1, 0)) && errno == EBADF;
 }
 
 class Nic final : public nic::Nic {
@@ -50,7 +55,9 @@ class Nic final : public nic::Nic {
         std::make_unique<DatagramPort>(device_.config, device_.workers, device_.peer_jobs);
     const int error = device_.datagrams->Open(device_.context.get(), device_.cqs,
                                               device_.config.capabilities.address);
-    return error != 0 ? error : ProbeRequestSize(device_);
+    if (error != 0) return error;
+    device_.config.capabilities.takes_dma_bufs = TakesDmaBufs(device_.datagrams->region()->pd);
+    return ProbeRequestSize(device_);
   }
 
   const nic::Capabilities& capabilities() const override { return device_.config.capabilities; }
@@ -82,8 +89,8 @@ class Nic final : public nic::Nic {
     device_.now = now;
     bool more = false;
     for (size_t i = 0; i < device_.cqs.all().size(); ++i) {
-      ibv_cq* cq = device_.cqs.all()[i]->get();
-      more = (cq != nullptr && PollDeviceCq(device_, cq) == DeviceState::kBatch) || more;
+      DeviceCq* cq = device_.cqs.all()[i]->get();
+      more = (cq != nullptr && PollDeviceCq(device_, *cq) == DeviceState::kBatch) || more;
     }
     TellCompletions(device_);
     if (!more && (!device_.failures.empty() || device_.port_up != device_.reported_port_up))

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <variant>
 
 #include "core/abi/cm_control.h"
@@ -30,10 +31,11 @@ inline constexpr const char* kNextSocketName = "socket.next";
 // While this file is there, a process that has detached is about to be frozen and stays away.
 inline constexpr const char* kPausedName = "paused";
 inline constexpr const char* kSysfsName = "sys";
-// libibverbs picks its provider by the start of the device's name.
-inline constexpr const char* kDeviceName = "rxe_ff0";
+// The rail's number follows. libibverbs picks its provider by the start of a device's name.
+inline constexpr const char* kDevicePrefix = "rxe_ff";
+inline std::string DeviceName(RailId rail) { return kDevicePrefix + std::to_string(Raw(rail)); }
 inline constexpr unsigned kDeviceMajor = 231;
-inline constexpr unsigned kDeviceMinor = 192;
+inline constexpr unsigned kFirstDeviceMinor = 192;
 
 inline constexpr uint32_t kMaxExtents = 256;
 inline constexpr uint32_t kMaxFiles = 16;
@@ -49,6 +51,7 @@ enum class ExtentKind : uint32_t {
   kFile,         // `source` is an index into the packet's descriptors
   kSysvSegment,  // `source` is the segment's id
   kRelayed,      // `source` is a RelayedId. It is a region's only extent, and follows OpenRelay.
+  kDmaBuf,       // `source` is as for a file. It is a region's only extent.
 };
 
 // A request's extents, laid end to end, are its memory. They meet on page boundaries.
@@ -122,7 +125,7 @@ struct AsyncEventRecord {
 // Memory: the DoorbellPage. The reply brings the doorbell, which is an eventfd, and the lifeline, a
 // socket that the router closes once it has let go of the context.
 struct Hello {
-  uint32_t reserved;
+  RailId rail;
 };
 struct CreatePd {
   PdHandle pd;
@@ -309,6 +312,10 @@ struct Reply {
   QpAttributes attributes;       // QueryQp
   CmReply cm;
   uint32_t has_relay;  // the NIC takes relayed regions
+  uint16_t takes_dma_bufs;
+  uint8_t active_speed;  // Hello: as in `struct ibv_port_attr`
+  uint8_t active_width;
+  uint32_t reserved;
 };
 
 }  // namespace freeflow::abi

@@ -17,7 +17,9 @@ constexpr size_t kReportsPerPoll = 16;
 TrafficCounters::TrafficCounters(Runtime& runtime, Registry& registry)
     : runtime_(runtime), registry_(registry) {}
 
-void TrafficCounters::NoteTraffic(Container& container) {
+void TrafficCounters::CountOnRail(Container& container, Rail& rail, const Traffic& traffic) {
+  rail.traffic += traffic;
+  container.traffic_by_rail[Raw(rail.id)] += traffic;
   if (!std::exchange(container.traffic_is_news, true)) news_.push_back(container.id);
 }
 
@@ -44,21 +46,25 @@ void TrafficCounters::ListForReport(QueuePair& qp) {
   if (!timer_.is_set()) timer_.Set(runtime_.now() + kReportInterval);
 }
 
-void TrafficCounters::CountReceive(Container& container, uint64_t bytes) {
-  ++container.traffic.peer_requests;
-  container.traffic.received_bytes += bytes;
-  NoteTraffic(container);
+void TrafficCounters::CountReceive(const Context& context, uint64_t bytes) {
+  const Traffic received{.peer_requests = 1, .received_bytes = bytes};
+  context.container->traffic += received;
+  CountOnRail(*context.container, *context.rail, received);
 }
 
 void TrafficCounters::Report(QueuePair& qp, const peer::Connection& connection) {
   const Unreported unreported = std::exchange(qp.unreported, {.listed = qp.unreported.listed});
   if (unreported.requests == 0 && unreported.bytes == 0) return;
   qp.reported_bytes += unreported.bytes;
-  NoteTraffic(*qp.context->container);
+  CountOnRail(*qp.context->container, *qp.context->rail,
+              {.requests = unreported.requests,
+               .bytes = unreported.bytes,
+               .fetched_bytes = unreported.fetched_bytes});
   if (!qp.link.peer_node) return;
-  runtime_.Send(*qp.link.peer_node, peer::TrafficReport{connection, unreported.requests,
-                                                        unreported.bytes - unreported.fetched_bytes,
-                                                        unreported.fetched_bytes});
+  runtime_.Send(*qp.link.peer_node,
+                peer::TrafficReport{connection, unreported.requests,
+                                    unreported.bytes - unreported.fetched_bytes,
+                                    unreported.fetched_bytes, qp.link.peer_rail});
 }
 
 void TrafficCounters::ReportSome() {
@@ -82,10 +88,12 @@ void TrafficCounters::ReportSome() {
 void TrafficCounters::OnMessage(NodeId from, const peer::TrafficReport& message) {
   Container* container = FindReceiver(from, message.connection);
   if (container == nullptr) return;
-  container->traffic.peer_requests += message.requests;
-  container->traffic.received_bytes += message.sent_bytes;
-  container->traffic.served_bytes += message.fetched_bytes;
-  NoteTraffic(*container);
+  const Traffic asked{.peer_requests = message.requests,
+                      .received_bytes = message.sent_bytes,
+                      .served_bytes = message.fetched_bytes};
+  container->traffic += asked;
+  const std::span<Rail> rails = runtime_.rails();
+  CountOnRail(*container, rails[Raw(message.rail) % rails.size()], asked);
 }
 
 std::vector<ContainerId> TrafficCounters::TakeNews() {

@@ -27,7 +27,7 @@ class TrafficCounters {
     qp.unreported.fetched_bytes += fetched_bytes;
   }
   // For a datagram, or a message from outside FreeFlow, which no node reports.
-  void CountReceive(Container& container, uint64_t bytes);
+  void CountReceive(const Context& context, uint64_t bytes);
 
   // Reports to the peer now, since the QP is leaving `connection`.
   void Report(QueuePair& qp, const peer::Connection& connection);
@@ -38,7 +38,7 @@ class TrafficCounters {
   std::vector<ContainerId> TakeNews();
 
  private:
-  void NoteTraffic(Container& container);
+  void CountOnRail(Container& container, Rail& rail, const Traffic& traffic);
   Container* FindReceiver(NodeId from, const peer::Connection& connection);
   void ListForReport(QueuePair& qp);
   void ReportSome();

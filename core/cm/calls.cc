@@ -51,7 +51,8 @@ CmCalls::CmCalls(Runtime& runtime, Registry& registry, Firewall& firewall, CmEve
       control_(control) {}
 
 void CmCalls::Send(NodeId to, const cm::Message& message) {
-  to == kOutside ? runtime_.nic().TellOutside(message) : runtime_.Send(to, message);
+  if (to != kOutside) return runtime_.Send(to, message);
+  if (nic::Nic* gateway = runtime_.FindGateway()) gateway->TellOutside(message);
 }
 
 void CmCalls::Tell(const CmId& id, cm::Message message) {
@@ -169,17 +170,18 @@ cm::Cause CmCalls::CheckCall(const CmId& id, bool outside) const {
   if (id.space != cm::PortSpace::kTcp ||
       !container.grant.outside.AllowsCall(view.peer_gid, id.admission.port))
     return cm::Cause::kNotOutbound;
-  if (!runtime_.capabilities().reaches_outside) return cm::Cause::kNoRealNic;
+  if (runtime_.FindGateway() == nullptr) return cm::Cause::kNoRealNic;
   return container.virtual_regions == 0 ? cm::Cause::kNone : cm::Cause::kVirtualKeys;
 }
 
-// A host outside must be given the number of the physical QP, which must be the container's own.
+// A host outside must be given the number of the physical QP, which must be the container's own,
+// and on the gateway's rail.
 bool CmCalls::RevealQp(CmId& id) {
   const Container& container = *id.context->container;
   const QueuePair* qp =
       registry_.FindQp(container.tenant->id, {id.view.own_gid, VirtualQpn{id.offer.qpn}});
   if (qp == nullptr || qp->context->container != &container || qp->creation.type != QpType::kRc ||
-      id.outside_user.value_or(qp->qpn) != qp->qpn) {
+      qp->context->rail->id != RailId{} || id.outside_user.value_or(qp->qpn) != qp->qpn) {
     return false;
   }
   id.outside_user = qp->qpn;

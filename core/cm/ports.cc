@@ -133,19 +133,20 @@ CmId* CmPorts::FindListener(const cm::Message& request, const Container* contain
 }
 
 bool CmPorts::ReviewPublishedPorts(Container& container, uint16_t port) {
-  if (!runtime_.capabilities().reaches_outside) return true;
+  nic::Nic* gateway = runtime_.FindGateway();
+  if (gateway == nullptr) return true;
   std::map<uint16_t, uint16_t> wanted;
   for (const OutsideAccess::Published& entry : container.grant.outside.published) {
     if (ListensOn(container, entry.port)) wanted[entry.host_port] = entry.port;
   }
   std::erase_if(published_, [&](const auto& entry) {
     if (entry.second != &container || wanted.erase(entry.first) != 0) return false;
-    runtime_.nic().StopListening(entry.first);
+    gateway->StopListening(entry.first);
     return true;
   });
   bool all = true;
   for (const auto& [host_port, own_port] : wanted) {
-    if (!published_.contains(host_port) && runtime_.nic().Listen(host_port)) {
+    if (!published_.contains(host_port) && gateway->Listen(host_port)) {
       published_[host_port] = &container;
     } else if (own_port == port) {
       all = false;

@@ -190,6 +190,8 @@ abi::Reply CmVerbs::Answer(Context& context, const abi::CmCreate& request) {
   using enum cm::PortSpace;
   Channel* channel = FindChannel(context, request.channel);
   if (channel == nullptr) return kNoSuchObject.ToReply();
+  if (context.rail->id != RailId{})
+    return Refusal{ENODEV, "RDMA-CM runs on the first device; open it with librdmacm"}.ToReply();
   const cm::PortSpace space = request.space;
   const QpType type = cm::TypeIn(space, request.type);
   if ((space != kIb && space != kTcp && space != kUdp && space != kIpoib) || OpcodesOf(type) == 0)

@@ -55,6 +55,7 @@ nic::QpSettings Connections::SettingsFor(const QueuePair& qp, QpState state,
   settings.priority = qp.link.priority;
   settings.traffic_class = wanted.path.traffic_class;
   settings.service_level = wanted.path.service_level & 0xf;
+  if (outside != nullptr) settings.resolved_path = outside->path;
   if (state == kReadyToReceive) return settings;
   // For such a peer a receive may reach the NIC after its message, though the program posted it in
   // time. The timer then costs that message its delay, and the peer never counts the retries.
@@ -96,12 +97,12 @@ void Connections::TellEnd(const QueuePair& qp, bool wants_answer) {
   if (!link.peer_node || qp.attributes.state == kError || qp.context->IsHeld() ||
       link.pause.IsUnderWay() || link.pause.stage == Pause::Stage::kResetting)
     return;
-  peer::Handshake message{
-      .connection = ConnectionOf(qp),
-      .end = {runtime_.capabilities().address, link.qpn, qp.pd->domain, link.nonce},
-      .wants_answer = wants_answer,
-      .retries_for_ever = RetriesForEver(qp),
-      .resumes = link.pause.stage == Pause::Stage::kRelinking};
+  peer::Handshake message{.connection = ConnectionOf(qp),
+                          .end = {qp.context->nic().capabilities().address, link.qpn, qp.pd->domain,
+                                  link.nonce, qp.context->rail->id},
+                          .wants_answer = wants_answer,
+                          .retries_for_ever = RetriesForEver(qp),
+                          .resumes = link.pause.stage == Pause::Stage::kRelinking};
   if (link.connected_to) message.receiving_from = link.connected_to->nonce;
   runtime_.Send(*link.peer_node, message);
 }
@@ -211,7 +212,7 @@ void Connections::AskNicAbout(const QueuePair& qp, const nic::ControlRequest& re
   } else if (qp.IsDatagram()) {
     runtime_.Defer([then = std::move(then)] { then({}); });
   } else {
-    runtime_.AskNic(request, std::move(then));
+    runtime_.AskNic(*qp.context->rail, request, std::move(then));
   }
 }
 
@@ -283,6 +284,12 @@ void Connections::FailQp(QueuePair& qp, std::optional<AsyncEvent> event) {
   Reconcile(qp);
 }
 
+void Connections::OnPhysicalFailure(QueuePair& qp, AsyncEvent cause) {
+  // A device's flushed receives can come before its event, and have then failed the QP already.
+  if (qp.attributes.state == kError && !qp.context->IsAway()) events_.RaiseAsyncEvent(qp, cause);
+  FailQp(qp, cause);
+}
+
 void Connections::OnMessage(NodeId from, const peer::Handshake& message) {
   QueuePair* qp = registry_.FindConnected(from, message.connection);
   if (qp == nullptr || qp->attributes.state == kError) return quiescer_.AnswerInVain(from, message);
@@ -298,6 +305,7 @@ void Connections::OnMessage(NodeId from, const peer::Handshake& message) {
   }
   link.peer_node = from;
   link.peer = message.end;
+  link.peer_rail = message.end.rail;
   link.peer_ready = message.receiving_from == link.nonce;
   link.peer_retries_for_ever = message.retries_for_ever;
   // A NIC with no line connects at once, and the peer is told of that anyway.

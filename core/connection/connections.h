@@ -32,6 +32,8 @@ class Connections {
   void Reconcile(QueuePair& qp);
   // Moves the QP to Error, with `event` if no completion tells the program.
   void FailQp(QueuePair& qp, std::optional<AsyncEvent> event);
+  // As nic::Listener::OnQpFailed().
+  void OnPhysicalFailure(QueuePair& qp, AsyncEvent cause);
   // A request about the QP's physical counterpart. For a UD QP it succeeds by itself, in a later
   // poll, once none of its receives is being filled.
   void AskNicAbout(const QueuePair& qp, const nic::ControlRequest& request, NicContinuation then);

@@ -52,7 +52,7 @@ void CompletionPath::DeliverCompletions(std::span<const nic::Completion> complet
             Raw(OnRemoteInvalidation(*qp.context, PhysicalKey{completion.immediate}));
       }
       if (qp.link.IsOutside() && completion.status == Status::kSuccess)
-        traffic_.CountReceive(*qp.context->container, completion.length);
+        traffic_.CountReceive(*qp.context, completion.length);
       completions_.CompleteReceive(qp, completion, {qp.attributes.peer_qpn});
       continue;
     }

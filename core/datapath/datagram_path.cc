@@ -33,10 +33,15 @@ struct DatagramBuffers {
   bool relayed = false;
 };
 
+// The shard copies each datagram itself, and only a NIC can reach a dma-buf.
+bool CanCopy(const Region* region) { return region != nullptr && !region->memory.dma_buf; }
+
 // Both addresses of a packet are of one family, whichever GID index was named.
-std::optional<Gid> SourceFor(const Addresses& own, const Gid& destination) {
+std::optional<Gid> SourceFor(const Context& context, const Gid& destination) {
+  const Addresses& own = context.container->addresses;
   if (destination.IsIpv4()) return own.ipv4;
-  return destination.Address() == destination && own.ipv6 ? own.ipv6 : own.GidAt(0);
+  return destination.Address() == destination && own.ipv6 ? own.ipv6
+                                                          : own.GidAt(0, context.rail->id);
 }
 
 DatagramLabel MakeLabel(const QueuePair& qp, const abi::SendWqe& entry, const Gid& source,
@@ -70,7 +75,7 @@ Status FindTargets(ReceiveQueue& receive, size_t length, DatagramBuffers& target
     part.value.length = static_cast<uint32_t>(std::min<size_t>(part.value.length, length));
     if (part.value.length == 0) continue;
     const Region* region = CheckSge(receive.keys, part, access_flag::kLocalWrite);
-    if (region == nullptr) return Status::kLocalProtection;
+    if (!CanCopy(region)) return Status::kLocalProtection;
     targets.Add(*region, part.value);
     length -= part.value.length;
   }
@@ -131,7 +136,7 @@ std::optional<Status> DatagramPath::Gather(QueuePair& qp, const abi::SendWqe& en
     const auto part = CopyOut<abi::Sge>(data + i * sizeof(abi::Sge));
     if (part.value.length == 0) continue;
     const Region* region = CheckSge(qp.send.keys, part, 0);
-    if (region == nullptr) return Status::kLocalProtection;
+    if (!CanCopy(region)) return Status::kLocalProtection;
     sources.Add(*region, part.value);
     length += part.value.length;
   }
@@ -144,12 +149,14 @@ std::optional<Status> DatagramPath::Gather(QueuePair& qp, const abi::SendWqe& en
   return Status::kSuccess;
 }
 
-void DatagramPath::Transmit(const DatagramLabel& label, size_t payload_bytes) {
+void DatagramPath::Transmit(const Context& context, const DatagramLabel& label,
+                            size_t payload_bytes) {
   std::memcpy(buffer_.data(), &label, sizeof label);
   const std::span datagram(buffer_.data(), sizeof label + payload_bytes);
+  const RailId rail = label.route.destination.RailOfAlias().value_or(context.rail->id);
   const auto post = [&](NodeId node) {
-    if (const auto port = runtime_.host().PortOf(node))
-      runtime_.nic().PostDatagram(*port, datagram);
+    if (const auto port = runtime_.host().PortOf(node, rail))
+      context.nic().PostDatagram(*port, datagram);
   };
   if (label.route.destination.IsMulticast()) {
     std::ranges::for_each(runtime_.host().NodesOf(label.tenant), post);
@@ -175,13 +182,13 @@ std::optional<Status> DatagramPath::SendNext(QueuePair& qp, uint64_t& length) {
   if (status != Status::kSuccess || length > abi::kMaxDatagramBytes) return status;
   Container& container = *qp.context->container;
   const Gid& destination = to.path.destination;
-  const std::optional<Gid> source = SourceFor(container.addresses, destination);
+  const std::optional<Gid> source = SourceFor(*qp.context, destination);
   if (!source) return status;
   const DatagramLabel label = MakeLabel(qp, entry, *source, to);
   // The rules judge a multicast for each member, where it arrives.
   if (destination.IsMulticast() ||
       firewall_.AdmitDatagram(container, source->Address(), destination.Address(), PortOf(label))) {
-    Transmit(label, length);
+    Transmit(*qp.context, label, length);
   }
   return status;
 }
@@ -194,7 +201,7 @@ void DatagramPath::Receive(QueuePair& qp, const DatagramLabel& label,
   const Gid source = label.route.source.Address();
   const Gid destination =
       label.route.destination.IsMulticast()
-          ? SourceFor(container.addresses, source).value_or(container.addresses.Primary()).Address()
+          ? SourceFor(*qp.context, source).value_or(container.addresses.Primary()).Address()
           : label.route.destination.Address();
   if (!firewall_.AdmitDatagram(container, source, destination, PortOf(label))) return;
   const auto payload_bytes = static_cast<uint32_t>(payload.size());
@@ -218,13 +225,13 @@ void DatagramPath::Receive(QueuePair& qp, const DatagramLabel& label,
     // A context that is stopping for a migration must come to rest.
     if (!qp.context->IsHeld() &&
         relay_.ScatterByRelay(qp, targets.list(), grh, payload, outcome, sender)) {
-      traffic_.CountReceive(container, payload_bytes);
+      traffic_.CountReceive(*qp.context, payload_bytes);
     }
     return;
   }
   if (outcome.status == Status::kSuccess && !Scatter(targets, grh, payload))
     outcome.status = Status::kLocalProtection;
-  if (outcome.status == Status::kSuccess) traffic_.CountReceive(container, payload_bytes);
+  if (outcome.status == Status::kSuccess) traffic_.CountReceive(*qp.context, payload_bytes);
   if (IsScattering(qp)) return RelayDatagramPath::CompleteBehindRelayed(qp, outcome, sender);
   outcome.id = ReceivePath::TakeReceive(qp);
   completions_.CompleteReceive(qp, outcome, sender);
@@ -233,7 +240,7 @@ void DatagramPath::Receive(QueuePair& qp, const DatagramLabel& label,
 Work DatagramPath::SendDatagrams(QueuePair& qp, const Work& allowance) {
   Work work;
   while (work.requests < allowance.requests && work.bytes < allowance.bytes && qp.send.open &&
-         qp.send.ring.HasNext() && runtime_.nic().HasRoomForDatagrams()) {
+         qp.send.ring.HasNext() && qp.context->nic().HasRoomForDatagrams()) {
     uint64_t length = 0;
     const std::optional<Status> status = SendNext(qp, length);
     if (!status) break;

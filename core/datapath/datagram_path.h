@@ -31,7 +31,7 @@ class DatagramPath {
  private:
   std::optional<Status> Gather(QueuePair& qp, const abi::SendWqe& entry, const std::byte* data,
                                std::byte* to, uint64_t& length);
-  void Transmit(const DatagramLabel& label, size_t payload_bytes);
+  void Transmit(const Context& context, const DatagramLabel& label, size_t payload_bytes);
   std::optional<Status> SendNext(QueuePair& qp, uint64_t& length);
   void Receive(QueuePair& qp, const DatagramLabel& label, std::span<const std::byte> payload);
 

@@ -72,7 +72,7 @@ uint32_t ReceivePath::PostBatch(QueuePair& qp) {
     sges += batch_[count].sge_count;
     receive.ring.Take();
   }
-  if (count != 0) runtime_.nic().PostReceives(qp.link.qpn, std::span(batch_.data(), count));
+  if (count != 0) qp.context->nic().PostReceives(qp.link.qpn, std::span(batch_.data(), count));
   return count;
 }
 
@@ -90,7 +90,7 @@ uint32_t ReceivePath::PostBatch(SharedReceiveQueue& srq) {
     sges += request.sge_count;
   }
   if (count != 0) {
-    runtime_.nic().PostSharedReceives(srq.physical, std::span(batch_.data(), count));
+    srq.context->nic().PostSharedReceives(srq.physical, std::span(batch_.data(), count));
   }
   return count;
 }
@@ -193,7 +193,7 @@ void ReceivePath::OnReceiveDoorbell(SharedReceiveQueue& srq) {
     PostAll(srq);
   } else if (srq.receive.open && srq.receive.wanted) {
     WantReceives(srq.receive, false);
-    runtime_.nic().PostSharedReceives(srq.physical, {});
+    srq.context->nic().PostSharedReceives(srq.physical, {});
   }
 }
 

@@ -9,18 +9,14 @@ abi::QpHeader* HeaderIn(const SharedMemory& memory) {
 
 }  // namespace
 
-RingAttachments::RingAttachments(Runtime& runtime, Events& events, SendPoller& poller,
-                                 ReceivePath& receives, Doorbells& doorbells)
-    : runtime_(runtime),
-      events_(events),
-      poller_(poller),
-      receives_(receives),
-      doorbells_(doorbells) {}
+RingAttachments::RingAttachments(Runtime& runtime, SendPoller& poller, ReceivePath& receives,
+                                 Doorbells& doorbells)
+    : runtime_(runtime), poller_(poller), receives_(receives), doorbells_(doorbells) {}
 
-void RingAttachments::MapPage(Context& context) const {
+void RingAttachments::MapPage(Context& context) {
   context.page = reinterpret_cast<abi::DoorbellPage*>(context.page_memory.data);
   context.page->router_state.store(abi::RouterState::kAsleep);
-  events_.ShowPort(context);
+  Events::ShowPort(context);
 }
 
 void RingAttachments::MapRing(CompletionQueue& cq, uint32_t produced) {

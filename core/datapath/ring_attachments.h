@@ -14,11 +14,11 @@ namespace freeflow {
 
 class RingAttachments {
  public:
-  RingAttachments(Runtime& runtime, Events& events, SendPoller& poller, ReceivePath& receives,
+  RingAttachments(Runtime& runtime, SendPoller& poller, ReceivePath& receives,
                   Doorbells& doorbells);
 
   // Each object has its memory, and goes on from those indices.
-  void MapPage(Context& context) const;
+  static void MapPage(Context& context);
   static void MapRing(CompletionQueue& cq, uint32_t produced);
   static void MapRing(SharedReceiveQueue& srq, uint32_t retired);
   static void MapRings(QueuePair& qp, uint32_t sends_retired, uint32_t receives_retired);
@@ -32,7 +32,6 @@ class RingAttachments {
 
  private:
   Runtime& runtime_;
-  Events& events_;
   SendPoller& poller_;
   ReceivePath& receives_;
   Doorbells& doorbells_;

@@ -56,7 +56,7 @@ bool RkeyCache::FindRkey(QueuePair& qp, VirtualKey key) {
 
 void RkeyCache::RevokeKey(Context& context, Region& region) {
   context.container->regions.erase(region.key);
-  context.container->virtual_regions -= HasVirtualKey(region);
+  context.container->virtual_regions -= HasVirtualKey(context, region);
   ++context.region_epoch;
   if (!context.IsAway()) TellRevoked(region.told, *region.pd, region.key);
 }

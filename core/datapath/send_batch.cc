@@ -125,7 +125,8 @@ inline uint32_t SendBatch::EagerInlineBytes(SendQueue& send) const {
     if (static_cast<int32_t>(*send.last_fenced - send.ring.retired()) >= 0) return 0;
     send.last_fenced.reset();
   }
-  return send.keys.recent->memory.loss == nullptr ? eager_inline_bytes_ : 0;
+  const SharedMemory& memory = send.keys.recent->memory;
+  return memory.loss == nullptr && !memory.dma_buf ? eager_inline_bytes_ : 0;
 }
 
 // The short way, for a run of sends with one SGE and the keys that the QP used last. It

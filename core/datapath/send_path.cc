@@ -94,7 +94,7 @@ void SendPath::PostBatch(QueuePair& qp, const SendQueue::Batch& batch, uint32_t 
   if (send.bytes_in_flight >= kMaxBytesInFlight / 2 && qp.link.peer_node != runtime_.node())
     qp.context->last_bulk_send = runtime_.now();
 
-  runtime_.nic().PostSends(qp.link.qpn, requests);
+  qp.context->nic().PostSends(qp.link.qpn, requests);
 }
 
 void SendPath::ForgetFirstBatch(SendQueue& send) {
@@ -116,7 +116,7 @@ void SendPath::ForgetFirstBatch(SendQueue& send) {
   if (qp.send.segmenting) return CanPostChunk(qp);
   return (qp.send.open || CanBindUnconnected(qp)) && qp.send.failure == Status::kSuccess &&
          !qp.keys.awaited && !qp.send.window_change && NicHasRoom(qp.send) &&
-         (!qp.IsDatagram() || (runtime_.nic().HasRoomForDatagrams() && !IsGathering(qp)));
+         (!qp.IsDatagram() || (qp.context->nic().HasRoomForDatagrams() && !IsGathering(qp)));
 }
 
 [[gnu::noinline]] Work SendPath::SendChunk(QueuePair& qp, const Work& allowance) {
@@ -191,7 +191,7 @@ void SendPath::Block(QueuePair& qp) {
     }
   } else if (send.window_change || IsGathering(qp)) {
     return;
-  } else if (qp.IsDatagram() && !runtime_.nic().HasRoomForDatagrams()) {
+  } else if (qp.IsDatagram() && !qp.context->nic().HasRoomForDatagrams()) {
     if (!std::exchange(send.awaits_datagram_room, true)) awaiting_datagram_room_.push_back(qp.flow);
   } else if ((!send.open || qp.keys.awaited) && send.ring.HasNext()) {
     WaitForPeer(qp);
@@ -304,14 +304,15 @@ void SendPath::AbandonSends(QueuePair& qp) {
   StopWaiting(qp);
 }
 
-void SendPath::OnDatagramRoom() {
-  for (const FlowId flow : awaiting_datagram_room_) {
-    if (QueuePair* qp = registry_.QpOf(flow)) {
-      qp->send.awaits_datagram_room = false;
-      poller_.Unblock(*qp);
-    }
-  }
-  awaiting_datagram_room_.clear();
+void SendPath::ReviewDatagramRoom() {
+  std::erase_if(awaiting_datagram_room_, [this](FlowId flow) {
+    QueuePair* qp = registry_.QpOf(flow);
+    if (qp == nullptr) return true;
+    if (!qp->context->nic().HasRoomForDatagrams()) return false;
+    qp->send.awaits_datagram_room = false;
+    poller_.Unblock(*qp);
+    return true;
+  });
 }
 
 // Fails a send that has waited for its peer longer than the QP's retry time.

@@ -35,9 +35,9 @@ class SendPath {
 
   // The NIC has finished the QP's sends before ring index `end`.
   void OnSendsDone(QueuePair& qp, uint32_t end);
-  // Call it after each poll of the NIC, which may take datagrams again.
+  // Call it after each poll of the NICs, which may take datagrams again.
   void OnNicPolled() {
-    if (!awaiting_datagram_room_.empty() && runtime_.nic().HasRoomForDatagrams()) OnDatagramRoom();
+    if (!awaiting_datagram_room_.empty()) ReviewDatagramRoom();
   }
 
   // The time that the QP's sends have waited for the peer does not count.
@@ -59,7 +59,7 @@ class SendPath {
   void Block(QueuePair& qp);
   Work TakeTurn(QueuePair& qp, const Work& allowance);
   void LearnFromTimedTurn();
-  void OnDatagramRoom();
+  void ReviewDatagramRoom();
   void OnTimer(QueuePair& qp);
 
   Runtime& runtime_;

@@ -69,9 +69,10 @@ struct Container {
   Failures failures{};
   TokenBucket control_bucket;
   std::unordered_map<VirtualKey, Region*> regions;
-  std::unordered_map<VirtualKey, Window*> windows;  // by stem
-  uint32_t virtual_regions = 0;                     // whose keys a host outside could not use
+  std::unordered_map<VirtualKey, Window*> windows;               // by stem
+  uint32_t virtual_regions = 0;                                  // see HasVirtualKey()
   std::multimap<std::pair<Gid, VirtualQpn>, CmId*> introducers;  // by the peer's QP
+  TrafficByRail traffic_by_rail;
   bool migrating = false;
   bool removed = false;  // it goes with its last context
 };

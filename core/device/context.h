@@ -8,6 +8,7 @@
 
 #include "core/device/container.h"
 #include "core/device/queue_pair.h"
+#include "core/runtime/rail.h"
 
 namespace freeflow {
 
@@ -39,6 +40,7 @@ enum class Presence : uint8_t {
 struct Context {
   ContextId id{};
   Container* container = nullptr;
+  Rail* rail = nullptr;
   abi::DoorbellPage* page = nullptr;
   SharedMemory page_memory;
   TakenDoorbells doorbells;
@@ -69,6 +71,7 @@ struct Context {
   bool close_wanted = false;  // once the migration is over
   std::function<void(const abi::Reply&)> on_resumed;
 
+  nic::Nic& nic() const { return *rail->nic; }
   bool IsHeld() const { return presence >= Presence::kStopping; }
   // The shard must not touch its rings or its page.
   bool IsAway() const { return presence >= Presence::kLeft; }

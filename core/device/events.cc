@@ -68,10 +68,11 @@ void Events::RaiseAsyncEvent(SharedReceiveQueue& srq, AsyncEvent event) {
         {srq.creation.cookie, event, &srq.async_events});
 }
 
-void Events::RaisePortEvent(bool up) {
-  port_down_ = !up;
+void Events::RaisePortEvent(Rail& rail, bool up) {
+  rail.port_is_up = up;
   for (Context& context : registry_.contexts()) {
-    context.page->port_down = port_down_;
+    if (context.rail != &rail) continue;
+    ShowPort(context);
     Raise(
         context, context.channels.at(abi::kAsyncChannel),
         {abi::kPort, up ? AsyncEvent::kPortActive : AsyncEvent::kPortError, &context.port_events});
@@ -95,8 +96,8 @@ void Events::RetryEventBacklogs() {
   if (!backlogged_.empty()) retry_.Set(runtime_.now() + kRetryInterval);
 }
 
-void Events::ShowPort(Context& context) const {
-  context.page->port_down = port_down_;
+void Events::ShowPort(Context& context) {
+  context.page->port_down = !context.rail->port_is_up;
   const Addresses& addresses = context.container->addresses;
   context.page->has_ipv6 = addresses.ipv6.has_value();
   context.page->lid = addresses.Primary().Lid();

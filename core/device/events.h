@@ -20,14 +20,13 @@ class Events {
   void RaiseAsyncEvent(Context& context, CompletionQueue& cq, AsyncEvent event);
   void RaiseAsyncEvent(QueuePair& qp, AsyncEvent event);
   void RaiseAsyncEvent(SharedReceiveQueue& srq, AsyncEvent event);
-  // To every context.
-  void RaisePortEvent(bool up);
+  // To every context on the rail.
+  void RaisePortEvent(Rail& rail, bool up);
   // To each of the container's contexts.
   void RaiseGidEvent(const Container& container);
 
   // Writes to the context's doorbell page what the library must know of the port and its addresses.
-  void ShowPort(Context& context) const;
-  bool is_port_up() const { return !port_down_; }
+  static void ShowPort(Context& context);
 
   // For events that a migration has brought into the context's backlogs.
   void DrainSoon(const Context& context);
@@ -44,7 +43,6 @@ class Events {
 
   Runtime& runtime_;
   Registry& registry_;
-  bool port_down_ = false;
   std::set<ContextId> backlogged_;
   Timer retry_{runtime_.timers(), [this] { RetryEventBacklogs(); }};
 };

@@ -39,18 +39,19 @@ Window* FindWindow(const Context& context, const Pd* pd, VirtualKey key) {
   return FindInPd(context.container->windows, pd, StemOf(key));
 }
 
-void SettleKey(Container& container, Region& region, const nic::ControlResult& result,
+void SettleKey(const Context& context, Region& region, const nic::ControlResult& result,
                bool may_change) {
+  Container& container = *context.container;
   region.lkey = result.lkey;
   region.rkey = result.rkey;
   const VirtualKey physical{Raw(region.rkey)};
-  if (may_change && !container.grant.outside.empty() && !IsWindowKey(physical) &&
-      !container.regions.contains(physical)) {
+  if (may_change && HasVirtualKey(context, region) && !container.grant.outside.empty() &&
+      !IsWindowKey(physical) && !container.regions.contains(physical)) {
     container.regions.erase(region.key);
     region.key = physical;
     container.regions[region.key] = &region;
   }
-  container.virtual_regions += HasVirtualKey(region);
+  container.virtual_regions += HasVirtualKey(context, region);
 }
 
 }  // namespace freeflow

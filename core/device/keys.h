@@ -18,7 +18,7 @@ VirtualKey NewWindowKey(Host& host, const Container& container);
 
 // The NIC has registered the region. Programs pass keys to their peers unseen, and a host outside
 // has no router to translate them. So a container that may talk to one gets the NIC's own.
-void SettleKey(Container& container, Region& region, const nic::ControlResult& result,
+void SettleKey(const Context& context, Region& region, const nic::ControlResult& result,
                bool may_change);
 
 // The region or window with that key in that PD, or null. A window's tag is not looked at.
@@ -56,9 +56,11 @@ inline bool TranslateSge(LkeyScope& keys, const Unchecked<abi::Sge>& entry, uint
   return true;
 }
 
-// Whether the region's key is not the NIC's own, so that a host outside could not use it.
-inline bool HasVirtualKey(const Region& region) {
-  return region.lkey != nic::kNoKey && Raw(region.key) != Raw(region.rkey);
+// Whether the region is on the rail that hosts outside reach, with a key that they could not use
+// since it is not the NIC's own.
+inline bool HasVirtualKey(const Context& context, const Region& region) {
+  return context.rail->id == RailId{} && region.lkey != nic::kNoKey &&
+         Raw(region.key) != Raw(region.rkey);
 }
 
 }  // namespace freeflow

@@ -154,6 +154,7 @@ struct Pairing {
   Gid source;          // the address that it had then
   std::optional<NodeId> peer_node;
   std::optional<peer::End> peer;
+  RailId peer_rail{};  // of the last `peer`
   bool peer_ready = false;
   bool peer_retries_for_ever = false;
   bool peer_has_finite_rnr = false;  // it is counted in `finite_rnr_senders`

@@ -64,12 +64,13 @@ void Registry::EraseContainer(Container& container) {
   if (tenant.containers.empty()) tenants_.erase(TenantId{tenant.id});
 }
 
-Context& Registry::AddContext(Container& container, ContextId id) {
+Context& Registry::AddContext(Container& container, ContextId id, Rail& rail) {
   assert(!contexts_.contains(id));
   ++container.usage.contexts;
   Context& context = contexts_[id];
   context.id = id;
   context.container = &container;
+  context.rail = &rail;
   context.channels[abi::kAsyncChannel].handle = abi::kAsyncChannel;
   return context;
 }

@@ -25,7 +25,7 @@ class Registry {
   Container& AddContainer(ContainerId id, TenantId tenant, const Addresses& addresses);
   // Erases its tenant too, if it was the last. It has no context.
   void EraseContainer(Container& container);
-  Context& AddContext(Container& container, ContextId id);
+  Context& AddContext(Container& container, ContextId id, Rail& rail);
   void EraseContext(Context& context);
   // Gives the QP a flow and, unless it has inherited one, a number.
   void AddQp(QueuePair& qp, std::optional<VirtualQpn> inherited);

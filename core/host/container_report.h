@@ -93,6 +93,14 @@ struct ContainerReport {
   uint64_t memory_bytes = 0;  // as its quota counts them
 };
 
+// A container's, as far as its port counters have it. They lag by up to one TrafficReport.
+using TrafficByRail = std::array<Traffic, kMaxRails>;
+
+struct RailReport {
+  bool port_is_up = false;
+  Traffic traffic;
+};
+
 struct TenantReport {
   Limit limit;  // this node's part
   Duration throttled{};
@@ -110,6 +118,7 @@ struct ConnectionReport {
   std::optional<uint16_t> port;              // the listener's, if RDMA-CM made it
   bool outside = false;                      // the peer runs no FreeFlow
   uint64_t bytes = 0;                        // of this QP's requests
+  RailId rail{};
 };
 
 }  // namespace freeflow

@@ -36,17 +36,23 @@ class Host {
 
   // The nodes that host any of a tenant's addresses. Valid until the next call.
   virtual std::span<const NodeId> NodesOf(TenantId tenant) = 0;
-  // Where a node takes datagrams. None until it has been heard from.
-  virtual std::optional<nic::Address> PortOf(NodeId node) = 0;
+  // Where a node takes the datagrams of a rail: on that rail, if it has a card there. None until it
+  // has been heard from.
+  virtual std::optional<nic::Address> PortOf(NodeId node, RailId rail) = 0;
 
   // The next four matter where several shards look like one node to those of other hosts.
   virtual std::shared_ptr<Account> AccountOf(TenantId /*tenant*/) {
     return std::make_shared<Account>();
   }
-  virtual std::shared_ptr<Account> AccountOfNic() { return std::make_shared<Account>(); }
-  virtual bool SendsFrom(NodeId node, const nic::Address& port) { return PortOf(node) == port; }
+  virtual std::shared_ptr<Account> AccountOfNic(RailId /*rail*/) {
+    return std::make_shared<Account>();
+  }
+  virtual bool SendsFrom(NodeId node, const nic::Address& port) { return PortOf(node, {}) == port; }
   // A datagram has passed the check of its source. It may be for a shard beside this one.
   virtual void ShareDatagram(const ArrivedDatagram& /*datagram*/) {}
+
+  // One of the shard's NICs has another address, which other nodes need for their datagrams.
+  virtual void OnAddressChanged() {}
 
   // Delivers `message` to another node's Shard::Deliver().
   virtual void Send(NodeId to, const peer::Message& message) = 0;

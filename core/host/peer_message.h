@@ -36,6 +36,7 @@ struct End {
   PhysicalQpn qpn{};
   DomainId domain{};
   uint64_t nonce = 0;  // new each time the virtual QP starts to connect
+  RailId rail{};
   bool operator==(const End&) const = default;
 };
 
@@ -98,6 +99,7 @@ struct TrafficReport {
   uint64_t requests = 0;
   uint64_t sent_bytes = 0;
   uint64_t fetched_bytes = 0;
+  RailId rail{};  // of yours
 };
 
 // "This is how the tenant uses its limit here."

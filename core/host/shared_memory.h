@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 
 #include "core/nic/memory_loss.h"
 #include "core/nic/relay.h"
@@ -16,8 +17,12 @@ struct SharedMemory {
   size_t size = 0;
   std::shared_ptr<void> mapping;  // `data` is valid while any copy of this lives
   const MemoryLoss* loss = nullptr;
-  uint64_t origin = 0;                     // of a ring: where it is in its file
+  uint64_t origin = 0;                     // where it is in its file
   const RelayedRegion* relayed = nullptr;  // of a region, in place of `data`; `mapping` owns it
+  // Of a region, in place of `data`: a descriptor that `mapping` owns.
+  std::optional<int> dma_buf;
+
+  bool IsPresent() const { return data != nullptr || relayed != nullptr || dma_buf; }
 };
 
 }  // namespace freeflow

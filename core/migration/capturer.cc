@@ -65,7 +65,7 @@ checkpoint::Qp Capturer::ImageOf(const QueuePair& qp) const {
 }
 
 checkpoint::Context Capturer::ImageOf(const Context& context) const {
-  checkpoint::Context image{{context.id, PlaceOf(context.page_memory)}};
+  checkpoint::Context image{{context.id, PlaceOf(context.page_memory), context.rail->id}};
   for (const auto& [handle, pd] : context.pds) image.pds.push_back(handle);
   for (const auto& [handle, channel] : context.channels) {
     if (handle != abi::kAsyncChannel) image.channels.push_back(handle);
@@ -128,6 +128,8 @@ checkpoint::Checkpoint Capturer::Describe(const Migration& migration) const {
               .count()},
          container.traffic,
          container.failures});
+    std::ranges::copy(std::span(container.traffic_by_rail).subspan(1),
+                      image.containers.back().account.traffic_of_later_rails.begin());
     for (; next != migration.contexts.end() && (*next)->container == &container; ++next)
       image.containers.back().contexts.push_back(ImageOf(**next));
   }

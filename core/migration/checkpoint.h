@@ -141,8 +141,12 @@ struct CmEvent {
 };
 
 struct Identity {
+  static constexpr size_t kFixedBytes = 24;
+
   ContextId token{};  // the context's id at the source, by which its program asks for it
   Place page{};
+  RailId rail{};
+  uint32_t reserved = 0;
 };
 
 struct Context {
@@ -167,8 +171,11 @@ struct Context {
 };
 
 struct Account {
+  static constexpr size_t kFixedBytes = 24;
+
   Balance balance{};
   int64_t control_debt_ns = 0;
+  std::array<Traffic, kMaxRails - 1> traffic_of_later_rails;  // the first has the rest
 };
 
 struct Container {

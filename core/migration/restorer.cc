@@ -52,6 +52,14 @@ uint32_t* CounterOf(Context& context, const checkpoint::Event& event) {
   return event.about == kCq ? &cq->async_events : &cq->completion_events;
 }
 
+void RestoreTraffic(Container& container, const checkpoint::Container& image) {
+  container.traffic = container.traffic_by_rail[0] = image.traffic;
+  for (size_t rail = 1; const Traffic& traffic : image.account.traffic_of_later_rails) {
+    container.traffic_by_rail[rail++] = traffic;
+    container.traffic_by_rail[0] -= traffic;
+  }
+}
+
 // Both are in the order of their handles.
 template <typename Objects, typename Images, typename Handle>
 bool AreTheSame(const Objects& objects, const Images& images, Handle handle) {
@@ -80,6 +88,10 @@ Restorer::Restorer(Runtime& runtime, Registry& registry, Events& events, RingAtt
 
 Result<> Restorer::CheckFeatures(const checkpoint::Checkpoint& plan,
                                  const checkpoint::Context& context) const {
+  if (const Verdict rail = contexts_.CheckRail(context.identity.rail); !rail) {
+    return Failure{"a program has " + abi::DeviceName(context.identity.rail) + " open, and " +
+                   std::string(rail.error().reason)};
+  }
   const abi::Limits& limits = runtime_.limits();
   if (plan.features.has_atomics > limits.atomics && !context.qps.empty())
     return Failure{
@@ -172,8 +184,8 @@ Result<> Restorer::PlanTarget(Migration& migration, const checkpoint::Checkpoint
       RETURN_IF_ERROR(CheckFeatures(plan, context_image));
       const ContextId name =
           migration.driver->NameContext(container.id, context_image.identity.token);
-      Context& context =
-          contexts_.InsertContext(container, name, Unmapped(context_image.identity.page));
+      Context& context = contexts_.InsertContext(container, name, context_image.identity.rail,
+                                                 Unmapped(context_image.identity.page));
       context.presence = Presence::kComing;
       migration.contexts.push_back(&context);
       ListPreparations(context, context_image, migration.preparations);
@@ -262,7 +274,7 @@ void Restorer::Resume(Migration& migration) {
     Container& container = registry_.ContainerAt(*id++);
     tenants.insert(container.tenant);
     if (migration.arrives) {
-      container.traffic = image.traffic;
+      RestoreTraffic(container, image);
       container.failures = image.failures;
       container.control_bucket.SetPaidUntil(
           runtime_.now() + Duration(image.account.control_debt_ns) - kControlBurst);

@@ -38,6 +38,12 @@ Result<> MigrationSource::CheckMigratable(const Migration& migration) const {
   for (const Context* context : migration.contexts) {
     if (context->open_commands != 0 || context->held)
       return Failure{"a program is in the middle of a verb; try again"};
+    if (migration.order.programs_travel &&
+        std::ranges::any_of(context->regions, [](const auto& region) {
+          return region.second.memory.dma_buf.has_value();
+        }))
+      return Failure{
+          "it has registered a dma-buf, such as a GPU's memory, which cannot leave its host"};
     RETURN_IF_ERROR(capturer_.CheckMigratable(*context));
   }
   return {};

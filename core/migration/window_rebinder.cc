@@ -12,9 +12,9 @@ WindowRebinder::WindowRebinder(Runtime& runtime, Registry& registry, Connections
                                Contexts& contexts)
     : runtime_(runtime), registry_(registry), connections_(connections), contexts_(contexts) {}
 
-nic::QpSettings WindowRebinder::LoopSettings(const QueuePair& qp, QpState state) const {
+nic::QpSettings WindowRebinder::LoopSettings(const QueuePair& qp, QpState state) {
   if (state < QpState::kReadyToReceive) return {};
-  return {.peer_address = runtime_.capabilities().address,
+  return {.peer_address = qp.context->nic().capabilities().address,
           .peer_qpn = qp.link.qpn,
           .path_mtu = 1,
           .timeout = 14,
@@ -30,7 +30,7 @@ void WindowRebinder::Bind(QueuePair& qp, const Window& window) {
                                  .window_region = window.region->lkey,
                                  .window_access = window.binding.access};
   qp.send.muted = true;
-  runtime_.nic().PostSends(qp.link.qpn, std::span(&request, 1));
+  qp.context->nic().PostSends(qp.link.qpn, std::span(&request, 1));
 }
 
 void WindowRebinder::RebindNext(const std::shared_ptr<Rebinding>& job) {
@@ -54,7 +54,7 @@ void WindowRebinder::RebindNext(const std::shared_ptr<Rebinding>& job) {
     return Bind(qp, **window);
   }
   const QpState state = std::get<QpState>(step);
-  runtime_.AskNic(nic::ModifyQp{qp.link.qpn, state, LoopSettings(qp, state)},
+  runtime_.AskNic(*qp.context->rail, nic::ModifyQp{qp.link.qpn, state, LoopSettings(qp, state)},
                   [&qp, state, go_on](const nic::ControlResult& result) {
                     // The others pass unseen.
                     if (state <= QpState::kInit && result.error == 0) qp.link.state = state;

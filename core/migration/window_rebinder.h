@@ -35,8 +35,8 @@ class WindowRebinder {
   void RebindWindows(Context& context, const ReplyOnce& done);
 
  private:
-  nic::QpSettings LoopSettings(const QueuePair& qp, QpState state) const;
-  void Bind(QueuePair& qp, const Window& window);
+  static nic::QpSettings LoopSettings(const QueuePair& qp, QpState state);
+  static void Bind(QueuePair& qp, const Window& window);
   void RebindNext(const std::shared_ptr<Rebinding>& job);
 
   Runtime& runtime_;

@@ -46,6 +46,9 @@
 // that QP, or its own, was once another's.
 // A request that touches lost memory (memory_loss.h) fails as if that key were bad.
 //
+// Failure. After OnReadable() has failed, the NIC still answers every control request, so that the
+// core can free what it holds.
+//
 // Relayed memory. A NIC that `takes_relayed_memory` may get regions that it reaches only through
 // their library (relay.h). A request waits for that as long as it takes, and delays no other QP.
 #pragma once
@@ -82,6 +85,10 @@ struct Address {
   uint32_t datagram_qpn = 0;
   uint32_t datagram_qkey = 0;
 
+  // IPv4, IPv6 and InfiniBand do not reach each other.
+  bool IsOnNetworkLike(const Address& other) const {
+    return gid.IsIpv4() == other.gid.IsIpv4() && (lid == 0) == (other.lid == 0);
+  }
   auto operator<=>(const Address&) const = default;
 };
 
@@ -110,8 +117,13 @@ struct Capabilities {
   bool reaches_outside = false;
   bool takes_chunks = false;
   bool takes_relayed_memory = false;
+  bool takes_dma_bufs = false;
   // The bits of payload a second that its port can send. 0 if the shard's own thread does the work.
   uint64_t line_bits = 0;
+  // What programs are told of the port, as `struct ibv_port_attr` has it. They choose among devices
+  // and transports by that, so a software NIC claims four lanes of 25 Gbit/s.
+  uint8_t active_speed = 32;
+  uint8_t active_width = 2;
 };
 
 // The core's name for a QP, repeated in everything that the NIC reports about it.
@@ -131,6 +143,7 @@ struct QpSettings {
   Priority priority = Priority::kNormal;
   uint8_t traffic_class = 0;  // these two as the program has asked
   uint8_t service_level = 0;
+  std::optional<cm::ResolvedPath> resolved_path;  // to a host outside
   // From ReadyToSend on.
   uint32_t send_psn = 0;
   uint8_t timeout = 0;
@@ -148,6 +161,11 @@ struct CreatePd {};
 struct DestroyPd {
   PhysicalPd pd;
 };
+// A range of a buffer that a driver has exported, such as a GPU's. Only the NIC can reach it.
+struct DmaBuf {
+  int descriptor;  // open until the request is done
+  uint64_t offset;
+};
 // SGEs and remote requests name `memory` by the addresses from `address` on.
 struct RegisterMemory {
   PhysicalPd pd;
@@ -155,9 +173,10 @@ struct RegisterMemory {
   uint64_t address;
   uint32_t access;
   const MemoryLoss* loss = nullptr;
-  // In place of `memory`, which is then empty.
+  // Either takes the place of `memory`, which is then empty.
   const RelayedRegion* relayed = nullptr;
-  uint64_t relayed_bytes = 0;
+  std::optional<DmaBuf> dma_buf;
+  uint64_t unmapped_bytes = 0;
 };
 struct DeregisterMemory {
   PhysicalKey lkey;
@@ -274,9 +293,10 @@ class Listener {
   // does nothing else. This may come from inside PostSends() too.
   virtual void OnReceiveNeeded(QpTag tag) = 0;
   virtual void OnDatagram(const Address& from, std::span<const std::byte> datagram) = 0;
-  // The port has stopped working, or works again. It works at the start. Its GID and LID may have
-  // changed, in OnReadable().
+  // The port has stopped working, or works again. It works at the start.
   virtual void OnPortChanged(bool /*up*/) {}
+  // The address in its capabilities has another GID or LID.
+  virtual void OnAddressChanged() {}
   virtual void OnOutsideMessage(const cm::Message& /*message*/) {}
 
  protected:

@@ -7,10 +7,25 @@
 
 namespace freeflow {
 
-void Runtime::AskNic(const nic::ControlRequest& request, NicContinuation then) {
+Runtime::Runtime(NodeId node, const abi::Limits& limits, Host& host,
+                 std::span<nic::Nic* const> nics, SchedulingPolicy& scheduler)
+    : node_(node),
+      limits_(limits),
+      host_(host),
+      capabilities_(CommonCapabilities(nics)),
+      scheduler_(scheduler) {
+  for (uint32_t i = 0; i < nics.size(); ++i) rails_.push_back({RailId{i}});
+}
+
+nic::Nic* Runtime::FindGateway() const {
+  nic::Nic* first = rails_.front().nic;
+  return first != nullptr && first->capabilities().reaches_outside ? first : nullptr;
+}
+
+void Runtime::AskNic(const Rail& rail, const nic::ControlRequest& request, NicContinuation then) {
   const nic::Ticket ticket{++last_ticket_};
   nic_requests_.emplace(ticket, std::move(then));
-  nic_.Submit(ticket, request);
+  rail.nic->Submit(ticket, request);
 }
 
 void Runtime::OnNicAnswer(nic::Ticket ticket, const nic::ControlResult& result) {

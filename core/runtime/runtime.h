@@ -1,5 +1,5 @@
-// What every part of a shard runs on: the time, the host, the NIC and the scheduler, and the queues
-// of work that waits for a later poll.
+// What every part of a shard runs on: the time, the host, the NICs and the scheduler, and the
+// queues of work that waits for a later poll.
 #pragma once
 
 #include <deque>
@@ -11,6 +11,7 @@
 #include "core/abi/limits.h"
 #include "core/host/host.h"
 #include "core/nic/nic.h"
+#include "core/runtime/rail.h"
 #include "core/runtime/timers.h"
 #include "core/sched/scheduling_policy.h"
 
@@ -20,20 +21,17 @@ using NicContinuation = std::function<void(const nic::ControlResult&)>;
 
 class Runtime {
  public:
-  Runtime(NodeId node, const abi::Limits& limits, Host& host, nic::Nic& nic,
-          SchedulingPolicy& scheduler)
-      : node_(node),
-        limits_(limits),
-        host_(host),
-        nic_(nic),
-        capabilities_(nic.capabilities()),
-        scheduler_(scheduler) {}
+  Runtime(NodeId node, const abi::Limits& limits, Host& host, std::span<nic::Nic* const> nics,
+          SchedulingPolicy& scheduler);
 
   NodeId node() const { return node_; }
   // Those of the virtual device.
   const abi::Limits& limits() const { return limits_; }
   Host& host() const { return host_; }
-  nic::Nic& nic() const { return nic_; }
+  std::span<Rail> rails() { return rails_; }
+  // The NIC of the first rail, if that can speak to hosts that run no FreeFlow.
+  nic::Nic* FindGateway() const;
+  // Those that all the rails' NICs have.
   const nic::Capabilities& capabilities() const { return capabilities_; }
   // Whether the NIC has no line, so that the shard's own thread moves the bytes.
   bool nic_copies() const { return nic_copies_; }
@@ -50,7 +48,7 @@ class Runtime {
   bool worked() const { return worked_; }
 
   // Submits a control request. `then` gets the result, in a later poll.
-  void AskNic(const nic::ControlRequest& request, NicContinuation then);
+  void AskNic(const Rail& rail, const nic::ControlRequest& request, NicContinuation then);
   void OnNicAnswer(nic::Ticket ticket, const nic::ControlResult& result);
 
   // A message to this very node goes through the inbox too, so a local peer takes the same path.
@@ -72,8 +70,8 @@ class Runtime {
   const NodeId node_;
   const abi::Limits limits_;
   Host& host_;
-  nic::Nic& nic_;
-  const nic::Capabilities& capabilities_;
+  std::vector<Rail> rails_;
+  const nic::Capabilities capabilities_;
   const bool nic_copies_ = capabilities_.line_bits == 0;
   SchedulingPolicy& scheduler_;
   Timers timers_;

@@ -33,9 +33,9 @@ struct Addresses {
     return index == kIpv6Index ? ipv6 : std::nullopt;
   }
 
-  // What the table shows there. An IPv6 address is too long to have a link-local alias.
-  constexpr std::optional<Gid> GidAt(uint8_t index) const {
-    return index == 0 && ipv4 ? ipv4->LinkLocalAlias() : At(index);
+  // What that device's table shows there. An IPv6 address is too long to have a link-local alias.
+  constexpr std::optional<Gid> GidAt(uint8_t index, RailId rail) const {
+    return index == 0 && ipv4 ? ipv4->LinkLocalAlias(rail) : At(index);
   }
 
   bool operator==(const Addresses&) const = default;

@@ -93,6 +93,13 @@ struct Offer {
   std::array<uint8_t, kAcceptBytes> data{};
 };
 
+// What the kernel's route, or InfiniBand's subnet manager, has given a connection.
+struct ResolvedPath {
+  uint16_t pkey_index = 0;
+  uint8_t service_level = 0;
+  bool operator==(const ResolvedPath&) const = default;
+};
+
 // What a physical QP needs to talk to a host that runs no FreeFlow.
 struct OutsideEnd {
   Gid gid;
@@ -101,6 +108,7 @@ struct OutsideEnd {
   PhysicalQpn qpn{};
   uint32_t receive_psn = 0;
   uint32_t send_psn = 0;
+  ResolvedPath path;
 };
 
 // One step of a call: an attempt to connect, and the connection that comes of it.

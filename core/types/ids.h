@@ -5,6 +5,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 
 namespace freeflow {
@@ -34,6 +35,9 @@ enum class TenantId : uint64_t {};  // the same on every node
 enum class CmHandle : uint32_t {};  // an RDMA-CM ID, within its context
 enum class ContainerId : uint64_t {};
 enum class ContextId : uint64_t {};
+// One of a host's cards, and so one of each container's devices. Hosts number theirs alike.
+enum class RailId : uint32_t {};
+inline constexpr uint32_t kMaxRails = 16;
 // Where containers are: another host, or a shard of this one.
 enum class NodeId : uint64_t {};
 
@@ -56,16 +60,25 @@ struct Gid {
     return gid;
   }
 
-  // The GID at index 0, fe80::5efe:a.b.c.d. It embeds the address, so any host can route it.
-  constexpr Gid LinkLocalAlias() const {
+  // The GID at index 0 of a device, fe80::RAIL:5efe:a.b.c.d. It embeds the address, so any host can
+  // route it.
+  constexpr Gid LinkLocalAlias(RailId rail = {}) const {
     Gid alias = *this;
     std::copy(kAliasPrefix.begin(), kAliasPrefix.end(), alias.bytes.begin());
+    alias.bytes[kRailByte] = static_cast<uint8_t>(rail);
     return alias;
+  }
+
+  // None unless it is a link-local alias.
+  constexpr std::optional<RailId> RailOfAlias() const {
+    const RailId rail{bytes[kRailByte]};
+    return Raw(rail) < kMaxRails && LinkLocalAlias(rail) == *this ? std::optional(rail)
+                                                                  : std::nullopt;
   }
 
   // The address that this GID stands for: itself, unless it is a link-local alias.
   constexpr Gid Address() const {
-    if (!std::equal(kAliasPrefix.begin(), kAliasPrefix.end(), bytes.begin())) return *this;
+    if (!RailOfAlias()) return *this;
     Gid address = FromIpv4(0);
     std::copy(bytes.begin() + 12, bytes.end(), address.bytes.begin() + 12);
     return address;
@@ -86,14 +99,16 @@ struct Gid {
     return neighbour;
   }
 
-  // A locally administered EUI-64 for the device that has this address.
-  constexpr std::array<uint8_t, 8> NodeGuid() const {
-    return {0x02, 0x46, 0x46, 0x00, bytes[12], bytes[13], bytes[14], bytes[15]};
+  // A locally administered EUI-64 for a device that has this address.
+  constexpr std::array<uint8_t, 8> NodeGuid(RailId rail = {}) const {
+    return {0x02,      0x46,      0x46,      static_cast<uint8_t>(rail),
+            bytes[12], bytes[13], bytes[14], bytes[15]};
   }
 
   bool operator==(const Gid&) const = default;
   auto operator<=>(const Gid&) const = default;
 
+  static constexpr size_t kRailByte = 9;
   static constexpr std::array<uint8_t, 12> kAliasPrefix = {0xfe, 0x80, 0, 0, 0,    0,
                                                            0,    0,    0, 0, 0x5e, 0xfe};
 };

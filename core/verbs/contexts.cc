@@ -80,17 +80,28 @@ void Contexts::ContinueClosing(ContextId id) {
   if (on_closed) on_closed();
 }
 
-Verdict Contexts::OpenContext(ContainerId container_id, ContextId id, SharedMemory page) {
+Verdict Contexts::CheckRail(RailId rail) const {
+  const std::span<Rail> rails = runtime_.rails();
+  if (Raw(rail) >= rails.size())
+    return Refusal{ENODEV, "the host has no card for that device; add one to --nic"};
+  if (!rails[Raw(rail)].works)
+    return Refusal{ENODEV, "that device's card does not work; see `freeflow status`"};
+  return {};
+}
+
+Verdict Contexts::OpenContext(ContainerId container_id, ContextId id, RailId rail,
+                              SharedMemory page) {
   Container* container = registry_.FindContainer(container_id);
   if (container == nullptr || container->removed) {
     return Refusal{ENODEV, "the container has ended; start the program with `freeflow run`"};
   }
   if (container->migrating) return kMigrating;
+  RETURN_IF_ERROR(CheckRail(rail));
   if (!HoldsRing(page, sizeof(abi::DoorbellPage))) return kBadRingMemory;
   if (container->usage.contexts >= runtime_.limits().contexts) {
     return Refusal{ENOMEM, "the container has too many open devices; close some"};
   }
-  rings_.MapPage(InsertContext(*container, id, std::move(page)));
+  RingAttachments::MapPage(InsertContext(*container, id, rail, std::move(page)));
   return {};
 }
 
@@ -153,8 +164,9 @@ Verdict Contexts::Dispatch(const Command& command, const Request& request) {
   }
 }
 
-Context& Contexts::InsertContext(Container& container, ContextId id, SharedMemory page) {
-  Context& context = registry_.AddContext(container, id);
+Context& Contexts::InsertContext(Container& container, ContextId id, RailId rail,
+                                 SharedMemory page) {
+  Context& context = registry_.AddContext(container, id, runtime_.rails()[Raw(rail)]);
   context.page_memory = std::move(page);
   rings_.Detach(context);
   return context;

@@ -26,9 +26,11 @@ class Contexts {
            SrqVerbs& srq_verbs, QpVerbs& qp_verbs, Quotas& quotas,
            std::function<void()> wake_migrations);
 
-  Verdict OpenContext(ContainerId container, ContextId id, SharedMemory page);
+  Verdict OpenContext(ContainerId container, ContextId id, RailId rail, SharedMemory page);
+  // Whether contexts can be opened on that rail.
+  Verdict CheckRail(RailId rail) const;
   // Makes it with no checks, and leaves its page alone.
-  Context& InsertContext(Container& container, ContextId id, SharedMemory page);
+  Context& InsertContext(Container& container, ContextId id, RailId rail, SharedMemory page);
 
   // Runs a program's request when its `control_rate` allows.
   void ExecuteInTurn(Context& context, HeldRequest request) {

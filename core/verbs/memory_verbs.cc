@@ -13,17 +13,32 @@ constexpr Refusal kCannotPin{
     EFAULT,
     "the kernel pins no MAP_SHARED disk file for writing, no hole in a memory file, and on Linux "
     "6.1 no read-only shared mapping; register it for reading, fill it, or map it writable"};
+constexpr Refusal kNoDmaBuf{
+    EINVAL, "the descriptor is no dma-buf, or the range lies past its end; check both"};
 
 nic::RegisterMemory PhysicalOf(const Region& region) {
   const SharedMemory& memory = region.memory;
-  const bool mapped = memory.relayed == nullptr;
+  const bool mapped = memory.data != nullptr;
   return {.pd = region.pd->physical,
           .memory = {memory.data, mapped ? memory.size : 0},
           .address = region.creation.address,
           .access = region.creation.access,
           .loss = memory.loss,
           .relayed = memory.relayed,
-          .relayed_bytes = mapped ? 0 : memory.size};
+          .dma_buf = memory.dma_buf ? std::optional(nic::DmaBuf{*memory.dma_buf, memory.origin})
+                                    : std::nullopt,
+          .unmapped_bytes = mapped ? 0 : memory.size};
+}
+
+abi::Reply FinishRegistering(const Context& context, Region& region,
+                             const nic::ControlResult& result, bool may_change_key) {
+  // The NIC holds a dma-buf from here on, so the descriptor can go.
+  if (region.memory.dma_buf) region.memory.mapping.reset();
+  if (region.memory.dma_buf && result.error == EINVAL) return kNoDmaBuf.ToReply();
+  if (result.error != 0)
+    return result.error == EFAULT ? kCannotPin.ToReply() : NicRefusal(result.error);
+  SettleKey(context, region, result, may_change_key);
+  return {.key = region.key};
 }
 
 void EraseRegion(Context& context, Region& region) {
@@ -78,17 +93,19 @@ Verdict MemoryVerbs::Run(const Command& command, const abi::CreatePd& request) {
     return Refusal{ENOMEM, "the container has as many PDs as max_pd allows; free some"};
   }
   ++usage.pds;
-  runtime_.AskNic(nic::CreatePd{}, [this, command, request](const nic::ControlResult& result) {
-    if (result.error != 0) {
-      --command.context.container->usage.pds;
-      command.reply(NicRefusal(result.error));
-      return;
-    }
-    // Random, so that a restarted node does not repeat one that a peer has keys cached under.
-    command.context.pds[request.pd] = {result.pd, peer::DomainId{runtime_.host().Random()},
-                                       command.lease};
-    command.reply({});
-  });
+  runtime_.AskNic(*command.context.rail, nic::CreatePd{},
+                  [this, command, request](const nic::ControlResult& result) {
+                    if (result.error != 0) {
+                      --command.context.container->usage.pds;
+                      command.reply(NicRefusal(result.error));
+                      return;
+                    }
+                    // Random, so that a restarted node does not repeat one that a peer has keys
+                    // cached under.
+                    command.context.pds[request.pd] = {
+                        result.pd, peer::DomainId{runtime_.host().Random()}, command.lease};
+                    command.reply({});
+                  });
   return {};
 }
 
@@ -98,7 +115,7 @@ Verdict MemoryVerbs::Run(const Command& command, const abi::DestroyPd& request) 
   if (pd->users != 0) {
     return Refusal{EBUSY, "the PD still has QPs, SRQs, regions or windows; destroy them first"};
   }
-  runtime_.AskNic(nic::DestroyPd{pd->physical},
+  runtime_.AskNic(*command.context.rail, nic::DestroyPd{pd->physical},
                   [this, command, request](const nic::ControlResult&) {
                     command.context.pds.erase(request.pd);
                     --command.context.container->usage.pds;
@@ -130,31 +147,30 @@ Verdict MemoryVerbs::Run(const Command& command, const abi::RegisterMemory& requ
     command.reply({});
     return {};
   }
-  runtime_.AskNic(PhysicalOf(region), [this, command, &region](const nic::ControlResult& result) {
-    if (result.error != 0) {
-      rkeys_.RevokeKey(command.context, region);
-      EraseRegion(command.context, region);
-      command.reply(result.error == EFAULT ? kCannotPin.ToReply() : NicRefusal(result.error));
-      return;
-    }
-    SettleKey(*command.context.container, region, result, /*may_change=*/true);
-    command.reply({.key = region.key});
-  });
+  runtime_.AskNic(*command.context.rail, PhysicalOf(region),
+                  [this, command, &region](const nic::ControlResult& result) {
+                    const abi::Reply reply =
+                        FinishRegistering(command.context, region, result, /*may_change_key=*/true);
+                    if (reply.error != 0) {
+                      rkeys_.RevokeKey(command.context, region);
+                      EraseRegion(command.context, region);
+                    }
+                    command.reply(reply);
+                  });
   return {};
 }
 
 Verdict MemoryVerbs::Run(const Command& command, const abi::ReturnRegion& request) {
   Region* region = Find(command.context.regions, request.region);
-  if (region == nullptr || region->memory.data != nullptr || region->memory.relayed != nullptr)
-    return kNoSuchObject;
+  if (region == nullptr || region->memory.IsPresent()) return kNoSuchObject;
   if (command.memory.size != region->memory.size || request.access != region->creation.access)
     return Refusal{EINVAL, "the region is not as it was registered; register it anew"};
   region->memory = command.memory;
-  runtime_.AskNic(PhysicalOf(*region), [this, command, region](const nic::ControlResult& result) {
-    if (result.error == 0)
-      SettleKey(*command.context.container, *region, result, /*may_change=*/false);
-    command.reply(result.error == 0 ? abi::Reply{} : NicRefusal(result.error));
-  });
+  runtime_.AskNic(*command.context.rail, PhysicalOf(*region),
+                  [this, command, region](const nic::ControlResult& result) {
+                    command.reply(FinishRegistering(command.context, *region, result,
+                                                    /*may_change_key=*/false));
+                  });
   return {};
 }
 
@@ -172,7 +188,7 @@ Verdict MemoryVerbs::Run(const Command& command, const abi::DeregisterMemory& re
   if (region->lkey == nic::kNoKey) {
     finish({});  // its migration was aborted before the program had brought it
   } else {
-    runtime_.AskNic(nic::DeregisterMemory{region->lkey}, finish);
+    runtime_.AskNic(*command.context.rail, nic::DeregisterMemory{region->lkey}, finish);
   }
   return {};
 }
@@ -200,7 +216,7 @@ Verdict MemoryVerbs::Run(const Command& command, const abi::CreateWindow& reques
   container.windows[StemOf(window.key)] = &window;
   ++pd->users;
   ++context.container->usage.windows;
-  runtime_.AskNic(nic::CreateWindow{pd->physical, request.type},
+  runtime_.AskNic(*command.context.rail, nic::CreateWindow{pd->physical, request.type},
                   [this, command, &window](const nic::ControlResult& result) {
                     if (result.error != 0) {
                       rkeys_.RevokeKey(command.context, window);
@@ -219,7 +235,7 @@ Verdict MemoryVerbs::Run(const Command& command, const abi::DestroyWindow& reque
   Window* window = Find(command.context.windows, request.window);
   if (window == nullptr) return kNoSuchObject;
   rkeys_.RevokeKey(command.context, *window);
-  runtime_.AskNic(nic::DestroyWindow{window->stem},
+  runtime_.AskNic(*command.context.rail, nic::DestroyWindow{window->stem},
                   [this, command, window](const nic::ControlResult&) {
                     EraseWindow(command.context, *window);
                     command.reply({});

@@ -81,7 +81,10 @@ uint64_t BytesOfQueue(uint64_t entries, uint64_t entry_bytes) {
 
 }  // namespace
 
-Quotas::Quotas(Runtime& runtime) : runtime_(runtime) {}
+Quotas::Quotas(Runtime& runtime) : runtime_(runtime) {
+  for (const Rail& rail : runtime.rails())
+    nic_accounts_.push_back(runtime.host().AccountOfNic(rail.id));
+}
 
 ResourceNeed Quotas::NeedOf(const Command& command, const abi::Request& request) {
   using enum Resource;
@@ -114,7 +117,9 @@ Verdict Quotas::TakeFromNic(const Command& command, const ResourceNeed& need, Le
     lease.Take(own, *need.object, 1, UINT64_MAX);
   const bool holds_few =
       own[*need.object] <= std::max(count / kReserveDivisor / kContainersInReserve, 1U);
-  if (lease.Take(*nic_account_, *need.object, 1, holds_few ? count : LessReserve(count))) return {};
+  if (lease.Take(*nic_accounts_[Raw(command.context.rail->id)], *need.object, 1,
+                 holds_few ? count : LessReserve(count)))
+    return {};
   return Refusal{ENOMEM,
                  "the host's NIC is full, but for a reserve for containers that hold little; free "
                  "some objects of that kind"};

@@ -49,7 +49,7 @@ class Quotas {
   uint64_t BytesOfReceives(uint32_t receives, uint32_t sges) const;
 
   Runtime& runtime_;
-  const std::shared_ptr<Account> nic_account_ = runtime_.host().AccountOfNic();
+  std::vector<std::shared_ptr<Account>> nic_accounts_;  // by rail
 };
 
 }  // namespace freeflow

@@ -63,7 +63,8 @@ Verdict SrqVerbs::Run(const Command& command, const abi::CreateSrq& request) {
     return Refusal{ENOMEM, "the container has as many SRQs as max_srq allows; destroy some"};
   }
   SharedReceiveQueue& srq = InsertSrq(command, request, *pd);
-  runtime_.AskNic(nic::CreateSrq{pd->physical, srq.depth, std::max(request.sges, 1U)},
+  runtime_.AskNic(*command.context.rail,
+                  nic::CreateSrq{pd->physical, srq.depth, std::max(request.sges, 1U)},
                   [command, &srq](const nic::ControlResult& result) {
                     if (result.error != 0) {
                       EraseSrq(command.context, srq);
@@ -113,11 +114,12 @@ Verdict SrqVerbs::Run(const Command& command, const abi::DestroySrq& request) {
   if (srq == nullptr) return kNoSuchObject;
   if (srq->users != 0) return Refusal{EBUSY, "the SRQ still has QPs; destroy them first"};
   srq->receive.open = false;
-  runtime_.AskNic(nic::DestroySrq{srq->physical}, [command, srq](const nic::ControlResult&) {
-    const abi::Reply reply{.async_events = srq->async_events};
-    EraseSrq(command.context, *srq);
-    command.reply(reply);
-  });
+  runtime_.AskNic(*command.context.rail, nic::DestroySrq{srq->physical},
+                  [command, srq](const nic::ControlResult&) {
+                    const abi::Reply reply{.async_events = srq->async_events};
+                    EraseSrq(command.context, *srq);
+                    command.reply(reply);
+                  });
   return {};
 }
 

@@ -35,7 +35,7 @@ Channel* FindChannel(int fd) {
 }
 
 int Greet(CmLink& link) {
-  const abi::Reply reply = link.attachment.Greet(ContainerFolder());
+  const abi::Reply reply = link.attachment.Greet(ContainerFolder(), RailId{});
   if (reply.error != 0) return reply.error;
   link.address = reply.address;
   return link.attachment.Watch();

@@ -20,12 +20,15 @@ Context::~Context() {
   for (const auto& [handle, address] : addresses) address_handles.Remove(handle);
 }
 
-int Context::Open(const std::string& container_folder) {
-  const abi::Reply reply = attachment.Greet(container_folder);
+int Context::Open(const std::string& container_folder, RailId of_device) {
+  const abi::Reply reply = attachment.Greet(container_folder, of_device);
   if (reply.error != 0) return reply.error;
   page = attachment.page;
   limits = reply.limits;
   address = reply.address;
+  rail = of_device;
+  active_speed = reply.active_speed;
+  active_width = reply.active_width;
   std::array<int, 2> ends{};
   if (const int error = link.OpenChannel(abi::kAsyncChannel, ends)) return error;
   channels.try_emplace(abi::kAsyncChannel, ends[0], ends[1], sizeof(abi::AsyncEventRecord));

@@ -25,7 +25,7 @@ struct Context final : private Attachment::Owner {
   ~Context();
 
   // Returns an errno value, or 0.
-  int Open(const std::string& container_folder);
+  int Open(const std::string& container_folder, RailId of_device);
 
   // For a verb that destroys something. With the router gone, there is nothing left to refuse it.
   abi::Reply CallToDestroy(const abi::Request& request);
@@ -47,6 +47,9 @@ struct Context final : private Attachment::Owner {
   RouterLink& link = attachment.link;
   abi::Limits limits;
   Gid address;
+  RailId rail{};
+  uint8_t active_speed = 0;
+  uint8_t active_width = 0;
   std::atomic<uint32_t> last_handle{0};  // of a PD, region, window or channel
   bool async_end_given = false;          // the program owns the async channel's reading end
 

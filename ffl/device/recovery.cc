@@ -57,7 +57,7 @@ void Flush(Qp& qp) {
 }  // namespace
 
 void TakeOverFromRouter(Context& context) {
-  Warn("the router has gone, so this device has failed; see `freeflow status`");
+  Warn("the router or its card has gone, so this device has failed; see `freeflow status`");
   const std::scoped_lock lock(context.mutex);
   for (const auto& [handle, cq] : context.cqs) cq->produced = FindEnd(context, *cq);
   // Whoever posts from here on sees this flag, or its request is seen below.

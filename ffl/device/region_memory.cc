@@ -6,6 +6,18 @@
 #include "ffl/runtime/diagnostics.h"
 
 namespace freeflow::ffl {
+namespace {
+
+// A card needs one translation entry for each page, and moved memory is on small pages. Pinned
+// pages cannot be collapsed, so this comes first. It is only advice, which Linux 6.1 brought.
+void CollapseToHugePages(uintptr_t address, uint64_t length) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which glibc 2.36 lacks
+  constexpr uint64_t kHugePage = uint64_t{2} << 20;
+  if (length < kHugePage) return;
+  Syscall(SYS_madvise, PageDown(address), PageUp(address + length) - PageDown(address), kCollapse);
+}
+
+}  // namespace
 
 abi::Reply RegionMemory::Register(RouterLink& link, const abi::RegisterMemory& creation,
                                   uintptr_t address, uint64_t length) {
@@ -20,6 +32,7 @@ abi::Reply RegionMemory::Register(RouterLink& link, const abi::RegisterMemory& c
         return {.error = error};
       break;
     }
+    if (!can_relay) CollapseToHugePages(address, length);
     const abi::Reply reply = can_relay ? link.CallQuietly(creation, extents.ranges())
                                        : link.Call(creation, extents.ranges());
     if (!extents.IsIntact()) {
@@ -45,10 +58,22 @@ abi::Reply RegionMemory::RegisterRelayed(RouterLink& link, const abi::RegisterMe
   return link.Call(creation, std::array{relayed_.emplace(bytes).extent()});
 }
 
+abi::Reply RegionMemory::RegisterDmaBuf(RouterLink& link, const abi::RegisterMemory& creation,
+                                        int fd, Range offsets) {
+  access_ = creation.access;
+  const int64_t copy = Syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) return {.error = ErrorOf(copy)};
+  dma_buf_.Adopt(static_cast<int>(copy));
+  dma_buf_offsets_ = offsets;
+  return link.Call(creation, std::array{DmaBufExtent()});
+}
+
 int RegionMemory::ReturnTo(RouterLink& link, RegionHandle region) const {
   ExtentList extents;
   if (shared_) {
     if (const int error = shared_->ListAgain(extents)) return error;
+  } else if (dma_buf_) {
+    extents.Add(DmaBufExtent());
   } else {
     // The calling thread is not held while pages move, and a thread's start uses the program's
     // heap.

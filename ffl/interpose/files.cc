@@ -63,10 +63,11 @@ int Fail(int error) {
 template <typename Next, typename... Mode>
 int Open(Next&& next, const char* path, int flags, Mode... mode) {
   if (path != nullptr && std::strcmp(path, "/dev/userfaultfd") == 0) NoteUserfaultfd();
-  if (!IsDevicePath(path) && !IsCmPath(path))
+  const std::optional<RailId> rail = RailOfPath(path);
+  if (!rail && !IsCmPath(path))
     return WithSysfsPath(path, [&](const char* moved) { return next(moved, flags, mode...); });
   InstallForkHandlers();
-  const int fd = IsDevicePath(path) ? OpenDevice(flags) : OpenCmChannel(flags);
+  const int fd = rail ? OpenDevice(*rail, flags) : OpenCmChannel(flags);
   return fd >= 0 ? fd : Fail(-fd);
 }
 
@@ -74,19 +75,21 @@ mode_t ModeOf(int flags, va_list rest) {
   return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
 }
 
+// With no rail, it is RDMA-CM's.
 template <typename Stat>
-int DescribeDevice(Stat* status, bool is_cm) {
+int DescribeDevice(Stat* status, std::optional<RailId> rail) {
   *status = {};
   status->st_mode = S_IFCHR | 0666;
   status->st_nlink = 1;
-  status->st_rdev =
-      is_cm ? makedev(MISC_MAJOR, kCmMinor) : makedev(abi::kDeviceMajor, abi::kDeviceMinor);
+  status->st_rdev = rail ? makedev(abi::kDeviceMajor, abi::kFirstDeviceMinor + Raw(*rail))
+                         : makedev(MISC_MAJOR, kCmMinor);
   return 0;
 }
 
 template <typename Next, typename Stat>
 int StatPath(Next&& next, const char* path, Stat* status) {
-  if (IsDevicePath(path) || IsCmPath(path)) return DescribeDevice(status, IsCmPath(path));
+  if (const std::optional<RailId> rail = RailOfPath(path); rail || IsCmPath(path))
+    return DescribeDevice(status, rail);
   return WithSysfsPath(path, [&](const char* moved) { return next(moved, status); });
 }
 
@@ -94,8 +97,9 @@ template <typename Next, typename Stat>
 int StatDescriptor(Next&& next, int fd, Stat* status) {
   if (const int result = next(fd, status)) return result;
   const bool is_cm = KindOf(fd) == DescriptorKind::kCmChannel && S_ISSOCK(status->st_mode);
-  const bool is_device = status->st_size == kStubFileBytes && status->st_nlink == 0;
-  return is_cm || is_device ? DescribeDevice(status, is_cm) : 0;
+  const std::optional<RailId> rail =
+      status->st_nlink == 0 ? RailOfStubFile(status->st_size) : std::nullopt;
+  return is_cm || rail ? DescribeDevice(status, rail) : 0;
 }
 
 }  // namespace

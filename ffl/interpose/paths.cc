@@ -24,7 +24,6 @@ using Scan = int(const char*, Entry***, int (*)(const Entry*),
 
 constinit NextSymbol<FILE*(const char*, const char*)> next_fopen("fopen");
 constinit NextSymbol<FILE*(const char*, const char*)> next_fopen64("fopen64");
-constinit NextSymbol<DIR*(const char*)> next_opendir("opendir");
 constinit NextSymbol<Scan<dirent>> next_scandir("scandir");
 constinit NextSymbol<Scan<dirent64>> next_scandir64("scandir64");
 constinit NextSymbol<int(const char*, struct stat*)> next_lstat("lstat");
@@ -56,7 +55,7 @@ auto PassAt(Next& next, int folder, const char* path, Rest... rest) {
 }
 
 bool MayUseDevice(const char* path, int mode) {
-  return (mode & X_OK) == 0 && (IsDevicePath(path) || IsCmPath(path));
+  return (mode & X_OK) == 0 && (RailOfPath(path) || IsCmPath(path));
 }
 
 }  // namespace
@@ -70,8 +69,6 @@ FILE* fopen(const char* path, const char* mode) { return ffl::Pass(ffl::next_fop
 FILE* fopen64(const char* path, const char* mode) {
   return ffl::Pass(ffl::next_fopen64, path, mode);
 }
-
-DIR* opendir(const char* path) { return ffl::Pass(ffl::next_opendir, path); }
 
 int scandir(const char* path, dirent*** list, int (*keep)(const dirent*),
             int (*compare)(const dirent**, const dirent**)) {

@@ -1,5 +1,8 @@
 // Leads paths under /sys/class/infiniband* and /sys/class/misc/rdma_cm to the container's own tree.
 // libibverbs honours SYSFS_PATH, but UCX, NCCL and scripts name those folders themselves.
+//
+// That tree also hides the kernel's modules for peer memory. NCCL and UCX would take one for a
+// promise that ibv_reg_mr() accepts a GPU's addresses, which mean nothing in the router.
 #pragma once
 
 #include <array>
@@ -18,7 +21,9 @@ inline bool IsRdmaSysfsPath(const char* path) {
     return std::strncmp(path, prefix.data(), prefix.size()) == 0;
   };
   return path != nullptr && path[0] == '/' && path[1] == 's' &&
-         (starts_with("/sys/class/infiniband") || starts_with("/sys/class/misc/rdma_cm")) &&
+         (starts_with("/sys/class/infiniband") || starts_with("/sys/class/misc/rdma_cm") ||
+          starts_with("/sys/kernel/mm/memory_peers") || starts_with("/sys/module/nvidia_peermem") ||
+          starts_with("/sys/module/nv_peer_mem")) &&
          InContainer();
 }
 

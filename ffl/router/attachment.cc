@@ -24,7 +24,7 @@ bool Exists(const std::string& path) { return Syscall(SYS_access, path.c_str(), 
 
 }  // namespace
 
-abi::Reply Attachment::Greet(const std::string& container_folder) {
+abi::Reply Attachment::Greet(const std::string& container_folder, RailId rail) {
   folder_ = container_folder;
   if (const int error = ring_memory.Open()) return {.error = error};
   const std::optional<RingMemory::Block> block = ring_memory.Allocate(sizeof(abi::DoorbellPage));
@@ -40,7 +40,7 @@ abi::Reply Attachment::Greet(const std::string& container_folder) {
         Warn("cannot reach the router; see `freeflow status`. The container's folder is ", folder_);
       return {.error = error};
     }
-    reply = link.Call(abi::Hello{}, std::array{ring_memory.RangeOf(*block)}, ends);
+    reply = link.Call(abi::Hello{rail}, std::array{ring_memory.RangeOf(*block)}, ends);
     if (reply.error != EINPROGRESS && reply.error != EIO) break;
     link.Close();
     Nap(kRetryNanoseconds);

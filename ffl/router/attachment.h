@@ -33,7 +33,7 @@ class Attachment {
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
 
-  abi::Reply Greet(const std::string& container_folder);
+  abi::Reply Greet(const std::string& container_folder, RailId rail);
   // Each is called once the owner is whole, and before it is not. The first returns an errno value,
   // or 0. The second waits until the router has let go of everything.
   int Watch();

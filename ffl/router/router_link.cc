@@ -38,6 +38,7 @@ abi::Reply RouterLink::CallQuietly(const abi::Request& request, std::span<const 
   if (error != 0) return {.error = error};
   reply.reason.back() = '\0';
   has_relay_ = reply.has_relay != 0;
+  takes_dma_bufs_ = reply.takes_dma_bufs != 0;
   return reply;
 }
 
@@ -86,6 +87,7 @@ void RouterLink::Close() {
 void RouterLink::TakeOver(RouterLink& other) {
   relay_ = std::move(other.relay_);
   has_relay_ = other.has_relay();
+  takes_dma_bufs_ = other.takes_dma_bufs();
   socket_.Adopt(other.socket_.Release());
 }
 
@@ -95,14 +97,13 @@ int RouterLink::Send(const abi::Request& request, std::span<const FileRange> mem
   std::vector<int> files;
   std::vector<abi::Extent> extents;
   for (const FileRange& range : memory) {
-    if (range.kind != abi::ExtentKind::kFile) {
+    if (range.kind != abi::ExtentKind::kFile && range.kind != abi::ExtentKind::kDmaBuf) {
       extents.push_back({range.offset, range.length, static_cast<uint32_t>(range.fd), range.kind});
       continue;
     }
     const auto index = static_cast<uint32_t>(std::ranges::find(files, range.fd) - files.begin());
     if (index == files.size()) files.push_back(range.fd);
-    if (range.length != 0)
-      extents.push_back({range.offset, range.length, index, abi::ExtentKind::kFile});
+    if (range.length != 0) extents.push_back({range.offset, range.length, index, range.kind});
   }
   if (extents.size() > abi::kMaxExtents || files.size() > abi::kMaxFiles) return E2BIG;
 

@@ -31,6 +31,7 @@ class RouterLink {
 
   // Whether the router takes relayed regions.
   bool has_relay() const { return has_relay_; }
+  bool takes_dma_bufs() const { return takes_dma_bufs_; }
   // Before each of those. Returns an errno value, or 0.
   int OpenRelay();
 
@@ -54,6 +55,7 @@ class RouterLink {
   Mutex mutex_;
   PrivateFd socket_;
   std::atomic<bool> has_relay_{false};
+  std::atomic<bool> takes_dma_bufs_{false};
   Mutex relay_mutex_;
   std::unique_ptr<RelayServer> relay_;
 };

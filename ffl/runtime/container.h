@@ -24,4 +24,11 @@ inline const char* ContainerFolder() {
 
 inline bool InContainer() { return ContainerFolder() != nullptr; }
 
+// In a container. A device is there while its card is.
+inline bool HasDevice(RailId rail) {
+  const std::string folder = std::string(ContainerFolder()) + "/sys/class/infiniband_verbs/uverbs" +
+                             std::to_string(Raw(rail));
+  return Syscall(SYS_access, folder.c_str(), F_OK) == 0;
+}
+
 }  // namespace freeflow::ffl

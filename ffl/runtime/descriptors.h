@@ -11,7 +11,7 @@ namespace freeflow::ffl {
 
 enum class DescriptorKind : uint8_t {
   kOther,
-  kDevice,     // the program's descriptor of /dev/infiniband/uverbs0
+  kDevice,     // the program's descriptor of /dev/infiniband/uverbs0, or a later one
   kChannel,    // the program's end of a completion channel
   kCmChannel,  // the program's descriptor of /dev/infiniband/rdma_cm
   kPrivate,    // the library's own

@@ -4,8 +4,6 @@
 namespace freeflow::ffl {
 namespace {
 
-constexpr uint8_t kWidth4x = 2;
-constexpr uint8_t kSpeedEdr = 32;  // nominal: the real rate is the backend's
 constexpr uint8_t kLinkDisabled = 3;
 constexpr uint8_t kLinkUp = 5;
 constexpr uint64_t kAtomicWriteCapability = uint64_t{1} << 40;  // older headers lack it
@@ -13,7 +11,8 @@ constexpr uint64_t kAtomicWriteCapability = uint64_t{1} << 40;  // older headers
 ib_uverbs_query_device_resp Describe(const Context& context) {
   const abi::Limits& limits = context.limits;
   ib_uverbs_query_device_resp device{};
-  std::memcpy(&device.node_guid, context.address.NodeGuid().data(), sizeof device.node_guid);
+  std::memcpy(&device.node_guid, context.address.NodeGuid(context.rail).data(),
+              sizeof device.node_guid);
   device.sys_image_guid = device.node_guid;
   device.fw_ver = uint64_t{abi::kProtocolVersion} << 32;
   device.vendor_id = 0xffffff;  // none, as SoftRoCE has it
@@ -86,8 +85,8 @@ int QueryPort(const Command& command) {
       .max_mtu = abi::kMaxMtu,
       .active_mtu = abi::kMaxMtu,
       .max_vl_num = 1,
-      .active_width = kWidth4x,
-      .active_speed = kSpeedEdr,
+      .active_width = command.context.active_width,
+      .active_speed = command.context.active_speed,
       .phys_state = down ? kLinkDisabled : kLinkUp,
       .link_layer = IBV_LINK_LAYER_ETHERNET,
       .flags = IBV_QPF_GRH_REQUIRED});

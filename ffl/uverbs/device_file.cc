@@ -29,20 +29,33 @@ Devices CopyOfOpenDevices() {
   return OpenDevices();
 }
 
-}  // namespace
-
-bool IsDevicePath(const char* path) {
-  return path != nullptr && path[0] == '/' && std::strcmp(path, "/dev/infiniband/uverbs0") == 0 &&
-         InContainer();
+// Null if the descriptor is the parent's.
+std::shared_ptr<Context> FindContext(int fd) {
+  const std::scoped_lock lock(mutex);
+  const auto found = OpenDevices().find(fd);
+  return found == OpenDevices().end() ? nullptr : found->second;
 }
 
-int OpenDevice(int flags) {
-  const int fd = CreateStubFile((flags & O_CLOEXEC) != 0);
+}  // namespace
+
+std::optional<RailId> RailOfPath(const char* path) {
+  constexpr std::string_view kPrefix = "/dev/infiniband/uverbs";
+  if (path == nullptr || std::strncmp(path, kPrefix.data(), kPrefix.size()) != 0 || !InContainer())
+    return std::nullopt;
+  for (uint32_t rail = 0; rail < kMaxRails; ++rail) {
+    if (std::to_string(rail) == path + kPrefix.size())
+      return rail == 0 || HasDevice(RailId{rail}) ? std::optional(RailId{rail}) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+int OpenDevice(RailId rail, int flags) {
+  const int fd = CreateStubFile(rail, (flags & O_CLOEXEC) != 0);
   if (fd < 0) return fd;
   // If opening fails, libibverbs waits five seconds for udev and then loses the error. So the error
   // is kept for the first command.
   auto context = std::make_shared<Context>();
-  context->open_error = context->Open(ContainerFolder());
+  context->open_error = context->Open(ContainerFolder(), rail);
   const std::scoped_lock lock(mutex);
   if (!SetKind(fd, DescriptorKind::kDevice)) {
     Syscall(SYS_close, fd);
@@ -53,12 +66,17 @@ int OpenDevice(int flags) {
 }
 
 int WriteToDevice(int fd, std::span<const std::byte> command) {
-  std::unique_lock lock(mutex);
-  const auto found = OpenDevices().find(fd);
-  if (found == OpenDevices().end()) return EACCES;  // it is the parent's
-  const std::shared_ptr<Context> context = found->second;
-  lock.unlock();
+  const std::shared_ptr<Context> context = FindContext(fd);
+  if (!context) return EACCES;
   return context->open_error != 0 ? context->open_error : Dispatch(*context, command);
+}
+
+int RegisterDmaBuf(int fd, const ib_uverbs_reg_mr& request, int dma_buf,
+                   ib_uverbs_reg_mr_resp& response) {
+  const std::shared_ptr<Context> context = FindContext(fd);
+  if (!context) return EACCES;
+  const std::scoped_lock inside(context->attachment.gate);
+  return AddRegion(*context, request, dma_buf, response);
 }
 
 void ReleaseDescriptor(int fd) {

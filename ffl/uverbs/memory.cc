@@ -22,10 +22,18 @@ int DeallocatePd(const Command& command) {
 }
 
 int RegisterMemory(const Command& command) {
+  const auto request = command.Request<ib_uverbs_reg_mr>();
+  ib_uverbs_reg_mr_resp response{};
+  const int error = AddRegion(command.context, request, std::nullopt, response);
+  return error != 0 ? error : command.Respond(response);
+}
+
+int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<int> dma_buf,
+              ib_uverbs_reg_mr_resp& response) {
   constexpr uint32_t kHints =
       (IB_UVERBS_ACCESS_HUGETLB | IB_UVERBS_ACCESS_OPTIONAL_RANGE) & ~access_flag::kRelaxedOrdering;
-  Context& context = command.context;
-  const auto request = command.Request<ib_uverbs_reg_mr>();
+  // NCCL tries the descriptor -1, and uses host buffers if this is the answer.
+  if (dma_buf && !context.link.takes_dma_bufs()) return EOPNOTSUPP;
   if ((request.start - request.hca_va) % kPageSize != 0) return EINVAL;
   if (request.access_flags & IBV_ACCESS_ON_DEMAND) return EOPNOTSUPP;
   if (request.length > context.limits.registered_bytes) return EINVAL;
@@ -34,13 +42,16 @@ int RegisterMemory(const Command& command) {
   const abi::RegisterMemory creation{region, PdHandle{request.pd_handle}, request.hca_va,
                                      request.access_flags & ~kHints, 0};
   auto memory = std::make_unique<RegionMemory>();
-  const abi::Reply reply = memory->Register(context.link, creation, request.start, request.length);
+  const abi::Reply reply =
+      dma_buf ? memory->RegisterDmaBuf(context.link, creation, *dma_buf,
+                                       {request.start, request.start + request.length})
+              : memory->Register(context.link, creation, request.start, request.length);
   if (reply.error != 0) return reply.error;
 
   const std::scoped_lock lock(context.mutex);
   context.regions[region] = std::move(memory);
-  return command.Respond(ib_uverbs_reg_mr_resp{
-      .mr_handle = Raw(region), .lkey = Raw(reply.key), .rkey = Raw(reply.key)});
+  response = {.mr_handle = Raw(region), .lkey = Raw(reply.key), .rkey = Raw(reply.key)};
+  return 0;
 }
 
 int DeregisterMemory(const Command& command) {

@@ -11,13 +11,19 @@
 namespace freeflow::ffl {
 
 inline constexpr uint64_t kStubPages = 16381;  // few enough for CRIU, which walks them all
-// The odd size marks the file, however its descriptor is copied or passed on.
+// An odd size marks the file, however its descriptor is copied or passed on. The rail is added.
 inline constexpr uint64_t kStubFileBytes = kStubPages * kPageSize + 0xf1f;
 
+// None unless a file of that size is such a file.
+inline std::optional<RailId> RailOfStubFile(uint64_t size_bytes) {
+  const uint64_t rail = size_bytes - kStubFileBytes;
+  return rail < kMaxRails ? std::optional(static_cast<RailId>(rail)) : std::nullopt;
+}
+
 // Returns the descriptor, or minus the error.
-inline int CreateStubFile(bool close_on_exec) {
-  const int fd =
-      CreateMemoryFile("freeflow-device", kStubFileBytes, close_on_exec ? MFD_CLOEXEC : 0);
+inline int CreateStubFile(RailId rail, bool close_on_exec) {
+  const int fd = CreateMemoryFile("freeflow-device", kStubFileBytes + Raw(rail),
+                                  close_on_exec ? MFD_CLOEXEC : 0);
   // The provider refuses a CQ whose entries are smaller than a completion.
   const uint32_t log2_entry_size = 6;
   if (fd >= 0) Syscall(SYS_pwrite64, fd, &log2_entry_size, sizeof log2_entry_size, 0);

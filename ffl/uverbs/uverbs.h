@@ -82,6 +82,9 @@ int QueryPort(const Command& command);
 int AllocatePd(const Command& command);
 int DeallocatePd(const Command& command);
 int RegisterMemory(const Command& command);
+// With a dma-buf's descriptor, the request's `start` is an offset in that.
+int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<int> dma_buf,
+              ib_uverbs_reg_mr_resp& response);
 int DeregisterMemory(const Command& command);
 int AllocateWindow(const Command& command);
 int DeallocateWindow(const Command& command);

@@ -59,6 +59,22 @@ json DescribeShards(const Shards& shards) {
   return all;
 }
 
+json DescribeCards(const Shards& shards) {
+  json all = json::array();
+  for (const Card& card : shards.rails().cards()) {
+    const RailId rail{static_cast<uint32_t>(all.size())};
+    const RailReport report = shards.Report(rail);
+    all.push_back({{"device", abi::DeviceName(rail)},
+                   {"nic", card.name()},
+                   {"up", report.port_is_up},
+                   {"problem",
+                    card.problem.empty() && !report.port_is_up ? "its port is down" : card.problem},
+                   {"transmit_bytes", report.traffic.bytes_out()},
+                   {"receive_bytes", report.traffic.bytes_in()}});
+  }
+  return all;
+}
+
 json DescribeHost(const AdminReports& of) {
   json peers = json::array();
   for (const auto& [node, problem] : of.links.Problems()) {
@@ -76,7 +92,8 @@ json DescribeHost(const AdminReports& of) {
       {"address", self == ffo::kLoneNode ? json() : json(ffo::FormatNode(self))},
       {"pid", getpid()},
       {"service", of.is_service},
-      {"nic", of.nic},
+      {"nic", of.shards.rails().Name()},
+      {"cards", DescribeCards(of.shards)},
       {"flags", of.settings.AsFlags()},
       {"peers", std::move(peers)},
       {"shards", DescribeShards(of.shards)},
@@ -119,6 +136,7 @@ json Connections(const AdminReports& of, uint64_t from) {
     reply["connections"].push_back(
         {{"tenant", container->second.spec.tenant},
          {"container", container->second.spec.name},
+         {"device", abi::DeviceName(report.rail)},
          {"type", report.type == QpType::kRc ? "RC" : "UC"},
          {"state", kStateNames.at(Raw(report.state))},
          {"address", ffo::FormatAddress(report.names.from.address)},

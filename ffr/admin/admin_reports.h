@@ -21,7 +21,6 @@ struct AdminReports {
   const Follower& follower;
   const PeerLinks& links;
   const Time& policy_learned_at;
-  std::string nic;
   admin::Settings settings;
   bool is_service;
   std::optional<Duration> restart_blackout;  // if this router has taken over from another

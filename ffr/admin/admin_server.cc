@@ -228,7 +228,7 @@ std::unique_ptr<EventLoop::Watch> AdminServer::Divert(Exchange& exchange) {
 
 Result<> AdminServer::Serve(Exchange& exchange, const admin::HandOver& request) {
   DropOrphans();
-  RETURN_IF_ERROR(parts_.handover.Check(request.soft != parts_.shards.uses_streams()));
+  RETURN_IF_ERROR(parts_.handover.Check(request.soft != parts_.shards.rails().uses_streams()));
   exchange.reply = json{{"shards", parts_.shards.size()}};
   if (auto watch = Divert(exchange)) parts_.handover.Start(std::move(watch), request.force);
   return {};

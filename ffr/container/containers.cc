@@ -10,7 +10,6 @@
 #include "ffo/base/os/packet_socket.h"
 #include "ffo/base/os/system_failure.h"
 #include "ffr/container/descriptor_reserve.h"
-#include "ffr/sysfs/container_folder.h"
 
 namespace freeflow::router {
 namespace {
@@ -93,6 +92,24 @@ void Containers::OwnFolder() {
   for (const auto& [id, container] : containers_)
     rename((container.folder / abi::kNextSocketName).c_str(),
            (container.folder / abi::kSocketName).c_str());
+  ShowDevices();
+}
+
+DeviceTree Containers::TreeOf(const std::filesystem::path& folder, const Addresses& addresses,
+                              const std::string& interface) const {
+  std::vector<const backend::Place*> places;
+  for (const Card& card : shards_.rails().cards())
+    places.push_back(card.is_open() ? &card.place() : nullptr);
+  return {folder, addresses, interface, std::move(places)};
+}
+
+void Containers::ShowDevices() {
+  for (const auto& [id, container] : containers_) {
+    const ContainerSpec& spec = container.spec;
+    const Result<> shown = TreeOf(container.folder, spec.addresses, spec.interface)
+                               .Update(container.runner.shard().ReportByRail(id));
+    if (!shown) spdlog::warn("container {}: {}", spec.name, shown.error().message);
+  }
 }
 
 Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
@@ -111,9 +128,12 @@ Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
   if (makes_folder && mkdir(folder.c_str(), 0755) != 0)
     return os::SystemFailure("cannot make a folder in " + host_.containers().string());
   const ContainerId id{++last_id_};
-  Result<os::UniqueFd> socket = inherited
-                                    ? os::Listen(folder / abi::kNextSocketName, 0666)
-                                    : FillContainerFolder(folder, spec.addresses, spec.interface);
+  const Result<> shown =
+      inherited ? Result<>() : TreeOf(folder, spec.addresses, spec.interface).Write();
+  // Open to any user who can name the folder, which cannot be listed or guessed.
+  Result<os::UniqueFd> socket =
+      shown ? os::Listen(folder / (inherited ? abi::kNextSocketName : abi::kSocketName), 0666)
+            : shown.error();
   std::unique_ptr<EventLoop::Watch> listener;
   if (socket)
     listener = runner.loop().Add(std::move(*socket), [this, id] { Accept(containers_.at(id)); });
@@ -153,7 +173,7 @@ Result<> Containers::Readdress(ContainerId id, const Addresses& addresses,
   resident.addresses = addresses;
   if (!shards_.placement.Fits(resident, shard)) return Failure{kOnAnotherShard};
   // First, since a program reads the table when it gets the event.
-  RETURN_IF_ERROR(WriteGidTable(container.folder, addresses, interface));
+  RETURN_IF_ERROR(TreeOf(container.folder, addresses, interface).WriteGidTables());
   SetHeld(container, false);
   shards_.placement.Remove(ResidentOf(container.spec), shard, /*migrated=*/false, Now());
   shards_.placement.Add(resident, shard);

@@ -20,6 +20,7 @@
 #include "ffr/memory/memory_mapper.h"
 #include "ffr/overlay/overlay.h"
 #include "ffr/shard/shards.h"
+#include "ffr/sysfs/device_tree.h"
 
 namespace freeflow::router {
 
@@ -76,6 +77,8 @@ class Containers {
   std::vector<int> NetworkOf(const std::string& tenant) const;
   uint32_t mtu() const { return overlay_ ? overlay_->mtu() : 1500; }
 
+  // Brings each container's sysfs tree in line with the cards that are open.
+  void ShowDevices();
   // The grants, or the directory, have changed.
   void OnPolicyChanged();
   void OnUsageChanged();
@@ -112,6 +115,8 @@ class Containers {
 
   Overlay::Nodes NodesOf(TenantId tenant) const;
   std::vector<ShardRunner*> RunnersOf(TenantId tenant) const;
+  DeviceTree TreeOf(const std::filesystem::path& folder, const Addresses& addresses,
+                    const std::string& interface) const;
   MemoryMapper NewMapper(ContainerId id);
   // On the container's shard's thread.
   void Accept(Container& container);

@@ -155,7 +155,7 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
   if (!parsed.extents.empty()) memory.origin = parsed.extents.front().offset;
 
   if (!has_context_) {
-    Greet(std::move(memory));
+    Greet(std::get<abi::Hello>(parsed.request).rail, std::move(memory));
   } else if (std::holds_alternative<abi::AtRest>(parsed.request)) {
     Reply({});
     rests_owed_ -= rests_owed_ != 0;
@@ -179,8 +179,11 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
 }
 
 Result<SharedMemory, Refusal> Session::FindMemory(const ParsedRequest& parsed,
-                                                  std::span<const os::UniqueFd> files) {
+                                                  std::span<os::UniqueFd> files) {
   const MemoryUse use = UseOf(parsed.request);
+  if (use != MemoryUse::kRing && parsed.extents.size() == 1 &&
+      parsed.extents[0].kind == abi::ExtentKind::kDmaBuf)
+    return TakeDmaBuf(parsed.extents[0], files);
   if (parsed.extents.size() != 1 || parsed.extents[0].kind != abi::ExtentKind::kRelayed) {
     return setting_.mapper.Map(parsed.extents, files,
                                {use, peer_, /*is_pinned=*/!CanRelay(), &recent_mapping_});
@@ -192,8 +195,19 @@ Result<SharedMemory, Refusal> Session::FindMemory(const ParsedRequest& parsed,
   return SharedMemory{.size = extent.length, .mapping = region, .relayed = region.get()};
 }
 
-bool Session::CanRelay() const {
-  return setting_.runner.nic().nic().capabilities().takes_relayed_memory;
+// The kernel checks that it is one, and that the range lies within it.
+Result<SharedMemory, Refusal> Session::TakeDmaBuf(const abi::Extent& extent,
+                                                  std::span<os::UniqueFd> files) const {
+  if (!nic().takes_dma_bufs)
+    return Refusal{EOPNOTSUPP,
+                   "the host's NIC registers no dma-buf; use --nic mlx5, or host memory"};
+  if (extent.source >= files.size())
+    return Refusal{EBADF, "an extent names a file that was not sent"};
+  const std::shared_ptr<os::UniqueFd> file(new os::UniqueFd(std::move(files[extent.source])),
+                                           [&janitor = setting_.janitor](os::UniqueFd* unused) {
+                                             janitor.Discard(std::unique_ptr<os::UniqueFd>(unused));
+                                           });
+  return SharedMemory{.size = extent.length, .mapping = file, .dma_buf = file->get()};
 }
 
 void Session::OpenRelay() {
@@ -219,14 +233,14 @@ bool Session::MakeBells(Bells& bells) {
   return bells.doorbell != nullptr;
 }
 
-void Session::Greet(SharedMemory doorbell_page) {
+void Session::Greet(RailId rail, SharedMemory doorbell_page) {
   Bells bells;
   if (!MakeBells(bells)) {
     Reply(kNoDescriptors.ToReply());
     return;
   }
   const abi::Reply reply = setting_.runner.shard().OpenContext(setting_.container, setting_.context,
-                                                               std::move(doorbell_page));
+                                                               std::move(doorbell_page), rail);
   if (reply.error != 0) {
     Reply(reply);
     return;
@@ -278,6 +292,7 @@ void Session::Execute(const abi::Request& request, SharedMemory memory, Shard::R
 
 void Session::Reply(abi::Reply reply, std::span<const int> descriptors) {
   reply.has_relay = CanRelay();
+  reply.takes_dma_bufs = nic().takes_dma_bufs;
   serving_ = false;
   if (reply.error != 0 && has_context_ && !is_open() && setting_.admission.on_failed_return)
     setting_.admission.on_failed_return(reply.reason.data());

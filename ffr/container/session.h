@@ -50,6 +50,7 @@ class Session final : public EventSink {
   Session& operator=(const Session&) = delete;
 
   bool WriteEvent(ChannelHandle channel, std::span<const std::byte> record) override;
+  void OnDeviceFailed() override { End({}); }
 
   ContextId context() const { return setting_.context; }
   // Its program has been greeted, or has resumed.
@@ -70,11 +71,14 @@ class Session final : public EventSink {
   void Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files);
   Verdict Admit(const abi::Request& request);
   Result<SharedMemory, Refusal> FindMemory(const ParsedRequest& parsed,
-                                           std::span<const os::UniqueFd> files);
-  bool CanRelay() const;
+                                           std::span<os::UniqueFd> files);
+  Result<SharedMemory, Refusal> TakeDmaBuf(const abi::Extent& extent,
+                                           std::span<os::UniqueFd> files) const;
+  const nic::Capabilities& nic() const { return setting_.runner.shard().capabilities(); }
+  bool CanRelay() const { return nic().takes_relayed_memory; }
   void OpenRelay();
   bool MakeBells(Bells& bells);
-  void Greet(SharedMemory doorbell_page);
+  void Greet(RailId rail, SharedMemory doorbell_page);
   void TakeChannel(const abi::Request& request, ChannelHandle channel,
                    std::span<os::UniqueFd> files);
   void Resume();

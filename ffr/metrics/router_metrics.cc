@@ -1,5 +1,6 @@
 #include "ffr/metrics/router_metrics.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ffo/base/service/page.h"
@@ -106,8 +107,24 @@ void AddTenants(Page& page, const Counts& counts) {
   }
 }
 
+void AddCards(Page& page, const Counts& counts) {
+  const auto add = [&](Page& family, auto read) {
+    for (uint32_t rail = 0; const RailReport& report : counts.cards)
+      family.Add(static_cast<double>(read(report)), {{"device", abi::DeviceName(RailId{rail++})}});
+  };
+  add(page.Gauge("freeflow_card_up", "1 if the card works and its port is up."),
+      [](const RailReport& report) { return report.port_is_up; });
+  add(page.Counter("freeflow_card_transmit_bytes_total",
+                   "Bytes that left containers through the card."),
+      [](const RailReport& report) { return report.traffic.bytes_out(); });
+  add(page.Counter("freeflow_card_receive_bytes_total",
+                   "Bytes that reached containers through the card."),
+      [](const RailReport& report) { return report.traffic.bytes_in(); });
+}
+
 Result<> CheckReadiness(const Counts& counts) {
-  if (!counts.port_is_up) return Failure{"the NIC's port is down"};
+  if (std::ranges::none_of(counts.cards, &RailReport::port_is_up))
+    return Failure{"the NIC's port is down"};
   if (counts.follows_orchestrator) return {};
   return Failure{"the router does not hear from the orchestrator; run `freeflow up`"};
 }
@@ -121,7 +138,7 @@ void AddHost(Page& page, const Counts& counts) {
   page.Counter("freeflow_router_throttled_seconds_total",
                "Time during which the host's limits kept work waiting.")
       .Add(Seconds(counts.link_throttled));
-  page.Gauge("freeflow_router_ready", "1 if its port is up and it follows the orchestrator.")
+  page.Gauge("freeflow_router_ready", "1 if a port is up and it follows the orchestrator.")
       .Add(CheckReadiness(counts) ? 1 : 0);
   page.Gauge("freeflow_router_containers", "Containers on this host.")
       .Add(static_cast<double>(counts.containers.size()));
@@ -141,6 +158,7 @@ std::string PageOf(const Counts& counts) {
   AddFaults(page, containers);
   AddWaiting(page, containers);
   AddTenants(page, counts);
+  AddCards(page, counts);
   AddHost(page, counts);
   return page.Finish();
 }

@@ -61,7 +61,8 @@ void Snapshot::CopySome() {
 
 void Snapshot::CopyHost(Counts& counts) const {
   counts.follows_orchestrator = of_.follower.in_step();
-  counts.port_is_up = of_.shards[0].shard().IsPortUp();
+  for (uint32_t rail = 0; rail < of_.shards.rails().cards().size(); ++rail)
+    counts.cards.push_back(of_.shards.Report(RailId{rail}));
   for (const auto& [node, problem] : of_.links.Problems())
     ++(problem.empty() ? counts.linked_peers : counts.unlinked_peers);
   counts.busy = of_.Busy();

@@ -20,7 +20,7 @@ struct Counts {
   };
 
   bool follows_orchestrator = false;
-  bool port_is_up = false;
+  std::vector<RailReport> cards;  // by rail
   size_t linked_peers = 0;
   size_t unlinked_peers = 0;
   Duration busy{};

@@ -25,7 +25,7 @@ Result<> Handover::Check(bool changes_network) const {
       return Failure{"the container " + container.spec.name + " is migrating; try again"};
   }
   const auto reaches_another_host = [this](const ConnectionReport& connection) {
-    return connection.peer_node && !links_.PortsOf(*connection.peer_node).empty();
+    return connection.peer_node && !links_.PortsOf(*connection.peer_node).all.empty();
   };
   for (const auto& runner : parts_.shards.all()) {
     uint32_t cursor = 0;

@@ -114,7 +114,8 @@ struct Writer {
     to.set_version(from.version);
     to.set_node(Raw(from.node));
     to.set_run(from.run);
-    for (const nic::Address& port : from.ports) Put(port, *to.add_ports());
+    for (const nic::Address& port : from.ports.all) Put(port, *to.add_ports());
+    to.set_later_rails(from.ports.rails - 1);
     to.set_soft(from.soft);
     to.set_for_data(from.purpose.for_data);
     to.set_dialling_shard(from.purpose.own_shard);
@@ -129,6 +130,7 @@ struct Writer {
     to.set_qpn(Raw(from.end.qpn));
     to.set_domain(Raw(from.end.domain));
     to.set_nonce(from.end.nonce);
+    to.set_rail(Raw(from.end.rail));
     if (from.receiving_from) to.set_receiving_from(*from.receiving_from);
     to.set_wants_answer(from.wants_answer);
     to.set_retries_for_ever(from.retries_for_ever);
@@ -185,6 +187,7 @@ struct Writer {
     to.set_requests(from.requests);
     to.set_sent_bytes(from.sent_bytes);
     to.set_fetched_bytes(from.fetched_bytes);
+    to.set_rail(Raw(from.rail));
   }
   void operator()(const peer::Demand& from) const {
     wire::Demand& to = *frame.mutable_demand();
@@ -206,13 +209,15 @@ Hello Get(const wire::Hello& from) {
               from.run(),        {},
               from.soft(),       {from.for_data(), from.dialling_shard(), from.answering_shard()},
               from.generation(), from.allows_plaintext()};
-  for (const wire::Port& port : from.ports()) hello.ports.push_back(Get(port));
+  for (const wire::Port& port : from.ports()) hello.ports.all.push_back(Get(port));
+  hello.ports.rails = std::min(from.later_rails(), kMaxRails) + 1;
   return hello;
 }
 
 peer::Handshake Get(const wire::Handshake& from) {
   return {Get(from.connection()),
-          {Get(from.port()), PhysicalQpn{from.qpn()}, peer::DomainId{from.domain()}, from.nonce()},
+          {Get(from.port()), PhysicalQpn{from.qpn()}, peer::DomainId{from.domain()}, from.nonce(),
+           RailId{from.rail()}},
           from.has_receiving_from() ? std::optional(from.receiving_from()) : std::nullopt,
           from.wants_answer(),
           from.retries_for_ever(),
@@ -230,7 +235,8 @@ peer::Pause Get(const wire::Pause& from) {
 }
 
 peer::TrafficReport Get(const wire::TrafficReport& from) {
-  return {Get(from.connection()), from.requests(), from.sent_bytes(), from.fetched_bytes()};
+  return {Get(from.connection()), from.requests(), from.sent_bytes(), from.fetched_bytes(),
+          RailId{from.rail()}};
 }
 
 peer::Demand Get(const wire::Demand& from) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/host/peer_message.h"
+#include "ffr/peers/host_ports.h"
 
 namespace freeflow::router {
 
@@ -53,7 +54,7 @@ struct Hello {
   uint32_t version = PeerProtocolVersion(/*soft=*/false);
   NodeId node{};
   uint64_t run = 0;
-  std::vector<nic::Address> ports;  // by shard
+  HostPorts ports;
   bool soft = false;
   Purpose purpose;
   uint64_t generation = 0;

@@ -106,16 +106,14 @@ Result<> Greeter::Check(const PeerConnection& connection, const std::optional<Fr
     return Failure{"it speaks another version of the protocol, " + std::to_string(hello->version) +
                    ", where this router speaks " + std::to_string(self_.version) +
                    "; run one version of FreeFlow on all hosts"};
-  if (hello == nullptr || hello->ports.empty() || hello->ports.size() > ffo::kMaxShards ||
-      ffo::ShardOf(hello->node) != 0)
+  if (hello == nullptr || hello->ports.CountShards() == 0 ||
+      hello->ports.CountShards() > ffo::kMaxShards ||
+      hello->ports.rails > (hello->soft ? 1 : kMaxRails) || ffo::ShardOf(hello->node) != 0)
     return Failure{"it broke the protocol; run one version of FreeFlow on all hosts"};
   if (hello->node == self_.node || (connection.dialled && hello->node != connection.hello.node))
     return Failure{"it advertises " + ffo::FormatNode(hello->node) +
                    "; give each host its own --advertise"};
-  const nic::Address& theirs = hello->ports.front();
-  const nic::Address& ours = self_.ports.front();
-  if (hello->soft != self_.soft || theirs.gid.IsIpv4() != ours.gid.IsIpv4() ||
-      (theirs.lid == 0) != (ours.lid == 0))
+  if (hello->soft != self_.soft || !hello->ports.AreOnNetworksLike(self_.ports))
     return Failure{
         "its NIC is on another kind of network; use soft, IPv4, IPv6 or InfiniBand on all hosts"};
   return {};

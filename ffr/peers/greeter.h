@@ -31,9 +31,9 @@ class Greeter {
   Greeter(EventLoop& loop, Handlers handlers) : loop_(loop), handlers_(std::move(handlers)) {}
 
   Result<> Listen(const Hello& self, const ffo::Token& token);
-  // Ends the greetings that are under way, since they have told the old one.
-  void SetAddress(uint32_t shard, const nic::Address& address) {
-    self_.ports.at(shard) = address;
+  // Ends the greetings that are under way, since they have told the old ones.
+  void SetPorts(const HostPorts& ports) {
+    self_.ports = ports;
     connections_.clear();
   }
   void StopListening() { listener_.reset(); }

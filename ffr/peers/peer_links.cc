@@ -30,28 +30,27 @@ PeerLinks::PeerLinks(EventLoop& loop, Handlers handlers)
                       std::bind_front(&PeerLinks::OnFailed, this)}),
       ticker_(loop, [this] { Tick(); }) {}
 
-Result<> PeerLinks::Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
-                           bool allows_plaintext) {
+Result<> PeerLinks::Listen(NodeId self, const HostPorts& ports, std::vector<SoftPort> soft_ports,
+                           const ffo::Token& token, bool allows_plaintext) {
   if (!ticker_.works()) return Failure{"cannot make a timer; see `ulimit -n`"};
   self_ = self;
-  ports_ = std::move(ports);
+  soft_ports_ = std::move(soft_ports);
   allows_plaintext_ = allows_plaintext;
   ticker_.Start(kTick);
   std::random_device random;
-  const bool soft = ports_.front().soft != nullptr;
-  Hello hello{.version = PeerProtocolVersion(soft),
-              .node = self,
-              .run = std::uniform_int_distribution<uint64_t>()(random),
-              .soft = soft,
-              .allows_plaintext = allows_plaintext};
-  std::ranges::transform(ports_, std::back_inserter(hello.ports), &Port::address);
+  const bool soft = !soft_ports_.empty();
+  const Hello hello{.version = PeerProtocolVersion(soft),
+                    .node = self,
+                    .run = std::uniform_int_distribution<uint64_t>()(random),
+                    .ports = ports,
+                    .soft = soft,
+                    .allows_plaintext = allows_plaintext};
   return greeter_.Listen(hello, token);
 }
 
-void PeerLinks::SetAddress(uint32_t shard, const nic::Address& address) {
+void PeerLinks::SetPorts(const HostPorts& ports) {
   if (self_ == NodeId{}) return;
-  ports_.at(shard).address = address;
-  greeter_.SetAddress(shard, address);
+  greeter_.SetPorts(ports);
   for (const auto& [node, peer] : peers_) {
     if (RouterLink* link = Find(node))
       Settle(node, *link, Failure{"this host's NIC has a new address"});
@@ -70,10 +69,10 @@ void PeerLinks::SetHosts(const std::vector<NodeId>& hosts) {
 }
 
 void PeerLinks::FitSlots(Peer& peer) const {
-  const size_t theirs = std::max<size_t>(peer.ports.size(), 1);
+  const size_t theirs = std::max<size_t>(peer.ports.CountShards(), 1);
   std::erase_if(peer.slots, [&](const auto& slot) { return slot.first.peer_shard >= theirs; });
   peer.slots.try_emplace({});
-  for (uint32_t own = 0; own < ports_.size() && ports_[own].soft != nullptr; ++own) {
+  for (uint32_t own = 0; own < soft_ports_.size(); ++own) {
     for (uint32_t other = 0; other < theirs; ++other) peer.slots.try_emplace({true, own, other});
   }
 }
@@ -112,7 +111,8 @@ void PeerLinks::OnGreeted(PeerConnection connection) {
   const bool for_data = hello.purpose.for_data;
   if (peers_.size() >= ffo::kMaxHosts && !peers_.contains(node)) return;
   Peer& peer = peers_[node];
-  const bool has_new_shards = std::exchange(peer.ports, hello.ports).size() != hello.ports.size();
+  const bool has_new_shards =
+      std::exchange(peer.ports, hello.ports).CountShards() != hello.ports.CountShards();
   FitSlots(peer);
   if (has_new_shards) ticker_.Start(kTick);
   if (!peer.slots.contains(hello.purpose)) return;
@@ -141,7 +141,7 @@ void PeerLinks::OnGreeted(PeerConnection connection) {
 bool PeerLinks::StartStream(NodeId node, RouterLink& link) {
   PeerConnection& connection = link.connection;
   const Purpose purpose = connection.hello.purpose;
-  const Port& port = ports_.at(purpose.own_shard);
+  const SoftPort& port = soft_ports_.at(purpose.own_shard);
   const bool encrypts = !allows_plaintext_ || !connection.hello.allows_plaintext;
   const std::optional<DataKeys> keys = encrypts ? connection.stream->ExportKeys() : std::nullopt;
   if (encrypts && !keys) return false;
@@ -155,8 +155,8 @@ bool PeerLinks::StartStream(NodeId node, RouterLink& link) {
     });
   });
   if (!connection.watch) return false;
-  link.data.emplace(*port.soft, connection.hello.ports.at(purpose.peer_shard), *connection.watch,
-                    link.stalls, *port.data_moved, keys);
+  link.data.emplace(*port.soft, connection.hello.ports.all.at(purpose.peer_shard),
+                    *connection.watch, link.stalls, *port.data_moved, keys);
   return true;
 }
 
@@ -212,9 +212,10 @@ void PeerLinks::FlushAll() {
   }
 }
 
-std::span<const nic::Address> PeerLinks::PortsOf(NodeId node) const {
+const HostPorts& PeerLinks::PortsOf(NodeId node) const {
+  static const HostPorts kUnheard;
   const auto found = peers_.find(node);
-  return found == peers_.end() ? std::span<const nic::Address>() : found->second.ports;
+  return found == peers_.end() ? kUnheard : found->second.ports;
 }
 
 std::map<NodeId, std::string> PeerLinks::Problems() const {

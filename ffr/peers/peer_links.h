@@ -19,9 +19,8 @@ class PeerLinks {
     std::function<void(NodeId, const Frame&)> on_frame;
   };
 
-  // Of a shard. The rest is null for a NIC that has a network of its own.
-  struct Port {
-    nic::Address address;
+  // A shard's end of its streams.
+  struct SoftPort {
     soft::NetworkNic* soft = nullptr;
     EventLoop* loop = nullptr;  // serves its streams
     bool* data_moved = nullptr;
@@ -29,11 +28,12 @@ class PeerLinks {
 
   PeerLinks(EventLoop& loop, Handlers handlers);
 
-  // Without this, the host is alone. Data is encrypted unless both hosts allow plaintext.
-  Result<> Listen(NodeId self, std::vector<Port> ports, const ffo::Token& token,
-                  bool allows_plaintext = false);
-  // The other routers learn of it from the Hello of a new link.
-  void SetAddress(uint32_t shard, const nic::Address& address);
+  // Without this, the host is alone. `soft_ports` are by shard, and none for NICs that have a
+  // network of their own. Data is encrypted unless both hosts allow plaintext.
+  Result<> Listen(NodeId self, const HostPorts& ports, std::vector<SoftPort> soft_ports,
+                  const ffo::Token& token, bool allows_plaintext = false);
+  // The other routers learn of them from the Hello of a new link.
+  void SetPorts(const HostPorts& ports);
   // Keeps trying to reach these. Any router that has the token may reach this one.
   void SetHosts(const std::vector<NodeId>& hosts);
   // The NIC is about to go, or another router to take this one's address.
@@ -49,8 +49,8 @@ class PeerLinks {
   }
   bool has_output() const { return !unflushed_.empty(); }
 
-  // By shard. None until it has been heard from.
-  std::span<const nic::Address> PortsOf(NodeId node) const;
+  // None until it has been heard from.
+  const HostPorts& PortsOf(NodeId node) const;
   // For each peer, why it is not linked. Empty if it is.
   std::map<NodeId, std::string> Problems() const;
 
@@ -70,7 +70,7 @@ class PeerLinks {
   struct Peer {
     std::map<Purpose, Slot> slots;
     bool wanted = false;
-    std::vector<nic::Address> ports;
+    HostPorts ports;
     std::string problem = "not reached yet";
   };
 
@@ -91,7 +91,7 @@ class PeerLinks {
   EventLoop& loop_;
   Handlers handlers_;
   NodeId self_{};
-  std::vector<Port> ports_;
+  std::vector<SoftPort> soft_ports_;
   bool allows_plaintext_ = false;
   Greeter greeter_;
   Ticker ticker_;

@@ -39,7 +39,7 @@ struct Member {
                      [this](NodeId, const Frame& frame) {
                        messages.push_back(std::get<peer::Message>(frame));
                      }}) {
-    EXPECT_TRUE(links.Listen(at, {{{.mtu = 3}}, {{.mtu = 4}}}, TokenOf(token)));
+    EXPECT_TRUE(links.Listen(at, {{{.mtu = 3}, {.mtu = 4}}}, {}, TokenOf(token)));
   }
 
   NodeId node;
@@ -81,8 +81,8 @@ TEST_F(PeerLinksTest, RoutersThatDialEachOtherAgreeOnALinkAfterEveryRestart) {
       return b_->messages.size() > 100;
     }));
     EXPECT_TRUE(std::get<peer::Unlink>(b_->messages[0]).severed);
-    ASSERT_EQ(a_.links.PortsOf(b_node_).size(), 2);
-    EXPECT_EQ(a_.links.PortsOf(b_node_)[1].mtu, 4);
+    ASSERT_EQ(a_.links.PortsOf(b_node_).CountShards(), 2);
+    EXPECT_EQ(a_.links.PortsOf(b_node_).all[1].mtu, 4);
     b_.reset();
     ASSERT_TRUE(RunUntil([&] { return !a_.reachable; }));
   }

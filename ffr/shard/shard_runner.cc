@@ -22,10 +22,9 @@ ShardRunner::ShardRunner(Shards& shards, uint32_t index, Parts parts, admin::Mod
     : shards_(shards),
       index_(index),
       parts_(std::move(parts)),
-      address_(nic().nic().capabilities().address),
       switchboard_(shards, index),
-      shard_(ffo::ShardNode(shards.self(), index), abi::Limits{}, switchboard_, nic().nic(),
-             *parts_.policy),
+      shard_(ffo::ShardNode(shards.self(), index), abi::Limits{}, switchboard_,
+             shards.rails().NicsOf(index), *parts_.policy),
       pacer_(shard_, mode, allow_realtime),
       port_counters_(shard_, shards.janitor) {}
 

@@ -1,4 +1,4 @@
-// One shard on its port of the NIC, and the loop that feeds it time and I/O.
+// One shard on its NICs, and the loop that feeds it time and I/O.
 #pragma once
 
 #include <atomic>
@@ -7,7 +7,6 @@
 #include "core/shard.h"
 #include "ffr/loop/gate.h"
 #include "ffr/peers/peer_links.h"
-#include "ffr/shard/host_nic.h"
 #include "ffr/shard/pacer.h"
 #include "ffr/shard/switchboard.h"
 #include "ffr/sysfs/port_counters.h"
@@ -18,7 +17,6 @@ class ShardRunner {
  public:
   struct Parts {
     EventLoop& loop;
-    std::unique_ptr<HostNic> nic;
     std::unique_ptr<SchedulingPolicy> policy;
   };
 
@@ -29,11 +27,7 @@ class ShardRunner {
 
   uint32_t index() const { return index_; }
   EventLoop& loop() const { return parts_.loop; }
-  HostNic& nic() const { return *parts_.nic; }
-  const nic::Address& address() const { return address_; }
-  // For the main thread, since the other shards read the address.
-  const nic::Address& UpdateAddress() { return address_ = nic().nic().capabilities().address; }
-  PeerLinks::Port AsPort() { return {address_, nic().networked(), &loop(), &data_moved_}; }
+  PeerLinks::SoftPort PortFor(soft::NetworkNic& nic) { return {&nic, &loop(), &data_moved_}; }
   Shard& shard() { return shard_; }
   const Shard& shard() const { return shard_; }
   Pacer& pacer() { return pacer_; }
@@ -53,7 +47,6 @@ class ShardRunner {
   Shards& shards_;
   uint32_t index_;
   Parts parts_;
-  nic::Address address_;
   Switchboard switchboard_;
   Shard shard_;
   Pacer pacer_;

@@ -8,6 +8,7 @@
 
 #include "core/sched/policies.h"
 #include "ffo/base/names/names.h"
+#include "ffo/base/os/cpu_list.h"
 
 namespace freeflow::router {
 namespace {
@@ -48,7 +49,9 @@ Shards::Shards(EventLoop& main_loop, const admin::Settings& settings, Janitor& s
       links(host_links),
       placement(settings.shards.value_or(1)),
       main_loop_(main_loop),
-      have_threads_(settings.shards > 1 || settings.shard_cpus) {}
+      have_threads_(settings.shards > 1 || settings.shard_cpus),
+      rails_(main_loop,
+             {std::bind_front(&Shards::Vacate, this), std::bind_front(&Shards::Use, this)}) {}
 
 Result<> Shards::Open(const admin::Daemon& daemon) {
   const admin::Settings& settings = daemon.settings;
@@ -59,41 +62,75 @@ Result<> Shards::Open(const admin::Daemon& daemon) {
     return Failure{fmt::format(
         "CPU {} is offline or outside the router's cpuset; give --shard-cpus others", *barred)};
 
-  std::vector<std::function<void()>> wakers(settings.shards.value_or(1), [] {});
-  for (size_t i = 0; have_threads_ && i < wakers.size(); ++i) {
+  std::vector<EventLoop*> loops(settings.shards.value_or(1), &main_loop_);
+  std::vector<std::function<void()>> wakers(loops.size(), [] {});
+  for (size_t i = 0; have_threads_ && i < loops.size(); ++i) {
     Result<std::unique_ptr<EventLoop>> loop = EventLoop::Create();
     if (!loop) return loop.error();
-    wakers[i] = std::bind_front(&EventLoop::Wake, loops_.emplace_back(std::move(*loop)).get());
+    loops[i] = loops_.emplace_back(std::move(*loop)).get();
+    wakers[i] = std::bind_front(&EventLoop::Wake, loops[i]);
   }
-  Result<backend::Device> device = OpenDevice(settings, self(), wakers);
-  if (!device) return device.error();
-  device_ = std::move(*device);
-  for (uint32_t i = 0; i < wakers.size(); ++i) {
-    EventLoop& loop = have_threads_ ? *loops_[i] : main_loop_;
+  RETURN_IF_ERROR(rails_.Open(daemon, self(), loops, std::move(wakers)));
+  ports_ = rails_.Ports();
+  nodes_ = rails_.Nodes();
+  os::KeepToCpus(fmt::format("{}", fmt::join(nodes_, ",")));
+  for (uint32_t i = 0; i < loops.size(); ++i) {
     Result<std::unique_ptr<SchedulingPolicy>> policy = PolicyOf(settings);
     if (!policy) return policy.error();
-    Result<std::unique_ptr<HostNic>> nic =
-        HostNic::Watch(std::move(device_.nics[i]), loop, [this, i] {
-          main_loop_.Soon([this, i] { links.SetAddress(i, runners_[i]->UpdateAddress()); });
-        });
-    if (!nic) return nic.error();
-    runners_.push_back(std::make_unique<ShardRunner>(
-        *this, i, ShardRunner::Parts{loop, std::move(*nic), std::move(*policy)}, daemon.mode,
-        daemon.allow_realtime));
+    runners_.push_back(
+        std::make_unique<ShardRunner>(*this, i, ShardRunner::Parts{*loops[i], std::move(*policy)},
+                                      daemon.mode, daemon.allow_realtime));
   }
   return {};
 }
 
-Result<> Shards::Run(const bool& stop) {
+void Shards::Run(const bool& stop) {
   if (have_threads_) RunThreads(stop);
-  for (ShardRunner& only = *runners_.front(); !have_threads_ && !stop && !only.nic().has_failed();)
-    only.Step();
+  for (ShardRunner& only = *runners_.front(); !stop;) only.Step();
   links.Flush();
-  return stop ? Result<>() : Failure{"the NIC has failed"};
 }
 
-bool Shards::HasNicFailed() const {
-  return std::ranges::any_of(runners_, [](const auto& one) { return one->nic().has_failed(); });
+bool Shards::Vacate(RailId rail) {
+  bool is_vacant = true;
+  for (const auto& runner : runners_) {
+    const auto& sessions = runner->switchboard().sessions;
+    for (const ContextId context : runner->shard().FailRail(rail)) {
+      is_vacant = false;
+      if (const auto found = sessions.find(context); found != sessions.end())
+        found->second->OnDeviceFailed();
+    }
+  }
+  return is_vacant;
+}
+
+void Shards::Use(RailId rail, const Card* card) {
+  for (const auto& runner : runners_)
+    runner->shard().SetNic(rail, card == nullptr ? nullptr : card->NicOf(runner->index()));
+  UpdatePorts();
+  on_cards_changed();
+}
+
+void Shards::UpdatePorts() {
+  if (std::exchange(ports_, rails_.Ports()) != ports_) links.SetPorts(ports_);
+}
+
+std::vector<PeerLinks::SoftPort> Shards::SoftPorts() const {
+  std::vector<PeerLinks::SoftPort> ports;
+  for (const auto& runner : runners_) {
+    nic::Nic* nic = rails_.cards().front().NicOf(runner->index());
+    if (auto* soft = dynamic_cast<soft::NetworkNic*>(nic)) ports.push_back(runner->PortFor(*soft));
+  }
+  return ports;
+}
+
+RailReport Shards::Report(RailId rail) const {
+  RailReport all{.port_is_up = true};
+  for (const auto& runner : runners_) {
+    const RailReport one = runner->shard().Report(rail);
+    all.port_is_up = all.port_is_up && one.port_is_up;
+    all.traffic += one.traffic;
+  }
+  return all;
 }
 
 void Shards::RunThreads(const bool& stop) {
@@ -106,7 +143,7 @@ void Shards::RunThreads(const bool& stop) {
     for (const auto& runner : runners_) runner->gate().Ask();
     for (const auto& runner : runners_) runner->gate().Close();
     ServeMainLoop();
-    threads_end_ = stop || HasNicFailed();
+    threads_end_ = stop;
     const bool any_sends = std::ranges::any_of(
         runners_, [&](const auto& runner) { return runner->last_send() + kLongestRest > began; });
     for (const auto& runner : runners_) {
@@ -120,12 +157,13 @@ void Shards::RunThreads(const bool& stop) {
 
 void Shards::RunShard(ShardRunner& runner) {
   pthread_setname_np(pthread_self(), fmt::format("ffr-shard-{}", runner.index()).c_str());
-  if (!cpus_.empty()) Pin(cpus_[runner.index()]);
-  runner.gate().Enter();
-  while (!threads_end_) {
-    runner.Step();
-    if (runner.nic().has_failed()) main_loop_.Wake();
+  if (!cpus_.empty()) {
+    Pin(cpus_[runner.index()]);
+  } else if (!nodes_.empty()) {
+    os::KeepToCpus(nodes_[runner.index() % nodes_.size()]);
   }
+  runner.gate().Enter();
+  while (!threads_end_) runner.Step();
   runner.gate().Leave();
 }
 

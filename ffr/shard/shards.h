@@ -12,6 +12,7 @@
 #include "ffo/base/service/daemon.h"
 #include "ffr/cluster/directory.h"
 #include "ffr/shard/placement.h"
+#include "ffr/shard/rails.h"
 #include "ffr/shard/shard_runner.h"
 
 namespace freeflow::router {
@@ -23,8 +24,8 @@ class Shards {
 
   // Before anything else.
   Result<> Open(const admin::Daemon& daemon);
-  // Serves the shards and the main loop until `stop` is set. A failure if the NIC has died.
-  Result<> Run(const bool& stop);
+  // Serves the shards and the main loop until `stop` is set.
+  void Run(const bool& stop);
 
   void Configure(admin::Mode mode, bool allow_realtime);
 
@@ -33,10 +34,19 @@ class Shards {
   std::shared_ptr<Account> AccountOf(TenantId tenant);
   // For that shard's.
   void Send(uint32_t from, NodeId to, peer::Message message);
+  // For any thread.
+  void OnAddressChanged() {
+    main_loop_.Soon([this] { UpdatePorts(); });
+  }
 
+  Rails& rails() { return rails_; }
+  const Rails& rails() const { return rails_; }
   NodeId self() const { return directory.self(); }
-  const std::string& nic_name() const { return device_.name; }
-  bool uses_streams() const { return backend::NicName::Parse(device_.name)->backend->uses_streams; }
+  const HostPorts& ports() const { return ports_; }
+  // None unless the NIC uses streams.
+  std::vector<PeerLinks::SoftPort> SoftPorts() const;
+  // Of all shards together.
+  RailReport Report(RailId rail) const;
   bool have_threads() const { return have_threads_; }
   uint32_t size() const { return runners_.size(); }
   ShardRunner& operator[](uint32_t index) const { return *runners_.at(index); }
@@ -48,12 +58,17 @@ class Shards {
   const Directory& directory;
   PeerLinks& links;
   Placement placement;
-  const std::shared_ptr<Account> nic_account = std::make_shared<Account>();
+  const std::shared_ptr<std::array<Account, kMaxRails>> nic_accounts =
+      std::make_shared<std::array<Account, kMaxRails>>();
+  // A card has been closed or opened.
+  std::function<void()> on_cards_changed;
 
  private:
   // None if it is for no address, and so concerns them all.
   std::optional<uint32_t> AddresseeOf(const peer::Message& message) const;
-  bool HasNicFailed() const;
+  bool Vacate(RailId rail);
+  void Use(RailId rail, const Card* card);
+  void UpdatePorts();
   void RunThreads(const bool& stop);
   void RunShard(ShardRunner& runner);
   void ServeMainLoop();
@@ -63,7 +78,9 @@ class Shards {
   std::vector<unsigned> cpus_;
   std::map<TenantId, std::weak_ptr<Account>> accounts_;
   std::vector<std::unique_ptr<EventLoop>> loops_;
-  backend::Device device_;  // the runners have taken its NICs
+  Rails rails_;
+  HostPorts ports_;                 // a copy, since the shards change their NICs' addresses
+  std::vector<std::string> nodes_;  // the CPUs near the cards
   std::vector<std::unique_ptr<ShardRunner>> runners_;
   bool threads_end_ = false;
 };

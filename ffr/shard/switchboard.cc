@@ -39,7 +39,9 @@ std::shared_ptr<Account> Switchboard::AccountOf(TenantId tenant) {
   return shards_.AccountOf(tenant);
 }
 
-std::shared_ptr<Account> Switchboard::AccountOfNic() { return shards_.nic_account; }
+std::shared_ptr<Account> Switchboard::AccountOfNic(RailId rail) {
+  return {shards_.nic_accounts, &shards_.nic_accounts->at(Raw(rail))};
+}
 
 std::span<const NodeId> Switchboard::NodesOf(TenantId tenant) {
   shards_.directory.ListNodesOf(tenant, nodes_);
@@ -50,16 +52,19 @@ std::span<const NodeId> Switchboard::NodesOf(TenantId tenant) {
   return nodes_;
 }
 
-std::optional<nic::Address> Switchboard::PortOf(NodeId node) {
-  if (ffo::HostOf(node) == shards_.self()) return shards_[ffo::ShardOf(node)].address();
-  const std::span<const nic::Address> ports = shards_.links.PortsOf(node);
-  return ports.empty() ? std::nullopt : std::optional(ports.front());
+std::optional<nic::Address> Switchboard::PortOf(NodeId node, RailId rail) {
+  if (ffo::HostOf(node) == shards_.self()) return shards_.ports().Nearest(ffo::ShardOf(node), rail);
+  return shards_.links.PortsOf(node).Nearest(0, rail);
 }
 
 bool Switchboard::SendsFrom(NodeId node, const nic::Address& port) {
-  if (ffo::HostOf(node) == shards_.self()) return PortOf(node) == port;
-  return std::ranges::count(shards_.links.PortsOf(node), port) != 0;
+  const std::span<const nic::Address> ports = ffo::HostOf(node) == shards_.self()
+                                                  ? shards_.ports().OfShard(ffo::ShardOf(node))
+                                                  : shards_.links.PortsOf(node).all;
+  return std::ranges::find(ports, port) != ports.end();
 }
+
+void Switchboard::OnAddressChanged() { shards_.OnAddressChanged(); }
 
 void Switchboard::ShareDatagram(const ArrivedDatagram& datagram) {
   if (index_ != 0 || ffo::HostOf(datagram.source) == shards_.self()) return;

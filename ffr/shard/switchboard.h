@@ -20,6 +20,8 @@ class EventSink {
  public:
   // As Host::WriteEvent().
   virtual bool WriteEvent(ChannelHandle channel, std::span<const std::byte> record) = 0;
+  // The context's card has failed. This destroys the object.
+  virtual void OnDeviceFailed() = 0;
 
  protected:
   ~EventSink() = default;
@@ -38,11 +40,12 @@ class Switchboard final : public Host {
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::optional<Gid> OtherAddress(TenantId tenant, const Gid& address) override;
   std::shared_ptr<Account> AccountOf(TenantId tenant) override;
-  std::shared_ptr<Account> AccountOfNic() override;
+  std::shared_ptr<Account> AccountOfNic(RailId rail) override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;
-  std::optional<nic::Address> PortOf(NodeId node) override;
+  std::optional<nic::Address> PortOf(NodeId node, RailId rail) override;
   bool SendsFrom(NodeId node, const nic::Address& port) override;
   void ShareDatagram(const ArrivedDatagram& datagram) override;
+  void OnAddressChanged() override;
   void Send(NodeId to, const peer::Message& message) override;
   bool WriteEvent(ContextId context, ChannelHandle channel,
                   std::span<const std::byte> record) override;

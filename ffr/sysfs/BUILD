@@ -5,6 +5,7 @@ folder_library(
     name = "sysfs",
     visibility = ["//:ffr_parts"],
     deps = [
+        "//backends/interface",
         "//core",
         "//core/abi",
         "//core/host",

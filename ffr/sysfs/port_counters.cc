@@ -1,6 +1,6 @@
 #include "ffr/sysfs/port_counters.h"
 
-#include "ffr/sysfs/container_folder.h"
+#include "ffr/sysfs/device_tree.h"
 
 namespace freeflow::router {
 namespace {
@@ -16,14 +16,19 @@ Time PortCounters::Refresh(Time now) {
   if (now < next_) return next_;
   next_ = now + kInterval;
   if (writing_->exchange(true)) return next_;
-  std::vector<std::pair<std::string, Traffic>> news;
+  std::vector<std::tuple<std::string, RailId, Traffic>> news;
   for (const ContainerId id : shard_.TakeTrafficNews()) {
-    if (const auto found = folders_.find(id); found != folders_.end())
-      news.emplace_back(found->second, shard_.Report(id).traffic);
+    const auto found = folders_.find(id);
+    if (found == folders_.end()) continue;
+    const TrafficByRail all = shard_.ReportByRail(id);
+    for (uint32_t i = 0; i < kMaxRails; ++i) {
+      if (all[i].requests + all[i].peer_requests != 0)
+        news.emplace_back(found->second, RailId{i}, all[i]);
+    }
   }
   next_ = std::max(next_, now + kIntervalPerContainer * std::ssize(news));
   janitor_.Do([news = std::move(news), writing = writing_] {
-    for (const auto& [folder, traffic] : news) UpdatePortCounters(folder, traffic);
+    for (const auto& [folder, rail, traffic] : news) UpdatePortCounters(folder, rail, traffic);
     *writing = false;
   });
   return kNever;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the std::function owns it

@@ -46,7 +46,7 @@ std::optional<NodeId> SimulatedHost::Locate(TenantId tenant, const Gid& address)
 
 std::span<const NodeId> SimulatedHost::NodesOf(TenantId tenant) { return cluster_.NodesOf(tenant); }
 
-std::optional<nic::Address> SimulatedHost::PortOf(NodeId node) {
+std::optional<nic::Address> SimulatedHost::PortOf(NodeId node, RailId /*rail*/) {
   return cluster_.host(Raw(node)).nic().capabilities().address;
 }
 

@@ -44,7 +44,7 @@ class CoreNode : private Host {
         random_(seed),
         nic_(std::move(nic)),
         policy_(std::move(policy)),
-        shard_(id, limits, *this, *nic_, *policy_) {}
+        shard_(id, limits, *this, std::array{nic_.get()}, *policy_) {}
 
   uint64_t Random() final { return random_(); }
   Shard& shard_to_run() { return shard_; }

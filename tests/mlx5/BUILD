@@ -14,8 +14,10 @@ COMMANDS = {
     "contract_infiniband": "--infiniband " + CONTRACT,
     "faults": PYTEST + "tests/mlx5/faults_test.py",
     "middleware": PYTEST + "tests/middleware",
+    "rails": PYTEST + "tests/mlx5/rails_test.py",
     "system": PYTEST + " ".join([
         "tests/mlx5/device_test.py",
+        "tests/mlx5/memory_test.py",
         "tests/system/every_byte_test.py",
         "tests/system/restart_test.py",
         "tests/system/shards_test.py",

@@ -7,18 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.system.idle import outcome
+from tests.system.pyverbs_outcomes import outcomes
 from tools.harness.host import Host, finish
 
 TREE = Path("tools/installed")
-SUITE = ["/usr/bin/python3", "-B", Path("tests/system/pyverbs_suite.py").absolute(), "report.json"]
-
-
-@pytest.fixture
-def host(fabric):
-    with Host(TREE) as made:
-        made.machine = fabric.machine()
-        made.environment.update(made.machine.variables)
-        yield made
 
 
 def test_the_default_is_the_fastest_active_port_and_not_the_first(host):
@@ -43,13 +35,14 @@ def test_a_partition_that_the_port_lacks_is_refused_with_its_fix(host, infiniban
 def test_doctor_passes_a_sound_card(host):
     host.machine.add_card()
     host.run(*host.machine.preload(), host.tree / "bin/freeflow", "doctor", "--nic=mlx5")
-    assert "mlx5_0" in (host.scratch / "freeflow-report.json").read_text()
+    report = json.loads((host.scratch / "freeflow-report.json").read_text())
+    assert report["devices"][0]["name"] == "mlx5_0"
+    assert list(report["assumptions"]["held"].values()) == [True] * 7
 
 
 def pyverbs_outcomes(nic):
     with Host(TREE, nic=nic) as host:
-        finish(host.start(SUITE))
-        report = json.loads((host.scratch / "report.json").read_text())
+        report = outcomes(host, host.start)
     return {name: test for name, test in report.items() if test["outcome"] != "skipped"}
 
 

@@ -96,9 +96,12 @@ def test_verbs_that_fail_and_then_are_slow(two_hosts):
 
 def test_a_fatal_error_of_the_card(two_hosts):
     cluster = two_hosts()
+    router = cluster.hosts[0].router_pid()
     with recovering(cluster) as host:
         watcher = host.start(["ibv_asyncwatch"])
         watcher.stdout.readline()
         host.card.set_dead(True)
         assert "IBV_EVENT_DEVICE_FATAL" in outcome(watcher)[1]
         host.card.set_dead(False)
+        wait_until(lambda: "rxe_ff0" in outcome(host.start(["ibv_devices"]))[1], "the device")
+    assert host.router_pid() == router

@@ -15,8 +15,11 @@ namespace freeflow::test {
 NullDevice null_device;
 
 verbs::Config NullDevice::Config() {
-  return mlx5::Choose({{ConnectX6OnEthernet()}}, {.wire = {backend::PerPriority{1, 2, 3}}})
-      .config.value();
+  verbs::Config config =
+      mlx5::Choose({{ConnectX6OnEthernet()}}, {.wire = {backend::PerPriority{1, 2, 3}}})
+          .config.value();
+  config.create_cq = verbs::DeviceCq::Make;
+  return config;
 }
 
 namespace {

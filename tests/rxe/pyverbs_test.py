@@ -1,23 +1,14 @@
 """rdma-core's own suite, with bare SoftRoCE as the referee."""
 
-import json
 import os
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tools.harness.host import Host, finish
+from tests.system.pyverbs_outcomes import outcomes
+from tools.harness.host import Host
 
-SUITE = ["/usr/bin/python3", "-B", Path("tests/system/pyverbs_suite.py").absolute(), "report.json"]
 TREE = Path("tools/installed")
-
-
-def outcomes(host, start):
-    finish(start(SUITE))
-    report = json.loads((host.scratch / "report.json").read_text())
-    print(Counter(test["outcome"] for test in report.values()))
-    return report
 
 
 def having(outcome, report):

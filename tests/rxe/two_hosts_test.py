@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.rxe import capture
+from tests.system import rails
 from tests.system.idle import idle
 from tests.system.marks import LONG
 from tests.system.peers import check_isolation, connect_across, findings, program_pid
@@ -31,16 +32,18 @@ def shell(script):
 
 @pytest.fixture(scope="module", autouse=True)
 def link():
-    """SoftRoCE works only in the first network namespace, so both ends are there."""
+    """SoftRoCE works only in the first network namespace, so both ends are there. The
+    third and fourth devices are a second rail."""
     shell(
         """
         ip link add end1 type veth peer name end2
-        for n in 1 2; do
+        ip link add end3 type veth peer name end4
+        for n in 1 2 3 4; do
           for where in all end$n; do
             echo 1 >/proc/sys/net/ipv4/conf/$where/accept_local
             echo 0 >/proc/sys/net/ipv4/conf/$where/rp_filter
           done
-          ip address add 10.98.0.$n/24 dev end$n
+          ip address add 10.98.$((n / 3)).$n/24 dev end$n
           ip link set end$n up
           rdma link add rxe$n type rxe netdev end$n
         done"""
@@ -58,15 +61,14 @@ def etcd(tmp_path_factory):
         member.kill()
 
 
-def up(host, number, token):
+def up(host, number, token, cards=1):
     flags = [
         "--store=etcd://127.0.0.1",
         f"--advertise={ADDRESSES[number - 1]}:{7459 + number}",  # both are in one namespace
         f"--token-file={token}",
     ]
-    finish(
-        host.freeflow("up", f"--nic=rxe:rxe{number}", f"--traffic-class={TRAFFIC_CLASS}", *flags)
-    )
+    nic = ",".join(f"rxe:rxe{number + 2 * rail}" for rail in range(cards))
+    finish(host.freeflow("up", f"--nic={nic}", f"--traffic-class={TRAFFIC_CLASS}", *flags))
 
 
 def linked(host):
@@ -74,11 +76,12 @@ def linked(host):
 
 
 @pytest.fixture
-def hosts(etcd):
+def hosts(etcd, request):
+    """Its parameter is the number of cards on each."""
     with Host(TREE) as first, Host(TREE) as second:
         (first.scratch / "token").write_text(secrets.token_hex(32))
         for number, host in enumerate([first, second], 1):
-            up(host, number, first.scratch / "token")
+            up(host, number, first.scratch / "token", getattr(request, "param", 1))
         wait_until(lambda: linked(first) and linked(second), "the routers to meet")
         yield first, second
 
@@ -111,6 +114,29 @@ def test_a_container_moves_to_the_other_device_and_back_under_a_transfer(hosts):
         assert "Blackout: " in finish(hosts[0].freeflow("migrate", "default-count-in", "--to", to))
         transfer.assert_it_moves(10)
     transfer.assert_it_ends_whole()
+
+
+def sent_by_second_hosts_cards():
+    return [int(Path(f"/sys/class/net/end{n}/statistics/tx_bytes").read_text()) for n in [2, 4]]
+
+
+@pytest.mark.parametrize("hosts", [2], indirect=True)
+def test_each_of_two_devices_carries_its_own_rail_and_a_rate_holds_for_their_sum(hosts):
+    rails.check_traffic_stays_on_its_rail(hosts, sent_by_second_hosts_cards)
+    rails.check_a_rate_holds_for_the_sum(hosts, sent_by_second_hosts_cards, 100_000)
+
+
+@pytest.mark.parametrize("hosts", [2], indirect=True)
+def test_a_device_that_is_removed_leaves_the_other_working_and_comes_back(hosts):
+    transfer = Transfer(hosts)
+    shell("rdma link delete rxe3")
+    assert [card["up"] for card in hosts[0].status()["hosts"][0]["cards"]] == [True, False]
+    transfer.assert_it_moves(10)
+    shell("rdma link add rxe3 type rxe netdev end3")
+    wait_until(lambda: hosts[0].status()["hosts"][0]["cards"][1]["up"], "the device")
+    wait_until(lambda: linked(hosts[0]) and linked(hosts[1]), "the routers to meet")
+    transfer.assert_it_ends_whole()
+    rails.serve_on(hosts, [1, 1], "10.79.0")
 
 
 def test_rdma_cm_connects_containers_across_the_link(hosts):

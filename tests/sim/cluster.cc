@@ -70,7 +70,7 @@ std::span<const NodeId> Node::NodesOf(TenantId tenant) {
   return tenant_nodes_;
 }
 
-std::optional<nic::Address> Node::PortOf(NodeId node) {
+std::optional<nic::Address> Node::PortOf(NodeId node, RailId /*rail*/) {
   return cluster_.node(Raw(node)).nic().capabilities().address;
 }
 

@@ -49,8 +49,8 @@ TEST_F(Channel, OneArmingGivesOneEventForALaterCompletion) {
 }
 
 TEST_F(Channel, ArmingForSolicitedIgnoresOtherMessages) {
-  if (IsVirtualOnVerbsDevice())
-    GTEST_SKIP() << "a verbs device does not tell the router which messages are solicited";
+  if (IsOnSoftRoce() && !IsBare())
+    GTEST_SKIP() << "SoftRoCE does not tell the router which messages are solicited";
   ibv_req_notify_cq(b_.cq.get(), 1);
   Deliver();
   EXPECT_FALSE(IsReadable(channel_->fd, kBriefly));

@@ -54,9 +54,12 @@ bool IsReadable(int fd, std::chrono::milliseconds time_limit) {
 }
 
 Device::Device() {
-  ibv_device** list = ibv_get_device_list(nullptr);
-  Require(list != nullptr && list[0] != nullptr, "finding a device");
-  context = Own(ibv_open_device(list[0]), ibv_close_device, "device");
+  const char* wanted = std::getenv("TEST_DEVICE");
+  const int index = wanted == nullptr ? 0 : std::stoi(wanted);
+  int count = 0;
+  ibv_device** list = ibv_get_device_list(&count);
+  Require(index < count, "finding a device");
+  context = Own(ibv_open_device(list[index]), ibv_close_device, "device");
   ibv_free_device_list(list);
   pd = Own(ibv_alloc_pd(context.get()), ibv_dealloc_pd, "PD");
   Require(ibv_query_gid(context.get(), 1, kGidIndex, &gid) == 0, "GID");

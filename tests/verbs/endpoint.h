@@ -41,6 +41,7 @@ bool Eventually(const std::function<bool()>& condition,
 bool IsReadable(int fd, std::chrono::milliseconds time_limit = kTimeout);
 
 struct Device {
+  // The first, or the one with the index in TEST_DEVICE.
   Device();
 
   Owned<ibv_mr> Register(std::span<std::byte> memory, int access = kFullAccess) const;

@@ -18,6 +18,7 @@ from pathlib import Path
 LIBRARY = Path("tests/mlx5/card/libmodel_card.so")
 GID_SLOTS = 16
 FIRST_GID_BYTE = 1 << 24
+RATES = {4: "40 Gb/sec (4X QDR)", 32: "100 Gb/sec (4X EDR)", 128: "400 Gb/sec (4X NDR)"}
 ROCE_V1, ROCE_V2 = "IB/RoCE v1", "RoCE v2"
 
 
@@ -116,11 +117,20 @@ class Card:
         for name, text in [("abi_version", 1), ("dev", "1:5"), ("ibdev", self.name)]:
             put(verbs / name, text)
         (verbs / "card").symlink_to(self._folder)
+        self.pci_address = f"0000:{0x17 + index:02x}:00.0"
+        self._function = machine.sysfs / "devices/pci0000:16" / self.pci_address
+        self.place_on(node=-1, cpus="")
+        self._folder.mkdir(parents=True)
+        (self._folder / "device").symlink_to(self._function)
         put(self._folder / "node_type", "1: CA")
         put(self._folder / "device/modalias", "pci:v000015B3d0000101Bsv000015B3sd00000006")
         (self._folder / "shared").write_bytes(bytes(8))
         self.ports = [self._new_port(number) for number in range(1, ports + 1)]
         self.publish()
+
+    def place_on(self, node: int, cpus: object) -> None:
+        put(self._function / "numa_node", node)
+        put(self._function / "local_cpulist", cpus)
 
     def _new_port(self, number: int) -> Port:
         port = Port(number, next(self._fabric.numbers))
@@ -175,6 +185,7 @@ class Card:
             gid, kind = port.gids.get(slot, ("::", ROCE_V1))
             put(folder / f"gid_attrs/types/{slot}", kind)
             put(folder / f"gids/{slot}", packed(gid).hex(":", 2))
+        put(folder / "rate", RATES[self.lane_speed])
         for index, pkey in enumerate(port.pkeys):
             put(folder / f"pkeys/{index}", f"{pkey:#06x}")
         if not port.active:

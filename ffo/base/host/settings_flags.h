@@ -18,7 +18,8 @@ inline void AddShardFlags(CLI::App& app, Settings& settings) {
 
 inline void AddSettingsFlags(CLI::App& app, Settings& settings) {
   app.add_option("--nic", settings.nic,
-                 "The NIC, such as soft (the default), rxe:DEV or mlx5:DEV[:PORT[:GID_INDEX]]")
+                 "The NIC, such as soft (the default), rxe:DEV or mlx5:DEV[:PORT[:GID_INDEX]]. "
+                 "For several cards, mlx5:DEV,mlx5:DEV or mlx5:all")
       ->type_name("NIC");
   const auto add_classes = [&](const std::string& flag, std::vector<unsigned>& values,
                                unsigned most, const std::string& what) {

@@ -39,11 +39,6 @@ struct Command {
   }
 };
 
-template <typename T>
-T* PointerTo(uint64_t address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
 // Each returns an errno value, or 0.
 using Handler = int (*)(Command& command);
 using Handlers = std::map<uint32_t, Handler>;

@@ -78,6 +78,7 @@ void FailReceive(Qp& qp, const Receive& receive, uint8_t syndrome) {
 void CompleteReceive(Qp& qp, const Receive& receive, const Header& message, uint32_t length,
                      std::span<const std::byte> scattered) {
   constexpr uint32_t kWithGrh = 1 << 28;
+  constexpr uint8_t kSolicited = 2;  // as mlx5dv_get_cqe_se() reads it
   const uint8_t opcode = ResponderOpcodeOf(message);
   mlx5_cqe64 cqe = NewCqe(qp, receive.index);
   cqe.byte_cnt = htobe32(length);
@@ -87,7 +88,8 @@ void CompleteReceive(Qp& qp, const Receive& receive, const Header& message, uint
     if (qp.context->card->state().infiniband) cqe.slid = htobe16(message.from.link_address);
   }
   std::ranges::copy(scattered, reinterpret_cast<std::byte*>(&cqe));
-  Push(*qp.context, *qp.receive_cq, cqe, opcode, scattered.empty() ? 0 : MLX5_INLINE_SCATTER_32);
+  Push(*qp.context, *qp.receive_cq, cqe, opcode,
+       (scattered.empty() ? 0 : MLX5_INLINE_SCATTER_32) | (message.solicited ? kSolicited : 0));
 }
 
 void Arm(Context& context, uint64_t doorbell) {

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "tests/mlx5/card/command.h"
+#include "tests/mlx5/card/dma_buf.h"
 
 namespace freeflow::model {
 namespace {
@@ -96,7 +97,7 @@ int OpenDevice(const char* name) {
       std::filesystem::path(std::getenv("SYSFS_PATH")) / "class/infiniband_verbs" / name / "card",
       error);
   errno = ENOENT;
-  // libibverbs wants a character device. This one refuses ioctl, so commands come by write.
+  // libibverbs wants a character device.
   const int descriptor = error ? -1 : open("/dev/zero", O_RDWR | O_CLOEXEC);
   if (descriptor < 0) return descriptor;
   const std::scoped_lock lock(TheEngine().mutex());
@@ -111,6 +112,14 @@ std::optional<ssize_t> WriteCommand(int descriptor, std::span<const std::byte> b
   if (error == 0) return std::ssize(bytes);
   errno = error;
   return -1;
+}
+
+std::optional<int> Ioctl(int descriptor, void* call) {
+  const File* file = FileOf(descriptor);
+  if (file == nullptr || file->context == nullptr) return std::nullopt;
+  const std::scoped_lock lock(TheEngine().mutex());
+  errno = RegisterDmaBuf(*file->context, *static_cast<ib_uverbs_ioctl_hdr*>(call));
+  return errno == 0 ? 0 : -1;
 }
 
 std::optional<ssize_t> ReadEvent(int descriptor, std::span<std::byte> room) {

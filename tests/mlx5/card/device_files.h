@@ -13,6 +13,7 @@ namespace freeflow::model {
 // call's.
 int OpenDevice(const char* name);
 std::optional<ssize_t> WriteCommand(int descriptor, std::span<const std::byte> bytes);
+std::optional<int> Ioctl(int descriptor, void* call);
 std::optional<ssize_t> ReadEvent(int descriptor, std::span<std::byte> room);
 std::optional<void*> MapDoorbellPage(int descriptor);
 void Forget(int descriptor);

@@ -14,9 +14,6 @@ namespace {
 
 constexpr uint64_t kPage = 4096;
 
-// NOLINTNEXTLINE(performance-no-int-to-ptr)
-void* At(uint64_t address) { return reinterpret_cast<void*>(address); }
-
 bool IsOnDisk(const std::string& path) {
   struct statfs system{};
   return statfs(path.c_str(), &system) == 0 && system.f_type != TMPFS_MAGIC &&
@@ -67,12 +64,19 @@ int Pin(const CardState& card, uint64_t address, uint64_t length, uint32_t acces
   if (length == 0 || address + length < address) return EINVAL;
   const bool writes = card.pins_for_writing || (access & kWritable) != 0;
   const uint64_t start = address / kPage * kPage;
-  if (madvise(At(start), address + length - start,
+  if (madvise(PointerTo<void>(start), address + length - start,
               writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) != 0)
     return EFAULT;
   // Later kernels refuse to pin a page for writing if its file system tracks dirty pages.
   return writes && !card.pins_for_writing && HasSharedDiskFile(start, address + length) ? EFAULT
                                                                                         : 0;
+}
+
+// An index is used again at once. The low byte tells its keys apart.
+uint32_t AddMkey(Context& context, Mkey mkey) {
+  const uint32_t index = context.mkeys.empty() ? 0x1000 : context.mkeys.rbegin()->first + 1;
+  mkey.key = index << 8 | (++context.last_handle & 0xff);
+  return (context.mkeys[index] = mkey).key;
 }
 
 Mkey* FindMkey(Context& context, uint32_t key) {
@@ -98,7 +102,7 @@ std::optional<uint64_t> Translate(const Qp& qp, uint32_t pd, const Sge& range, u
 // A pinned page that its file has lost takes DMA that no one sees, so a fault here is no error.
 void ReadMemory(uint64_t address, std::span<std::byte> bytes) {
   const iovec own{bytes.data(), bytes.size()};
-  const iovec pinned{At(address), bytes.size()};
+  const iovec pinned{PointerTo<void>(address), bytes.size()};
   process_vm_readv(getpid(), &own, 1, &pinned, 1, 0);
 }
 
@@ -107,7 +111,8 @@ void WriteMemory(uint64_t address, std::span<const std::byte> bytes) {
   // The last byte lands last.
   const size_t most = bytes.size() - 1;
   const iovec own{const_cast<std::byte*>(bytes.data()), bytes.size()};
-  const std::array<iovec, 2> pinned = {{{At(address), most}, {At(address + most), 1}}};
+  const std::array<iovec, 2> pinned = {
+      {{PointerTo<void>(address), most}, {PointerTo<void>(address + most), 1}}};
   process_vm_writev(getpid(), &own, 1, pinned.data(), pinned.size(), 0);
 }
 

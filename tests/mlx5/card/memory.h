@@ -8,6 +8,8 @@ namespace freeflow::model {
 // The kernel's rules for ib_umem_get(). Returns an errno value, or 0.
 int Pin(const CardState& card, uint64_t address, uint64_t length, uint32_t access);
 
+// Returns its key.
+uint32_t AddMkey(Context& context, Mkey mkey);
 // Null unless it is there and in use.
 Mkey* FindMkey(Context& context, uint32_t key);
 

@@ -29,13 +29,6 @@ int DeallocatePd(Command& command) {
   return context.pds.erase(pd) == 0 ? EINVAL : 0;
 }
 
-// An index is used again at once. The low byte tells its keys apart.
-uint32_t AddMkey(Context& context, Mkey mkey) {
-  const uint32_t index = context.mkeys.empty() ? 0x1000 : context.mkeys.rbegin()->first + 1;
-  mkey.key = index << 8 | (++context.last_handle & 0xff);
-  return (context.mkeys[index] = mkey).key;
-}
-
 int RegisterMemory(Command& command) {
   const auto request = command.Read<ib_uverbs_reg_mr>();
   const uint32_t access = request.access_flags;

@@ -14,6 +14,11 @@ namespace freeflow::model {
 
 using Clock = std::chrono::steady_clock;
 
+template <typename T>
+T* PointerTo(uint64_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 // A completion channel, or the file of asynchronous events. `descriptor` counts its records.
 struct EventFile {
   int descriptor = -1;
@@ -33,7 +38,8 @@ struct Mkey {
   uint32_t access = 0;
   uint64_t start = 0;
   uint64_t length = 0;
-  uint64_t target = 0;  // where `start` is in the process, or in a window's region
+  uint64_t target = 0;            // where `start` is in the process, or in a window's region
+  std::shared_ptr<void> dma_buf;  // the model's mapping of it
 
   uint8_t window_type = 0;
   bool is_free = false;

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -29,6 +31,7 @@ int ModelStat(const char* path, struct stat* status) __asm__("stat");
 int ModelSocket(int domain, int type, int protocol) __asm__("socket");
 ssize_t ModelWrite(int descriptor, const void* bytes, size_t size) __asm__("write");
 ssize_t ModelRead(int descriptor, void* room, size_t size) __asm__("read");
+int ModelIoctl(int descriptor, unsigned long request, void* argument) __asm__("ioctl");
 int ModelClose(int descriptor) __asm__("close");
 int ModelGetrlimit(__rlimit_resource_t resource, rlimit* limit) __asm__("getrlimit");
 void* ModelMmap(void* at, size_t size, int rights, int flags, int descriptor,
@@ -60,6 +63,12 @@ ssize_t ModelWrite(int descriptor, const void* bytes, size_t size) {
 ssize_t ModelRead(int descriptor, void* room, size_t size) {
   const auto result = model::ReadEvent(descriptor, {static_cast<std::byte*>(room), size});
   return result ? *result : syscall(SYS_read, descriptor, room, size);
+}
+
+int ModelIoctl(int descriptor, unsigned long request, void* argument) {
+  const auto result =
+      request == RDMA_VERBS_IOCTL ? model::Ioctl(descriptor, argument) : std::nullopt;
+  return result ? *result : static_cast<int>(syscall(SYS_ioctl, descriptor, request, argument));
 }
 
 int ModelClose(int descriptor) {

@@ -37,6 +37,14 @@ Result<> WriteFile(const std::filesystem::path& path, const std::string& text, m
 
 }  // namespace
 
+void WarnOfCards(const json& status) {
+  for (const json& card : status.value("cards", json::array())) {
+    if (card["up"] == false)
+      std::cerr << fmt::format("warning: {} does not work: {}\n", card.value("nic", ""),
+                               card.value("problem", ""));
+  }
+}
+
 Result<int> Up(UpOptions options) {
   if (const auto name =
           backend::NicName::Parse(options.settings.nic.value_or(backend::kDefaultNic));
@@ -62,6 +70,7 @@ Result<int> Up(UpOptions options) {
     if (!reply) return reply.error();
   }
   ReportLinks(*client);
+  WarnOfCards(*status);
   std::cout << "The router is up: pid " << status->at("pid") << ", " << status->value("nic", "")
             << " NIC, " << mode << " mode, in " << folder.path().string() << '\n';
   if (!status->at("address").is_null())

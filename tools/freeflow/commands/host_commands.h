@@ -13,6 +13,8 @@ struct CertificateOptions {
 
 Result<int> Up(UpOptions options);
 Result<int> Down();
+// Of each in a router's status that is not up.
+void WarnOfCards(const nlohmann::json& status);
 Result<int> Forget(const std::string& host);
 Result<int> WriteEtcdCertificates(const CertificateOptions& options);
 

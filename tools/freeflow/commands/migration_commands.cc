@@ -142,6 +142,7 @@ Result<int> Restart(const RestartOptions& options, bool as_json) {
   const Result<json> status =
       ReplaceRouter(admin::HostFolder::FromEnvironment(), options.changes, options.force);
   if (!status) return status.error();
+  WarnOfCards(*status);
   const json result = {{"pid", status->at("pid")},
                        {"nic", status->at("nic")},
                        {"containers", status->at("containers").size()},

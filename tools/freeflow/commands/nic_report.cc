@@ -56,7 +56,7 @@ json Describe(const verbs::DeviceAttributes& device) {
           {"max_qp_rd_atom", at.max_qp_rd_atom},
           {"atomic_cap", at.atomic_cap},
           {"paced_qp_types", device.attributes.packet_pacing_caps.supported_qpts},
-          {"local_cpus", device.local_cpus},
+          {"local_cpus", device.place.local_cpus},
           {"ports", ports}};
 }
 
@@ -114,6 +114,40 @@ backend::Finding Measure(const std::string& name, json& report) {
                       figures["read_microseconds"].get<double>())};
 }
 
+backend::Finding CheckAssumptions(const std::string& name, json& report) {
+  std::string output;
+  const json results = RunNicCheck(name, "*CardAssumption.*", output);
+  report["assumptions"] = {{"output", output}, {"held", json::object()}};
+  const json::json_pointer tests("/testsuites/0/testsuite");
+  if (!results.contains(tests))
+    return {"assumptions", kError,
+            "their tests did not run to the end; attach the report to a bug"};
+  std::vector<std::string> broken;
+  for (const json& test : results[tests]) {
+    const std::string full_name = test.value("name", "");
+    const std::string assumption = full_name.substr(0, full_name.find('/'));
+    report["assumptions"]["held"][assumption] = !test.contains("failures");
+    if (test.contains("failures")) broken.push_back(assumption);
+  }
+  if (broken.empty())
+    return {"assumptions", kOk, fmt::format("all {} hold", results[tests].size())};
+  return {
+      "assumptions", kError,
+      fmt::format("these do not hold: {}; attach the report to a bug", fmt::join(broken, ", "))};
+}
+
+std::vector<backend::Finding> CheckCard(const backend::CardName& card, json& report) {
+  std::vector<backend::Finding> findings = card.backend->probe(card.selector);
+  if (std::ranges::count(findings, kError, &backend::Finding::level) != 0) return findings;
+  const std::string name = card.Text();
+  std::cerr << "Testing " << name << "...\n";
+  findings.push_back(CheckContract(name, report));
+  findings.push_back(CheckAssumptions(name, report));
+  std::cerr << "Measuring " << name << "...\n";
+  findings.push_back(Measure(name, report));
+  return findings;
+}
+
 }  // namespace
 
 Result<> CheckNic(const std::string& name, const verbs::HostAttributes& host,
@@ -125,14 +159,16 @@ Result<> CheckNic(const std::string& name, const verbs::HostAttributes& host,
   report = {{"version", 1}, {"nic", name}, {"kernel", system.release}, {"devices", json::array()}};
   for (const verbs::DeviceAttributes& device : host.devices)
     report["devices"].push_back(Describe(device));
-  const std::vector<backend::Finding> probed = nic->backend->probe(nic->selector);
-  findings.insert(findings.end(), probed.begin(), probed.end());
-  if (std::ranges::count(probed, backend::Finding::Level::kError, &backend::Finding::level) != 0)
-    return {};
-  std::cerr << "Testing " << name << "...\n";
-  findings.push_back(CheckContract(name, report));
-  std::cerr << "Measuring " << name << "...\n";
-  findings.push_back(Measure(name, report));
+  const Result<std::vector<backend::CardName>> cards = nic->FindCards();
+  if (!cards) return cards.error();
+  for (const backend::CardName& card : *cards) {
+    json& results =
+        cards->size() == 1 ? report : report["cards"].emplace_back(json{{"nic", card.Text()}});
+    for (backend::Finding& finding : CheckCard(card, results)) {
+      if (cards->size() > 1) finding.detail.insert(0, card.Text() + ": ");
+      findings.push_back(std::move(finding));
+    }
+  }
   return {};
 }
 

@@ -43,11 +43,30 @@ std::string StateOf(json& host) {
   return host["has_policy"] == false ? "up, with an older policy" : "up";
 }
 
+std::string NicOf(json& host) {
+  const size_t cards = host["cards"].size();
+  return cards > 1 ? std::to_string(cards) + " cards" : Cell(host["nic"]);
+}
+
+// Of the hosts that have several cards, or one that is not up.
+void PrintCards(json& hosts) {
+  std::vector<Row> rows = {{"HOST", "DEVICE", "CARD", "SENT", "RECEIVED", "STATE"}};
+  for (json& host : hosts) {
+    for (json& card : host["cards"]) {
+      if (host["cards"].size() == 1 && card["up"] == true) continue;
+      rows.push_back({Cell(host["name"]), Cell(card["device"]), Cell(card["nic"]),
+                      Bytes(card["transmit_bytes"]), Bytes(card["receive_bytes"]),
+                      card["up"] == true ? "up" : Cell(card["problem"])});
+    }
+  }
+  if (rows.size() > 1) std::cout << FormatTable(rows) << '\n';
+}
+
 void PrintTables(ClusterList& all) {
   std::vector<Row> hosts = {{"HOST", "ADDRESS", "NIC", "MODE", "PID", "STATE"}};
   for (json& host : all.hosts)
-    hosts.push_back({Cell(host["name"]), Cell(host["address"]), Cell(host["nic"]),
-                     Cell(host["mode"]), Cell(host["pid"]), StateOf(host)});
+    hosts.push_back({Cell(host["name"]), Cell(host["address"]), NicOf(host), Cell(host["mode"]),
+                     Cell(host["pid"]), StateOf(host)});
   std::vector<Row> rows = {{"CONTAINER", "TENANT", "HOST", "ADDRESS", "QPS", "REGIONS", "MEMORY",
                             "REQUESTS", "MOVED", "ERRORS", "DENIED"}};
   for (json& container : all.items) {
@@ -59,8 +78,9 @@ void PrintTables(ClusterList& all) {
          Cell(container["requests"]), Bytes(container["bytes"]), Cell(container["errors"]),
          Cell(container["denials"])});
   }
-  std::cout << FormatTable(hosts) << '\n'
-            << (all.items.empty() ? "No containers.\n" : FormatTable(rows));
+  std::cout << FormatTable(hosts) << '\n';
+  PrintCards(all.hosts);
+  std::cout << (all.items.empty() ? "No containers.\n" : FormatTable(rows));
 }
 
 void SortBy(json& items, const std::vector<const char*>& fields) {
