@@ -13,8 +13,10 @@ namespace {
 void CollapseToHugePages(uintptr_t address, uint64_t length) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, which glibc 2.36 lacks
   constexpr uint64_t kHugePage = uint64_t{2} << 20;
-  if (length < kHugePage) return;
-  Syscall(SYS_madvise, PageDown(address), PageUp(address + length) - PageDown(address), kCollapse);
+  // One at a time, since the kernel gives up at the first mapping that is too short.
+  for (uintptr_t end = (address + length) / kHugePage * kHugePage; end >= address + kHugePage;
+       end -= kHugePage)
+    Syscall(SYS_madvise, end - kHugePage, kHugePage, kCollapse);
 }
 
 }  // namespace

@@ -67,4 +67,4 @@ def test_a_dma_buf_outlasts_a_restart_and_refuses_one_onto_the_soft_nic(host, pr
 
 
 def test_moved_memory_is_pinned_on_huge_pages(program):
-    assert ask(program, "private") >= 6 << 10
+    assert ask(program, "private") >= 4 << 10

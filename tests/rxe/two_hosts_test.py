@@ -116,6 +116,10 @@ def test_a_container_moves_to_the_other_device_and_back_under_a_transfer(hosts):
     transfer.assert_it_ends_whole()
 
 
+def cards_up(host):
+    return [card["up"] for card in host.status()["hosts"][0]["cards"]]
+
+
 def sent_by_second_hosts_cards():
     return [int(Path(f"/sys/class/net/end{n}/statistics/tx_bytes").read_text()) for n in [2, 4]]
 
@@ -127,14 +131,13 @@ def test_each_of_two_devices_carries_its_own_rail_and_a_rate_holds_for_their_sum
 
 
 @pytest.mark.parametrize("hosts", [2], indirect=True)
-def test_a_device_that_is_removed_leaves_the_other_working_and_comes_back(hosts):
+def test_a_device_whose_link_is_down_leaves_the_other_working(hosts):
     transfer = Transfer(hosts)
-    shell("rdma link delete rxe3")
-    assert [card["up"] for card in hosts[0].status()["hosts"][0]["cards"]] == [True, False]
+    shell("ip link set end3 down")
+    wait_until(lambda: cards_up(hosts[0]) == [True, False], "the port to go down")
     transfer.assert_it_moves(10)
-    shell("rdma link add rxe3 type rxe netdev end3")
-    wait_until(lambda: hosts[0].status()["hosts"][0]["cards"][1]["up"], "the device")
-    wait_until(lambda: linked(hosts[0]) and linked(hosts[1]), "the routers to meet")
+    shell("ip link set end3 up")
+    wait_until(lambda: all(cards_up(hosts[0]) + cards_up(hosts[1])), "the ports")
     transfer.assert_it_ends_whole()
     rails.serve_on(hosts, [1, 1], "10.79.0")
 

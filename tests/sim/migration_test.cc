@@ -228,8 +228,10 @@ TEST_F(Migrating, NoPartOfACheckpointPassesForOne) {
   ASSERT_TRUE(simulated.Finish());
   std::string bytes = simulated.state;
   EXPECT_EQ(Encode(checkpoint::Decode(bytes).value()), bytes);
+  size_t passed = 0;
   for (size_t size = 0; size < bytes.size(); ++size)
-    EXPECT_FALSE(checkpoint::Decode(bytes.substr(0, size))) << size;
+    passed += checkpoint::Decode(bytes.substr(0, size)).has_value();
+  EXPECT_EQ(passed, 1) << "only the whole without its tails, which is what 0.1.0 writes";
   ++bytes[4];
   EXPECT_EQ(checkpoint::Decode(bytes).error().message,
             "the checkpoint has format 2 and this router reads 1; upgrade the older router");
