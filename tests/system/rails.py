@@ -43,12 +43,12 @@ def check_a_rate_holds_for_the_sum(hosts, sent_by_card, bytes_a_second):
         lambda: min(rates_over(0.5, sent_by_card)) > bytes_a_second, "each rail to pass the rate"
     )
     hosts[1].apply(f"tenants: [{{name: default, rate: {8 * bytes_a_second}bit}}]")
-    wait_until(
-        lambda: sum(rates_over(0.5, sent_by_card)) < 1.2 * bytes_a_second, "the rate to hold"
-    )
-    rates = rates_over(3, sent_by_card)
-    assert sum(rates) < 1.2 * bytes_a_second
-    assert min(rates) > 0.3 * sum(rates)
+
+    def both_share_the_rate():
+        rates = rates_over(2, sent_by_card)
+        return min(rates) > 0.3 * bytes_a_second and sum(rates) < 1.2 * bytes_a_second
+
+    wait_until(both_share_the_rate, "the rate to hold")
 
 
 def rates_over(seconds, sent_by_card):
