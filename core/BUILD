@@ -13,6 +13,7 @@ folder_library(
         "//core/nic",
         "//core/policy",
         "//core/sched",
+        "//core/shares",
         "//core/types",
     ],
 )

@@ -53,7 +53,7 @@ void ReadMessage(ShardParts& parts) {
         };
         std::apply([&](auto&... part) { (offer(part), ...); },
                    std::tie(parts.connections, parts.quiescer, parts.rkeys, parts.traffic,
-                            parts.rates, parts.calls));
+                            parts.rates, parts.calls, parts.arbiter, parts.aggregates));
       },
       message);
 }
@@ -158,7 +158,9 @@ ContainerReport Shard::Report(ContainerId id) const {
           container->failures,
           container->waits,
           parts_->runtime.scheduler().Throttled(id, parts_->runtime.now()),
-          (*container->account)[Resource::kMemory]};
+          (*container->account)[Resource::kMemory],
+          container->hindered,
+          parts_->runtime.scheduler().HasReadyFlow(id)};
 }
 
 TenantReport Shard::Report(TenantId id) const {
@@ -206,6 +208,11 @@ void Shard::Grant(ContainerId id, const ContainerGrant& grant) {
   if (before.quota.control_rate != grant.quota.control_rate)
     parts_->contexts.throttle().SetRate(container.control_bucket,
                                         container.grant.quota.control_rate);
+  if (before.ingress_bits != grant.ingress_bits) {
+    container.datagram_ingress.SetRate(static_cast<double>(grant.ingress_bits) / 8,
+                                       parts_->runtime.now());
+    parts_->connections.TellIngressLimits(*container.tenant);
+  }
   if (before.outside != grant.outside) {
     parts_->ports.ReviewPublishedPorts(container);
     EnforceRules(*parts_, *container.tenant);
@@ -221,7 +228,12 @@ void Shard::Grant(TenantId id, TenantGrant grant) {
   Tenant& tenant = parts_->registry.TenantAt(id);
   const TenantGrant before = std::exchange(tenant.grant, std::move(grant));
   if (before.quota.control_rate != tenant.grant.quota.control_rate)
-    parts_->contexts.throttle().SetRate(tenant.control_bucket, tenant.grant.quota.control_rate);
+    tenant.account->RefillControlVerbs();
+  if (before.ingress_bits != tenant.grant.ingress_bits) {
+    tenant.datagram_ingress.SetRate(static_cast<double>(tenant.grant.ingress_bits) / 8,
+                                    parts_->runtime.now());
+    parts_->connections.TellIngressLimits(tenant);
+  }
   EnforceRules(*parts_, tenant);
   if (before.terms.limit != tenant.grant.terms.limit) {
     tenant.shared.excess_seconds = {};
@@ -235,6 +247,12 @@ void Shard::Grant(TenantId id, TenantGrant grant) {
 void Shard::SetLinkLimit(const Limit& limit) {
   parts_->runtime.scheduler().SetLink({limit, parts_->runtime.capabilities().line_bits},
                                       parts_->runtime.now());
+}
+
+void Shard::SetPartOf(TenantId id, double part) {
+  Tenant& tenant = parts_->registry.TenantAt(id);
+  tenant.part = part;
+  parts_->rates.ApplyTerms(tenant);
 }
 
 Holdings Shard::HoldingsOf(TenantId id) const {

@@ -87,6 +87,8 @@ class Shard {
   void Grant(TenantId id, TenantGrant grant);
   // For all containers together.
   void SetLinkLimit(const Limit& limit);
+  // Of the tenant's weight and guarantee, if it sends from other shards too. It starts at 1.
+  void SetPartOf(TenantId id, double part);
   // For its quota: what it holds on this host, and on all others.
   Holdings HoldingsOf(TenantId id) const;
   void SetHoldingsElsewhere(TenantId id, const Holdings& holdings);

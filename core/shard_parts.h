@@ -1,5 +1,6 @@
 // The parts of a shard, from the lowest layer up. Each is given the lower parts that it uses, and
-// the only calls that lead upwards are those of ConnectionControl and `wake_migrations`.
+// the only calls that lead upwards are those of ConnectionControl, `wake_migrations` and the news
+// of a cap.
 #pragma once
 
 #include <functional>
@@ -7,6 +8,7 @@
 
 #include "core/datapath/completion_path.h"
 #include "core/migration/migrations.h"
+#include "core/shares/arbiter.h"
 
 namespace freeflow {
 
@@ -28,24 +30,30 @@ struct ShardParts final : private ConnectionControl {
   TrafficCounters traffic{runtime, registry};
   TenantRates rates{runtime, registry};
 
+  // core/shares/
+  shares::Arbiter arbiter{runtime};
+  shares::Aggregates aggregates{runtime, registry,
+                                [this](const auto& pair) { caps.Release(pair); }};
+
   // core/datapath/
   SendPoller poller{runtime};
+  CapPacer caps{runtime, registry, poller};
   ReceivePath receives{runtime, registry, events, poller};
   Doorbells doorbells{runtime, poller, receives};
   RkeyCache rkeys{runtime, registry, poller};
   CompletionWriter completions{events, receives, doorbells, *this};
   RelayDatagramPath relay{runtime, registry, poller, completions};
   DatagramPath datagrams{runtime, registry, groups, firewall, traffic, completions, relay};
-  SendPath sends{runtime,   registry,    traffic,   rates, poller,
-                 doorbells, completions, datagrams, *this, rkeys};
+  SendPath sends{runtime,     registry,  traffic, rates, poller,     doorbells,
+                 completions, datagrams, *this,   rkeys, aggregates, caps};
   CompletionPath completion_path{registry, traffic, doorbells, completions, sends, *this};
   RingAttachments rings{runtime, poller, receives, doorbells};
 
   // core/connection/
   Quiescer quiescer{runtime,     registry, poller, receives,
                     completions, sends,    *this,  wake_migrations};
-  Connections connections{runtime,  registry, events,      firewall, traffic, poller,
-                          receives, rkeys,    completions, sends,    quiescer};
+  Connections connections{runtime,  registry, events,      firewall, traffic,  poller,
+                          receives, rkeys,    completions, sends,    quiescer, aggregates};
 
   // core/cm/
   CmEvents cm_events{runtime};

@@ -2,6 +2,7 @@
 
 PAGES = [
     "architecture.md",
+    "bottlenecks.md",
     "cluster.md",
     "commands.md",
     "compatibility.md",

@@ -54,7 +54,7 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       shards_(*loop_, daemon.settings, janitor_, directory_, links_),
       containers_(folder_, *loop_, shards_, directory_, grants_),
       follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this)),
-      host_limit_(*loop_, shards_, containers_),
+      host_limit_(*loop_, shards_, containers_, grants_),
       reports_{shards_, containers_,        directory_,      follower_,
                links_,  policy_learned_at_, daemon.settings, daemon.is_service},
       migrations_({*loop_, shards_, containers_}, links_),

@@ -16,7 +16,7 @@ std::unique_ptr<CongestionControl> Make(const Settings& settings,
 
 constexpr std::array kSchemes = {
     Scheme{"dcqcn", Make<Dcqcn>},
-    Scheme{"hpcc", Make<Hpcc>},
+    Scheme{"hpcc", Make<Hpcc>, Hpcc::kRecordBytes},
     Scheme{"pfc-only",
            [](const Settings&, const CongestionControl::Path&) {
              return std::make_unique<CongestionControl>();

@@ -35,6 +35,7 @@ class CongestionControl {
 struct Scheme {
   std::string_view name;
   std::unique_ptr<CongestionControl> (*make)(const Settings&, const CongestionControl::Path&);
+  uint32_t header_bytes = 0;  // that it adds to each packet
 };
 
 std::span<const Scheme> Schemes();

@@ -11,6 +11,8 @@ namespace freeflow::roce {
 
 class Hpcc final : public CongestionControl {
  public:
+  static constexpr uint32_t kRecordBytes = 42;  // room for five hops
+
   Hpcc(const Settings& settings, const Path& path)
       : settings_(settings.hpcc),
         line_(path.line_bits),
@@ -41,7 +43,6 @@ class Hpcc final : public CongestionControl {
   }
 
  private:
-  static constexpr uint32_t kRecordBytes = 42;  // room for five hops
   // A full window lets one packet through after so long, in case all its notices were lost.
   static constexpr int kProbeTrips = 100;
 

@@ -32,8 +32,12 @@ class SimNic final : public nic::Nic, private Device {
                      .max_inline_bytes = 1024,
                      .max_message_bytes = 1U << 31,
                      .max_reads_in_flight = kMaxFetches};
+    const uint32_t header_bytes =
+        kFramingBytes +
+        std::ranges::find(Schemes(), network.settings.congestion_control, &Scheme::name)
+            ->header_bytes;
     for (const Uplink& uplink : state_.uplinks) {
-      capabilities_.line_bits += uplink.port->link().bits * mtu / (mtu + kFramingBytes);
+      capabilities_.line_bits += uplink.port->link().bits * mtu / (mtu + header_bytes);
       uplink.port->Attach(this);
     }
   }

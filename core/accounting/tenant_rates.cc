@@ -5,7 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "core/sched/max_min.h"
+#include "core/sched/division.h"
 
 namespace freeflow {
 namespace {
@@ -110,15 +110,17 @@ void TenantRates::Review(Tenant& tenant) {
 
 void TenantRates::ApplyTerms(Tenant& tenant) {
   Terms terms = tenant.grant.terms;
+  terms.part = tenant.part;
   for (size_t i = 0; i < kMeasures.size(); ++i) {
     uint64_t& limit = terms.limit.*kMeasures[i];
     if (limit == 0) continue;
     const double excess =
         std::max(tenant.shared.excess_seconds[i], 0.0) / SecondsIn(IntervalOf(tenant));
-    std::vector<double> demands = WantedElsewhere(tenant, kMeasures[i]);
-    demands.push_back(HUGE_VAL);
-    const double part = MaxMinLevel(static_cast<double>(limit) / (1 + excess / kIntervalsToRepay),
-                                    std::move(demands));
+    std::vector<Claimant> nodes(1);  // this one wants everything
+    for (const double wanted : WantedElsewhere(tenant, kMeasures[i]))
+      nodes.push_back({.most = wanted});
+    const double part =
+        Divide(static_cast<double>(limit) / (1 + excess / kIntervalsToRepay), nodes).front();
     if (part < static_cast<double>(limit)) limit = std::max<uint64_t>(std::llround(part), 1);
   }
   tenant.shared.part = terms.limit;

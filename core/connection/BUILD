@@ -9,5 +9,6 @@ folder_library(
         "//core/datapath",
         "//core/device",
         "//core/runtime",
+        "//core/shares",
     ],
 )

@@ -19,12 +19,20 @@ constexpr uint8_t kShortRnrTimer = 14;
 
 bool RetriesForEver(const QueuePair& qp) { return qp.link.settings.rnr_retry == kEndlessRnrRetry; }
 
+IngressLimit IngressLimitOf(const QueuePair& qp) {
+  const Container& container = *qp.context->container;
+  const IngressLimit limit{container.id, container.grant.ingress_bits,
+                           container.tenant->grant.ingress_bits};
+  return limit.limits() && !container.addresses.Has(ConnectionOf(qp).to.address) ? limit
+                                                                                 : IngressLimit{};
+}
+
 }  // namespace
 
 Connections::Connections(Runtime& runtime, Registry& registry, Events& events, Firewall& firewall,
                          TrafficCounters& traffic, SendPoller& poller, ReceivePath& receives,
                          RkeyCache& rkeys, CompletionWriter& completions, SendPath& sends,
-                         Quiescer& quiescer)
+                         Quiescer& quiescer, shares::Aggregates& aggregates)
     : runtime_(runtime),
       registry_(registry),
       events_(events),
@@ -35,7 +43,8 @@ Connections::Connections(Runtime& runtime, Registry& registry, Events& events, F
       rkeys_(rkeys),
       completions_(completions),
       sends_(sends),
-      quiescer_(quiescer) {}
+      quiescer_(quiescer),
+      aggregates_(aggregates) {}
 
 nic::QpSettings Connections::SettingsFor(const QueuePair& qp, QpState state,
                                          const std::optional<peer::End>& peer) const {
@@ -102,7 +111,8 @@ void Connections::TellEnd(const QueuePair& qp, bool wants_answer) {
                                   link.nonce, qp.context->rail->id},
                           .wants_answer = wants_answer,
                           .retries_for_ever = RetriesForEver(qp),
-                          .resumes = link.pause.stage == Pause::Stage::kRelinking};
+                          .resumes = link.pause.stage == Pause::Stage::kRelinking,
+                          .ingress = IngressLimitOf(qp)};
   if (link.connected_to) message.receiving_from = link.connected_to->nonce;
   runtime_.Send(*link.peer_node, message);
 }
@@ -187,6 +197,7 @@ void Connections::Reconcile(QueuePair& qp) {
                       link.peer == link.connected_to && link.pause.stage == Pause::Stage::kNone;
   qp.send.open = qp.attributes.state == kReadyToSend && (linked || qp.IsDatagram()) &&
                  !qp.context->closing && !qp.context->IsHeld();
+  if (qp.send.open && linked) aggregates_.Join(qp);
   receives_.ReviewReceiveWaits(qp);
   if (link.busy) return;
   if (link.on_destroyed) {
@@ -225,6 +236,7 @@ void Connections::StartLink(QueuePair& qp) {
   const cm::OutsideEnd& end = *qp.link.admission->outside;
   qp.link.peer = {{end.gid, end.lid, end.mtu}, end.qpn, {}, qp.link.nonce};
   qp.link.peer_ready = true;
+  qp.link.peer_ingress = {};
 }
 
 void Connections::OfferLink(QueuePair& qp) {
@@ -284,6 +296,13 @@ void Connections::FailQp(QueuePair& qp, std::optional<AsyncEvent> event) {
   Reconcile(qp);
 }
 
+void Connections::TellIngressLimits(const Tenant& tenant) {
+  for (const QueuePair* qp : registry_.flows()) {
+    if (qp != nullptr && qp->context->container->tenant == &tenant && qp->link.connected_to)
+      TellEnd(*qp, /*wants_answer=*/false);
+  }
+}
+
 void Connections::OnPhysicalFailure(QueuePair& qp, AsyncEvent cause) {
   // A device's flushed receives can come before its event, and have then failed the QP already.
   if (qp.attributes.state == kError && !qp.context->IsAway()) events_.RaiseAsyncEvent(qp, cause);
@@ -306,6 +325,7 @@ void Connections::OnMessage(NodeId from, const peer::Handshake& message) {
   link.peer_node = from;
   link.peer = message.end;
   link.peer_rail = message.end.rail;
+  link.peer_ingress = message.ingress;
   link.peer_ready = message.receiving_from == link.nonce;
   link.peer_retries_for_ever = message.retries_for_ever;
   // A NIC with no line connects at once, and the peer is told of that anyway.

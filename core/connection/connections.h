@@ -25,13 +25,16 @@ class Connections {
  public:
   Connections(Runtime& runtime, Registry& registry, Events& events, Firewall& firewall,
               TrafficCounters& traffic, SendPoller& poller, ReceivePath& receives, RkeyCache& rkeys,
-              CompletionWriter& completions, SendPath& sends, Quiescer& quiescer);
+              CompletionWriter& completions, SendPath& sends, Quiescer& quiescer,
+              shares::Aggregates& aggregates);
 
   // Takes the physical QP one step towards what the virtual one needs, and goes on as the NIC
   // answers. When no step is left that this node can take alone, it calls Pairing::on_settled.
   void Reconcile(QueuePair& qp);
   // Moves the QP to Error, with `event` if no completion tells the program.
   void FailQp(QueuePair& qp, std::optional<AsyncEvent> event);
+  // Tells the peers of the tenant's QPs of new ingress limits.
+  void TellIngressLimits(const Tenant& tenant);
   // As nic::Listener::OnQpFailed().
   void OnPhysicalFailure(QueuePair& qp, AsyncEvent cause);
   // A request about the QP's physical counterpart. For a UD QP it succeeds by itself, in a later
@@ -75,6 +78,7 @@ class Connections {
   CompletionWriter& completions_;
   SendPath& sends_;
   Quiescer& quiescer_;
+  shares::Aggregates& aggregates_;
 };
 
 }  // namespace freeflow

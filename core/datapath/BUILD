@@ -11,6 +11,7 @@ folder_library(
         "//core/nic",
         "//core/runtime",
         "//core/sched",
+        "//core/shares",
         "//core/types",
     ],
 )

@@ -5,6 +5,7 @@
 
 #include "core/datapath/grh.h"
 #include "core/device/keys.h"
+#include "core/sched/limiter.h"
 
 namespace freeflow {
 namespace {
@@ -102,6 +103,18 @@ bool Accepts(const QueuePair& qp, const DatagramLabel& label) {
   const QpState state = qp.attributes.state;
   return qp.IsDatagram() && state >= QpState::kReadyToReceive && state != QpState::kError &&
          qp.attributes.qkey == label.qkey && qp.send.phase != SendPhase::kStopped;
+}
+
+// A datagram's sender is not asked to slow down, so what passes an ingress limit is dropped.
+bool AdmitIngress(Container& container, uint64_t bytes, Time now) {
+  const std::array buckets = {&container.datagram_ingress, &container.tenant->datagram_ingress};
+  if (std::ranges::any_of(buckets,
+                          [now](const TokenBucket* one) { return one->paid_until() > now; }))
+    return false;
+  for (TokenBucket* bucket : buckets) {
+    if (bucket->limits()) bucket->Spend(bytes, now, Limiter::kBurst);
+  }
+  return true;
 }
 
 Port PortOf(const DatagramLabel& label) {
@@ -205,6 +218,8 @@ void DatagramPath::Receive(QueuePair& qp, const DatagramLabel& label,
           : label.route.destination.Address();
   if (!firewall_.AdmitDatagram(container, source, destination, PortOf(label))) return;
   const auto payload_bytes = static_cast<uint32_t>(payload.size());
+  if (!container.addresses.Has(source) && !AdmitIngress(container, payload_bytes, runtime_.now()))
+    return;
   const bool with_immediate = label.with_immediate != 0;
   const Grh header = MakeGrh(label.route, payload_bytes, with_immediate);
   const std::span<const std::byte> grh = std::as_bytes(std::span(header));

@@ -42,12 +42,12 @@ void BeginSegmentation(SendQueue& send, const nic::SendRequest& request) {
   send.segmenting = true;
 }
 
-Work TakeChunk(const nic::Capabilities& nic, SendQueue& send, const Work& allowance,
+Work TakeChunk(const nic::Capabilities& nic, SendQueue& send, uint64_t chunk_bytes,
                nic::SendRequest& chunk, nic::Sge* sges) {
   SegmentedMessage& segmented = *send.segmented;
   const uint32_t offset = segmented.posted_bytes;
-  const auto length = static_cast<uint32_t>(
-      std::min<uint64_t>(segmented.request.length - offset, ChunkBytes(allowance)));
+  const auto length =
+      static_cast<uint32_t>(std::min<uint64_t>(segmented.request.length - offset, chunk_bytes));
   chunk = segmented.request;
   if (nic.takes_chunks) {
     chunk.flags |= nic::kChunkFlag;

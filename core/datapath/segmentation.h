@@ -10,9 +10,10 @@
 
 namespace freeflow {
 
-// The longest message that goes whole in a turn with that allowance, and the length of a chunk.
-inline uint64_t ChunkBytes(const Work& allowance) {
-  return (allowance.bytes + nic::kChunkBytes - 1) / nic::kChunkBytes * nic::kChunkBytes;
+// The longest message that goes whole in a turn, and the length of a chunk. `allowed` is the turn's
+// allowance.
+inline uint64_t ChunkBytes(uint64_t allowed) {
+  return (allowed + nic::kChunkBytes - 1) / nic::kChunkBytes * nic::kChunkBytes;
 }
 
 bool CanSegment(const nic::Capabilities& nic, const QueuePair& qp, const nic::SendRequest& request);
@@ -22,7 +23,7 @@ void BeginSegmentation(SendQueue& send, const nic::SendRequest& request);
 
 // Fills in the next chunk, with `sges` as room for its list. A message counts as a request with
 // its first.
-Work TakeChunk(const nic::Capabilities& nic, SendQueue& send, const Work& allowance,
+Work TakeChunk(const nic::Capabilities& nic, SendQueue& send, uint64_t chunk_bytes,
                nic::SendRequest& chunk, nic::Sge* sges);
 
 }  // namespace freeflow

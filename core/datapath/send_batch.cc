@@ -135,7 +135,8 @@ inline uint32_t SendBatch::EagerInlineBytes(SendQueue& send) const {
 // Of several in a row, the NIC reports only the last. But a send that needs a receive can wait for
 // ever, so the one before it is reported if the program has asked.
 [[gnu::noinline]] nic::Sge* SendBatch::TakeSingleSgeWqes(QueuePair& qp, const Work& most,
-                                                         Work& work, nic::Sge* sges) {
+                                                         uint64_t chunk_bytes, Work& work,
+                                                         nic::Sge* sges) {
   const uint32_t opcodes = SingleSgeOpcodes(qp);
   if (opcodes == 0) return sges;
   const Region& region = *qp.send.keys.recent;
@@ -146,7 +147,7 @@ inline uint32_t SendBatch::EagerInlineBytes(SendQueue& send) const {
   const uint32_t first = qp.send.ring.taken();
   const uint32_t end = first + (most.requests - work.requests);
   nic::SendRequest* request = &requests_[work.requests];
-  const uint64_t longest = std::min<uint64_t>(runtime_.limits().message_bytes, ChunkBytes(most));
+  const uint64_t longest = std::min<uint64_t>(runtime_.limits().message_bytes, chunk_bytes);
   const uint64_t most_bytes = most.bytes;
   uint64_t bytes = work.bytes;
   uint8_t hidden_flags = 0;
@@ -194,14 +195,14 @@ inline uint32_t SendBatch::EagerInlineBytes(SendQueue& send) const {
   return sges;
 }
 
-Work SendBatch::TakeBatch(QueuePair& qp, const Work& allowance) {
+Work SendBatch::TakeBatch(QueuePair& qp, const Work& allowance, uint64_t chunk_bytes) {
   SendQueue& send = qp.send;
   const uint32_t most =
       std::min({allowance.requests, kMaxRequests, send.depth - send.ring.in_flight()});
   nic::Sge* sges = sges_.data();
   Work work;
   for (;;) {
-    sges = TakeSingleSgeWqes(qp, {allowance.bytes, most}, work, sges);
+    sges = TakeSingleSgeWqes(qp, {allowance.bytes, most}, chunk_bytes, work, sges);
     if (work.requests == most || work.bytes >= allowance.bytes || !send.ring.HasNext()) break;
     nic::SendRequest& request = requests_[work.requests];
     const Unchecked<abi::SendWqe> entry = send.ring.Copy(send.ring.taken());
@@ -212,8 +213,7 @@ Work SendBatch::TakeBatch(QueuePair& qp, const Work& allowance) {
       break;
     }
     if (request.flags & send_flag::kFence) send.last_fenced = request.id;
-    if (request.length > ChunkBytes(allowance) &&
-        CanSegment(runtime_.capabilities(), qp, request)) {
+    if (request.length > chunk_bytes && CanSegment(runtime_.capabilities(), qp, request)) {
       if (work.requests != 0) break;
       send.ring.Take();
       send.messages += ConsumesReceive(request.opcode);
@@ -231,8 +231,8 @@ Work SendBatch::TakeBatch(QueuePair& qp, const Work& allowance) {
   return work;
 }
 
-Work SendBatch::TakeNextChunk(SendQueue& send, const Work& allowance) {
-  return TakeChunk(runtime_.capabilities(), send, allowance, requests_[0], sges_.data());
+Work SendBatch::TakeNextChunk(SendQueue& send, uint64_t chunk_bytes) {
+  return TakeChunk(runtime_.capabilities(), send, chunk_bytes, requests_[0], sges_.data());
 }
 
 }  // namespace freeflow

@@ -17,10 +17,10 @@ class SendBatch {
   SendBatch(Runtime& runtime, RkeyCache& rkeys);
 
   // Takes WQEs from the ring until the allowance is used, or one fails or has to wait. If the first
-  // is too long for the allowance, it begins to segment that one, and the batch is empty.
-  Work TakeBatch(QueuePair& qp, const Work& allowance);
+  // is longer than `chunk_bytes`, it begins to segment that one, and the batch is empty.
+  Work TakeBatch(QueuePair& qp, const Work& allowance, uint64_t chunk_bytes);
   // Makes the batch the next chunk of the QP's segmented message.
-  Work TakeNextChunk(SendQueue& send, const Work& allowance);
+  Work TakeNextChunk(SendQueue& send, uint64_t chunk_bytes);
 
   std::span<nic::SendRequest> First(uint32_t count) { return {requests_.data(), count}; }
   // What the batch's READs bring here.
@@ -36,7 +36,8 @@ class SendBatch {
   void CountMessage(QueuePair& qp, nic::SendRequest* request);
   uint32_t SingleSgeOpcodes(const QueuePair& qp) const;
   uint32_t EagerInlineBytes(SendQueue& send) const;
-  nic::Sge* TakeSingleSgeWqes(QueuePair& qp, const Work& most, Work& work, nic::Sge* sges);
+  nic::Sge* TakeSingleSgeWqes(QueuePair& qp, const Work& most, uint64_t chunk_bytes, Work& work,
+                              nic::Sge* sges);
 
   Runtime& runtime_;
   RkeyCache& rkeys_;

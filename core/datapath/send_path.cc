@@ -20,9 +20,8 @@ constexpr float kExtraNsPerFlush = 300;
 constexpr uint32_t kEntriesPrefetched = 5;
 // For this long after a turn of high priority, a run is one chunk at most.
 constexpr Duration kUrgentTime = milliseconds(100);
-// A QP with this much at the NIC posts no more, so that others get their turn there too. It may
-// have two batches all the same, or the line would idle for a round trip after each huge message.
-constexpr uint64_t kMaxBytesInFlight = uint64_t{2} << 20;
+// With this much under way to another node, a QP counts as sending bulk.
+constexpr uint64_t kBulkBytes = uint64_t{1} << 20;
 
 // A QP's retry time may be microseconds, but routers need longer than that to agree, and longer
 // still when each must wait for its NIC.
@@ -37,19 +36,12 @@ Time GiveUpTime(const QueuePair& qp) {
   return std::max(qp.send.waiting_since + std::max(retry_time, least), qp.link.pause.wait_until);
 }
 
-bool NicHasRoom(const SendQueue& send) {
-  return (send.ring.in_flight() < send.depth || send.segmenting) &&
-         send.batch_count < SendQueue::kMaxBatches &&
-         (send.bytes_in_flight < kMaxBytesInFlight || send.batch_count == 1);
+Aggregate* FindCapped(const QueuePair& qp) {
+  return qp.send.aggregates && qp.send.aggregates->is_paced ? CapPacer::FindCapped(qp) : nullptr;
 }
 
 bool WindowChangeIsNext(const SendQueue& send) {
   return send.ring.HasNext() && ChangesWindow(send.ring.Copy(send.ring.taken()).value.opcode);
-}
-
-bool CanPostChunk(const QueuePair& qp) {
-  return qp.attributes.state != QpState::kError && qp.attributes.state != QpState::kReset &&
-         !qp.context->closing && NicHasRoom(qp.send);
 }
 
 }  // namespace
@@ -57,7 +49,8 @@ bool CanPostChunk(const QueuePair& qp) {
 SendPath::SendPath(Runtime& runtime, Registry& registry, TrafficCounters& traffic,
                    TenantRates& rates, SendPoller& poller, Doorbells& doorbells,
                    CompletionWriter& completions, DatagramPath& datagrams,
-                   ConnectionControl& control, RkeyCache& rkeys)
+                   ConnectionControl& control, RkeyCache& rkeys, shares::Aggregates& aggregates,
+                   CapPacer& caps)
     : runtime_(runtime),
       registry_(registry),
       traffic_(traffic),
@@ -67,6 +60,8 @@ SendPath::SendPath(Runtime& runtime, Registry& registry, TrafficCounters& traffi
       completions_(completions),
       datagrams_(datagrams),
       control_(control),
+      aggregates_(aggregates),
+      caps_(caps),
       batch_(runtime, rkeys) {}
 
 void SendPath::SetTimer(QueuePair& qp, Time at) {
@@ -81,28 +76,76 @@ void SendPath::WaitForPeer(QueuePair& qp) {
   SetTimer(qp, std::min(GiveUpTime(qp), locate_at));
 }
 
+[[gnu::always_inline]] inline void SendPath::CountOnAggregate(const QueuePair& qp,
+                                                              Aggregate& aggregate,
+                                                              uint64_t bytes) {
+  if (aggregate.cap.limits()) aggregate.cap.Spend(bytes, runtime_.now(), aggregates_.interval());
+  aggregates_.OnPosted(qp, aggregate, bytes);
+}
+
 // Posts the first `count` requests of the batch.
-void SendPath::PostBatch(QueuePair& qp, const SendQueue::Batch& batch, uint32_t count) {
+void SendPath::PostBatch(QueuePair& qp, SendQueue::Batch batch, uint32_t count) {
   SendQueue& send = qp.send;
+  Context& context = *qp.context;
   // The shard must learn when a batch is done, whether or not the program asked to.
   const std::span<nic::SendRequest> requests = batch_.First(count);
   requests.back().flags |= send_flag::kSignalled;
-  send.batches[(send.first_batch + send.batch_count++) % SendQueue::kMaxBatches] = batch;
-  send.bytes_in_flight += batch.bytes;
-  backlog_.OnPosted(batch.bytes, runtime_.now(), IsUrgent());
-  if (send.waiting_since != kNever) StopWaiting(qp);
-  if (send.bytes_in_flight >= kMaxBytesInFlight / 2 && qp.link.peer_node != runtime_.node())
-    qp.context->last_bulk_send = runtime_.now();
+  context.nic().PostSends(qp.link.qpn, requests);
 
-  qp.context->nic().PostSends(qp.link.qpn, requests);
+  const uint32_t bytes = batch.bytes;
+  const uint32_t fetched_bytes = batch.fetched_bytes;
+  send.bytes_in_flight += bytes;
+  context.container->bytes_in_flight[Raw(context.rail->id)] += bytes;
+  if (bytes != fetched_bytes) CountOnAggregate(qp, send.aggregates->written, bytes - fetched_bytes);
+  if (fetched_bytes != 0) CountOnAggregate(qp, send.aggregates->read, fetched_bytes);
+  batch.posted_at = runtime_.now();
+  batch.kib_in_flight = send.bytes_in_flight / 1024;
+  batch.delivered_before = static_cast<uint32_t>(
+      (batch.fetched_bytes == 0 ? send.aggregates->written : send.aggregates->read)
+          .delivered_bytes);
+  if (send.batch_count == SendQueue::kMaxBatches) {
+    batch.bytes += send.LastBatch().bytes;
+    batch.fetched_bytes += send.LastBatch().fetched_bytes;
+  } else {
+    ++send.batch_count;
+  }
+  send.LastBatch() = batch;
+  if (has_gates_) gates_.OnPosted(qp, bytes - fetched_bytes, fetched_bytes, IsUrgent());
+  if (send.waiting_since != kNever) StopWaiting(qp);
+  if (send.bytes_in_flight >= kBulkBytes && qp.link.peer_node != runtime_.node())
+    context.last_bulk_send = runtime_.now();
 }
 
-void SendPath::ForgetFirstBatch(SendQueue& send) {
-  const uint32_t bytes = send.batches[send.first_batch].bytes;
-  send.bytes_in_flight -= bytes;
-  backlog_.OnDone(bytes);
+[[gnu::always_inline]] inline void SendPath::ForgetFirstBatch(QueuePair& qp) {
+  SendQueue& send = qp.send;
+  const SendQueue::Batch& batch = send.batches[send.first_batch];
+  if (has_gates_) window_.OnDone(send, batch);
+  send.bytes_in_flight -= batch.bytes;
+  Rail& rail = *qp.context->rail;
+  qp.context->container->bytes_in_flight[Raw(rail.id)] -= batch.bytes;
+  if (const uint32_t written = batch.bytes - batch.fetched_bytes) {
+    rail.delivered_bytes += written;
+    aggregates_.OnDelivered(send.aggregates->written, written, batch);
+  }
+  if (batch.fetched_bytes != 0)
+    aggregates_.OnDelivered(send.aggregates->read, batch.fetched_bytes, batch);
+  if (has_gates_) gates_.OnDone(qp, batch);
   send.first_batch = (send.first_batch + 1) % SendQueue::kMaxBatches;
   --send.batch_count;
+}
+
+bool SendPath::CanPostChunk(const QueuePair& qp) const {
+  return qp.attributes.state != QpState::kError && qp.attributes.state != QpState::kReset &&
+         !qp.context->closing && window_.HasRoom(qp);
+}
+
+// Only its window keeps the QP from posting.
+void SendPath::AwaitWindow(QueuePair& qp) {
+  const Time at =
+      qp.send.batch_count != 0 && window_.HasPlace(qp.send) ? window_.OpensAt(qp) : kNever;
+  if (at <= runtime_.now() || at >= qp.send.window_timer) return;
+  window_timers_.Remove(std::exchange(qp.send.window_timer, at), qp.flow);
+  window_timers_.Add(at, qp.flow);
 }
 
 // A program may wait for a bind before it lets its peer connect.
@@ -115,44 +158,61 @@ void SendPath::ForgetFirstBatch(SendQueue& send) {
 [[gnu::always_inline]] inline bool SendPath::CanPost(const QueuePair& qp) const {
   if (qp.send.segmenting) return CanPostChunk(qp);
   return (qp.send.open || CanBindUnconnected(qp)) && qp.send.failure == Status::kSuccess &&
-         !qp.keys.awaited && !qp.send.window_change && NicHasRoom(qp.send) &&
+         !qp.keys.awaited && !qp.send.window_change && window_.HasRoom(qp) &&
          (!qp.IsDatagram() || (qp.context->nic().HasRoomForDatagrams() && !IsGathering(qp)));
 }
 
-[[gnu::noinline]] Work SendPath::SendChunk(QueuePair& qp, const Work& allowance) {
+[[gnu::noinline]] Work SendPath::SendChunk(QueuePair& qp, uint64_t chunk_bytes) {
   SendQueue& send = qp.send;
+  if (send.batch_count == SendQueue::kMaxBatches) return {};
   const nic::SendRequest& message = send.segmented->request;
-  const Work work = batch_.TakeNextChunk(send, allowance);
-  traffic_.CountSends(qp, work, message.opcode == Opcode::kRead ? work.bytes : 0);
+  const Work work = batch_.TakeNextChunk(send, chunk_bytes);
+  const auto bytes = static_cast<uint32_t>(work.bytes);
+  const uint32_t fetched_bytes = message.opcode == Opcode::kRead ? bytes : 0;
+  traffic_.CountSends(qp, work, fetched_bytes);
   PostBatch(qp,
             {.end = send.ring.taken(),
-             .bytes = static_cast<uint32_t>(work.bytes),
+             .bytes = bytes,
              .is_chunk = true,
-             .message_bytes = send.segmenting ? 0 : message.length},
+             .message_bytes = send.segmenting ? 0 : message.length,
+             .fetched_bytes = fetched_bytes},
             1);
   return work;
 }
 
 // With many busy QPs, each has left the cache by its next turn. So the next one is fetched while
 // the NIC works for this one.
-[[gnu::always_inline]] inline Work SendPath::SendConnected(QueuePair& qp, const Work& allowance) {
+[[gnu::always_inline]] inline Work SendPath::SendConnected(QueuePair& qp, Work allowance) {
+  uint64_t chunk_bytes = ChunkBytes(allowance.bytes);
+  // Only a turn's last request is signalled, so a long one would hold back the others' completions.
+  allowance.bytes = std::min(allowance.bytes, SendWindow::kFullTurnBytes);
+  if (qp.send.aggregates && qp.send.aggregates->is_paced) [[unlikely]] {
+    chunk_bytes = std::min(chunk_bytes, caps_.AllowedBytes(qp));
+    if (chunk_bytes == 0) return {};
+    allowance.bytes = std::min(allowance.bytes, chunk_bytes);
+  }
   const QueuePair& next = *registry_.QpOf(runtime_.scheduler().GuessNext(qp.flow));
   if (&next != &qp) {
     for (size_t at = 0; at < sizeof next - sizeof next.link; at += abi::kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const std::byte*>(&next) + at);
     }
   }
-  const Work work = qp.send.segmenting ? Work{} : batch_.TakeBatch(qp, allowance);
+  const Work work = qp.send.segmenting ? Work{} : batch_.TakeBatch(qp, allowance, chunk_bytes);
   if (&next != &qp) {
     next.send.ring.Prefetch(kEntriesPrefetched);
   } else if (work.requests == allowance.requests) {
     // The program is well ahead, so these are likely written and it will not miss their lines.
     qp.send.ring.Prefetch(work.requests);
   }
-  if (qp.send.segmenting) return SendChunk(qp, allowance);
+  if (qp.send.segmenting) return SendChunk(qp, chunk_bytes);
   if (work.requests == 0) return work;
-  traffic_.CountSends(qp, work, batch_.TakeFetchedBytes());
-  PostBatch(qp, {qp.send.ring.taken(), static_cast<uint32_t>(work.bytes)}, work.requests);
+  const auto fetched_bytes = static_cast<uint32_t>(batch_.TakeFetchedBytes());
+  traffic_.CountSends(qp, work, fetched_bytes);
+  PostBatch(qp,
+            {.end = qp.send.ring.taken(),
+             .bytes = static_cast<uint32_t>(work.bytes),
+             .fetched_bytes = fetched_bytes},
+            work.requests);
   return work;
 }
 
@@ -180,6 +240,9 @@ void SendPath::Block(QueuePair& qp) {
   send.phase = SendPhase::kBlocked;
   // The peer is there again, even if the NIC has no room yet.
   if (send.waiting_since != kNever && send.open && !qp.keys.awaited) StopWaiting(qp);
+  if (Aggregate* capped = FindCapped(qp); capped != nullptr && CanPost(qp))
+    return caps_.Wait(qp, *capped);
+  if (has_gates_) AwaitWindow(qp);
   if (qp.attributes.state != QpState::kReadyToSend || send.segmenting) return;
   if (send.failure != Status::kSuccess) {
     if (send.ring.in_flight() != 0) return;
@@ -195,7 +258,7 @@ void SendPath::Block(QueuePair& qp) {
     if (!std::exchange(send.awaits_datagram_room, true)) awaiting_datagram_room_.push_back(qp.flow);
   } else if ((!send.open || qp.keys.awaited) && send.ring.HasNext()) {
     WaitForPeer(qp);
-  } else if (NicHasRoom(send)) {
+  } else if (window_.HasRoom(qp)) {
     poller_.AwaitSends(qp);
   }
 }
@@ -215,7 +278,8 @@ void SendPath::Block(QueuePair& qp) {
   bool more = false;
   if (!blocked) {
     work = qp.IsDatagram() ? datagrams_.SendDatagrams(qp, allowance) : SendConnected(qp, allowance);
-    blocked = !CanPost(qp);
+    const Aggregate* capped = FindCapped(qp);
+    blocked = !CanPost(qp) || (capped != nullptr && !caps_.IsOpen(*capped));
     more = !blocked && (send.segmenting || send.ring.HasNext());
   }
   if (blocked && IsFlushing(qp)) {
@@ -254,16 +318,20 @@ RunOfTurns SendPath::RunTurns() {
   const bool urgent = IsUrgent();
   const uint64_t most_bytes = urgent ? nic::kChunkBytes : kWorkPerPoll.bytes;
   Work total;
-  for (int i = 0;
-       i < kTurnsPerPoll && total.bytes < most_bytes && total.requests < kWorkPerPoll.requests &&
-       backlog_.OpensAt(urgent) <= runtime_.now();
+  for (int i = 0; i < kTurnsPerPoll && total.bytes < most_bytes &&
+                  total.requests < kWorkPerPoll.requests && gates_.BlockedUntil() <= runtime_.now();
        ++i) {
     const std::optional<Turn> turn = runtime_.scheduler().BeginTurn(runtime_.now());
     if (!turn) break;
     runtime_.NoteWork();
     QueuePair& qp = *registry_.QpOf(turn->flow);
-    const Work work =
-        TakeTurn(qp, {std::min(turn->allowance.bytes, most_bytes), turn->allowance.requests});
+    Work allowance{std::min(turn->allowance.bytes, most_bytes), turn->allowance.requests};
+    if (has_gates_ && gates_.IsContested(qp)) {
+      if (!gates_.Admit(qp, urgent)) continue;
+    } else if (!runtime_.nic_copies()) {
+      allowance.bytes = window_.TurnBytes(qp, allowance.bytes);
+    }
+    const Work work = TakeTurn(qp, allowance);
     if (work.requests != 0) last_sender = qp.context->page;
     if (work.bytes >= nic::kChunkBytes && total.bytes == 0 && runtime_.nic_copies()) {
       timed_turn_ = {turn->flow, work.bytes, runtime_.now()};
@@ -277,14 +345,14 @@ RunOfTurns SendPath::RunTurns() {
 }
 
 Time SendPath::NextTurnAt() const {
-  return std::max(runtime_.scheduler().NextTurnAt(runtime_.now()), backlog_.OpensAt(IsUrgent()));
+  return std::max(runtime_.scheduler().NextTurnAt(runtime_.now()), gates_.BlockedUntil());
 }
 
 void SendPath::OnSendsDone(QueuePair& qp, uint32_t end) {
   SendQueue& send = qp.send;
   if (send.window_change && send.window_change->index + 1 == end) FinishWindowChange(qp);
   if (send.batch_count == 0 || send.batches[send.first_batch].end != end) return;
-  ForgetFirstBatch(send);
+  ForgetFirstBatch(qp);
   poller_.Unblock(qp);
   // Draining, and connecting to a peer's new end, both wait for an empty queue.
   if (!send.open && send.batch_count == 0) control_.Reconcile(qp);
@@ -297,7 +365,8 @@ void SendPath::StopWaiting(QueuePair& qp) {
 
 void SendPath::AbandonSends(QueuePair& qp) {
   AbandonWindowChange(qp);
-  while (qp.send.batch_count != 0) ForgetFirstBatch(qp.send);
+  while (qp.send.batch_count != 0) ForgetFirstBatch(qp);
+  window_timers_.Remove(std::exchange(qp.send.window_timer, kNever), qp.flow);
   qp.send.segmenting = false;
   if (qp.relayed) qp.relayed->send.reset();
   qp.send.failure = Status::kSuccess;

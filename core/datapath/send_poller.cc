@@ -13,6 +13,7 @@ constexpr size_t kMaxWatchedQps = 64;
 SendPoller::SendPoller(Runtime& runtime) : runtime_(runtime) {}
 
 void SendPoller::MakeReady(QueuePair& qp) {
+  ++readied_;
   qp.send.phase = SendPhase::kReady;
   qp.send.phase_since = runtime_.now();
   runtime_.scheduler().MarkReady(qp.flow, runtime_.now());

@@ -28,6 +28,8 @@ class SendPoller {
   // Marks each watched QP that has a new send as ready, and stops watching the idle ones.
   void ScanWatched();
   bool HasWatchedSend() const;
+  // It changes whenever a QP becomes ready.
+  uint32_t readied() const { return readied_; }
 
  private:
   void MakeReady(QueuePair& qp);
@@ -35,6 +37,7 @@ class SendPoller {
 
   Runtime& runtime_;
   std::vector<QueuePair*> watched_;
+  uint32_t readied_ = 0;
 };
 
 }  // namespace freeflow

@@ -1,6 +1,7 @@
 // Tenants and their containers. registry.h shows who owns which object.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <memory>
@@ -48,7 +49,8 @@ struct Tenant {
   TenantGrant grant;
   std::shared_ptr<Account> account;  // of the whole host
   Holdings elsewhere;                // what other hosts last said that it holds
-  TokenBucket control_bucket;
+  TokenBucket datagram_ingress;
+  double part = 1;  // see Terms
   std::vector<Container*> containers;
   SharedLimit shared;
 };
@@ -72,9 +74,19 @@ struct Container {
   std::unordered_map<VirtualKey, Window*> windows;               // by stem
   uint32_t virtual_regions = 0;                                  // see HasVirtualKey()
   std::multimap<std::pair<Gid, VirtualQpn>, CmId*> introducers;  // by the peer's QP
+  std::array<uint64_t, kMaxRails> bytes_in_flight{};             // by rail
   TrafficByRail traffic_by_rail;
+  Hindrances hindered{};
+  std::array<Time, kHindranceNames.size()> hindered_until{};
+  TokenBucket datagram_ingress;
   bool migrating = false;
   bool removed = false;  // it goes with its last context
+
+  // Its QPs may be held back at the same time, which counts once.
+  void CountHindrance(Hindrance hindrance, Time from, Time to) {
+    hindered[Raw(hindrance)] +=
+        to - std::max(from, std::exchange(hindered_until[Raw(hindrance)], to));
+  }
 };
 
 }  // namespace freeflow

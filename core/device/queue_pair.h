@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/device/aggregate.h"
 #include "core/device/completion_queue.h"
 #include "core/device/memory.h"
 #include "core/nic/nic.h"
@@ -44,9 +45,13 @@ struct SendQueue {
   struct Batch {
     uint32_t end;
     uint32_t bytes;
+    uint32_t kib_in_flight : 31;  // of the QP, once this was posted
     // A chunk is a batch of its own. The last has the length of its message.
-    bool is_chunk;
+    bool is_chunk : 1;
     uint32_t message_bytes;
+    uint32_t fetched_bytes;     // the part of `bytes` that READs bring
+    uint32_t delivered_before;  // by its aggregate when it was posted, modulo 2^32
+    Time posted_at;
   };
 
   WorkRingReader<abi::SendWqe> ring;
@@ -58,6 +63,8 @@ struct SendQueue {
   uint32_t depth = 0;    // at the NIC
   uint32_t opcodes = 0;  // that its QP's type allows
   bool awaits_datagram_room = false;
+  bool awaits_line = false;
+  bool awaits_cap = false;
   bool segmenting = false;  // `segmented` has more to post
   bool muted = false;       // what the NIC has is not the program's any more, or never was
   uint32_t messages = 0;    // sends that need a receive, on this physical connection
@@ -73,11 +80,23 @@ struct SendQueue {
   uint32_t first_batch = 0;
   uint32_t batch_count = 0;
   uint64_t bytes_in_flight = 0;
+  Duration least_delay = Duration::max();     // from a batch's posting to its completion
+  std::optional<uint64_t> path_bytes;         // see SendWindow
+  std::shared_ptr<AggregatePair> aggregates;  // once it has had a peer
   std::array<Batch, kMaxBatches> batches{};
+  Time window_timer = kNever;
 
   // While the peer keeps a send waiting.
   Time waiting_since = kNever;
   Time timer = kNever;
+
+  // The program can change the entry until it is taken, so this is only a guess.
+  bool NextIsRead() const {
+    if (segmenting) return segmented->request.opcode == Opcode::kRead;
+    return ring.HasNext() && ring.Copy(ring.taken()).value.opcode == Opcode::kRead;
+  }
+  Batch& LastBatch() { return batches[(first_batch + batch_count - 1) % kMaxBatches]; }
+  const Batch& LastBatch() const { return batches[(first_batch + batch_count - 1) % kMaxBatches]; }
 };
 
 struct ReceiveQueue {
@@ -155,6 +174,7 @@ struct Pairing {
   std::optional<NodeId> peer_node;
   std::optional<peer::End> peer;
   RailId peer_rail{};  // of the last `peer`
+  IngressLimit peer_ingress;
   bool peer_ready = false;
   bool peer_retries_for_ever = false;
   bool peer_has_finite_rnr = false;  // it is counted in `finite_rnr_senders`

@@ -84,6 +84,9 @@ struct Waits {
   }
 };
 
+// For how long each has held its work back.
+using Hindrances = std::array<Duration, kHindranceNames.size()>;
+
 struct ContainerReport {
   Usage usage;
   Traffic traffic;
@@ -91,6 +94,8 @@ struct ContainerReport {
   Waits waits;
   Duration throttled{};       // by its own limits and those of its QPs
   uint64_t memory_bytes = 0;  // as its quota counts them
+  Hindrances hindered{};
+  bool waits_for_turn = false;  // now
 };
 
 // A container's, as far as its port counters have it. They lag by up to one TrafficReport.

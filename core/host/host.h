@@ -40,7 +40,14 @@ class Host {
   // has been heard from.
   virtual std::optional<nic::Address> PortOf(NodeId node, RailId rail) = 0;
 
-  // The next four matter where several shards look like one node to those of other hosts.
+  // Whether any other tenant has an address, on any node.
+  virtual bool HasRivals(TenantId tenant) = 0;
+  // The node that divides bottlenecks inside the fabric. Nodes agree on it while they are in
+  // contact.
+  virtual NodeId FabricArbiter() = 0;
+
+  // The next five matter where several shards look like one node to those of other hosts.
+  virtual NodeId HostOf(NodeId node) { return node; }
   virtual std::shared_ptr<Account> AccountOf(TenantId /*tenant*/) {
     return std::make_shared<Account>();
   }

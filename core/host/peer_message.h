@@ -48,6 +48,7 @@ struct Handshake {
   bool wants_answer = false;
   bool retries_for_ever = false;  // my sends wait for a receive, however late it is
   bool resumes = false;           // after a Pause
+  IngressLimit ingress;           // of my container
 };
 
 // "That end is gone."
@@ -110,7 +111,45 @@ struct Demand {
   uint8_t shard = 0;  // tells apart those that speak as one node
 };
 
+// Who divides a bottleneck (core/shares/arbiter.h).
+enum class Venue : uint8_t { kReceiver, kFabric };
+
+// "This aggregate of mine would send more if it could." A receiver with an ingress limit also hears
+// of those that would not.
+struct Claim {
+  Venue venue{};
+  uint64_t aggregate = 0;
+  TenantId tenant{};
+  Gid address;  // of the container that posts it
+  ContainerId container{};
+  NodeId source{};  // the host that its bytes leave
+  RailId rail{};
+  uint64_t weight = 1;  // these two of the tenant
+  uint64_t guaranteed_bits = 0;
+  uint64_t container_weight = 1;
+  uint64_t container_guaranteed_bits = 0;
+  IngressLimit ingress;
+  uint64_t bits = 0;                   // delivered a second
+  Duration period{};                   // it can claim no more often
+  bool is_bursty = false;              // it pauses, or its messages are long and whole
+  std::optional<Hindrance> hindrance;  // none if it has all that it wants
+  bool ends = false;
+};
+
+// The answer to a claim.
+struct Allowance {
+  Venue venue{};
+  uint64_t aggregate = 0;
+  TenantId tenant{};
+  Gid address;
+  uint64_t bits = 0;  // a second; 0 for no cap
+  Hindrance cause{};
+  Duration interval{};  // until the next claim
+  bool has_rivals = false;
+  bool is_bottleneck = false;  // "my port is full, so look no further"
+};
+
 using Message = std::variant<Handshake, Unlink, KeyQuery, KeyAnswer, KeyRevoked, cm::Message,
-                             TrafficReport, Demand, Pause>;
+                             TrafficReport, Demand, Pause, Claim, Allowance>;
 
 }  // namespace freeflow::peer

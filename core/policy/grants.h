@@ -48,6 +48,7 @@ struct TenantGrant {
   Rules rules;
   Quota quota;
   Terms terms;  // its limit is for all nodes together
+  uint64_t ingress_bits = 0;
 };
 
 struct ContainerGrant {
@@ -57,6 +58,7 @@ struct ContainerGrant {
   // Whether the router spins for it. None leaves that to the router's mode.
   std::optional<bool> fastpath;
   OutsideAccess outside;
+  uint64_t ingress_bits = 0;
 };
 
 }  // namespace freeflow

@@ -1,12 +1,15 @@
 // Counts what objects take of the resources that have a limit. An account may be shared by several
-// shards, which makes a tenant's quota, and the NIC's reserve, exact on the whole host.
+// shards, which makes a tenant's quotas, and the NIC's reserve, exact on the whole host.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <vector>
+
+#include "core/types/clock.h"
 
 namespace freeflow {
 
@@ -26,10 +29,22 @@ class Account {
  public:
   uint64_t operator[](Resource resource) const { return held_[static_cast<size_t>(resource)]; }
 
+  // A token bucket for control verbs, each of which costs `price`. Returns when this one may run.
+  Time SpendControlVerb(Duration price, Time now, Duration burst) {
+    Time before = control_paid_until_;
+    Time after{};
+    do {
+      after = std::max(before, now - burst) + price;
+    } while (!control_paid_until_.compare_exchange_weak(before, after));
+    return after;
+  }
+  void RefillControlVerbs() { control_paid_until_ = Time::min(); }
+
  private:
   friend class Lease;
 
   std::array<std::atomic<uint64_t>, static_cast<size_t>(Resource::kCount)> held_{};
+  std::atomic<Time> control_paid_until_ = Time::min();
 };
 
 // Gives back all that it has taken when it is destroyed. The accounts outlive it.

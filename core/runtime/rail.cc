@@ -22,8 +22,7 @@ nic::Capabilities CommonCapabilities(std::span<nic::Nic* const> nics) {
           &Capabilities::max_message_bytes, &Capabilities::max_reads_in_flight,
           &Capabilities::max_pds, &Capabilities::max_regions, &Capabilities::max_qps,
           &Capabilities::max_srqs, &Capabilities::max_windows, &Capabilities::max_region_bytes,
-          &Capabilities::has_atomics, &Capabilities::takes_dma_bufs);
-    common->line_bits += next.line_bits;
+          &Capabilities::has_atomics, &Capabilities::takes_dma_bufs, &Capabilities::line_bits);
   }
   common->address = {};
   return *common;

@@ -14,11 +14,12 @@ struct Rail {
   nic::Nic* nic = nullptr;  // null only while no context is on the rail
   bool works = false;       // it takes new contexts
   bool port_is_up = false;
-  Traffic traffic;  // of all containers
+  uint64_t delivered_bytes = 0;  // of WRITEs and SENDs
+  Traffic traffic;               // of all containers
 };
 
-// What holds for each of the NICs, which are of one backend. At least one is not null. The line is
-// that of them all together, and the address is not set.
+// What holds for each of the NICs, which are of one backend. At least one is not null. The address
+// is not set.
 nic::Capabilities CommonCapabilities(std::span<nic::Nic* const> nics);
 
 }  // namespace freeflow

@@ -14,7 +14,7 @@ Runtime::Runtime(NodeId node, const abi::Limits& limits, Host& host,
       host_(host),
       capabilities_(CommonCapabilities(nics)),
       scheduler_(scheduler) {
-  for (uint32_t i = 0; i < nics.size(); ++i) rails_.push_back({RailId{i}});
+  for (uint32_t i = 0; i < nics.size(); ++i) rails_.push_back({RailId{i}, nics[i]});
 }
 
 nic::Nic* Runtime::FindGateway() const {

@@ -108,6 +108,8 @@ class FairShare final : public SchedulingPolicy {
  public:
   FairShare() { Reprice(link_, Prices(0)); }
 
+  Reach reach() const override { return Reach::kNetwork; }
+
   void SetLink(const LinkTerms& terms, Time now) override {
     link_.terms.limit = terms.limit;
     SetBuckets(link_, now);
@@ -174,6 +176,14 @@ class FairShare final : public SchedulingPolicy {
     }
   }
 
+  void CancelTurn(FlowId flow, bool still_ready, Time now) override {
+    for (Share* share = flows_[Raw(flow)].get(); share != &link_; share = share->parent)
+      share->by_guarantee = false;
+    if (still_ready) return;
+    flows_[Raw(flow)]->flow_is_ready = false;
+    PlaceWithAncestors(*flows_[Raw(flow)], now);
+  }
+
   void EndTurn(FlowId flow, Work done, bool still_ready, Time now) override {
     Share* share = flows_[Raw(flow)].get();
     share->flow_is_ready = still_ready;
@@ -209,6 +219,10 @@ class FairShare final : public SchedulingPolicy {
         .limiter.SetBalance(balance, now);
   }
 
+  bool HasReadyFlow(ContainerId container) const override {
+    return containers_.at(container).ready_place != kNotInHeap;
+  }
+
   Duration LinkThrottled(Time now) const override { return link_.throttled.Read(now); }
   Duration Throttled(TenantId tenant, Time now) const override {
     return tenants_.at(tenant).throttled.Read(now);
@@ -226,10 +240,10 @@ class FairShare final : public SchedulingPolicy {
     } else if (share.terms == terms) {
       return;
     }
-    const double weight = terms.ScaledWeight();
+    const double weight = terms.ScaledWeight() * terms.part;
     // A lead or a claim was measured by the old weight.
-    if (std::exchange(share.clock_per_byte, kClockPerByte / weight) != kClockPerByte / weight)
-      share.clock = parent.serving;
+    share.clock_per_byte = kClockPerByte / weight;
+    if (share.terms.ScaledWeight() != terms.ScaledWeight()) share.clock = parent.serving;
     share.high_priority = terms.priority == nic::Priority::kHigh;
     share.terms = terms;
     SetBuckets(share, now);
@@ -244,7 +258,9 @@ class FairShare final : public SchedulingPolicy {
         of_children += static_cast<double>(child->terms.guaranteed_bits);
     }
     share.guarantee.SetRate(
-        std::max(static_cast<double>(share.terms.guaranteed_bits), of_children) / 8, now);
+        std::max(static_cast<double>(share.terms.guaranteed_bits), of_children) * share.terms.part /
+            8,
+        now);
     share.limiter.Set(share.terms.limit, now);
     share.has_terms = share.limiter.limits() || share.guarantee.limits();
     // Place() looks at neither heap for a share that has no terms.

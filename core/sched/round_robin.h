@@ -9,7 +9,7 @@
 
 namespace freeflow {
 
-class RoundRobin final : public SchedulingPolicy {
+class RoundRobin : public SchedulingPolicy {
  public:
   void SetLink(const LinkTerms& terms, Time now) override { link_.Set(terms.limit, now); }
 
@@ -22,6 +22,10 @@ class RoundRobin final : public SchedulingPolicy {
     const FlowId next = ready_.front();
     ready_.pop_front();
     return Turn{next, {.bytes = nic::kChunkBytes, .requests = 32}};
+  }
+
+  void CancelTurn(FlowId flow, bool still_ready, Time /*now*/) override {
+    if (still_ready) ready_.push_front(flow);
   }
 
   void EndTurn(FlowId flow, Work done, bool still_ready, Time now) override {

@@ -49,7 +49,16 @@ using Spender = std::variant<ContainerId, FlowId>;
 
 class SchedulingPolicy {
  public:
+  // How much the shard does to make the policy's order count.
+  enum class Reach : uint8_t {
+    kNothing,  // requests go to the NIC as they come
+    kNic,      // it keeps the NIC's queue short while containers compete
+    kNetwork,  // it also divides bottlenecks beyond the NIC by the terms (core/shares/)
+  };
+
   virtual ~SchedulingPolicy() = default;
+
+  virtual Reach reach() const { return Reach::kNic; }
 
   // Each adds what is new, or changes its terms. A tenant comes before its containers and goes
   // after them, and so does a container with its flows.
@@ -67,9 +76,11 @@ class SchedulingPolicy {
   // The flow has work. It is not ready already, and not in a turn.
   virtual void MarkReady(FlowId flow, Time now) = 0;
 
-  // Picks a ready flow, or none. EndTurn() follows before any other change.
+  // Picks a ready flow, or none. EndTurn() or CancelTurn() follows before any other change.
   virtual std::optional<Turn> BeginTurn(Time now) = 0;
   virtual void EndTurn(FlowId flow, Work done, bool still_ready, Time now) = 0;
+  // The NIC has no room. A flow that is still ready keeps its place.
+  virtual void CancelTurn(FlowId flow, bool still_ready, Time now) = 0;
   // During a turn: whose is likely to come next. The shard only prefetches by it.
   virtual FlowId GuessNext(FlowId current) const { return current; }
 
@@ -79,6 +90,9 @@ class SchedulingPolicy {
   // A container that moves takes these along. It has no ready flow when they are set.
   virtual Balance BalanceOf(Spender /*spender*/, Time /*now*/) const { return {}; }
   virtual void SetBalance(Spender /*spender*/, const Balance& /*balance*/, Time /*now*/) {}
+
+  // One that its own limits do not hold back.
+  virtual bool HasReadyFlow(ContainerId /*container*/) const { return false; }
 
   // For how long its own limit has kept work waiting. A container's includes those of its flows.
   virtual Duration LinkThrottled(Time /*now*/) const { return {}; }

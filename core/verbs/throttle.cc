@@ -11,7 +11,7 @@ VerbThrottle::VerbThrottle(Runtime& runtime, Registry& registry,
 
 void VerbThrottle::Submit(Context& context, HeldRequest request) {
   const Container& container = *context.container;
-  if (!container.control_bucket.limits() && !container.tenant->control_bucket.limits())
+  if (!container.control_bucket.limits() && container.tenant->grant.quota.control_rate == 0)
     return start_(context, std::move(request));
   context.held = std::move(request);
   held_.Add(context.held->due, context.id);
@@ -37,10 +37,16 @@ void VerbThrottle::OnDue(Context& context) {
     return start_(context, std::move(due));
   }
   Container& container = *context.container;
-  TokenBucket& bucket =
-      held.turns_taken++ == 0 ? container.control_bucket : container.tenant->control_bucket;
-  bucket.Spend(1, runtime_.now(), kControlBurst);
-  held.due = std::max(runtime_.now(), bucket.paid_until());
+  const Time now = runtime_.now();
+  held.due = now;
+  if (held.turns_taken++ == 0) {
+    container.control_bucket.Spend(1, now, kControlBurst);
+    held.due = std::max(now, container.control_bucket.paid_until());
+  } else if (const uint64_t rate = container.tenant->grant.quota.control_rate) {
+    const Duration price(Duration(std::chrono::seconds(1)).count() / rate);
+    held.due =
+        std::max(now, container.tenant->account->SpendControlVerb(price, now, kControlBurst));
+  }
   held_.Add(held.due, context.id);
 }
 

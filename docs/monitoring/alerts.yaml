@@ -33,11 +33,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no link to {{ $value }} of the hosts. `freeflow status` names them."
       - alert: FreeFlowRouterSaturated
-        expr: rate(freeflow_router_busy_seconds_total[5m]) > 0.95
+        expr: max without (shard) (rate(freeflow_shard_busy_seconds_total[5m])) > 0.95
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The router at {{ $labels.instance }} is always busy. `freeflow top` shows for whom."
+          summary: "A shard of the router at {{ $labels.instance }} is always busy. `freeflow top` shows for whom."
       - alert: FreeFlowCompletionErrors
         expr: sum without (status) (rate(freeflow_container_errors_total{status!="wr_flush_err"}[5m])) > 0.1
         for: 10m

@@ -64,7 +64,8 @@ const records::TenantPolicy* PolicyGrants::Find(const std::string& tenant) const
 TenantGrant PolicyGrants::OfTenant(const std::string& tenant) const {
   const records::TenantPolicy* found = Find(tenant);
   if (found == nullptr) return {RulesOf(policy_, found)};
-  return {RulesOf(policy_, found), QuotaOf(found->quota()), TermsOf(*found)};
+  return {RulesOf(policy_, found), QuotaOf(found->quota()), TermsOf(*found),
+          found->ingress_rate_bps()};
 }
 
 ContainerGrant PolicyGrants::OfContainer(const std::string& tenant, const std::string& name) const {
@@ -76,6 +77,7 @@ ContainerGrant PolicyGrants::OfContainer(const std::string& tenant, const std::s
                        {record.flow_rate_bps(), record.flow_request_rate()}};
   if (record.has_fastpath()) grant.fastpath = record.fastpath();
   grant.outside = OutsideAccessOf(record);
+  grant.ingress_bits = record.ingress_rate_bps();
   return grant;
 }
 
@@ -89,9 +91,9 @@ Limit PolicyGrants::LimitOfHost(const std::string& name) const {
   return host == nullptr ? Limit() : Limit{host->rate_bps(), host->request_rate()};
 }
 
-Limit PolicyGrants::LimitOfTenant(const std::string& tenant) const {
+Terms PolicyGrants::TermsOfTenant(const std::string& tenant) const {
   const records::TenantPolicy* found = Find(tenant);
-  return found == nullptr ? Limit() : TermsOf(*found).limit;
+  return found == nullptr ? Terms() : TermsOf(*found);
 }
 
 bool PolicyGrants::HasQuota(const std::string& tenant) const {

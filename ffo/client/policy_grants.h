@@ -22,7 +22,7 @@ class PolicyGrants {
   ContainerGrant OfContainer(const std::string& tenant, const std::string& name) const;
   std::optional<bool> FastpathOfHost(const std::string& name) const;
   Limit LimitOfHost(const std::string& name) const;
-  Limit LimitOfTenant(const std::string& tenant) const;
+  Terms TermsOfTenant(const std::string& tenant) const;
   bool HasQuota(const std::string& tenant) const;
   Holdings HeldElsewhere(TenantId tenant) const;
 

@@ -145,6 +145,7 @@ class Reader : public Document {
         fields.end(),
         {{"min_rate", Rate([&](uint64_t n) { record.set_min_rate_bps(n); })},
          {"weight", Number(ParseCount, 1, kMaxWeight, [&](uint64_t n) { record.set_weight(n); })},
+         {"ingress_rate", Rate([&](uint64_t n) { record.set_ingress_rate_bps(n); })},
          {"priority", priority}});
     return fields;
   }

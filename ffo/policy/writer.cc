@@ -66,6 +66,7 @@ void AddLimit(Tree& owner, const auto& record) {
 void AddTerms(Tree& owner, const auto& record) {
   AddLimit(owner, record);
   if (record.has_min_rate_bps()) owner["min_rate"] = FormatRate(record.min_rate_bps());
+  if (record.has_ingress_rate_bps()) owner["ingress_rate"] = FormatRate(record.ingress_rate_bps());
   if (record.has_weight()) owner["weight"] = record.weight();
   if (record.has_priority()) owner["priority"] = kPriorityNames.at(record.priority());
 }

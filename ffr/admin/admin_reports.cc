@@ -13,6 +13,12 @@ using nlohmann::json;
 // As libibverbs has them.
 constexpr std::array kStateNames = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
 
+json DescribeHindrances(const Hindrances& hindered) {
+  json all;
+  for (size_t i = 0; i < hindered.size(); ++i) all[kHindranceNames.at(i)] = hindered[i].count();
+  return all;
+}
+
 json Describe(const AdminReports& of, const Containers::Container& container) {
   const ContainerSpec& spec = container.spec;
   const ContainerReport report = container.Report();
@@ -43,6 +49,7 @@ json Describe(const AdminReports& of, const Containers::Container& container) {
           {"receive_bytes", report.traffic.bytes_in()},
           {"throttled_ns", report.throttled.count()},
           {"tenant_throttled_ns", of.containers.ReportOn(spec.tenant).throttled.count()},
+          {"held_ns", DescribeHindrances(report.hindered)},
           {"turns", std::reduce(report.waits.counts.begin(), report.waits.counts.end())},
           {"wait_ns", report.waits.sum.count()},
           {"serial", Raw(container.id)},
@@ -64,13 +71,15 @@ json DescribeCards(const Shards& shards) {
   for (const Card& card : shards.rails().cards()) {
     const RailId rail{static_cast<uint32_t>(all.size())};
     const RailReport report = shards.Report(rail);
-    all.push_back({{"device", abi::DeviceName(rail)},
-                   {"nic", card.name()},
-                   {"up", report.port_is_up},
-                   {"problem",
-                    card.problem.empty() && !report.port_is_up ? "its port is down" : card.problem},
-                   {"transmit_bytes", report.traffic.bytes_out()},
-                   {"receive_bytes", report.traffic.bytes_in()}});
+    all.push_back(
+        {{"device", abi::DeviceName(rail)},
+         {"nic", card.name()},
+         {"up", report.port_is_up},
+         {"problem",
+          card.problem.empty() && !report.port_is_up ? "its port is down" : card.problem},
+         {"line_bits_per_second", card.is_open() ? card.NicOf(0)->capabilities().line_bits : 0},
+         {"transmit_bytes", report.traffic.bytes_out()},
+         {"receive_bytes", report.traffic.bytes_in()}});
   }
   return all;
 }

@@ -38,6 +38,11 @@ class Directory {
   // Replaces what `nodes` holds.
   void ListNodesOf(TenantId tenant, std::vector<NodeId>& nodes) const;
 
+  bool HasOtherTenants(TenantId tenant) const {
+    return !counts_.empty() &&
+           (counts_.begin()->first.first != tenant || counts_.rbegin()->first.first != tenant);
+  }
+
   NodeId self() const { return self_; }
   std::vector<NodeId> hosts() const;
   // Its address, if it has no name.

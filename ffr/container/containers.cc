@@ -325,7 +325,7 @@ std::vector<Traffic> Containers::TrafficByShard() const {
 // Each shard knows what it could have if it wanted everything, so their parts overlap.
 TenantReport Containers::ReportOn(const std::string& tenant) const {
   const TenantId id = tenants_.at(tenant).id;
-  const Limit whole = grants_.LimitOfTenant(tenant);
+  const Limit whole = grants_.TermsOfTenant(tenant).limit;
   TenantReport total;
   for (ShardRunner* runner : RunnersOf(id)) {
     const TenantReport report = runner->shard().Report(id);

@@ -1,31 +1,31 @@
 #include "ffr/container/host_limit.h"
 
 #include <algorithm>
-
-#include "core/sched/max_min.h"
+#include <numeric>
 
 namespace freeflow::router {
 namespace {
 
 constexpr Duration kDivisionInterval = std::chrono::milliseconds(20);
+// A program that waits for a core runs dry for a moment, and must not lose its part for that.
+constexpr Duration kHungerLasts = 5 * kDivisionInterval;
 constexpr double kRoomToGrow = 1.1;
-constexpr uint64_t kFloorsPerEvenPart = 100;
+constexpr double kLeastPart = 0.01;  // of an even one
 
 }  // namespace
 
-std::vector<uint64_t> DivideLimit(uint64_t whole, std::span<const uint64_t> wanted) {
-  const size_t count = wanted.size();
-  const uint64_t floor = whole / count / kFloorsPerEvenPart;
-  std::vector<double> demands;
-  demands.reserve(count);
-  for (const uint64_t rate : wanted) demands.push_back(static_cast<double>(std::max(rate, floor)));
-  const double level = MaxMinLevel(static_cast<double>(whole), demands);
-  std::vector<uint64_t> parts;
-  uint64_t left = whole;
-  for (const double demand : demands)
-    left -= parts.emplace_back(std::min(static_cast<uint64_t>(std::min(demand, level)), left));
-  for (uint64_t& part : parts) part = std::max<uint64_t>(part + left / count, 1);
-  return parts;
+std::vector<uint64_t> SpreadLimit(uint64_t whole, std::span<const double> due) {
+  const auto total = static_cast<double>(whole);
+  const auto count = static_cast<double>(due.size());
+  std::vector<double> parts;
+  for (const double one : due) parts.push_back(std::max(one, kLeastPart * total / count));
+  const double left = total - std::reduce(parts.begin(), parts.end());
+  std::vector<uint64_t> limits;
+  limits.reserve(parts.size());
+  for (const double part : parts)
+    limits.push_back(std::max<uint64_t>(
+        static_cast<uint64_t>(left < 0 ? part * total / (total - left) : part + left / count), 1));
+  return limits;
 }
 
 void HostLimit::Set(const Limit& limit) {
@@ -36,38 +36,86 @@ void HostLimit::Set(const Limit& limit) {
   }
   ticker_.Stop();
   samples_.clear();
+  SetTenantsParts({});
   for (const auto& runner : shards_.all()) runner->shard().SetLinkLimit(limit);
 }
 
-void HostLimit::Review() {
+std::vector<HostLimit::Demand> HostLimit::TakeDemands() {
   const Time now = Now();
-  const double seconds =
-      std::chrono::duration<double>(now - std::exchange(sampled_at_, now)).count();
-  samples_.resize(shards_.size());
-  const std::vector<Sample> before = samples_;
-  const std::vector<Traffic> traffic = containers_.TrafficByShard();
-  for (uint32_t i = 0; i < shards_.size(); ++i)
-    samples_[i] = {
-        {}, {8 * traffic[i].bytes, traffic[i].requests}, shards_[i].shard().LinkThrottled()};
-
-  for (const auto measure : {&Limit::bits, &Limit::requests}) {
-    if (limit_.*measure == 0) continue;
-    std::vector<uint64_t> wanted;
-    for (uint32_t i = 0; i < shards_.size(); ++i) {
-      // The count falls back for a moment when a container arrives.
-      const uint64_t sent =
-          std::max(samples_[i].sent.*measure, before[i].sent.*measure) - before[i].sent.*measure;
-      const double rate = std::min(kRoomToGrow * static_cast<double>(sent) / seconds,
-                                   static_cast<double>(limit_.*measure));
-      wanted.push_back(samples_[i].throttled == before[i].throttled ? static_cast<uint64_t>(rate)
-                                                                    : UINT64_MAX);
+  const Duration span = now - std::exchange(sampled_at_, now);
+  std::map<ContainerId, Sample> before = std::exchange(samples_, {});
+  std::vector<Demand> demands;
+  for (const auto& [id, container] : containers_.all()) {
+    const ContainerReport report = container.Report();
+    const Limit sent{8 * report.traffic.bytes, report.traffic.requests};
+    const Sample last = before.try_emplace(id, sent, report.throttled).first->second;
+    Sample& sample = samples_[id] = {sent, report.throttled, last.hungry_until};
+    if (report.waits_for_turn && 2 * (report.throttled - last.throttled) < span)
+      sample.hungry_until = now + kHungerLasts;
+    Demand& demand = demands.emplace_back(&container, Limit{UINT64_MAX, UINT64_MAX});
+    if (now < sample.hungry_until) continue;
+    for (const auto measure : {&Limit::bits, &Limit::requests}) {
+      demand.wanted.*measure = static_cast<uint64_t>(
+          kRoomToGrow *
+          static_cast<double>(sent.*measure - std::min(sent.*measure, last.sent.*measure)) /
+          std::chrono::duration<double>(span).count());
     }
-    const std::vector<uint64_t> parts = DivideLimit(limit_.*measure, wanted);
-    for (uint32_t i = 0; i < shards_.size(); ++i) samples_[i].part.*measure = parts[i];
   }
-  for (uint32_t i = 0; i < shards_.size(); ++i) {
-    if (samples_[i].part != before[i].part) shards_[i].shard().SetLinkLimit(samples_[i].part);
+  return demands;
+}
+
+HostLimit::Dues HostLimit::FindDues(std::span<const Demand> demands,
+                                    uint64_t Limit::* measure) const {
+  const auto claimant_of = [measure](const Terms& terms) {
+    return Claimant{
+        static_cast<double>(terms.ScaledWeight()),
+        measure == &Limit::bits ? static_cast<double>(terms.guaranteed_bits) : 0,
+        terms.limit.*measure == 0 ? HUGE_VAL : static_cast<double>(terms.limit.*measure)};
+  };
+  std::vector<Sharer> sharers;
+  for (const auto& [container, wanted] : demands) {
+    const ContainerSpec& spec = container->spec;
+    sharers.push_back({container->tenant,
+                       claimant_of(grants_.TermsOfTenant(spec.tenant)),
+                       {{}, container->id},
+                       claimant_of(grants_.OfContainer(spec.tenant, spec.name).terms),
+                       static_cast<double>(wanted.*measure)});
   }
+  Dues dues;
+  for (size_t i = 0;
+       const double due : DivideAmongTenants(static_cast<double>(limit_.*measure), sharers)) {
+    const Containers::Container& container = *demands[i++].container;
+    dues[{container.tenant, container.runner.index()}] += due;
+  }
+  return dues;
+}
+
+// On each shard, a tenant then weighs as much as it is due there.
+void HostLimit::SetTenantsParts(const Dues& dues) {
+  std::map<TenantId, double> totals;
+  for (const auto& [place, due] : dues) totals[place.first] += due;
+  for (const auto& [id, container] : containers_.all()) {
+    const double total = totals[container.tenant];
+    const double part =
+        total == 0 ? 1 : dues.at({container.tenant, container.runner.index()}) / total;
+    container.runner.shard().SetPartOf(container.tenant, std::max(part, kLeastPart));
+  }
+}
+
+void HostLimit::Review() {
+  const std::vector<Demand> demands = TakeDemands();
+  std::vector<Limit> parts(shards_.size());
+  Dues dues;
+  for (const auto measure : {&Limit::requests, &Limit::bits}) {
+    if (limit_.*measure == 0) continue;
+    dues = FindDues(demands, measure);
+    std::vector<double> by_shard(shards_.size());
+    for (const auto& [place, due] : dues) by_shard[place.second] += due;
+    for (size_t i = 0; const uint64_t part : SpreadLimit(limit_.*measure, by_shard))
+      parts[i++].*measure = part;
+  }
+  SetTenantsParts(dues);
+  for (uint32_t i = 0; i < shards_.size(); ++i) shards_[i].shard().SetLinkLimit(parts[i]);
 }
 
 }  // namespace freeflow::router

@@ -59,14 +59,14 @@ TEST(Placement, TheShardThatAContainerHasLeftAnswersForItAndTakesItBack) {
   EXPECT_EQ(placement.Choose(At(kBlue, 1), std::nullopt, 3min), 0);
 }
 
-TEST(HostLimit, IsDividedMaxMinFairly) {
-  EXPECT_EQ(DivideLimit(9000, Parts{UINT64_MAX, 1000, UINT64_MAX}), (Parts{4000, 1000, 4000}));
-  EXPECT_EQ(DivideLimit(9000, Parts{1000, 2000}), (Parts{4000, 5000}));
+TEST(HostLimit, WhatNoShardIsDueGoesToAllAlike) {
+  EXPECT_EQ(SpreadLimit(9000, std::array{4000.0, 1000.0, 4000.0}), (Parts{4000, 1000, 4000}));
+  EXPECT_EQ(SpreadLimit(9000, std::array{1000.0, 2000.0}), (Parts{4000, 5000}));
 }
 
 TEST(HostLimit, LeavesAnIdleShardALittleAndNoneUnlimited) {
-  EXPECT_EQ(DivideLimit(10000, Parts{0, UINT64_MAX}), (Parts{50, 9950}));
-  EXPECT_EQ(DivideLimit(1, Parts{0, 0, 5}), (Parts{1, 1, 1}));
+  EXPECT_EQ(SpreadLimit(10050, std::array{0.0, 10050.0}), (Parts{50, 10000}));
+  EXPECT_EQ(SpreadLimit(1, std::array{0.0, 0.0, 1.0}), (Parts{1, 1, 1}));
 }
 
 TEST(Gate, NeitherThreadRunsBesideTheOtherOrStarvesIt) {

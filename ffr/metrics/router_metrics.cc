@@ -79,6 +79,15 @@ void AddWaiting(Page& page, const ByName& containers) {
   AddEach(page.Counter("freeflow_container_throttled_seconds_total",
                        "Time during which its own limits, or those of its QPs, kept work waiting."),
           containers, [](const ContainerReport& report) { return Seconds(report.throttled); });
+  page.Counter("freeflow_container_held_seconds_total",
+               "Time during which a bottleneck, or a receiver's ingress_rate, held its work back.");
+  for (const auto& [labels, container] : containers) {
+    for (size_t i = 0; i < kHindranceNames.size(); ++i) {
+      Labels with_cause = labels;
+      with_cause.push_back({"by", kHindranceNames.at(i)});
+      page.Add(Seconds(container->report.hindered.at(i)), std::move(with_cause));
+    }
+  }
   page.Histogram("freeflow_container_queue_wait_seconds",
                  "How long a QP with work waited for each turn.");
   for (const auto& [labels, container] : containers) {

@@ -1,6 +1,7 @@
 #include "ffr/peers/frames.h"
 
 #include "ffo/base/names/address_text.h"
+#include "ffr/peers/share_frames.h"
 #include "ffr/peers/wire.pb.h"
 
 namespace freeflow::router {
@@ -135,6 +136,7 @@ struct Writer {
     to.set_wants_answer(from.wants_answer);
     to.set_retries_for_ever(from.retries_for_ever);
     to.set_resumes(from.resumes);
+    if (from.ingress.limits()) PutShare(from.ingress, *to.mutable_ingress());
   }
   void operator()(const peer::Unlink& from) const {
     Put(from.connection, *frame.mutable_unlink()->mutable_connection());
@@ -198,6 +200,8 @@ struct Writer {
     to.set_wanted_requests(from.wanted.requests);
     to.set_shard(from.shard);
   }
+  void operator()(const peer::Claim& from) const { PutShare(from, *frame.mutable_claim()); }
+  void operator()(const peer::Allowance& from) const { PutShare(from, *frame.mutable_allowance()); }
   void operator()(const cm::Message& from) const { Put(from, *frame.mutable_call()); }
   void operator()(const peer::Message& from) const { std::visit(*this, from); }
 
@@ -221,7 +225,8 @@ peer::Handshake Get(const wire::Handshake& from) {
           from.has_receiving_from() ? std::optional(from.receiving_from()) : std::nullopt,
           from.wants_answer(),
           from.retries_for_ever(),
-          from.resumes()};
+          from.resumes(),
+          GetShare(from.ingress())};
 }
 
 peer::Pause Get(const wire::Pause& from) {
@@ -290,6 +295,10 @@ std::optional<Frame> Decode(std::string_view bytes) {
       return Get(frame.traffic_report());
     case wire::Frame::kDemand:
       return Get(frame.demand());
+    case wire::Frame::kClaim:
+      return GetShare(frame.claim());
+    case wire::Frame::kAllowance:
+      return GetShare(frame.allowance());
     default:
       return std::nullopt;
   }

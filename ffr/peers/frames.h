@@ -12,8 +12,8 @@
 
 namespace freeflow::router {
 
-// Routers on soft also share the frames of backends/soft/frame.h, which have changed since.
-constexpr uint32_t PeerProtocolVersion(bool soft) { return soft ? 2 : 1; }
+// It covers the frames of backends/soft/frame.h too.
+inline constexpr uint32_t kPeerProtocolVersion = 2;
 
 // Of a connection: control, or the data of a shard at each end.
 struct Purpose {
@@ -51,7 +51,7 @@ struct TunnelPart {
 };
 
 struct Hello {
-  uint32_t version = PeerProtocolVersion(/*soft=*/false);
+  uint32_t version = kPeerProtocolVersion;
   NodeId node{};
   uint64_t run = 0;
   HostPorts ports;

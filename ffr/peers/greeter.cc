@@ -102,7 +102,7 @@ void Greeter::Pump(Place place) {
 
 Result<> Greeter::Check(const PeerConnection& connection, const std::optional<Frame>& frame) const {
   const Hello* hello = frame ? std::get_if<Hello>(&*frame) : nullptr;
-  if (hello != nullptr && hello->version != PeerProtocolVersion(hello->soft))
+  if (hello != nullptr && hello->version != kPeerProtocolVersion)
     return Failure{"it speaks another version of the protocol, " + std::to_string(hello->version) +
                    ", where this router speaks " + std::to_string(self_.version) +
                    "; run one version of FreeFlow on all hosts"};

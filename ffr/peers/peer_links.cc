@@ -39,7 +39,7 @@ Result<> PeerLinks::Listen(NodeId self, const HostPorts& ports, std::vector<Soft
   ticker_.Start(kTick);
   std::random_device random;
   const bool soft = !soft_ports_.empty();
-  const Hello hello{.version = PeerProtocolVersion(soft),
+  const Hello hello{.version = kPeerProtocolVersion,
                     .node = self,
                     .run = std::uniform_int_distribution<uint64_t>()(random),
                     .ports = ports,
@@ -216,6 +216,15 @@ const HostPorts& PeerLinks::PortsOf(NodeId node) const {
   static const HostPorts kUnheard;
   const auto found = peers_.find(node);
   return found == peers_.end() ? kUnheard : found->second.ports;
+}
+
+NodeId PeerLinks::FindLowestLinked() const {
+  for (const auto& [node, peer] : peers_) {
+    if (const auto control = peer.slots.find({});
+        control != peer.slots.end() && control->second.link)
+      return std::min(node, self_);
+  }
+  return self_;
 }
 
 std::map<NodeId, std::string> PeerLinks::Problems() const {

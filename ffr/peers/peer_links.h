@@ -51,6 +51,8 @@ class PeerLinks {
 
   // None until it has been heard from.
   const HostPorts& PortsOf(NodeId node) const;
+  // Of this router and those that it has a control link to.
+  NodeId FindLowestLinked() const;
   // For each peer, why it is not linked. Empty if it is.
   std::map<NodeId, std::string> Problems() const;
 

@@ -185,6 +185,10 @@ std::optional<uint32_t> Shards::AddresseeOf(const peer::Message& message) const 
       [this]<typename Kind>(const Kind& one) -> std::optional<uint32_t> {
         if constexpr (std::is_same_v<Kind, cm::Message>) {
           return placement.Find(one.tenant, one.to.address.Address());
+        } else if constexpr (std::is_same_v<Kind, peer::Claim>) {
+          return 0;  // the host's arbiter
+        } else if constexpr (std::is_same_v<Kind, peer::Allowance>) {
+          return placement.Find(one.tenant, one.address);
         } else if constexpr (requires { one.connection; }) {
           return placement.Find(one.connection.tenant, one.connection.to.address);
         } else {

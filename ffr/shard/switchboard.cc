@@ -35,6 +35,12 @@ std::optional<Gid> Switchboard::OtherAddress(TenantId tenant, const Gid& address
   return shards_.directory.OtherAddress(tenant, address);
 }
 
+bool Switchboard::HasRivals(TenantId tenant) { return shards_.directory.HasOtherTenants(tenant); }
+
+NodeId Switchboard::FabricArbiter() { return shards_.links.FindLowestLinked(); }
+
+NodeId Switchboard::HostOf(NodeId node) { return ffo::HostOf(node); }
+
 std::shared_ptr<Account> Switchboard::AccountOf(TenantId tenant) {
   return shards_.AccountOf(tenant);
 }

@@ -39,6 +39,9 @@ class Switchboard final : public Host {
   uint64_t Random() override;
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::optional<Gid> OtherAddress(TenantId tenant, const Gid& address) override;
+  bool HasRivals(TenantId tenant) override;
+  NodeId FabricArbiter() override;
+  NodeId HostOf(NodeId node) override;
   std::shared_ptr<Account> AccountOf(TenantId tenant) override;
   std::shared_ptr<Account> AccountOfNic(RailId rail) override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;

@@ -26,6 +26,7 @@ class Cluster {
 
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) const;
   std::span<const NodeId> NodesOf(TenantId tenant) const { return nodes_of_.at(tenant); }
+  const Directory& directory() const { return directory_; }
   Node HostOf(uint32_t container) const;
 
   // For a migration, from a task of that host's: an empty copy of a container comes, and one goes.

@@ -46,6 +46,12 @@ std::optional<NodeId> SimulatedHost::Locate(TenantId tenant, const Gid& address)
 
 std::span<const NodeId> SimulatedHost::NodesOf(TenantId tenant) { return cluster_.NodesOf(tenant); }
 
+bool SimulatedHost::HasRivals(TenantId tenant) {
+  return HasOtherTenants(cluster_.directory(), tenant);
+}
+
+NodeId SimulatedHost::FabricArbiter() { return NodeId{cluster_.scenario.containers.front().host}; }
+
 std::optional<nic::Address> SimulatedHost::PortOf(NodeId node, RailId /*rail*/) {
   return cluster_.host(Raw(node)).nic().capabilities().address;
 }

@@ -30,6 +30,8 @@ class SimulatedHost final : public CoreNode<Picos> {
 
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;
+  bool HasRivals(TenantId tenant) override;
+  NodeId FabricArbiter() override;
   std::optional<nic::Address> PortOf(NodeId node, RailId rail) override;
   void Send(NodeId to, const peer::Message& message) override;
   bool WriteEvent(ContextId context, ChannelHandle channel,

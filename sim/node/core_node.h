@@ -20,6 +20,11 @@ inline std::optional<NodeId> LookUp(const Directory& directory, TenantId tenant,
   return found == directory.end() ? std::nullopt : std::optional(found->second);
 }
 
+inline bool HasOtherTenants(const Directory& directory, TenantId tenant) {
+  return !directory.empty() &&
+         (directory.begin()->first.first != tenant || directory.rbegin()->first.first != tenant);
+}
+
 // `When` is a point in time on the cluster's clock.
 template <typename When>
 class CoreNode : private Host {

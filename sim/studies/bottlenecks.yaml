@@ -1,4 +1,4 @@
-# Tenants with 1, 3 and 12 flows, each from a host of its own, meet where no router is. With 3 hosts
+# Tenants with 1, 3 and 12 flows, each from a host of its own, meet beyond their senders. With 3 hosts
 # on a leaf, that is the link to the spine. With 6, all are on one leaf and meet at their receiver.
 title: Tenants that meet in the fabric or in an incast
 duration: 200ms

@@ -1,5 +1,5 @@
 # 512 flows from 64 tenants on a fat tree of 128 hosts. One host of each leaf sends, to other pods.
-# Two tenants share its link, with 16 flows between them. `round-robin` is a NIC with no scheduler.
+# Two tenants share its link, with 16 flows between them. `none` is a bare NIC.
 # At 100 Gbit/s between switches, ECMP can make a link of the fabric the bottleneck instead.
 title: Tenants with unequal flow counts
 duration: 10ms
@@ -15,5 +15,5 @@ workloads:
   - {kind: long, from: 96-127/4, to: 33-63/4, flows: 6, tenant: six-$from}
   - {kind: long, from: 96-127/4, to: 2-31/4, flows: 10, tenant: ten-$from}
 sweep:
-  router.scheduler: [fair-share, round-robin]
+  router.scheduler: [fair-share, none]
   topology.fabric_rate: [400Gbit, 100Gbit]

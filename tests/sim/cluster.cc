@@ -70,6 +70,8 @@ std::span<const NodeId> Node::NodesOf(TenantId tenant) {
   return tenant_nodes_;
 }
 
+bool Node::HasRivals(TenantId tenant) { return sim::HasOtherTenants(cluster_.directory, tenant); }
+
 std::optional<nic::Address> Node::PortOf(NodeId node, RailId /*rail*/) {
   return cluster_.node(Raw(node)).nic().capabilities().address;
 }

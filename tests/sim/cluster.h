@@ -44,6 +44,8 @@ class Node final : public sim::CoreNode<Time> {
  private:
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;
+  bool HasRivals(TenantId tenant) override;
+  NodeId FabricArbiter() override { return NodeId{0}; }
   std::optional<nic::Address> PortOf(NodeId node, RailId rail) override;
   void Send(NodeId to, const peer::Message& message) override;
   bool WriteEvent(ContextId context, ChannelHandle channel,

@@ -32,8 +32,8 @@ def files(sim, topology=TOPOLOGY, flows=FLOWS):
 def test_the_fields_files_give_the_fields_fct(sim):
     assert sim.summary(*files(sim))["tenants"][0]["name"] == "group3"
     assert (sim.out / "fct.txt").read_text() == (
-        "0b000201 0b000101 10000 100 200000 2000000000 20672 20672\n"
-        "0b000301 0b000101 10000 100 100000 2001000000 12515 12515\n"
+        "0b000201 0b000101 10000 100 200000 2000000000 20675 20672\n"
+        "0b000301 0b000101 10000 100 100000 2001000000 12516 12515\n"
     )
 
 

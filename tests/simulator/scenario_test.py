@@ -42,12 +42,6 @@ def test_high_priority_keeps_latency_low_under_incast(sim):
     assert high < 30 < 500 < normal
 
 
-def test_no_router_evens_out_a_bottleneck_in_the_fabric(sim):
-    flags = ["--set", "fabric.congestion_control=dcqcn"]
-    for run in sim.summary(sim.studies / "bottlenecks.yaml", *flags)["runs"]:
-        assert rates(run)["twelve"] > 5 * rates(run)["one"]
-
-
 def test_a_policy_file_holds_and_changes_in_time(sim):
     first = """
 hosts: [{name: host0, rate: 30Gbit}]

@@ -9,7 +9,8 @@ tests:
       - {series: freeflow_orchestrator_policy_enforced, values: "1x60 0x60"}
       - {series: 'freeflow_router_peers{state="unlinked"}', values: "0x60 1x60"}
       - {series: 'freeflow_router_peers{state="linked"}', values: "2x120"}
-      - {series: freeflow_router_busy_seconds_total, values: "0+30x60 1860+60x60"}
+      - {series: 'freeflow_shard_busy_seconds_total{shard="0"}', values: "0+30x60 1860+60x60"}
+      - {series: 'freeflow_shard_busy_seconds_total{shard="1"}', values: "0+40x120"}
       - {series: 'freeflow_container_errors_total{status="wr_flush_err"}', values: "0+600x120"}
       - {series: 'freeflow_container_errors_total{status="retry_exc_err"}', values: "0x60 0+60x60"}
       - {series: freeflow_container_denials_total, values: "0x60 0+60x60"}

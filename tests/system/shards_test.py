@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -146,3 +147,12 @@ def test_bad_flags_are_refused_with_the_cause(host, flags, cause):
     status, output = outcome(host.freeflow("up", *flags))
     assert status != 0
     assert cause in output
+
+
+@soft_only
+def test_a_tenants_control_rate_counts_every_shard(sharded):
+    sharded.apply("tenants: [{name: default, quota: {control_rate: 5/s}}]")
+    start = time.monotonic()
+    assert "1000 iters" in sharded.run_pair(["ibv_rc_pingpong", "-g", 1])[1]
+    # Each end makes at least a PD, a region, a CQ and a QP, and changes the QP three times.
+    assert time.monotonic() - start > (2 * 7 - 5) / 5

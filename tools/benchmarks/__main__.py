@@ -41,6 +41,7 @@ BENCHMARKS = {
     "cluster-cap": limits.cluster_cap,
     "policy-cost": limits.policy_cost,
     "shares": fairness.shares,
+    "distant-shares": fairness.distant_shares,
     "neighbours": fairness.neighbours,
     "priority": fairness.priority,
     "rsocket": middleware.rsocket,

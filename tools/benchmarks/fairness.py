@@ -1,4 +1,4 @@
-"""Who gets how much when containers compete: for a host's `rate`, and for the router itself."""
+"""Who gets how much when containers compete: for a host's `rate`, a router, or a receiver."""
 
 import json
 import os
@@ -9,13 +9,17 @@ from functools import partial
 from tools.benchmarks.data_path import TAIL, measure
 from tools.benchmarks.figure import BUILT, TREE, Figure, median_pair, medians
 from tools.benchmarks.limits import BULK, percent_off, rate
-from tools.harness.host import Host, finish, wait_until
+from tools.harness.cluster import Cluster
+from tools.harness.host import Host, RunError, finish, wait_until
 from tools.harness.load import Load, gigabits
 
 LINK_GBITS = 20
 DEEP = [*BULK, "-t", 4096]  # it lasts while its program waits for a core
 # It sleeps between completions. One that spun would mostly lose its core to the neighbour.
 VICTIM = ["ib_read_bw", "-s", 64 << 10, "-t", 4096, "-e"]
+SLEEPING_WRITES = ["ib_write_bw", *VICTIM[1:]]
+SHARDED_GBITS = 4
+SHAPED_GBITS = 1
 LINKS = {f"link of {LINK_GBITS} Gbit/s": LINK_GBITS, "no limit": None}
 STOCK_NEIGHBOURS: dict[str, Sequence[object]] = {
     "256 MiB writes": ["ib_write_bw", "-s", 256 << 20, "-t", 4],
@@ -74,6 +78,43 @@ def shares() -> Iterator[Figure]:
             loads = [Load(host, "many", [*BULK, "-q", 256], "many"), Load(host, "one", DEEP, "one")]
             many, one = median_pair(partial(gigabits, loads))
             yield Figure(f"256 QPs, {where}", many, "Gbit/s", "one QP", one, at_most=1.01)
+
+
+def nine_to_one(work: str, loads: Sequence[Load]) -> Figure:
+    rates = medians(partial(gigabits, loads))
+    worst = max(map(percent_off, rates, [0.9 * sum(rates), 0.1 * sum(rates)]))
+    return Figure(f"weights of 9:1, {work}", worst, "% off at worst", at_most=5)
+
+
+def distant_shares() -> Iterator[Figure]:
+    """The light tenant has the more QPs."""
+    tenants = [{"name": "heavy", "weight": 9}, {"name": "light"}]
+    commands = {"heavy": SLEEPING_WRITES, "light": [*SLEEPING_WRITES, "-q", 4]}
+    with Host(TREE) as host:
+        finish(host.freeflow("up", "--name", "bench", "--shards", 2))
+        hosts = [{"name": "bench", "rate": rate(SHARDED_GBITS)}]
+        host.apply(json.dumps({"hosts": hosts, "tenants": tenants}))
+        loads = [Load(host, name, command, name) for name, command in commands.items()]
+        if host.container("heavy")["shard"] == host.container("light")["shard"]:
+            raise RunError("both senders are on one shard")
+        yield nine_to_one(f"on two shards, link of {SHARDED_GBITS} Gbit/s", loads)
+
+    with Cluster(TREE, hosts=3) as cluster:
+        receiver, *senders = cluster.hosts
+        cluster.switch.shell(
+            f"tc qdisc add dev port1 root tbf rate {SHAPED_GBITS}gbit burst 256kb latency 5ms"
+        )
+        receiver.apply(json.dumps({"tenants": tenants}))
+        loads = [
+            Load(sender, name, command, name, own_ips=True, server_host=receiver)
+            for sender, (name, command) in zip(senders, commands.items(), strict=True)
+        ]
+        work = f"from two hosts into one behind {SHAPED_GBITS} Gbit/s"
+        yield nine_to_one(work, loads)
+        total = sum(medians(partial(gigabits, loads)))
+        yield Figure(
+            f"their total, {work}", total, "Gbit/s", "the link", SHAPED_GBITS, at_least=0.9
+        )
 
 
 def rate_beside(victim: Load, neighbour: str) -> float:

@@ -12,7 +12,7 @@ SETTLING_SECONDS = 0.3  # for bursts to be spent
 
 
 class Load:
-    """A client of that name and its server, on one host. They end with it, or by themselves."""
+    """A client of that name and its server. They end with their hosts, or by themselves."""
 
     def __init__(
         self,
@@ -21,18 +21,20 @@ class Load:
         command: Sequence[object],
         tenant: str = "default",
         own_ips: bool = False,
+        server_host: Host | None = None,
     ) -> None:
         self.host = host
         self.name = name
+        self.server_host = server_host or host
         port = free_port()
         # perftest takes no duration with events.
         length = ["-n", MOST_MESSAGES, "--noPeak"] if "-e" in command else ["-D", LONGEST_SECONDS]
         # With many QPs it prints more than a pipe holds.
         words = ["sh", "-c", 'exec "$@" >/dev/null', "sh", *command, "-F", *length, "-p", port]
         ip = "auto" if own_ips else None
-        self.server = host.start(words, tenant=tenant, name=f"{name}-server", ip=ip)
+        self.server = self.server_host.start(words, tenant=tenant, name=f"{name}-server", ip=ip)
         wait_for_listener(self.server, port)
-        address = host.container(f"{name}-server")["address"] if own_ips else "127.0.0.1"
+        address = self.server_host.container(f"{name}-server")["address"] if ip else "127.0.0.1"
         self.client = host.start([*words, address], tenant=tenant, name=name, ip=ip)
         wait_until(lambda: (self.counters() or {}).get("bytes"), f"{name} to send")
 

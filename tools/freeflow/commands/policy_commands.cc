@@ -10,6 +10,7 @@
 #include "ffo/base/os/system_failure.h"
 #include "ffo/policy/reader.h"
 #include "ffo/policy/writer.h"
+#include "tools/freeflow/commands/guarantees.h"
 #include "tools/freeflow/host/cluster_query.h"
 #include "tools/freeflow/host/daemons.h"
 
@@ -115,6 +116,7 @@ Result<int> Apply(const std::string& file, bool dry_run, bool as_json) {
     warnings.push_back("it is compared with the last policy that was seen: " +
                        state->store_problem());
   WarnOfEffects(read->policy, *state, warnings);
+  std::ranges::copy(WarnOfGuarantees(read->policy, folder), std::back_inserter(warnings));
 
   api::Request request;
   *request.mutable_apply() = read->policy;

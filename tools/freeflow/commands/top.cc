@@ -29,12 +29,36 @@ class Growth {
     return Of(other) == 0 ? 0 : Of(counter) / Of(other);
   }
 
+  double FractionAt(const json::json_pointer& counter) const {
+    const double span = Of("sampled_at_ns");
+    return span == 0 ? 0 : (after_.value(counter, 0.0) - before_.value(counter, 0.0)) / span;
+  }
+
  private:
   const json& before_;
   const json& after_;
 };
 
-json RatesOf(const json& container, const Growth& growth) {
+// What has held a container's work back for the longest, if that was a tenth of the time or more.
+json FindHolder(const json& container, const Growth& growth, const json& host) {
+  constexpr double kLeastHeld = 0.1;
+  constexpr double kSaturated = 0.9;
+  std::vector<std::pair<std::string, double>> times = {
+      {"container_limit", growth.Fraction("throttled_ns")},
+      {"tenant_limit", growth.Fraction("tenant_throttled_ns")},
+      {"host_limit", host.value("throttled", 0.0)}};
+  // The limits above it also make other containers wait.
+  const double waited = growth.Fraction("wait_ns");
+  for (auto& [name, time] : times) time = std::min(time, waited);
+  const json held = container.value("held_ns", json::object());
+  for (const auto& [name, time] : held.items())
+    times.emplace_back(name, growth.FractionAt("/held_ns"_json_pointer / name));
+  const auto longest = std::ranges::max_element(times, {}, &std::pair<std::string, double>::second);
+  if (longest->second >= kLeastHeld) return longest->first;
+  return waited >= kLeastHeld && host.value("busy", 0.0) >= kSaturated ? json("router") : json();
+}
+
+json RatesOf(const json& container, const Growth& growth, const json& host) {
   const double throttled =
       std::max({growth.Fraction("throttled_ns"), growth.Fraction("tenant_throttled_ns")});
   return {{"name", container["name"]},
@@ -49,7 +73,28 @@ json RatesOf(const json& container, const Growth& growth) {
           {"errors_per_second", growth.PerSecond("errors")},
           {"denials_per_second", growth.PerSecond("denials")},
           {"throttled", std::min(throttled, 1.0)},
+          {"held_by", FindHolder(container, growth, host)},
           {"mean_wait_seconds", growth.Over("wait_ns", "turns") / 1e9}};
+}
+
+json CompareHosts(const json& before, const json& after) {
+  json hosts = json::array();
+  for (const json& host : after) {
+    const auto found = std::ranges::find_if(before, [&](const json& other) {
+      return other["name"] == host["name"] && other.value("pid", 0) == host.value("pid", 0);
+    });
+    const Growth growth(found == before.end() ? host : *found, host);
+    double busy = 0;
+    for (size_t i = 0; i < host.value("shards", json::array()).size(); ++i)
+      busy = std::max(busy, growth.FractionAt("/shards"_json_pointer / i / "busy_ns"));
+    hosts.push_back({{"name", host["name"]},
+                     {"problem", host["problem"]},
+                     {"bits_per_second", 8 * growth.PerSecond("bytes")},
+                     {"requests_per_second", growth.PerSecond("requests")},
+                     {"busy", std::min(busy, 1.0)},
+                     {"throttled", std::min(growth.Fraction("throttled_ns"), 1.0)}});
+  }
+  return hosts;
 }
 
 // A container or a host that is not in both samples has no rates yet.
@@ -59,11 +104,15 @@ json Compare(const ClusterList& before, const ClusterList& after, const TopOptio
   };
   std::map<json, const json*> earlier;
   for (const json& item : before.items) earlier[key(item)] = &item;
+  const json hosts = CompareHosts(before.hosts, after.hosts);
+  std::map<json, const json*> hosts_by_name;
+  for (const json& host : hosts) hosts_by_name[host["name"]] = &host;
   json containers = json::array();
   for (const json& item : after.items) {
     if (options.tenant && item["tenant"] != *options.tenant) continue;
     const auto found = earlier.find(key(item));
-    containers.push_back(RatesOf(item, {found == earlier.end() ? item : *found->second, item}));
+    containers.push_back(RatesOf(item, {found == earlier.end() ? item : *found->second, item},
+                                 *hosts_by_name.at(item["host"])));
   }
   const auto rank = [](const json& item) {
     return std::tuple(-item.value("bits_per_second", 0.0),
@@ -72,20 +121,6 @@ json Compare(const ClusterList& before, const ClusterList& after, const TopOptio
   };
   std::sort(containers.begin(), containers.end(),
             [&](const json& one, const json& other) { return rank(one) < rank(other); });
-
-  json hosts = json::array();
-  for (const json& host : after.hosts) {
-    const auto found = std::ranges::find_if(before.hosts, [&](const json& other) {
-      return other["name"] == host["name"] && other.value("pid", 0) == host.value("pid", 0);
-    });
-    const Growth growth(found == before.hosts.end() ? host : *found, host);
-    hosts.push_back({{"name", host["name"]},
-                     {"problem", host["problem"]},
-                     {"bits_per_second", 8 * growth.PerSecond("bytes")},
-                     {"requests_per_second", growth.PerSecond("requests")},
-                     {"busy", std::min(growth.Fraction("busy_ns"), 1.0)},
-                     {"throttled", std::min(growth.Fraction("throttled_ns"), 1.0)}});
-  }
   return {{"hosts", hosts}, {"containers", containers}};
 }
 
@@ -114,7 +149,7 @@ std::string Tables(const json& rates) {
                      problem.empty() ? "up" : "not reached: " + problem});
   }
   std::vector<Row> rows = {{"CONTAINER", "TENANT", "HOST", "RATE", "OUT", "IN", "REQUESTS/S",
-                            "THROTTLED", "WAIT", "ERRORS/S", "QPS"}};
+                            "THROTTLED", "WAIT", "ERRORS/S", "QPS", "HELD BY"}};
   for (const json& item : rates["containers"]) {
     rows.push_back({Cell(item["name"]), Cell(item["tenant"]), Cell(item["host"]),
                     Scaled(item["bits_per_second"], "bit/s"),
@@ -122,7 +157,7 @@ std::string Tables(const json& rates) {
                     Scaled(item["receive_bits_per_second"], "bit/s"),
                     Scaled(item["requests_per_second"]), Percent(item["throttled"]),
                     Wait(item["mean_wait_seconds"]), Scaled(item["errors_per_second"]),
-                    Cell(item["qps"])});
+                    Cell(item["qps"]), Cell(item["held_by"])});
   }
   return FormatTable(hosts) + '\n' + (rows.size() == 1 ? "No containers.\n" : FormatTable(rows));
 }
