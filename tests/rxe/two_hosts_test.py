@@ -203,13 +203,13 @@ def test_a_killed_program_or_router_gives_its_peer_retry_exceeded_and_a_new_rout
 
 
 def test_containers_see_the_port_go_down_and_up():
-    shell("ip link add wire3 up type dummy; ip address add 10.96.0.1/24 dev wire3")
-    shell("rdma link add rxe3 type rxe netdev wire3")
-    with Host(TREE, nic="rxe:rxe3") as host:
+    shell("ip link add wire5 up type dummy; ip address add 10.96.0.1/24 dev wire5")
+    shell("rdma link add rxe5 type rxe netdev wire5")
+    with Host(TREE, nic="rxe:rxe5") as host:
         watcher = host.start(["ibv_asyncwatch"])
         watcher.stdout.readline()
         for state, event, shown in [("down", "PORT_ERR", "DOWN"), ("up", "PORT_ACTIVE", "ACTIVE")]:
-            shell(f"ip link set wire3 {state}")
+            shell(f"ip link set wire5 {state}")
             assert f"IBV_EVENT_{event}" in watcher.stdout.readline()
             assert host.shows_port(shown)
 

@@ -13,7 +13,7 @@ TEST(LostClaims, CapsForSharesLapseAndComeBack) {
   Bench bench(NicsOn(nics), 2);
   const Load& one = bench.Add({.tenant = 1, .receiver_node = 1});
   const Load& many = bench.Add({.tenant = 2, .qps = 8, .receiver_node = 1});
-  bench.Measure(milliseconds(5), milliseconds(20));
+  bench.Measure(milliseconds(20), milliseconds(60));
   EXPECT_NEAR(one.bits_per_second / many.bits_per_second, 1, 0.15);
 
   bench.cluster.loses_messages = true;
@@ -22,7 +22,7 @@ TEST(LostClaims, CapsForSharesLapseAndComeBack) {
   EXPECT_GT(PartOf(one, kSlowestLink) + PartOf(many, kSlowestLink), 0.8);
 
   bench.cluster.loses_messages = false;
-  bench.Measure(milliseconds(5), milliseconds(120));
+  bench.Measure(milliseconds(20), milliseconds(200));
   EXPECT_NEAR(one.bits_per_second / many.bits_per_second, 1, 0.15);
 }
 

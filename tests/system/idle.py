@@ -3,7 +3,8 @@
 
 def idle(host, **options):
     container = host.start(["sh", "-c", "echo up; read -r _"], **options)
-    assert container.stdout.readline() == "up\n"
+    line = container.stdout.readline()
+    assert line == "up\n", line
     return container
 
 
