@@ -176,8 +176,9 @@ class Host:
         return next((c for c in self.status()["containers"] if c["name"] == name), None)
 
     def shows_port(self, state: str) -> bool:
-        """Whether a new container finds its port in that state, such as "DOWN"."""
-        return f"PORT_{state}" in finish(self.start(["ibv_devinfo"]))
+        """Whether a new container finds its port in that state, such as "DOWN". While a failed
+        card is closed, it finds no device."""
+        return f"PORT_{state}" in self.start(["ibv_devinfo"]).communicate(timeout=300)[0]
 
     def router_sleeps(self) -> int:
         """How often its main thread has slept."""
