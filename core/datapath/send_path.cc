@@ -100,9 +100,10 @@ void SendPath::PostBatch(QueuePair& qp, SendQueue::Batch batch, uint32_t count) 
   if (fetched_bytes != 0) CountOnAggregate(qp, send.aggregates->read, fetched_bytes);
   batch.posted_at = runtime_.now();
   batch.kib_in_flight = send.bytes_in_flight / 1024;
-  batch.delivered_before = static_cast<uint32_t>(
-      (batch.fetched_bytes == 0 ? send.aggregates->written : send.aggregates->read)
-          .delivered_bytes);
+  // A window can be bound before the QP has a peer, and so an aggregate.
+  if (bytes != 0)
+    batch.delivered_before = static_cast<uint32_t>(
+        (fetched_bytes == 0 ? send.aggregates->written : send.aggregates->read).delivered_bytes);
   if (send.batch_count == SendQueue::kMaxBatches) {
     batch.bytes += send.LastBatch().bytes;
     batch.fetched_bytes += send.LastBatch().fetched_bytes;

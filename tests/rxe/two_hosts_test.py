@@ -84,6 +84,7 @@ def hosts(etcd, request):
             up(host, number, first.scratch / "token", getattr(request, "param", 1))
         wait_until(lambda: linked(first) and linked(second), "the routers to meet")
         yield first, second
+        first.apply("{unknown_tenants: allow, tenants: []}")  # etcd outlasts the test
 
 
 def test_every_operation_crosses_the_link_under_the_hosts_own_addresses_and_ids(hosts):
