@@ -141,6 +141,12 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t /*io
   return new ibv_mr{pd->context, pd, address, length, 0, key, key};
 }
 
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/, uint64_t /*iova*/,
+                          int /*fd*/, int /*access*/) {
+  errno = EOPNOTSUPP;
+  return nullptr;
+}
+
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* creation) {
   return NewQp(pd, creation->send_cq, creation->qp_type, 0);
 }

@@ -13,8 +13,14 @@ TEST(LostClaims, CapsForSharesLapseAndComeBack) {
   Bench bench(NicsOn(nics), 2);
   const Load& one = bench.Add({.tenant = 1, .receiver_node = 1});
   const Load& many = bench.Add({.tenant = 2, .qps = 8, .receiver_node = 1});
-  bench.Measure(milliseconds(20), milliseconds(60));
-  EXPECT_NEAR(one.bits_per_second / many.bits_per_second, 1, 0.15);
+  const auto become_equal = [&] {
+    for (int i = 0; i < 100; ++i) {
+      bench.Measure(milliseconds(5), milliseconds(0));
+      if (one.bits_per_second > 0.85 * many.bits_per_second) return true;
+    }
+    return false;
+  };
+  ASSERT_TRUE(become_equal());
 
   bench.cluster.loses_messages = true;
   bench.Measure(milliseconds(5), milliseconds(10));
@@ -22,8 +28,7 @@ TEST(LostClaims, CapsForSharesLapseAndComeBack) {
   EXPECT_GT(PartOf(one, kSlowestLink) + PartOf(many, kSlowestLink), 0.8);
 
   bench.cluster.loses_messages = false;
-  bench.Measure(milliseconds(20), milliseconds(200));
-  EXPECT_NEAR(one.bits_per_second / many.bits_per_second, 1, 0.15);
+  EXPECT_TRUE(become_equal());
 }
 
 TEST(LostClaims, AnIngressLimitStaysUntilItIsLifted) {

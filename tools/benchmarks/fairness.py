@@ -17,7 +17,7 @@ LINK_GBITS = 20
 DEEP = [*BULK, "-t", 4096]  # it lasts while its program waits for a core
 # It sleeps between completions. One that spun would mostly lose its core to the neighbour.
 VICTIM = ["ib_read_bw", "-s", 64 << 10, "-t", 4096, "-e"]
-SLEEPING_WRITES = ["ib_write_bw", *VICTIM[1:]]
+SLEEPING_SENDS = ["ib_send_bw", *VICTIM[1:]]
 SHARDED_GBITS = 4
 SHAPED_GBITS = 1
 LINKS = {f"link of {LINK_GBITS} Gbit/s": LINK_GBITS, "no limit": None}
@@ -89,7 +89,7 @@ def nine_to_one(work: str, loads: Sequence[Load]) -> Figure:
 def distant_shares() -> Iterator[Figure]:
     """The light tenant has the more QPs."""
     tenants = [{"name": "heavy", "weight": 9}, {"name": "light"}]
-    commands = {"heavy": SLEEPING_WRITES, "light": [*SLEEPING_WRITES, "-q", 4]}
+    commands = {"heavy": SLEEPING_SENDS, "light": [*SLEEPING_SENDS, "-q", 4]}
     with Host(TREE) as host:
         finish(host.freeflow("up", "--name", "bench", "--shards", 2))
         hosts = [{"name": "bench", "rate": rate(SHARDED_GBITS)}]
