@@ -26,14 +26,14 @@ LineGates::LineGates(Runtime& runtime, Registry& registry, SendPoller& poller)
 bool LineGates::IsNextGated(const QueuePair& qp) const {
   const bool reads = qp.send.NextIsRead();
   if (reads && qp.send.aggregates && qp.send.aggregates->read.cap.limits()) return false;
-  return ports_[Raw(qp.context->rail->id)][reads ? kIn : kOut].gate.IsContested(
+  return ports_[Raw(qp.context->rail->id)][reads ? DirectionOfReads(qp) : kOut].gate.IsContested(
       qp.context->container->id, runtime_.now());
 }
 
 bool LineGates::Admit(QueuePair& qp, bool urgent) {
   Container& container = *qp.context->container;
   Port& port = ports_[Raw(qp.context->rail->id)];
-  const bool reads = qp.send.NextIsRead();
+  const bool reads = qp.send.NextIsRead() && DirectionOfReads(qp) == kIn;
   Direction& direction = port[reads ? kIn : kOut];
   const Time now = runtime_.now();
   const Time opens_at = direction.gate.OpensAt(urgent);

@@ -40,13 +40,13 @@ class LineGates {
       port[kOut].gate.OnPosted(container, after - written, after, runtime_.now(), urgent);
     }
     if (fetched != 0)
-      port[kIn].gate.OnPosted(container, batch.fetched_bytes - fetched, batch.fetched_bytes,
-                              runtime_.now(), urgent);
+      port[DirectionOfReads(qp)].gate.OnPosted(container, batch.fetched_bytes - fetched,
+                                               batch.fetched_bytes, runtime_.now(), urgent);
   }
   void OnDone(const QueuePair& qp, const SendQueue::Batch& batch) {
     Port& port = ports_[Raw(qp.context->rail->id)];
     port[kOut].gate.OnDone(batch.bytes - batch.fetched_bytes);
-    port[kIn].gate.OnDone(batch.fetched_bytes);
+    if (batch.fetched_bytes != 0) port[DirectionOfReads(qp)].gate.OnDone(batch.fetched_bytes);
     blocked_until_ = Time::min();
     if (!port[kOut].waiting.empty() || !port[kIn].waiting.empty()) timer_.Set(runtime_.now());
   }
@@ -60,6 +60,10 @@ class LineGates {
   static constexpr size_t kOut = 0;
   static constexpr size_t kIn = 1;  // for READs
 
+  // Within a host, the same NIC sends a READ's response.
+  static size_t DirectionOfReads(const QueuePair& qp) {
+    return qp.send.aggregates && qp.send.aggregates->is_local ? kOut : kIn;
+  }
   bool IsNextGated(const QueuePair& qp) const;
   void ReleaseWaiting(Direction& direction);
 

@@ -75,6 +75,7 @@ struct AggregatePair {
   ContainerId container{};
   RailId rail{};
   Gid peer;
+  bool is_local = false;  // the peer was on this host when this was made
 };
 
 }  // namespace freeflow

@@ -52,8 +52,12 @@ void Aggregates::Join(QueuePair& qp) {
     std::weak_ptr<AggregatePair>& known = pairs_[{container, qp.context->rail->id, peer}];
     pair = known.lock();
     if (!pair)
-      known = pair = std::make_shared<AggregatePair>(
-          AggregatePair{.container = container, .rail = qp.context->rail->id, .peer = peer});
+      known = pair = std::make_shared<AggregatePair>(AggregatePair{
+          .container = container,
+          .rail = qp.context->rail->id,
+          .peer = peer,
+          .is_local = qp.link.peer_node && runtime_.host().HostOf(*qp.link.peer_node) ==
+                                               runtime_.host().HostOf(runtime_.node())});
     qp.send.least_delay = Duration::max();
   }
   Aggregate& written = pair->written;
