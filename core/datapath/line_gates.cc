@@ -33,8 +33,8 @@ bool LineGates::IsNextGated(const QueuePair& qp) const {
 bool LineGates::Admit(QueuePair& qp, bool urgent) {
   Container& container = *qp.context->container;
   Port& port = ports_[Raw(qp.context->rail->id)];
-  const bool reads = qp.send.NextIsRead() && DirectionOfReads(qp) == kIn;
-  Direction& direction = port[reads ? kIn : kOut];
+  const size_t way = qp.send.NextIsRead() ? DirectionOfReads(qp) : kOut;
+  Direction& direction = port[way];
   const Time now = runtime_.now();
   const Time opens_at = direction.gate.OpensAt(urgent);
   if (opens_at <= now || (SendsLittle(qp) && direction.gate.AdmitsSmallTurn())) {
@@ -44,7 +44,7 @@ bool LineGates::Admit(QueuePair& qp, bool urgent) {
   }
   closed_at_ = now;
   // It steps aside if the QPs behind it may be for another gate.
-  const bool steps_aside = ports_.size() > 1 || port[reads ? kOut : kIn].gate.IsInUse(now);
+  const bool steps_aside = ports_.size() > 1 || port[way == kIn ? kOut : kIn].gate.IsInUse(now);
   runtime_.scheduler().CancelTurn(qp.flow, !steps_aside, now);
   if (!steps_aside) {
     blocked_until_ = opens_at;

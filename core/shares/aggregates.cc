@@ -40,6 +40,11 @@ Aggregates::Aggregates(Runtime& runtime, Registry& registry,
                        std::function<void(const std::shared_ptr<AggregatePair>&)> on_new_cap)
     : runtime_(runtime), registry_(registry), on_new_cap_(std::move(on_new_cap)) {}
 
+bool Aggregates::IsPeerOnThisHost(const QueuePair& qp) const {
+  Host& host = runtime_.host();
+  return qp.link.peer_node && host.HostOf(*qp.link.peer_node) == host.HostOf(runtime_.node());
+}
+
 void Aggregates::Join(QueuePair& qp) {
   std::shared_ptr<AggregatePair>& pair = qp.send.aggregates;
   const Gid peer = qp.attributes.path.destination.Address();
@@ -52,12 +57,11 @@ void Aggregates::Join(QueuePair& qp) {
     std::weak_ptr<AggregatePair>& known = pairs_[{container, qp.context->rail->id, peer}];
     pair = known.lock();
     if (!pair)
-      known = pair = std::make_shared<AggregatePair>(AggregatePair{
-          .container = container,
-          .rail = qp.context->rail->id,
-          .peer = peer,
-          .is_local = qp.link.peer_node && runtime_.host().HostOf(*qp.link.peer_node) ==
-                                               runtime_.host().HostOf(runtime_.node())});
+      known = pair =
+          std::make_shared<AggregatePair>(AggregatePair{.container = container,
+                                                        .rail = qp.context->rail->id,
+                                                        .peer = peer,
+                                                        .is_local = IsPeerOnThisHost(qp)});
     qp.send.least_delay = Duration::max();
   }
   Aggregate& written = pair->written;
@@ -73,8 +77,7 @@ void Aggregates::ConsiderWatching(const QueuePair& qp, Aggregate& aggregate) {
   const Time now = runtime_.now();
   Host& host = runtime_.host();
   const bool may_compete = runtime_.scheduler().reach() == SchedulingPolicy::Reach::kNetwork &&
-                           qp.link.peer_node &&
-                           host.HostOf(*qp.link.peer_node) != host.HostOf(runtime_.node()) &&
+                           qp.link.peer_node && !IsPeerOnThisHost(qp) &&
                            host.HasRivals(qp.context->container->tenant->id);
   if (!may_compete && !aggregate.ingress.limits()) {
     aggregate.watch_from = now + kQuietInterval;

@@ -67,6 +67,7 @@ class Aggregates {
   Duration Period() const {
     return std::max(interval_, kIntervalPerAggregate * std::ssize(watched_));
   }
+  bool IsPeerOnThisHost(const QueuePair& qp) const;
   void ConsiderWatching(const QueuePair& qp, Aggregate& aggregate);
   void ReviewAll();
   void MeasureRails();
