@@ -58,7 +58,7 @@ void ReadMessage(ShardParts& parts) {
       message);
 }
 
-void RunQueuedWork(ShardParts& parts) {
+[[gnu::noinline]] void RunQueuedWork(ShardParts& parts) {
   parts.runtime.NoteWork();
   const int most = parts.quiescer.HasPauses() ? kMessagesPerPollInAMigration : kQueuedPerPoll;
   for (int i = 0; i < most && parts.runtime.HasMessages(); ++i) ReadMessage(parts);
@@ -116,16 +116,20 @@ Shard::PollResult Shard::Poll(Time now) {
   runtime.BeginPoll(now);
   if (HasQueuedWork(runtime)) RunQueuedWork(parts);
   if (now >= runtime.timers().next()) runtime.timers().RunDue();
-  parts.doorbells.FindWork();
-  const auto [last_sender, sent] = parts.sends.RunTurns();
+  RunOfTurns run;
+  parts.sends.Poll(run);
   Time nic_next = kNever;
   for (nic::Nic* nic : nics_) nic_next = std::min(nic_next, nic->Poll(now));
   parts.sends.OnNicPolled();
-  if (runtime.worked()) return {true, now, last_sender, sent};
+  if (runtime.worked()) return {true, now, run.last_sender, run.sent};
 
   Time next = std::min({nic_next, parts.sends.NextTurnAt(), runtime.timers().next()});
   if (HasQueuedWork(runtime) || next < now) next = now;
-  return {next <= now, next, last_sender, sent};
+  return {next <= now, next};
+}
+
+bool Shard::HasContainer(ContainerId id) const {
+  return parts_->registry.FindContainer(id) != nullptr;
 }
 
 void Shard::AddContainer(ContainerId id, TenantId tenant, const Addresses& addresses) {
@@ -308,6 +312,13 @@ void Shard::Decide(migration::Id id, bool migrated) { parts_->migrations.Decide(
 
 Result<> Shard::CheckMigratable(ContainerId id) const {
   return parts_->migrations.CheckMigratable(id);
+}
+
+bool Shard::UsesUnreliableQps(ContainerId id, Time since) const {
+  if (parts_->registry.ContainerAt(id).last_datagram >= since) return true;
+  return std::ranges::any_of(parts_->registry.flows(), [id](const QueuePair* qp) {
+    return qp != nullptr && qp->context->container->id == id && qp->creation.type == QpType::kUc;
+  });
 }
 
 bool Shard::IsRelinking(std::span<const ContainerId> ids) const {

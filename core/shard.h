@@ -61,7 +61,9 @@ class Shard {
   // The rail has no context. Its old NIC is not used from now on, and `nic` may be null.
   void SetNic(RailId rail, nic::Nic* nic);
 
-  // Container and context ids are the caller's, and are never used twice.
+  // Container and context ids are the caller's. A context's is never used twice, and a container's
+  // only once HasContainer() is false, some time after its removal.
+  bool HasContainer(ContainerId id) const;
   void AddContainer(ContainerId id, TenantId tenant, const Addresses& addresses);
   // Its contexts get a GID-change event. Connections from an address that has gone fail.
   void SetAddresses(ContainerId id, const Addresses& addresses);
@@ -113,6 +115,8 @@ class Shard {
   void Decide(migration::Id id, bool migrated);
   // Fails for whatever would abort StartSource() at once.
   Result<> CheckMigratable(ContainerId id) const;
+  // Whether it has a UC QP, or has used a UD QP since then. A migration can drop their messages.
+  bool UsesUnreliableQps(ContainerId id, Time since) const;
   // Whether a connection of one of these has yet to find its peer again after a migration.
   bool IsRelinking(std::span<const ContainerId> ids) const;
 

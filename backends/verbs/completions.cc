@@ -112,29 +112,20 @@ Result<> OnAsyncEvent(DeviceState& device, const ibv_async_event& event) {
 
 }  // namespace
 
-int PollDeviceCq(DeviceState& device, DeviceCq& cq) {
-  std::array<ibv_wc, DeviceState::kBatch> batch;
-  const int count = cq.Poll(batch.size(), batch.data());
+void TakeCompletions(DeviceState& device, DeviceCq& cq, int count) {
   std::optional<uint64_t> solicited;
   const auto is_solicited = [&](int i) {
     if (!solicited) solicited = cq.FindSolicited(count);
     return (*solicited >> i & 1) != 0;
   };
   for (int i = 0; i < count; ++i) {
-    const ibv_wc& done = batch[i];
+    const ibv_wc& done = device.polled[i];
     if (done.wr_id & kDatagramBit) {
       device.datagrams->OnCompletion(done, *device.listener);
     } else if (QueuePair* qp = device.qps.Find(done.qp_num)) {
       OnCompletion(device, *qp, done, [&] { return is_solicited(i); });
     }
   }
-  return count;
-}
-
-void TellCompletions(DeviceState& device) {
-  if (device.completions.empty()) return;
-  device.listener->OnCompletions(device.completions);
-  device.completions.clear();
 }
 
 Result<> TakeAsyncEvent(DeviceState& device) {

@@ -106,10 +106,11 @@ struct DeviceState {
   bool port_up = true;
   bool reported_port_up = true;
 
-  // Where a batch is built.
+  // Where a batch is built, or polled.
   std::array<ibv_send_wr, kBatch> sends{};
   std::array<ibv_sge, kBatch> inline_entries{};
   std::array<ibv_recv_wr, kBatch> receives{};
+  std::array<ibv_wc, kBatch> polled{};
 
   PeerJobs peer_jobs{workers};
   Workers workers;

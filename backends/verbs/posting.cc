@@ -35,8 +35,8 @@ Status FillBind(DeviceState& device, QueuePair& qp, const nic::SendRequest& requ
   return Status::kSuccess;
 }
 
-[[gnu::noinline]] Status FillRare(DeviceState& device, QueuePair& qp,
-                                  const nic::SendRequest& request, ibv_send_wr& work) {
+Status FillRare(DeviceState& device, QueuePair& qp, const nic::SendRequest& request,
+                ibv_send_wr& work) {
   if (request.opcode == Opcode::kBindWindow) return FillBind(device, qp, request, work);
   if (request.opcode == Opcode::kLocalInvalidate || request.opcode == Opcode::kSendWithInvalidate) {
     work.invalidate_rkey = Raw(request.rkey);
@@ -59,40 +59,62 @@ Status FillBind(DeviceState& device, QueuePair& qp, const nic::SendRequest& requ
   return Status::kSuccess;
 }
 
-// Returns how many it has posted, and why not the next.
-std::pair<size_t, Status> PostToDevice(DeviceState& device, QueuePair& qp,
-                                       std::span<const nic::SendRequest> requests) {
-  Status status = Status::kSuccess;
-  ibv_send_wr* work = device.sends.data();
-  ibv_sge* inline_entry = device.inline_entries.data();
+// Fills in all that a SEND, a WRITE or a READ needs.
+[[gnu::always_inline]] inline void Fill(const nic::SendRequest& request, ibv_send_wr& work,
+                                        ibv_sge& inline_entry) {
+  work.wr_id = request.id;
+  work.next = &work + 1;
+  work.opcode = static_cast<ibv_wr_opcode>(request.opcode);
+  work.send_flags = request.flags;
+  work.imm_data = request.immediate;
+  work.wr.rdma = {request.remote_address, Raw(request.rkey)};
+  if (request.flags & send_flag::kInline) {
+    inline_entry.addr = reinterpret_cast<uint64_t>(request.inline_bytes);
+    inline_entry.length = request.length;
+    work.sg_list = &inline_entry;
+    work.num_sge = 1;
+  } else {
+    work.sg_list = AsEntries(request.sges);
+    work.num_sge = request.sge_count;
+  }
+}
+
+// The requests follow the device's completions, and the first has failed with `status`.
+[[gnu::noinline]] void Refuse(DeviceState& device, QueuePair& qp,
+                              std::span<const nic::SendRequest> requests, Status status) {
   for (const nic::SendRequest& request : requests) {
-    work->wr_id = request.id;
-    work->next = work + 1;
-    work->opcode = static_cast<ibv_wr_opcode>(request.opcode);
-    work->send_flags = request.flags;
-    work->imm_data = request.immediate;
-    work->wr.rdma = {request.remote_address, Raw(request.rkey)};
-    if (request.flags & send_flag::kInline) {
-      inline_entry->addr = reinterpret_cast<uint64_t>(request.inline_bytes);
-      inline_entry->length = request.length;
-      work->sg_list = inline_entry++;
-      work->num_sge = 1;
-    } else {
-      work->sg_list = AsEntries(request.sges);
-      work->num_sge = request.sge_count;
-    }
-    if (request.opcode > Opcode::kRead) [[unlikely]] {
-      status = FillRare(device, qp, request, *work);
+    qp.unposted.push_back(
+        {.tag = qp.tag, .id = request.id, .status = std::exchange(status, Status::kFlushed)});
+  }
+  Stop(device, qp);
+}
+
+// Posts `device.sends` up to `end`. They begin with the first of `requests`.
+[[gnu::always_inline]] inline bool PostFilled(DeviceState& device, QueuePair& qp, ibv_send_wr* end,
+                                              std::span<const nic::SendRequest> requests) {
+  end[-1].next = nullptr;
+  ibv_send_wr* bad = device.sends.data();
+  if (ibv_post_send(qp.qp.get(), bad, &bad) == 0) return true;
+  Refuse(device, qp, requests.subspan(bad - device.sends.data()), Status::kLocalQpOperation);
+  return false;
+}
+
+[[gnu::noinline]] void PostAnySends(DeviceState& device, QueuePair& qp,
+                                    std::span<const nic::SendRequest> requests) {
+  Status status = qp.stage == QueuePair::Stage::kRunning ? Status::kSuccess : Status::kFlushed;
+  while (status == Status::kSuccess && !requests.empty()) {
+    size_t count = 0;
+    for (; count < std::min<size_t>(requests.size(), DeviceState::kBatch); ++count) {
+      const nic::SendRequest& request = requests[count];
+      Fill(request, device.sends[count], device.inline_entries[count]);
+      if (request.opcode > Opcode::kRead)
+        status = FillRare(device, qp, request, device.sends[count]);
       if (status != Status::kSuccess) break;
     }
-    ++work;
+    if (count != 0 && !PostFilled(device, qp, device.sends.data() + count, requests)) return;
+    requests = requests.subspan(count);
   }
-  if (work == device.sends.data()) return {0, status};
-  work[-1].next = nullptr;
-  ibv_send_wr* bad = nullptr;
-  if (ibv_post_send(qp.qp.get(), device.sends.data(), &bad) == 0)
-    return {work - device.sends.data(), status};
-  return {(bad == nullptr ? work : bad) - device.sends.data(), Status::kLocalQpOperation};
+  if (status != Status::kSuccess) Refuse(device, qp, requests, status);
 }
 
 // Returns how many it has posted.
@@ -117,19 +139,15 @@ size_t PostAll(DeviceState& device, Queue* queue, int (*post)(Queue*, ibv_recv_w
 }  // namespace
 
 void PostSends(DeviceState& device, QueuePair& qp, std::span<const nic::SendRequest> requests) {
-  Status status = qp.stage == QueuePair::Stage::kRunning ? Status::kSuccess : Status::kFlushed;
-  while (status == Status::kSuccess) {
-    size_t posted = 0;
-    std::tie(posted, status) = PostToDevice(
-        device, qp, requests.first(std::min<size_t>(requests.size(), DeviceState::kBatch)));
-    requests = requests.subspan(posted);
-    if (requests.empty() && status == Status::kSuccess) return;
-  }
+  if (qp.stage != QueuePair::Stage::kRunning || requests.size() - 1 >= DeviceState::kBatch)
+    return PostAnySends(device, qp, requests);
+  ibv_send_wr* work = device.sends.data();
+  ibv_sge* inline_entry = device.inline_entries.data();
   for (const nic::SendRequest& request : requests) {
-    qp.unposted.push_back(
-        {.tag = qp.tag, .id = request.id, .status = std::exchange(status, Status::kFlushed)});
+    if (request.opcode > Opcode::kRead) return PostAnySends(device, qp, requests);
+    Fill(request, *work++, *inline_entry++);
   }
-  Stop(device, qp);
+  PostFilled(device, qp, work, requests);
 }
 
 void PostReceives(DeviceState& device, QueuePair& qp,

@@ -41,30 +41,42 @@ CompletionPath::CompletionPath(Registry& registry, TrafficCounters& traffic, Doo
   return false;
 }
 
+[[gnu::noinline]] void CompletionPath::DeliverReceive(QueuePair& qp, nic::Completion completion) {
+  if (qp.send.muted && IsMuted(qp, completion)) return;
+  qp.receive.messages += completion.status == Status::kSuccess;
+  if (completion.flags & completion_flag::kWithInvalidate)
+    completion.immediate =
+        Raw(OnRemoteInvalidation(*qp.context, PhysicalKey{completion.immediate}));
+  if (qp.link.IsOutside() && completion.status == Status::kSuccess)
+    traffic_.CountReceive(*qp.context, completion.length);
+  completions_.CompleteReceive(qp, completion, {qp.attributes.peer_qpn});
+}
+
+[[gnu::noinline]] void CompletionPath::DeliverAnySend(QueuePair& qp, nic::Completion completion) {
+  if (qp.send.muted && IsMuted(qp, completion)) return;
+  if (qp.send.segmented && !JoinChunks(qp, completion)) return;
+  completions_.CompleteUnreported(qp, completion.id);
+  completions_.CompleteSend(qp, completion);
+  doorbells_.NoteActivity(*qp.context);
+  if (completion.status == Status::kSuccess) {
+    sends_.OnSendsDone(qp, completion.id + 1);
+  } else {
+    control_.FailQp(qp, std::nullopt);
+  }
+}
+
 void CompletionPath::DeliverCompletions(std::span<const nic::Completion> completions) {
-  for (nic::Completion completion : completions) {
+  for (const nic::Completion& completion : completions) {
     QueuePair& qp = *registry_.QpOf(FlowId{Raw(completion.tag)});
-    if (qp.send.muted && IsMuted(qp, completion)) continue;
     if (IsReceive(completion.opcode)) {
-      qp.receive.messages += completion.status == Status::kSuccess;
-      if (completion.flags & completion_flag::kWithInvalidate) {
-        completion.immediate =
-            Raw(OnRemoteInvalidation(*qp.context, PhysicalKey{completion.immediate}));
-      }
-      if (qp.link.IsOutside() && completion.status == Status::kSuccess)
-        traffic_.CountReceive(*qp.context, completion.length);
-      completions_.CompleteReceive(qp, completion, {qp.attributes.peer_qpn});
-      continue;
-    }
-    if (qp.send.segmented && !JoinChunks(qp, completion)) continue;
-    if (static_cast<int32_t>(qp.send.unreported_end - qp.send.ring.retired()) > 0)
+      DeliverReceive(qp, completion);
+    } else if (completion.status == Status::kSuccess && !qp.send.muted && !qp.send.segmented) {
       completions_.CompleteUnreported(qp, completion.id);
-    completions_.CompleteSend(qp, completion);
-    doorbells_.NoteActivity(*qp.context);
-    if (completion.status == Status::kSuccess) {
+      completions_.CompleteSucceeded(qp, completion);
+      doorbells_.NoteActivity(*qp.context);
       sends_.OnSendsDone(qp, completion.id + 1);
     } else {
-      control_.FailQp(qp, std::nullopt);
+      DeliverAnySend(qp, completion);
     }
   }
 }

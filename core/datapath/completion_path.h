@@ -21,6 +21,8 @@ class CompletionPath {
 
  private:
   bool JoinChunks(QueuePair& qp, nic::Completion& completion);
+  void DeliverReceive(QueuePair& qp, nic::Completion completion);
+  void DeliverAnySend(QueuePair& qp, nic::Completion completion);
 
   Registry& registry_;
   TrafficCounters& traffic_;

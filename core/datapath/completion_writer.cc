@@ -39,12 +39,6 @@ CompletionWriter::CompletionWriter(Events& events, ReceivePath& receives, Doorbe
                                    ConnectionControl& control)
     : events_(events), receives_(receives), doorbells_(doorbells), control_(control) {}
 
-void CompletionWriter::Notify(QueuePair& qp, CompletionQueue& cq, bool solicited) {
-  cq.overrun = false;
-  if (cq.channel != nullptr && cq.ring.Disarm(solicited))
-    events_.RaiseCompletionEvent(*qp.context, cq);
-}
-
 [[gnu::cold]] void CompletionWriter::Overrun(QueuePair& qp, CompletionQueue& cq) {
   if (!cq.overrun) events_.RaiseAsyncEvent(*qp.context, cq, AsyncEvent::kCqError);
   cq.overrun = true;
@@ -77,8 +71,9 @@ void CompletionWriter::Complete(QueuePair& qp, CompletionQueue& cq, WorkRingRead
   Notify(qp, cq, outcome.solicited || failed);
 }
 
-// The NIC was not asked to report these sends, but the program may have asked. Each has one SGE.
-[[gnu::noinline]] void CompletionWriter::CompleteUnreported(QueuePair& qp, uint32_t end) {
+// The NIC was not asked to report these sends, but the program may have asked. Each is inline, or
+// has one SGE.
+[[gnu::noinline]] void CompletionWriter::CompleteRun(QueuePair& qp, uint32_t end) {
   WorkRingReader<abi::SendWqe>& ring = qp.send.ring;
   CompletionQueue& cq = *qp.send_cq;
   // Copies, which the stores to shared memory cannot be taken to change.
@@ -91,16 +86,11 @@ void CompletionWriter::Complete(QueuePair& qp, CompletionQueue& cq, WorkRingRead
   const VirtualQpn peer_qpn = qp.attributes.peer_qpn;
   uint32_t index = ring.retired();
   for (; index != end; ++index) {
-    // Nothing is decided by these but what the program itself is told.
-    const auto& entry = slots.At<const volatile SingleSgeWqe>(index);
-    if (((entry.send.flags | forced_flags) & send_flag::kSignalled) == 0) continue;
+    const auto& entry = slots.At<SingleSgeWqe>(index);
+    const WqeHead head = HeadOf(entry.send);
+    if (((head.flags | forced_flags) & send_flag::kSignalled) == 0) continue;
     if (!out.HasRoom()) break;
-    out.Write({.request_id = entry.send.request_id,
-               .opcode = Raw(CompletionOpcodeOf(entry.send.opcode)),
-               .length = entry.data.length,
-               .qpn = qpn,
-               .source_qpn = peer_qpn},
-              handle, retired_word, index + 1);
+    out.Write(SuccessOf(entry, head, qpn, peer_qpn), handle, retired_word, index + 1);
   }
   const bool wrote = out.produced() != cq.ring.produced();
   cq.ring = out;
@@ -111,7 +101,7 @@ void CompletionWriter::Complete(QueuePair& qp, CompletionQueue& cq, WorkRingRead
 
 // The entry is read again here, to spare the router a copy of every request. A program that has
 // changed it since confuses only itself.
-void CompletionWriter::CompleteSend(QueuePair& qp, nic::Completion outcome) {
+[[gnu::noinline]] void CompletionWriter::CompleteSend(QueuePair& qp, nic::Completion outcome) {
   WorkRingReader<abi::SendWqe>& ring = qp.send.ring;
   const abi::SendWqe entry = ring.Copy(outcome.id).value;
   if (outcome.status == Status::kSuccess && outcome.length == 0 && !qp.IsDatagram())

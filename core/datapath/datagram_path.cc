@@ -234,6 +234,7 @@ void DatagramPath::Receive(QueuePair& qp, const DatagramLabel& label,
                           .solicited = label.solicited != 0};
   const Sender sender{label.from, source.Lid(),
                       label.route.source.IsIpv4() ? kIpv4Packet : kIpv6Packet};
+  qp.context->container->last_datagram = runtime_.now();
   // As on SoftRoCE. Otherwise anyone who knows the Q_Key could fail the QP.
   if (outcome.status == Status::kLocalLength) return;
   if (outcome.status == Status::kSuccess && targets.relayed) {
@@ -265,6 +266,7 @@ Work DatagramPath::SendDatagrams(QueuePair& qp, const Work& allowance) {
     work.bytes += length <= abi::kMaxDatagramBytes ? length : 0;
   }
   traffic_.CountSends(qp, work, 0);
+  if (work.requests != 0) qp.context->container->last_datagram = runtime_.now();
   return work;
 }
 

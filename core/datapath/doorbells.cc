@@ -16,10 +16,6 @@ uint32_t TakeLowestBit(uint64_t& bits) {
   return index;
 }
 
-bool HasDoorbells(const Context& context) {
-  return (context.doorbells.groups | context.doorbells.words | context.page->top.load()) != 0;
-}
-
 }  // namespace
 
 Doorbells::Doorbells(Runtime& runtime, SendPoller& poller, ReceivePath& receives)
@@ -42,6 +38,8 @@ void Doorbells::AnswerDoorbell(Context& context, uint32_t doorbell) {
 
 // New bits are taken from the page only when the old ones are served, so none starves.
 void Doorbells::AnswerDoorbells(Context& context) {
+  context.last_active = runtime_.now();
+  runtime_.NoteWork();
   TakenDoorbells& taken = context.doorbells;
   abi::DoorbellPage& page = *context.page;
   if ((taken.groups | taken.words) == 0) {
@@ -65,17 +63,6 @@ void Doorbells::Activate(Context& context) {
   context.active = true;
   context.page->router_state.store(abi::RouterState::kPolling, std::memory_order_relaxed);
   active_.push_back(&context);
-}
-
-void Doorbells::FindWork() {
-  poller_.ScanWatched();
-  // Answering a doorbell never adds a context: it acts only on its own, which is active.
-  for (Context* context : active_) {
-    if (!HasDoorbells(*context)) continue;
-    context->last_active = runtime_.now();
-    runtime_.NoteWork();
-    AnswerDoorbells(*context);
-  }
 }
 
 void Doorbells::DeactivateIdle(Duration idle) {

@@ -28,14 +28,22 @@ class Doorbells {
   void DeactivateIdle(Duration idle);
   std::span<Context* const> active_contexts() const { return active_; }
 
-  // Marks each QP with a new send as ready, and passes on new receives.
-  void FindWork();
+  // Marks each QP that has rung for a new send as ready, and passes on new receives.
+  void FindWork() {
+    // Answering a doorbell never adds a context: it acts only on its own, which is active.
+    for (Context* context : active_) {
+      if (HasDoorbells(*context)) AnswerDoorbells(*context);
+    }
+  }
 
   // Tells the active contexts that the shard sleeps. False if work came first.
   bool AnnounceSleep(const abi::DoorbellPage* defers_for);
   void AnnounceWake();
 
  private:
+  static bool HasDoorbells(const Context& context) {
+    return (context.doorbells.groups | context.doorbells.words | context.page->top.load()) != 0;
+  }
   void AnswerDoorbell(QueuePair& qp);
   void AnswerDoorbell(Context& context, uint32_t doorbell);
   void AnswerDoorbells(Context& context);

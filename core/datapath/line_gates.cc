@@ -12,12 +12,10 @@ bool SendsLittle(const QueuePair& qp) {
 
 }  // namespace
 
-// A card that is not open yet is taken to be like the others.
 LineGates::LineGates(Runtime& runtime, Registry& registry, SendPoller& poller)
     : runtime_(runtime), registry_(registry), poller_(poller) {
   for (const Rail& rail : runtime.rails()) {
-    const Direction direction{LineGate(
-        (rail.nic == nullptr ? runtime.capabilities() : rail.nic->capabilities()).line_bits)};
+    const Direction direction{LineGate(runtime.CapabilitiesOf(rail).line_bits)};
     ports_.push_back({direction, direction});
   }
 }
@@ -51,7 +49,7 @@ bool LineGates::Admit(QueuePair& qp, bool urgent) {
     readied_ = poller_.readied();
     return false;
   }
-  qp.send.phase = SendPhase::kBlocked;
+  poller_.Block(qp);
   if (!std::exchange(qp.send.awaits_line, true)) direction.waiting.push_back(qp.flow);
   was_urgent_ = urgent;
   timer_.SetNoLaterThan(opens_at);

@@ -30,9 +30,9 @@ class LineGates {
   // that turn.
   bool Admit(QueuePair& qp, bool urgent);
 
-  // The QP's last batch has grown by so many bytes in each direction.
-  void OnPosted(const QueuePair& qp, uint64_t written, uint64_t fetched, bool urgent) {
-    const SendQueue::Batch& batch = qp.send.LastBatch();
+  // The batch has grown by so many bytes in each direction.
+  [[gnu::always_inline]] void OnPosted(const QueuePair& qp, const SendQueue::Batch& batch,
+                                       uint64_t written, uint64_t fetched, bool urgent) {
     Port& port = ports_[Raw(qp.context->rail->id)];
     const ContainerId container = qp.context->container->id;
     if (written != 0 || fetched == 0) {
@@ -48,7 +48,8 @@ class LineGates {
     port[kOut].gate.OnDone(batch.bytes - batch.fetched_bytes);
     if (batch.fetched_bytes != 0) port[DirectionOfReads(qp)].gate.OnDone(batch.fetched_bytes);
     blocked_until_ = Time::min();
-    if (!port[kOut].waiting.empty() || !port[kIn].waiting.empty()) timer_.Set(runtime_.now());
+    if (timer_.is_set() && (!port[kOut].waiting.empty() || !port[kIn].waiting.empty()))
+      timer_.Set(runtime_.now());
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "core/datapath/send_batch.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/datapath/segmentation.h"
 #include "core/datapath/windows.h"
@@ -98,24 +99,13 @@ inline Status SendBatch::CheckWqe(QueuePair& qp, const Unchecked<abi::SendWqe>& 
   return Status::kSuccess;
 }
 
-// `request` is in the batch, and needs a receive. It can wait for ever, and a pause must
-// then know whether all before it is done (quiescer.h). The peer's count tells only of messages.
-inline void SendBatch::CountMessage(QueuePair& qp, nic::SendRequest* request) {
-  ++qp.send.messages;
+// `count` requests of the batch need a receive, from `request` on. One can wait for ever, and a
+// pause must then know whether all before it is done (quiescer.h). The peer's count tells only of
+// messages.
+inline void SendBatch::CountMessages(QueuePair& qp, nic::SendRequest* request, uint32_t count) {
+  qp.send.messages += count;
   if (request != requests_.data() && !ConsumesReceive(request[-1].opcode))
     request[-1].flags |= send_flag::kSignalled;
-}
-
-// The opcodes that TakeSingleSgeWqes() can take with the keys that the QP used last.
-inline uint32_t SendBatch::SingleSgeOpcodes(const QueuePair& qp) const {
-  const SendQueue& send = qp.send;
-  if (!send.open || send.keys.epoch != qp.context->region_epoch || qp.capacity.send_sges == 0)
-    return 0;
-  constexpr uint32_t kSends = 1U << Raw(Opcode::kSend) | 1U << Raw(Opcode::kSendWithImmediate);
-  constexpr uint32_t kWrites = 1U << Raw(Opcode::kWrite) | 1U << Raw(Opcode::kWriteWithImmediate);
-  const uint32_t reads =
-      send.keys.recent->creation.access & access_flag::kLocalWrite ? 1U << Raw(Opcode::kRead) : 0;
-  return send.opcodes & (rkeys_.IsRecentValid(qp) ? kSends | kWrites | reads : kSends);
 }
 
 // Data may be copied at posting only if no earlier READ or atomic is promised to have landed first.
@@ -129,81 +119,111 @@ inline uint32_t SendBatch::EagerInlineBytes(SendQueue& send) const {
   return memory.loss == nullptr && !memory.dma_buf ? eager_inline_bytes_ : 0;
 }
 
-// The short way, for a run of sends with one SGE and the keys that the QP used last. It
-// stops at any other, sound or not, and leaves that to CheckWqe().
-//
-// Of several in a row, the NIC reports only the last. But a send that needs a receive can wait for
-// ever, so the one before it is reported if the program has asked.
-[[gnu::noinline]] nic::Sge* SendBatch::TakeSingleSgeWqes(QueuePair& qp, const Work& most,
-                                                         uint64_t chunk_bytes, Work& work,
-                                                         nic::Sge* sges) {
-  const uint32_t opcodes = SingleSgeOpcodes(qp);
-  if (opcodes == 0) return sges;
-  const Region& region = *qp.send.keys.recent;
-  const uint64_t start = region.creation.address;
-  const uint64_t size = region.memory.size;
-  const uint32_t inline_bytes = EagerInlineBytes(qp.send);
-  const abi::Slots slots = qp.send.ring.slots();
-  const uint32_t first = qp.send.ring.taken();
-  const uint32_t end = first + (most.requests - work.requests);
-  nic::SendRequest* request = &requests_[work.requests];
-  const uint64_t longest = std::min<uint64_t>(runtime_.limits().message_bytes, chunk_bytes);
-  const uint64_t most_bytes = most.bytes;
-  uint64_t bytes = work.bytes;
-  uint8_t hidden_flags = 0;
-  uint32_t index = first;
-  for (; index != end && bytes < most_bytes; ++index, ++request) {
-    const auto& slot = slots.At<SingleSgeWqe>(index);
-    if (abi::LoadAcquire(slot.send.sequence) != index + 1) break;
-    const Unchecked<SingleSgeWqe> copy = CopyOut<SingleSgeWqe>(&slot);
-    const auto& [entry, data] = copy.value;
-    const uint64_t offset = data.address - start;
-    if (!IsAmong(entry.opcode, opcodes) || entry.count != 1 ||
-        (entry.flags & (send_flag::kInline | send_flag::kFence)) != 0 || data.key != region.key ||
-        data.length - 1 >= longest || offset > size || data.length > size - offset ||
-        (entry.rkey != qp.keys.remote && !IsSend(entry.opcode)))
-      break;
-    request->id = index;
-    request->opcode = entry.opcode;
-    request->flags = (entry.flags & send_flag::kAll) | qp.forced_send_flags;
-    request->length = data.length;
-    request->immediate = entry.immediate;
-    request->rkey = qp.keys.physical;
-    request->remote_address = entry.remote_address;
-    if (data.length <= inline_bytes && entry.opcode != Opcode::kRead) {
-      // This spares the NIC a read of memory.
-      request->flags |= send_flag::kInline;
-      request->sge_count = 0;
-      request->inline_bytes = region.memory.data + offset;
-    } else {
-      request->sge_count = 1;
-      request->sges = sges;
-      *sges++ = {data.address, data.length, region.lkey};
-      if (entry.opcode == Opcode::kRead) fetched_bytes_ += data.length;
-    }
-    bytes += data.length;
-    if (ConsumesReceive(entry.opcode)) {
-      CountMessage(qp, request);
-    } else if (index != first) {
-      hidden_flags |= request[-1].flags;
-      request[-1].flags &= ~send_flag::kSignalled;
-    }
-  }
-  if (hidden_flags & send_flag::kSignalled) qp.send.unreported_end = index - 1;
-  qp.send.ring.TakeUpTo(index);
-  work = {bytes, work.requests + (index - first)};
-  return sges;
+template <bool kIsInline, Opcode kOpcode>
+bool SendBatch::CanTakeRun(const QueuePair& qp) const {
+  const SendQueue& send = qp.send;
+  if (!IsSend(kOpcode) && !rkeys_.IsRecentValid(qp)) return false;
+  if (!kIsInline && (qp.capacity.send_sges == 0 || send.keys.epoch != qp.context->region_epoch))
+    return false;
+  return kOpcode != Opcode::kRead ||
+         (!kIsInline && IsAmong(kOpcode, send.opcodes) &&
+          (send.keys.recent->creation.access & access_flag::kLocalWrite) != 0);
 }
+
+// Each word of a WQE is read once. The NIC is not asked to report WRITEs and READs, since a later
+// completion implies theirs. But a send that needs a receive can wait for ever, so each of those is
+// reported if the program has asked.
+template <bool kIsInline, Opcode kOpcode>
+Work SendBatch::TakeRun(SendBatch& batch, QueuePair& qp, Work most, uint32_t longest,
+                        uint32_t place) {
+  constexpr uint8_t kFree = send_flag::kSignalled | send_flag::kSolicited;
+  constexpr uint8_t kKept = ConsumesReceive(kOpcode) ? kFree : 0;
+  constexpr auto kIgnored = std::bit_cast<uint32_t>(WqeHead{{}, kFree, kIsInline * 0xffff});
+  constexpr auto kShape =
+      std::bit_cast<uint32_t>(WqeHead{kOpcode, kIsInline * send_flag::kInline, 1});
+  if (!batch.CanTakeRun<kIsInline, kOpcode>(qp)) return {};
+  SendQueue& send = qp.send;
+  const uint32_t eager_bytes =
+      kIsInline || kOpcode == Opcode::kRead ? 0 : batch.EagerInlineBytes(send);
+  if (kIsInline) longest = qp.capacity.inline_bytes;
+  const uint32_t first = send.ring.taken();
+  nic::SendRequest* request = &batch.requests_[place];
+  uint64_t bytes = 0;
+  uint32_t heads = 0;
+  do {
+    const auto& [entry, data] = send.ring.slots().At<SingleSgeWqe>(send.ring.taken());
+    const auto word = LoadOnce<uint32_t>(&entry.opcode);
+    const auto head = std::bit_cast<WqeHead>(word);
+    const uint32_t length = kIsInline ? head.count : LoadOnce<uint32_t>(&data.length);
+    if ((word | kIgnored) != (kShape | kIgnored) || length - 1 >= longest ||
+        (!IsSend(kOpcode) && LoadOnce<VirtualKey>(&entry.rkey) != qp.keys.remote))
+      break;
+    uint8_t flags = ((head.flags | qp.forced_send_flags) & kKept) | send_flag::kInline;
+    uint16_t sge_count = 0;
+    if constexpr (kIsInline) {
+      request->inline_bytes = reinterpret_cast<const std::byte*>(&data);
+    } else {
+      const Region& region = *send.keys.recent;
+      const auto address = LoadOnce<uint64_t>(&data.address);
+      if (LoadOnce<VirtualKey>(&data.key) != region.key || !Covers(region, address, length)) break;
+      if (length <= eager_bytes) {
+        // This spares the NIC a read of memory.
+        request->inline_bytes = region.memory.data + (address - region.creation.address);
+      } else {
+        flags &= ~send_flag::kInline;
+        sge_count = 1;
+        request->sges = &(
+            batch.single_sges_[send.ring.taken() % kMaxRequests] = {address, length, region.lkey});
+      }
+    }
+    request->id = send.ring.taken();
+    request->opcode = kOpcode;
+    request->flags = flags;
+    request->sge_count = sge_count;
+    request->length = length;
+    request->immediate = LoadOnce<uint32_t>(&entry.immediate);
+    request->rkey = qp.keys.physical;
+    request->remote_address = LoadOnce<uint64_t>(&entry.remote_address);
+    ++request;
+    bytes += length;
+    heads |= word;
+    send.ring.Take();
+  } while (send.ring.IsWritten(send.ring.taken()) && send.ring.taken() - first != most.requests &&
+           bytes < most.bytes);
+  const uint32_t count = send.ring.taken() - first;
+  if constexpr (ConsumesReceive(kOpcode)) {
+    if (count != 0) batch.CountMessages(qp, request - count, count);
+  } else if ((std::bit_cast<WqeHead>(heads).flags | qp.forced_send_flags) & send_flag::kSignalled) {
+    send.unreported_end = send.ring.taken();
+  }
+  if (kOpcode == Opcode::kRead) batch.fetched_bytes_ += bytes;
+  return {bytes, count};
+}
+
+constinit const decltype(SendBatch::kRunTakers) SendBatch::kRunTakers = [] {
+  const auto row = []<bool kIsInline> {
+    using enum Opcode;
+    return std::array{TakeRun<kIsInline, kWrite>, TakeRun<kIsInline, kWriteWithImmediate>,
+                      TakeRun<kIsInline, kSend>, TakeRun<kIsInline, kSendWithImmediate>,
+                      TakeRun<kIsInline, kRead>};
+  };
+  return std::array{row.operator()<false>(), row.operator()<true>()};
+}();
 
 Work SendBatch::TakeBatch(QueuePair& qp, const Work& allowance, uint64_t chunk_bytes) {
   SendQueue& send = qp.send;
   const uint32_t most =
       std::min({allowance.requests, kMaxRequests, send.depth - send.ring.in_flight()});
+  const auto longest =
+      static_cast<uint32_t>(std::min<uint64_t>(chunk_bytes, runtime_.limits().message_bytes));
   nic::Sge* sges = sges_.data();
   Work work;
-  for (;;) {
-    sges = TakeSingleSgeWqes(qp, {allowance.bytes, most}, chunk_bytes, work, sges);
-    if (work.requests == most || work.bytes >= allowance.bytes || !send.ring.HasNext()) break;
+  while (work.requests < most && work.bytes < allowance.bytes && send.ring.HasNext()) {
+    const Work run = send.open ? TakeAlike(qp, {allowance.bytes - work.bytes, most - work.requests},
+                                           longest, work.requests)
+                               : Work{};
+    work = {work.bytes + run.bytes, work.requests + run.requests};
+    if (run.requests != 0) continue;
     nic::SendRequest& request = requests_[work.requests];
     const Unchecked<abi::SendWqe> entry = send.ring.Copy(send.ring.taken());
     if (!send.open && !ChangesWindow(entry.value.opcode)) break;
@@ -221,7 +241,7 @@ Work SendBatch::TakeBatch(QueuePair& qp, const Work& allowance, uint64_t chunk_b
       break;
     }
     send.ring.Take();
-    if (ConsumesReceive(request.opcode)) CountMessage(qp, &request);
+    if (ConsumesReceive(request.opcode)) CountMessages(qp, &request, 1);
     if (request.opcode == Opcode::kRead) fetched_bytes_ += request.length;
     sges += request.sge_count;
     work.bytes += request.length;

@@ -4,8 +4,6 @@
 #include <span>
 #include <utility>
 
-#include "core/datapath/windows.h"
-
 namespace freeflow {
 namespace {
 
@@ -18,8 +16,6 @@ constexpr Work kWorkPerPoll{.bytes = uint64_t{256} * 1024, .requests = 32};
 constexpr float kExtraNsPerFlush = 300;
 // Of the QP whose turn is next.
 constexpr uint32_t kEntriesPrefetched = 5;
-// For this long after a turn of high priority, a run is one chunk at most.
-constexpr Duration kUrgentTime = milliseconds(100);
 // With this much under way to another node, a QP counts as sending bulk.
 constexpr uint64_t kBulkBytes = uint64_t{1} << 20;
 
@@ -53,15 +49,14 @@ SendPath::SendPath(Runtime& runtime, Registry& registry, TrafficCounters& traffi
                    CapPacer& caps)
     : runtime_(runtime),
       registry_(registry),
-      traffic_(traffic),
       rates_(rates),
       poller_(poller),
       doorbells_(doorbells),
       completions_(completions),
       datagrams_(datagrams),
       control_(control),
-      aggregates_(aggregates),
       caps_(caps),
+      posted_(runtime, registry, traffic, poller, aggregates),
       batch_(runtime, rkeys) {}
 
 void SendPath::SetTimer(QueuePair& qp, Time at) {
@@ -76,74 +71,23 @@ void SendPath::WaitForPeer(QueuePair& qp) {
   SetTimer(qp, std::min(GiveUpTime(qp), locate_at));
 }
 
-[[gnu::always_inline]] inline void SendPath::CountOnAggregate(const QueuePair& qp,
-                                                              Aggregate& aggregate,
-                                                              uint64_t bytes) {
-  if (aggregate.cap.limits()) aggregate.cap.Spend(bytes, runtime_.now(), aggregates_.interval());
-  aggregates_.OnPosted(qp, aggregate, bytes);
-}
-
-// Posts the first `count` requests of the batch.
-void SendPath::PostBatch(QueuePair& qp, SendQueue::Batch batch, uint32_t count) {
-  SendQueue& send = qp.send;
-  Context& context = *qp.context;
-  // The shard must learn when a batch is done, whether or not the program asked to.
-  const std::span<nic::SendRequest> requests = batch_.First(count);
-  requests.back().flags |= send_flag::kSignalled;
-  context.nic().PostSends(qp.link.qpn, requests);
-
-  const uint32_t bytes = batch.bytes;
-  const uint32_t fetched_bytes = batch.fetched_bytes;
-  send.bytes_in_flight += bytes;
-  context.container->bytes_in_flight[Raw(context.rail->id)] += bytes;
-  if (bytes != fetched_bytes) CountOnAggregate(qp, send.aggregates->written, bytes - fetched_bytes);
-  if (fetched_bytes != 0) CountOnAggregate(qp, send.aggregates->read, fetched_bytes);
-  batch.posted_at = runtime_.now();
-  batch.kib_in_flight = send.bytes_in_flight / 1024;
-  // A window can be bound before the QP has a peer, and so an aggregate.
-  if (bytes != 0)
-    batch.delivered_before = static_cast<uint32_t>(
-        (fetched_bytes == 0 ? send.aggregates->written : send.aggregates->read).delivered_bytes);
-  if (send.batch_count == SendQueue::kMaxBatches) {
-    batch.bytes += send.LastBatch().bytes;
-    batch.fetched_bytes += send.LastBatch().fetched_bytes;
-  } else {
-    ++send.batch_count;
-  }
-  send.LastBatch() = batch;
-  if (has_gates_) gates_.OnPosted(qp, bytes - fetched_bytes, fetched_bytes, IsUrgent());
-  if (send.waiting_since != kNever) StopWaiting(qp);
-  if (send.bytes_in_flight >= kBulkBytes && qp.link.peer_node != runtime_.node())
-    context.last_bulk_send = runtime_.now();
-}
-
-[[gnu::always_inline]] inline void SendPath::ForgetFirstBatch(QueuePair& qp) {
-  SendQueue& send = qp.send;
-  const SendQueue::Batch& batch = send.batches[send.first_batch];
-  if (has_gates_) window_.OnDone(send, batch);
-  send.bytes_in_flight -= batch.bytes;
-  Rail& rail = *qp.context->rail;
-  qp.context->container->bytes_in_flight[Raw(rail.id)] -= batch.bytes;
-  if (const uint32_t written = batch.bytes - batch.fetched_bytes) {
-    rail.delivered_bytes += written;
-    aggregates_.OnDelivered(send.aggregates->written, written, batch);
-  }
-  if (batch.fetched_bytes != 0)
-    aggregates_.OnDelivered(send.aggregates->read, batch.fetched_bytes, batch);
-  if (has_gates_) gates_.OnDone(qp, batch);
-  send.first_batch = (send.first_batch + 1) % SendQueue::kMaxBatches;
-  --send.batch_count;
+void SendPath::PostBatch(QueuePair& qp, const SendQueue::Batch& batch, uint32_t messages) {
+  posted_.Post(qp, batch_.First(batch.is_chunk ? 1 : messages), messages, batch);
+  if (qp.send.waiting_since != kNever) StopWaiting(qp);
+  if (qp.send.bytes_in_flight >= kBulkBytes && qp.link.peer_node != runtime_.node())
+    qp.context->last_bulk_send = runtime_.now();
 }
 
 bool SendPath::CanPostChunk(const QueuePair& qp) const {
   return qp.attributes.state != QpState::kError && qp.attributes.state != QpState::kReset &&
-         !qp.context->closing && window_.HasRoom(qp);
+         !qp.context->closing && posted_.window().HasRoom(qp);
 }
 
 // Only its window keeps the QP from posting.
 void SendPath::AwaitWindow(QueuePair& qp) {
-  const Time at =
-      qp.send.batch_count != 0 && window_.HasPlace(qp.send) ? window_.OpensAt(qp) : kNever;
+  const Time at = qp.send.batch_count != 0 && posted_.window().HasPlace(qp.send)
+                      ? posted_.window().OpensAt(qp)
+                      : kNever;
   if (at <= runtime_.now() || at >= qp.send.window_timer) return;
   window_timers_.Remove(std::exchange(qp.send.window_timer, at), qp.flow);
   window_timers_.Add(at, qp.flow);
@@ -159,7 +103,7 @@ void SendPath::AwaitWindow(QueuePair& qp) {
 [[gnu::always_inline]] inline bool SendPath::CanPost(const QueuePair& qp) const {
   if (qp.send.segmenting) return CanPostChunk(qp);
   return (qp.send.open || CanBindUnconnected(qp)) && qp.send.failure == Status::kSuccess &&
-         !qp.keys.awaited && !qp.send.window_change && window_.HasRoom(qp) &&
+         !qp.keys.awaited && !qp.send.window_change && posted_.window().HasRoom(qp) &&
          (!qp.IsDatagram() || (qp.context->nic().HasRoomForDatagrams() && !IsGathering(qp)));
 }
 
@@ -170,14 +114,13 @@ void SendPath::AwaitWindow(QueuePair& qp) {
   const Work work = batch_.TakeNextChunk(send, chunk_bytes);
   const auto bytes = static_cast<uint32_t>(work.bytes);
   const uint32_t fetched_bytes = message.opcode == Opcode::kRead ? bytes : 0;
-  traffic_.CountSends(qp, work, fetched_bytes);
   PostBatch(qp,
             {.end = send.ring.taken(),
              .bytes = bytes,
              .is_chunk = true,
              .message_bytes = send.segmenting ? 0 : message.length,
              .fetched_bytes = fetched_bytes},
-            1);
+            work.requests);
   return work;
 }
 
@@ -208,7 +151,6 @@ void SendPath::AwaitWindow(QueuePair& qp) {
   if (qp.send.segmenting) return SendChunk(qp, chunk_bytes);
   if (work.requests == 0) return work;
   const auto fetched_bytes = static_cast<uint32_t>(batch_.TakeFetchedBytes());
-  traffic_.CountSends(qp, work, fetched_bytes);
   PostBatch(qp,
             {.end = qp.send.ring.taken(),
              .bytes = static_cast<uint32_t>(work.bytes),
@@ -238,12 +180,12 @@ void SendPath::DropSends(QueuePair& qp) {
 // Settles what a QP that cannot post waits for.
 void SendPath::Block(QueuePair& qp) {
   SendQueue& send = qp.send;
-  send.phase = SendPhase::kBlocked;
+  poller_.Block(qp);
   // The peer is there again, even if the NIC has no room yet.
   if (send.waiting_since != kNever && send.open && !qp.keys.awaited) StopWaiting(qp);
   if (Aggregate* capped = FindCapped(qp); capped != nullptr && CanPost(qp))
     return caps_.Wait(qp, *capped);
-  if (has_gates_) AwaitWindow(qp);
+  if (posted_.has_gates()) AwaitWindow(qp);
   if (qp.attributes.state != QpState::kReadyToSend || send.segmenting) return;
   if (send.failure != Status::kSuccess) {
     if (send.ring.in_flight() != 0) return;
@@ -259,7 +201,7 @@ void SendPath::Block(QueuePair& qp) {
     if (!std::exchange(send.awaits_datagram_room, true)) awaiting_datagram_room_.push_back(qp.flow);
   } else if ((!send.open || qp.keys.awaited) && send.ring.HasNext()) {
     WaitForPeer(qp);
-  } else if (window_.HasRoom(qp)) {
+  } else if (posted_.window().HasRoom(qp)) {
     poller_.AwaitSends(qp);
   }
 }
@@ -270,9 +212,7 @@ void SendPath::Block(QueuePair& qp) {
   Tenant& tenant = *container.tenant;
   doorbells_.NoteActivity(*qp.context);
   container.waits.Add(runtime_.now() - std::exchange(send.phase_since, runtime_.now()));
-  if (container.grant.terms.priority == nic::Priority::kHigh ||
-      tenant.grant.terms.priority == nic::Priority::kHigh)
-    urgent_until_ = runtime_.now() + kUrgentTime;
+  posted_.NotePriority(container);
 
   Work work;
   bool blocked = !CanPost(qp);
@@ -313,27 +253,27 @@ void SendPath::Block(QueuePair& qp) {
   price.OnSample(sample, usual_ns_per_byte_);
 }
 
-RunOfTurns SendPath::RunTurns() {
-  if (timed_turn_) LearnFromTimedTurn();
-  const abi::DoorbellPage* last_sender = nullptr;
-  const bool urgent = IsUrgent();
+void SendPath::RunTurns(RunOfTurns& run) {
+  LineGates& gates = posted_.gates();
+  const bool urgent = posted_.IsUrgent();
   const uint64_t most_bytes = urgent ? nic::kChunkBytes : kWorkPerPoll.bytes;
-  Work total;
+  Work& total = run.sent;
   for (int i = 0; i < kTurnsPerPoll && total.bytes < most_bytes &&
-                  total.requests < kWorkPerPoll.requests && gates_.BlockedUntil() <= runtime_.now();
+                  total.requests < kWorkPerPoll.requests && gates.BlockedUntil() <= runtime_.now();
        ++i) {
     const std::optional<Turn> turn = runtime_.scheduler().BeginTurn(runtime_.now());
     if (!turn) break;
     runtime_.NoteWork();
     QueuePair& qp = *registry_.QpOf(turn->flow);
     Work allowance{std::min(turn->allowance.bytes, most_bytes), turn->allowance.requests};
-    if (has_gates_ && gates_.IsContested(qp)) {
-      if (!gates_.Admit(qp, urgent)) continue;
+    if (posted_.has_gates() && gates.IsContested(qp)) {
+      if (!gates.Admit(qp, urgent)) continue;
     } else if (!runtime_.nic_copies()) {
-      allowance.bytes = window_.TurnBytes(qp, allowance.bytes);
+      allowance.bytes = posted_.window().TurnBytes(qp, allowance.bytes);
     }
     const Work work = TakeTurn(qp, allowance);
-    if (work.requests != 0) last_sender = qp.context->page;
+    if (work.requests != 0) run.last_sender = qp.context->page;
+    bypass_.OnTurn(qp, work);
     if (work.bytes >= nic::kChunkBytes && total.bytes == 0 && runtime_.nic_copies()) {
       timed_turn_ = {turn->flow, work.bytes, runtime_.now()};
     } else if (work.bytes != 0) {
@@ -342,21 +282,10 @@ RunOfTurns SendPath::RunTurns() {
     total.bytes += work.bytes;
     total.requests += work.requests;
   }
-  return {last_sender, total};
 }
 
-Time SendPath::NextTurnAt() const {
-  return std::max(runtime_.scheduler().NextTurnAt(runtime_.now()), gates_.BlockedUntil());
-}
-
-void SendPath::OnSendsDone(QueuePair& qp, uint32_t end) {
-  SendQueue& send = qp.send;
-  if (send.window_change && send.window_change->index + 1 == end) FinishWindowChange(qp);
-  if (send.batch_count == 0 || send.batches[send.first_batch].end != end) return;
-  ForgetFirstBatch(qp);
-  poller_.Unblock(qp);
-  // Draining, and connecting to a peer's new end, both wait for an empty queue.
-  if (!send.open && send.batch_count == 0) control_.Reconcile(qp);
+Time SendPath::NextTurnOfReady() const {
+  return std::max(runtime_.scheduler().NextTurnAt(runtime_.now()), posted_.gates().BlockedUntil());
 }
 
 void SendPath::StopWaiting(QueuePair& qp) {
@@ -366,7 +295,7 @@ void SendPath::StopWaiting(QueuePair& qp) {
 
 void SendPath::AbandonSends(QueuePair& qp) {
   AbandonWindowChange(qp);
-  while (qp.send.batch_count != 0) ForgetFirstBatch(qp);
+  while (qp.send.batch_count != 0) posted_.ForgetFirst(qp);
   window_timers_.Remove(std::exchange(qp.send.window_timer, kNever), qp.flow);
   qp.send.segmenting = false;
   if (qp.relayed) qp.relayed->send.reset();

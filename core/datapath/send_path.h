@@ -6,14 +6,15 @@
 
 #include "core/accounting/tenant_rates.h"
 #include "core/accounting/traffic_counters.h"
+#include "core/datapath/bypass.h"
 #include "core/datapath/cap_pacer.h"
 #include "core/datapath/completion_writer.h"
 #include "core/datapath/datagram_path.h"
 #include "core/datapath/doorbells.h"
-#include "core/datapath/line_gates.h"
+#include "core/datapath/posted_batches.h"
 #include "core/datapath/send_batch.h"
 #include "core/datapath/send_poller.h"
-#include "core/datapath/send_window.h"
+#include "core/datapath/windows.h"
 #include "core/device/connection_control.h"
 #include "core/device/registry.h"
 #include "core/runtime/runtime.h"
@@ -22,7 +23,7 @@
 namespace freeflow {
 
 struct RunOfTurns {
-  const abi::DoorbellPage* last_sender;  // of the last context that sent, or null
+  const abi::DoorbellPage* last_sender = nullptr;  // of the last context that sent, or null
   Work sent;
 };
 
@@ -33,12 +34,28 @@ class SendPath {
            DatagramPath& datagrams, ConnectionControl& control, RkeyCache& rkeys,
            shares::Aggregates& aggregates, CapPacer& caps);
 
-  // Gives a bounded number of turns, in the order that the scheduler picks.
-  RunOfTurns RunTurns();
-  Time NextTurnAt() const;
+  // Finds new sends and receives. Then gives a bounded number of turns, in the order that the
+  // scheduler picks. What was sent is added to `run`.
+  [[gnu::always_inline]] void Poll(RunOfTurns& run) {
+    // Receives that a program has posted before a send go to the NIC before it.
+    QueuePair* lone = poller_.ScanWatched();
+    doorbells_.FindWork();
+    if (timed_turn_) LearnFromTimedTurn();
+    if (lone != nullptr) SendLone(*lone, run);
+    if (poller_.HasReady()) RunTurns(run);
+  }
+  Time NextTurnAt() const { return poller_.HasReady() ? NextTurnOfReady() : kNever; }
 
   // The NIC has finished the QP's sends before ring index `end`.
-  void OnSendsDone(QueuePair& qp, uint32_t end);
+  [[gnu::always_inline]] void OnSendsDone(QueuePair& qp, uint32_t end) {
+    SendQueue& send = qp.send;
+    if (send.window_change && send.window_change->index + 1 == end) FinishWindowChange(qp);
+    if (send.batch_count == 0 || send.batches[send.first_batch].end != end) return;
+    posted_.ForgetFirst(qp);
+    poller_.Unblock(qp);
+    // Draining, and connecting to a peer's new end, both wait for an empty queue.
+    if (!send.open && send.batch_count == 0) control_.Reconcile(qp);
+  }
   // Call it after each poll of the NICs, which may take datagrams again.
   void OnNicPolled() {
     if (!awaiting_datagram_room_.empty()) ReviewDatagramRoom();
@@ -52,9 +69,7 @@ class SendPath {
  private:
   void SetTimer(QueuePair& qp, Time at);
   void WaitForPeer(QueuePair& qp);
-  void PostBatch(QueuePair& qp, SendQueue::Batch batch, uint32_t count);
-  void ForgetFirstBatch(QueuePair& qp);
-  void CountOnAggregate(const QueuePair& qp, Aggregate& aggregate, uint64_t bytes);
+  void PostBatch(QueuePair& qp, const SendQueue::Batch& batch, uint32_t messages);
   bool CanPostChunk(const QueuePair& qp) const;
   void AwaitWindow(QueuePair& qp);
   bool CanBindUnconnected(const QueuePair& qp) const;
@@ -66,19 +81,26 @@ class SendPath {
   void Block(QueuePair& qp);
   Work TakeTurn(QueuePair& qp, const Work& allowance);
   void LearnFromTimedTurn();
+  [[gnu::always_inline]] void SendLone(QueuePair& qp, RunOfTurns& run) {
+    const Work work = poller_.HasReady() ? Work{} : bypass_.Send(qp);
+    if (work.requests == 0) return poller_.AskForTurn(qp);
+    run = {qp.context->page, work};
+    runtime_.NoteWork();
+    doorbells_.NoteActivity(*qp.context);
+  }
+  void RunTurns(RunOfTurns& run);
+  Time NextTurnOfReady() const;
   void ReviewDatagramRoom();
   void OnTimer(QueuePair& qp);
 
   Runtime& runtime_;
   Registry& registry_;
-  TrafficCounters& traffic_;
   TenantRates& rates_;
   SendPoller& poller_;
   Doorbells& doorbells_;
   CompletionWriter& completions_;
   DatagramPath& datagrams_;
   ConnectionControl& control_;
-  shares::Aggregates& aggregates_;
   CapPacer& caps_;
   // A poll's only turn, if that was a large one on a NIC with no line.
   struct TimedTurn {
@@ -87,13 +109,7 @@ class SendPath {
     Time began;
   };
 
-  bool IsUrgent() const { return runtime_.now() < urgent_until_; }
-
-  SendWindow window_{runtime_};
-  const bool has_gates_ = !runtime_.nic_copies() && !window_.is_unbounded();
-  LineGates gates_{runtime_, registry_, poller_};
-  // Until then, turns are short, since something of high priority has sent.
-  Time urgent_until_ = Time::min();
+  PostedBatches posted_;
   std::optional<TimedTurn> timed_turn_;
   float usual_ns_per_byte_ = CopyPrice::kFirstGuess;
   std::vector<FlowId> awaiting_datagram_room_;
@@ -105,6 +121,7 @@ class SendPath {
                                      poller_.Unblock(qp);
                                    }};
   SendBatch batch_;
+  Bypass bypass_{runtime_, batch_, posted_};
 };
 
 }  // namespace freeflow

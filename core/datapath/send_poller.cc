@@ -5,7 +5,6 @@
 namespace freeflow {
 namespace {
 
-constexpr Duration kWatchTime = std::chrono::microseconds(200);
 constexpr size_t kMaxWatchedQps = 64;
 
 }  // namespace
@@ -13,6 +12,7 @@ constexpr size_t kMaxWatchedQps = 64;
 SendPoller::SendPoller(Runtime& runtime) : runtime_(runtime) {}
 
 void SendPoller::MakeReady(QueuePair& qp) {
+  ++ready_;
   ++readied_;
   qp.send.phase = SendPhase::kReady;
   qp.send.phase_since = runtime_.now();
@@ -20,7 +20,7 @@ void SendPoller::MakeReady(QueuePair& qp) {
 }
 
 void SendPoller::GoQuiet(QueuePair& qp) {
-  qp.send.phase = SendPhase::kQuiet;
+  SetPhase(qp, SendPhase::kQuiet);
   qp.header->sends_watched.store(0, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (qp.send.ring.HasNext()) {
@@ -29,7 +29,7 @@ void SendPoller::GoQuiet(QueuePair& qp) {
   }
 }
 
-void SendPoller::ScanWatched() {
+std::nullptr_t SendPoller::ReviewWatched() {
   for (size_t i = 0; i < watched_.size();) {
     QueuePair& qp = *watched_[i];
     if (qp.send.ring.HasNext()) {
@@ -43,6 +43,7 @@ void SendPoller::ScanWatched() {
     watched_[i] = watched_.back();
     watched_.pop_back();
   }
+  return nullptr;
 }
 
 void SendPoller::AwaitSends(QueuePair& qp) {
@@ -50,13 +51,9 @@ void SendPoller::AwaitSends(QueuePair& qp) {
     GoQuiet(qp);
     return;
   }
-  qp.send.phase = SendPhase::kWatched;
+  SetPhase(qp, SendPhase::kWatched);
   qp.send.phase_since = runtime_.now();
   watched_.push_back(&qp);
-}
-
-void SendPoller::Unblock(QueuePair& qp) {
-  if (qp.send.phase == SendPhase::kBlocked) MakeReady(qp);
 }
 
 void SendPoller::AskForTurn(QueuePair& qp) {
@@ -69,7 +66,7 @@ void SendPoller::AskForTurn(QueuePair& qp) {
 void SendPoller::StopSends(QueuePair& qp) {
   if (qp.send.phase == SendPhase::kStopped) return;
   if (qp.send.phase == SendPhase::kWatched) std::erase(watched_, &qp);
-  qp.send.phase = SendPhase::kStopped;
+  SetPhase(qp, SendPhase::kStopped);
   runtime_.scheduler().RemoveFlow(qp.flow, runtime_.now());
 }
 

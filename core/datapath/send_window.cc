@@ -32,7 +32,7 @@ bool SendWindow::HasPlace(const SendQueue& send) const {
   if (send.ring.in_flight() >= send.depth && !send.segmenting) return false;
   if (send.batch_count < SendQueue::kMaxBatches) return true;
   const SendQueue::Batch& last = send.LastBatch();
-  return !runtime_.nic_copies() && !send.segmenting && !last.is_chunk &&
+  return !runtime_.nic_copies() && !send.segmenting && !last.is_chunk && !last.is_bypassed &&
          last.bytes < kMostBatchBytes;
 }
 

@@ -79,6 +79,7 @@ struct Container {
   Hindrances hindered{};
   std::array<Time, kHindranceNames.size()> hindered_until{};
   TokenBucket datagram_ingress;
+  Time last_datagram = Time::min();  // sent or received
   bool migrating = false;
   bool removed = false;  // it goes with its last context
 

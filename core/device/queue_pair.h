@@ -33,6 +33,14 @@ struct SingleSgeWqe {
   abi::Sge data;
 };
 
+// The second word of a SendWqe.
+struct WqeHead {
+  Opcode opcode;
+  uint8_t flags;
+  uint16_t count;
+};
+inline WqeHead HeadOf(const abi::SendWqe& entry) { return LoadOnce<WqeHead>(&entry.opcode); }
+
 // A message that goes to the NIC in chunks (core/datapath/segmentation.h).
 struct SegmentedMessage {
   nic::SendRequest request;
@@ -45,7 +53,9 @@ struct SendQueue {
   struct Batch {
     uint32_t end;
     uint32_t bytes;
-    uint32_t kib_in_flight : 31;  // of the QP, once this was posted
+    uint32_t kib_in_flight : 30;  // of the QP, once this was posted
+    // It has only `end`, `bytes` and `posted_at`, and counts only for its container (bypass.h).
+    bool is_bypassed : 1;
     // A chunk is a batch of its own. The last has the length of its message.
     bool is_chunk : 1;
     uint32_t message_bytes;

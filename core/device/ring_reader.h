@@ -5,8 +5,10 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "core/abi/ring.h"
 
@@ -28,6 +30,14 @@ Unchecked<T> CopyOut(const void* shared) {
   return copy;
 }
 
+// The same for one aligned word, which then stays in a register.
+template <typename T>
+T LoadOnce(const void* shared) {
+  using Word [[gnu::may_alias]] = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  const Word word = *static_cast<const volatile Word*>(shared);
+  return std::bit_cast<T>(word);
+}
+
 // Entries pass three points: written by the program, taken for the NIC, retired.
 template <typename Entry>
 class WorkRingReader {
@@ -40,6 +50,7 @@ class WorkRingReader {
     return abi::LoadAcquire(slots_.At<Entry>(index).sequence) == index + 1;
   }
   bool HasNext() const { return in_flight() < slots_.capacity && IsWritten(taken_); }
+  const Entry& Next() const { return slots_.At<Entry>(taken_); }
   Unchecked<Entry> Copy(uint32_t index) const { return CopyOut<Entry>(&slots_.At<Entry>(index)); }
   const std::byte* Payload(uint32_t index) const { return abi::PayloadOf(slots_.At<Entry>(index)); }
 

@@ -33,6 +33,10 @@ class Runtime {
   nic::Nic* FindGateway() const;
   // Those that all the rails' NICs have.
   const nic::Capabilities& capabilities() const { return capabilities_; }
+  // A card that is not open is taken to be like the others.
+  const nic::Capabilities& CapabilitiesOf(const Rail& rail) const {
+    return rail.nic == nullptr ? capabilities_ : rail.nic->capabilities();
+  }
   // Whether the NIC has no line, so that the shard's own thread moves the bytes.
   bool nic_copies() const { return nic_copies_; }
   SchedulingPolicy& scheduler() const { return scheduler_; }

@@ -197,6 +197,12 @@ class FairShare final : public SchedulingPolicy {
     Admit(link_, now);
   }
 
+  bool MayBypass(FlowId flow) const override {
+    const Share& share = *flows_[Raw(flow)];
+    return !share.has_terms && !share.parent->has_terms && !share.parent->parent->has_terms &&
+           !link_.has_terms;
+  }
+
   FlowId GuessNext(FlowId current) const override {
     const auto& siblings = flows_[Raw(current)]->parent->ready;
     return siblings.has_several() ? *siblings.second().item->flow : current;

@@ -38,17 +38,13 @@ class LineGate {
   bool AdmitsSmallTurn() const { return passed_bytes_ < kQueueBytes; }
 
   // A batch has grown from `before` to `after` bytes.
-  void OnPosted(ContainerId container, uint64_t before, uint64_t after, Time now, bool urgent) {
+  [[gnu::always_inline]] void OnPosted(ContainerId container, uint64_t before, uint64_t after,
+                                       Time now, bool urgent) {
     if (std::exchange(last_poster_, container) != container)
       others_until_ = last_post_ + kContestLasts;
     last_post_ = now;
-    const bool was_open = OpensAt(urgent) <= now;
+    if (now < others_until_) Pace(after - before, now, urgent);
     bytes_ += std::min(after, kQueueBytes) - std::min(before, kQueueBytes);
-    if (now >= others_until_) return;
-    passed_bytes_ = was_open ? 0 : passed_bytes_ + after - before;
-    if (was_open) pace_.ForgiveAfter(now);
-    pace_.Spend(std::min(after - before, kLongestHoldBytes), now,
-                urgent ? Duration{} : pace_.TimeFor(kCatchUpBytes));
   }
 
   void OnDone(uint64_t batch_bytes) { bytes_ -= std::min(batch_bytes, kQueueBytes); }
@@ -62,6 +58,14 @@ class LineGate {
   static constexpr uint64_t kCatchUpBytes = uint64_t{1} << 20;  // after a sleep of the router's
   // A huge message that cannot be cut must not hold up all others for its whole length.
   static constexpr uint64_t kLongestHoldBytes = uint64_t{2} << 20;
+
+  [[gnu::noinline]] void Pace(uint64_t bytes, Time now, bool urgent) {
+    const bool was_open = OpensAt(urgent) <= now;
+    passed_bytes_ = was_open ? 0 : passed_bytes_ + bytes;
+    if (was_open) pace_.ForgiveAfter(now);
+    pace_.Spend(std::min(bytes, kLongestHoldBytes), now,
+                urgent ? Duration{} : pace_.TimeFor(kCatchUpBytes));
+  }
 
   uint64_t usual_bytes_;
   TokenBucket pace_;

@@ -81,6 +81,8 @@ class SchedulingPolicy {
   virtual void EndTurn(FlowId flow, Work done, bool still_ready, Time now) = 0;
   // The NIC has no room. A flow that is still ready keeps its place.
   virtual void CancelTurn(FlowId flow, bool still_ready, Time now) = 0;
+  // Whether the flow may send a little with no turn, and at no cost, while no flow is ready.
+  virtual bool MayBypass(FlowId /*flow*/) const { return false; }
   // During a turn: whose is likely to come next. The shard only prefetches by it.
   virtual FlowId GuessNext(FlowId current) const { return current; }
 

@@ -16,6 +16,10 @@ namespace freeflow {
 // siblings get equal bytes; and where the router's core is the limit, they get equal parts of that.
 class Prices {
  public:
+  // From the figures in docs/performance.md.
+  static constexpr double kRouterNsPerRequest = 100;
+  static constexpr double kRouterNsPerTurn = 200;
+
   Prices() = default;
   // Those of the NIC alone. The router copies for one that has no line.
   explicit Prices(uint64_t line_bits)
@@ -37,10 +41,6 @@ class Prices {
   double BytesIn(Duration time) const { return static_cast<double>(time.count()) * bytes_per_ns_; }
 
  private:
-  // From the figures in docs/performance.md.
-  static constexpr double kRouterNsPerRequest = 100;
-  static constexpr double kRouterNsPerTurn = 200;
-
   double ns_per_byte_ = 0;
   double ns_per_request_ = 0;
   double bytes_per_ns_ = 0;

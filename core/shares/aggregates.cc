@@ -73,6 +73,17 @@ void Aggregates::Join(QueuePair& qp) {
   ApplyCaps({pair, &written});
 }
 
+void Aggregates::OnBacklog(const QueuePair& qp, Aggregate& aggregate, uint64_t bytes) {
+  const Time now = runtime_.now();
+  if (aggregate.cap.limits()) aggregate.cap.Spend(bytes, now, interval_);
+  if (now >= aggregate.watch_from) {
+    ConsiderWatching(qp, aggregate);
+  } else if (aggregate.dry_since != kNever &&
+             aggregate.bytes_in_flight >= Aggregate::kBacklogBytes) {
+    aggregate.dry_time += now - std::exchange(aggregate.dry_since, kNever);
+  }
+}
+
 void Aggregates::ConsiderWatching(const QueuePair& qp, Aggregate& aggregate) {
   const Time now = runtime_.now();
   Host& host = runtime_.host();

@@ -28,13 +28,8 @@ class Aggregates {
 
   void OnPosted(const QueuePair& qp, Aggregate& aggregate, uint64_t bytes) {
     aggregate.bytes_in_flight += bytes;
-    if (aggregate.bytes_in_flight < Aggregate::kBacklogBytes && !aggregate.cap.limits()) return;
-    if (runtime_.now() >= aggregate.watch_from) {
-      ConsiderWatching(qp, aggregate);
-    } else if (aggregate.dry_since != kNever &&
-               aggregate.bytes_in_flight >= Aggregate::kBacklogBytes) {
-      aggregate.dry_time += runtime_.now() - std::exchange(aggregate.dry_since, kNever);
-    }
+    if (aggregate.bytes_in_flight >= Aggregate::kBacklogBytes || aggregate.cap.limits())
+      OnBacklog(qp, aggregate, bytes);
   }
   void OnDelivered(Aggregate& aggregate, uint64_t bytes, const SendQueue::Batch& batch) const {
     aggregate.bytes_in_flight -= bytes;
@@ -68,6 +63,7 @@ class Aggregates {
     return std::max(interval_, kIntervalPerAggregate * std::ssize(watched_));
   }
   bool IsPeerOnThisHost(const QueuePair& qp) const;
+  void OnBacklog(const QueuePair& qp, Aggregate& aggregate, uint64_t bytes);
   void ConsiderWatching(const QueuePair& qp, Aggregate& aggregate);
   void ReviewAll();
   void MeasureRails();

@@ -53,8 +53,7 @@ void Arbiter::OnMessage(NodeId from, const peer::Claim& claim) {
 // Other hosts' ports are taken to be like this one's.
 const nic::Capabilities& Arbiter::PortOf(RailId rail) const {
   const std::span<const Rail> rails = runtime_.rails();
-  const nic::Nic* nic = rails[Raw(rail) % rails.size()].nic;
-  return nic == nullptr ? runtime_.capabilities() : nic->capabilities();
+  return runtime_.CapabilitiesOf(rails[Raw(rail) % rails.size()]);
 }
 
 // A software NIC has no rate to compare with, and is taken to be the bottleneck.

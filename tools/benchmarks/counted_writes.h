@@ -4,6 +4,7 @@
 
 #include <valgrind/callgrind.h>
 
+#include <algorithm>
 #include <iostream>
 #include <thread>
 
@@ -11,8 +12,8 @@
 
 namespace freeflow::test {
 
-// Prints how many requests it made. A NIC that takes `nic_time` for them gets a second poll after
-// that. Returns an exit status.
+// Prints how many requests it made or, with a batch of 0, how many idle polls. A NIC that takes
+// `nic_time` for them gets a second poll after that. Returns an exit status.
 inline int CountWrites(Cluster& cluster, uint64_t batch, uint64_t rounds, Duration nic_time = {}) {
   Party party(cluster, 0, 1);
   party.ConnectTo(party);
@@ -41,7 +42,7 @@ inline int CountWrites(Cluster& cluster, uint64_t batch, uint64_t rounds, Durati
       if (party.cq.Poll().value_or(abi::WorkCompletion{.status = 1}).status != 0) return 1;
     }
   }
-  std::cout << rounds * batch << '\n';
+  std::cout << rounds * std::max<uint64_t>(batch, 1) << '\n';
   return 0;
 }
 

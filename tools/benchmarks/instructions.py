@@ -27,10 +27,11 @@ def count(host: Host, start: Start, program: str, batch: int) -> float:
 
 def verbs_path() -> Iterator[Figure]:
     with Host(TREE) as host:
-        for batch, goal in [(16, 300), (1, 1850)]:
+        for batch, goal in [(16, 220), (1, 900)]:
             work = f"verbs path, 64 B writes, {batch} at a time"
             ours = count(host, host.spawn, "verbs_path", batch)
             yield Figure(work, ours, "instructions", at_most=goal)
+        yield Figure("an idle poll", count(host, host.spawn, "verbs_path", 0), "instructions")
 
 
 def on_connectx() -> Iterator[Figure]:
