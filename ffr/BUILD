@@ -9,6 +9,7 @@ folder_binary(
         "//ffo/base/os",
         "//ffo/base/service",
         "//ffr/admin",
+        "//ffr/balance",
         "//ffr/container",
         "//ffr/metrics",
         "//ffr/migration",

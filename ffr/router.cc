@@ -28,7 +28,7 @@ Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
   if (!router->signals_ || !router->follower_.works() || !router->snapshot_.works() ||
-      !router->host_limit_.works())
+      !router->host_limit_.works() || !router->balancer_.works())
     return os::SystemFailure("cannot watch for signals and timers");
   if (daemon.takes_over) {
     router->takeover_.emplace(
@@ -61,6 +61,7 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       attachments_(folder_, containers_, migrations_),
       tunnels_(*loop_, links_, janitor_, daemon.settings.accept_processes),
       handover_({*loop_, shards_, containers_}, links_, follower_, daemon.lock),
+      balancer_({*loop_, shards_, containers_}, grants_),
       admin_({*loop_, daemon_.folder, containers_, attachments_, shards_, links_, migrations_,
               tunnels_, handover_, reports_, [this] { stopping_ = true; }}),
       snapshot_(*loop_, reports_),
@@ -108,6 +109,7 @@ void Router::OnTakenOver(const Result<Duration>& blackout) {
 void Router::SayReady() {
   spdlog::info("router started in {} mode", admin::kModeNames.at(Raw(daemon_.mode)));
   ready_at_ = Now();
+  balancer_.Start();
   daemon_.SayReady();
 }
 

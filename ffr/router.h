@@ -5,6 +5,7 @@
 
 #include "ffo/base/service/daemon.h"
 #include "ffr/admin/admin_server.h"
+#include "ffr/balance/balancer.h"
 #include "ffr/container/host_limit.h"
 #include "ffr/metrics/router_metrics.h"
 #include "ffr/migration/takeover.h"
@@ -49,6 +50,7 @@ class Router {
   Attachments attachments_;
   Tunnels tunnels_;
   Handover handover_;
+  balance::Balancer balancer_;
   AdminServer admin_;
   Snapshot snapshot_;
   std::unique_ptr<metrics::HttpServer> http_;

@@ -5,6 +5,7 @@
 
 #include <ranges>
 
+#include "core/types/find.h"
 #include "ffo/base/names/names.h"
 #include "ffo/base/names/node_address.h"
 #include "ffo/base/os/packet_socket.h"
@@ -47,6 +48,8 @@ void RemoveFolder(const std::filesystem::path& folder, ContainerId id, Janitor& 
 
 }  // namespace
 
+Placement::Resident Containers::Container::Resident() const { return ResidentOf(spec); }
+
 Containers::Containers(admin::HostFolder host, EventLoop& loop, Shards& shards,
                        Directory& directory, const ffo::PolicyGrants& grants)
     : host_(std::move(host)),
@@ -79,6 +82,7 @@ MemoryMapper Containers::NewMapper(ContainerId id) {
 }
 
 Containers::~Containers() {
+  twins_.clear();
   containers_.clear();
   if (owns_folder_) host_.RemoveContainerFolders();
 }
@@ -112,6 +116,26 @@ void Containers::ShowDevices() {
   }
 }
 
+Result<std::unique_ptr<EventLoop::Watch>> Containers::Listen(const std::filesystem::path& path,
+                                                             ShardRunner& runner, ContainerId id) {
+  // Open to any user who can name the folder, which cannot be listed or guessed.
+  Result<os::UniqueFd> socket = os::Listen(path, 0666);
+  if (!socket) return socket.error();
+  std::unique_ptr<EventLoop::Watch> listener = runner.loop().Add(
+      std::move(*socket), [this, shard = runner.index(), id] { Accept(*FindOn(shard, id)); });
+  if (!listener) return os::SystemFailure("cannot watch a socket");
+  return listener;
+}
+
+// The placement does not have the container there yet.
+void Containers::GrantOn(ShardRunner& runner, ContainerId id, const ContainerSpec& spec) {
+  const TenantId tenant = ffo::TenantIdOf(spec.tenant);
+  runner.shard().Grant(id, grants_.OfContainer(spec.tenant, spec.name));
+  if (!shards_.placement.Has(tenant, runner.index()))
+    runner.shard().Grant(tenant, grants_.OfTenant(spec.tenant));
+  runner.shard().SetHoldingsElsewhere(tenant, grants_.HeldElsewhere(tenant));
+}
+
 Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
                                     std::optional<uint32_t> shard) {
   if (containers_.size() >= kMaxContainers) {
@@ -130,35 +154,27 @@ Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
   const ContainerId id{++last_id_};
   const Result<> shown =
       inherited ? Result<>() : TreeOf(folder, spec.addresses, spec.interface).Write();
-  // Open to any user who can name the folder, which cannot be listed or guessed.
-  Result<os::UniqueFd> socket =
-      shown ? os::Listen(folder / (inherited ? abi::kNextSocketName : abi::kSocketName), 0666)
+  auto listener =
+      shown ? Listen(folder / (inherited ? abi::kNextSocketName : abi::kSocketName), runner, id)
             : shown.error();
-  std::unique_ptr<EventLoop::Watch> listener;
-  if (socket)
-    listener = runner.loop().Add(std::move(*socket), [this, id] { Accept(containers_.at(id)); });
   if (!listener) {
-    const Failure failure = socket ? os::SystemFailure("cannot watch a socket") : socket.error();
     if (makes_folder) RemoveFolder(folder, id, shards_.janitor);
-    return failure;
+    return listener.error();
   }
 
   Tenant& tenant = tenants_[spec.tenant];
   tenant.id = resident.tenant;
   ++tenant.containers;
   runner.shard().AddContainer(id, tenant.id, spec.addresses);
-  runner.shard().Grant(id, grants_.OfContainer(spec.tenant, spec.name));
-  if (!shards_.placement.Has(tenant.id, runner.index()))
-    runner.shard().Grant(tenant.id, grants_.OfTenant(spec.tenant));
+  GrantOn(runner, id, spec);
   shards_.placement.Add(resident, runner.index());
   runner.port_counters().Add(id, folder);
-  runner.shard().SetHoldingsElsewhere(tenant.id, grants_.HeldElsewhere(tenant.id));
   spdlog::info("container {} of tenant {} {} at {}", spec.name, spec.tenant,
                entry == Entry::kNew ? "started" : "is coming",
                ffo::FormatAddress(spec.addresses.Primary()));
   Container& container = containers_
                              .emplace(id, Container{spec, id, tenant.id, runner, folder,
-                                                    NewMapper(id), std::move(listener)})
+                                                    NewMapper(id), std::move(*listener)})
                              .first->second;
   SetHeld(container, entry != Entry::kArriving);
   return id;
@@ -186,16 +202,20 @@ Result<> Containers::Readdress(ContainerId id, const Addresses& addresses,
   return {};
 }
 
-void Containers::Remove(ContainerId id) {
-  Container& container = containers_.at(id);
+void Containers::TakeFromShard(Container& container) {
   while (!container.sessions.empty()) EndSession(container, container.sessions.begin()->first, {});
   ShardRunner& runner = container.runner;
   ended_traffic_[runner.index()] += container.Report().traffic;
   ended_traffic_[runner.index()] -= container.brought;
-  runner.shard().RemoveContainer(id);
-  runner.port_counters().Remove(id);
+  runner.shard().RemoveContainer(container.id);
+  runner.port_counters().Remove(container.id);
   SetHeld(container, false);
-  shards_.placement.Remove(ResidentOf(container.spec), runner.index(),
+}
+
+void Containers::Remove(ContainerId id) {
+  Container& container = containers_.at(id);
+  TakeFromShard(container);
+  shards_.placement.Remove(container.Resident(), container.runner.index(),
                            container.admission.is_closed, Now());
   if (!container.spec.attached) RemoveFolder(container.folder, id, shards_.janitor);
   if (Tenant& tenant = tenants_.at(container.spec.tenant); --tenant.containers == 0) {
@@ -339,6 +359,13 @@ TenantReport Containers::ReportOn(const std::string& tenant) const {
 Containers::Container* Containers::Find(ContainerId id) {
   const auto found = containers_.find(id);
   return found == containers_.end() ? nullptr : &found->second;
+}
+
+Containers::Container* Containers::FindOn(uint32_t shard, ContainerId id) {
+  for (Container* found : {freeflow::Find(containers_, id), freeflow::Find(twins_, id)}) {
+    if (found != nullptr && found->runner.index() == shard) return found;
+  }
+  return nullptr;
 }
 
 void Containers::Accept(Container& container) {

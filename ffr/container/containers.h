@@ -44,7 +44,12 @@ class Containers {
     Traffic brought;         // from other hosts
     std::shared_ptr<StagingBudget> staging = std::make_shared<StagingBudget>();
 
-    ContainerReport Report() const { return runner.shard().Report(id); }
+    std::optional<ContainerReport> last_report;  // of the shard that it is leaving
+
+    ContainerReport Report() const {
+      return last_report ? *last_report : runner.shard().Report(id);
+    }
+    Placement::Resident Resident() const;
   };
 
   enum class Entry : uint8_t {
@@ -68,6 +73,14 @@ class Containers {
   void SetHeld(Container& container, bool held);
   Result<> Readdress(ContainerId id, const Addresses& addresses, const std::string& interface);
   void Remove(ContainerId id);
+
+  // A container that moves to another shard has a twin there meanwhile, with the same id and
+  // folder.
+  Result<> AddTwin(ContainerId id, uint32_t shard);
+  // The containers, which have the same addresses, and their twins change places.
+  void SwapWithTwins(std::span<const ContainerId> ids);
+  void RemoveTwin(ContainerId id);
+  bool HasTwin(ContainerId id) const { return twins_.contains(id); }
 
   // After Add(): the tenant takes `offered` unless it has a network, and that is joined to the
   // other hosts'. `done` may be called before this returns.
@@ -103,6 +116,8 @@ class Containers {
   ContextId NewContextId() { return ContextId{++last_id_}; }
   // Null once it has been removed.
   Container* Find(ContainerId id);
+  // The same, or its twin, whichever is on that shard.
+  Container* FindOn(uint32_t shard, ContainerId id);
   const std::map<ContainerId, Container>& all() const { return containers_; }
 
  private:
@@ -118,6 +133,10 @@ class Containers {
   DeviceTree TreeOf(const std::filesystem::path& folder, const Addresses& addresses,
                     const std::string& interface) const;
   MemoryMapper NewMapper(ContainerId id);
+  Result<std::unique_ptr<EventLoop::Watch>> Listen(const std::filesystem::path& path,
+                                                   ShardRunner& runner, ContainerId id);
+  void GrantOn(ShardRunner& runner, ContainerId id, const ContainerSpec& spec);
+  void TakeFromShard(Container& container);
   // On the container's shard's thread.
   void Accept(Container& container);
 
@@ -131,6 +150,7 @@ class Containers {
   std::shared_ptr<HoleGuard> hole_guard_;
   std::map<std::string, Tenant> tenants_;
   std::map<ContainerId, Container> containers_;
+  std::map<ContainerId, Container> twins_;
   std::atomic<uint64_t> last_id_ = 0;
   bool owns_folder_ = false;
   std::map<uint32_t, Traffic> ended_traffic_;  // by shard

@@ -21,7 +21,7 @@ Handover::Handover(MigrationEnd::Parts parts, PeerLinks& links, Follower& follow
 Result<> Handover::Check(bool changes_network) const {
   if (!source_ends_.empty()) return Failure{"another router is taking over already"};
   for (const auto& [id, container] : parts_.containers.all()) {
-    if (container.admission.is_closed)
+    if (container.admission.is_closed || parts_.containers.HasTwin(id))
       return Failure{"the container " + container.spec.name + " is migrating; try again"};
   }
   const auto reaches_another_host = [this](const ConnectionReport& connection) {

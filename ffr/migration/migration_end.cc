@@ -36,7 +36,8 @@ void MigrationEnd::EnterShard() {
 std::vector<Containers::Container*> MigrationEnd::containers() const {
   std::vector<Containers::Container*> present;
   for (const ContainerId id : order_.containers) {
-    if (Containers::Container* container = parts_.containers.Find(id)) present.push_back(container);
+    if (Containers::Container* container = parts_.containers.FindOn(shard_index_, id))
+      present.push_back(container);
   }
   return present;
 }

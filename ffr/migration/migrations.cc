@@ -89,7 +89,8 @@ void Migrations::Begin(ContainerId container, const admin::MigrationTerms& terms
 }
 
 void Migrations::Serve(ContainerId container, const admin::StartMigration& request) {
-  if (parts_.containers.Find(container)->admission.is_closed) {
+  if (parts_.containers.Find(container)->admission.is_closed ||
+      parts_.containers.HasTwin(container)) {
     tell_(container,
           admin::MigrationProgress{migration::Stage::kAborted,
                                    "it is migrating already, or its router is being replaced"});

@@ -46,6 +46,7 @@ void TargetEnd::React(migration::Stage stage, const std::string& why) {
     Report({stage});
   } else if (stage == kMigrated) {
     for (Containers::Container* container : containers()) {
+      container->last_report.reset();
       if (!order_.ignores_quotas) container->brought = shard().Report(container->id).traffic;
     }
     Admit();

@@ -35,8 +35,11 @@ class Placement {
   bool Has(TenantId tenant, uint32_t shard) const { return tenants_.contains({tenant, shard}); }
   uint32_t LoadOf(uint32_t shard) const { return loads_.at(shard); }
 
- private:
+  // Containers with one of these in common are on one shard.
   using Key = std::pair<TenantId, Gid>;
+  static std::vector<Key> KeysOf(const Resident& resident);
+
+ private:
   struct Place {
     uint32_t shard;
     uint32_t containers;
@@ -45,8 +48,6 @@ class Placement {
     uint32_t shard;
     Time until;
   };
-
-  static std::vector<Key> KeysOf(const Resident& resident);
 
   std::vector<uint32_t> loads_;
   std::map<Key, Place> places_;

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.system.across import check_rping
+from tests.system.balance import check_that_a_tenant_moves
 from tests.system.idle import idle
 from tests.system.transfer import Transfer
 from tools.harness.host import finish
@@ -47,3 +48,8 @@ def test_a_transfer_outlasts_moves_between_shards_and_a_restart(sharded):
     finish(sharded[1].freeflow("restart"))
     transfer.assert_it_moves(10)
     transfer.assert_it_ends_whole()
+
+
+def test_a_peer_on_another_host_follows_a_container_off_a_saturated_shard(sharded):
+    finish(sharded[0].freeflow("restart", "--shards=1"))
+    check_that_a_tenant_moves(*sharded)

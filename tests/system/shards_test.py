@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.system.balance import BULK, check_that_a_tenant_moves, shards_of
 from tests.system.idle import idle, outcome
 from tests.system.marks import soft_only
 from tests.system.peers import check_isolation
@@ -118,6 +119,24 @@ def test_a_tenants_rate_holds_for_all_shards_together(sharded):
     assert {sharded.container(name)["shard"] for name in "ab"} == {0, 1}
     sharded.apply("tenants: [{name: default, rate: 8Mbit}]")
     assert_they_share_the_cap(loads)
+
+
+@soft_only
+def test_containers_leave_a_saturated_shard_with_their_connections(host):
+    finish(host.freeflow("up"))
+    check_that_a_tenant_moves(host, host)
+
+
+@soft_only
+def test_containers_that_a_move_could_harm_stay(host):
+    finish(host.freeflow("up"))
+    host.apply("{unknown_tenants: allow, tenants: [{name: a, quota: {qps: 100}}]}")
+    Load(host, "datagrams", ["ib_send_bw", "-c", "UD", "-e"], "b")
+    for tenant in "abc":
+        Load(host, tenant, BULK, tenant)
+    finish(host.freeflow("restart", "--shards=2"))
+    wait_until(lambda: any(shards_of(host, tenant) == {1} for tenant in "abc"), "a move")
+    assert [shards_of(host, tenant) for tenant in "abc"] == [{0}, {0}, {1}]
 
 
 @soft_only

@@ -11,13 +11,11 @@ FLUSHED = 5
 class Transfer:
     """Its QPs retry for 4.3 s."""
 
-    def __init__(self, hosts, tenant="default", seed=1, wrapper=()):
+    def __init__(self, hosts, tenant="default", seed=1, wrapper=(), ips=(SENDER_IP, RECEIVER_IP)):
         self.hosts = hosts
         self.sender, self.receiver = [
             host.start([*wrapper, PEER, role, seed], ip=ip, tenant=tenant, name=f"{tenant}-{role}")
-            for host, role, ip in zip(
-                hosts, ["count-out", "count-in"], [SENDER_IP, RECEIVER_IP], strict=True
-            )
+            for host, role, ip in zip(hosts, ["count-out", "count-in"], ips, strict=True)
         ]
         introduce([self.sender, self.receiver])
         self.assert_it_moves()
