@@ -164,7 +164,8 @@ ContainerReport Shard::Report(ContainerId id) const {
           parts_->runtime.scheduler().Throttled(id, parts_->runtime.now()),
           (*container->account)[Resource::kMemory],
           container->hindered,
-          parts_->runtime.scheduler().HasReadyFlow(id)};
+          parts_->runtime.scheduler().HasReadyFlow(id),
+          DirectLinks::CountOf(*container)};
 }
 
 TenantReport Shard::Report(TenantId id) const {
@@ -200,7 +201,8 @@ std::vector<ConnectionReport> Shard::ListConnections(uint32_t& cursor, size_t mo
                        qp->attributes.state, link.qpn, link.peer_node,
                        link.peer ? std::optional(link.peer->qpn) : std::nullopt,
                        link.admission ? Port(link.admission->port) : std::nullopt, link.IsOutside(),
-                       qp->reported_bytes + qp->unreported.bytes, qp->context->rail->id});
+                       qp->reported_bytes + qp->unreported.bytes, qp->context->rail->id,
+                       parts_->direct.DatapathOf(*qp), DirectLinks::CountOf(*qp)});
   }
   cursor = 0;
   return reports;
@@ -215,7 +217,7 @@ void Shard::Grant(ContainerId id, const ContainerGrant& grant) {
   if (before.ingress_bits != grant.ingress_bits) {
     container.datagram_ingress.SetRate(static_cast<double>(grant.ingress_bits) / 8,
                                        parts_->runtime.now());
-    parts_->connections.TellIngressLimits(*container.tenant);
+    parts_->connections.TellGrants(*container.tenant);
   }
   if (before.outside != grant.outside) {
     parts_->ports.ReviewPublishedPorts(container);
@@ -224,8 +226,11 @@ void Shard::Grant(ContainerId id, const ContainerGrant& grant) {
   }
   parts_->runtime.scheduler().SetContainer(id, container.tenant->id, grant.terms, grant.flow_limit,
                                            parts_->runtime.now());
-  if (before.flow_limit.bits != grant.flow_limit.bits)
+  if (before.flow_limit.bits != grant.flow_limit.bits || before.is_direct != grant.is_direct)
     ReconcileAll(*parts_, [&](const Container& owner) { return &owner == &container; });
+  if (before.is_direct == grant.is_direct || container.exporters.empty()) return;
+  parts_->connections.TellGrants(*container.tenant);
+  if (NeedsReclaim(id)) parts_->runtime.host().OnReclaimNeeded(id);
 }
 
 void Shard::Grant(TenantId id, TenantGrant grant) {
@@ -236,7 +241,7 @@ void Shard::Grant(TenantId id, TenantGrant grant) {
   if (before.ingress_bits != tenant.grant.ingress_bits) {
     tenant.datagram_ingress.SetRate(static_cast<double>(tenant.grant.ingress_bits) / 8,
                                     parts_->runtime.now());
-    parts_->connections.TellIngressLimits(tenant);
+    parts_->connections.TellGrants(tenant);
   }
   EnforceRules(*parts_, tenant);
   if (before.terms.limit != tenant.grant.terms.limit) {
@@ -277,7 +282,24 @@ abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory 
   return {.limits = parts_->quotas.LimitsFor(opened),
           .address = opened.first_address,
           .active_speed = nic.active_speed,
-          .active_width = nic.active_width};
+          .active_width = nic.active_width,
+          .is_direct = parts_->direct.IsWanted(opened)};
+}
+
+Verdict Shard::SetExport(ContextId id, SharedMemory memory, uint64_t name) {
+  Context* context = parts_->registry.FindContext(id);
+  if (context == nullptr) return kMigrating;
+  return parts_->direct.SetExport(*context, std::move(memory), name);
+}
+
+uint64_t Shard::PeerExportOf(ContextId id, QpHandle handle) const {
+  Context* context = parts_->registry.FindContext(id);
+  const QueuePair* qp = context == nullptr ? nullptr : Find(context->qps, handle);
+  return qp == nullptr ? 0 : parts_->direct.PeerExportOf(*qp);
+}
+
+bool Shard::NeedsReclaim(ContainerId id) const {
+  return parts_->direct.NeedsReclaim(parts_->registry.ContainerAt(id));
 }
 
 void Shard::Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply) {

@@ -17,6 +17,7 @@
 #include "core/host/container_report.h"
 #include "core/host/host.h"
 #include "core/host/peer_message.h"
+#include "core/host/refusal.h"
 #include "core/host/shared_memory.h"
 #include "core/migration/protocol.h"
 #include "core/nic/nic.h"
@@ -104,6 +105,15 @@ class Shard {
   // Frees all that the context holds, over the next polls. After `done`, neither the shard nor the
   // NIC touches its memory.
   void CloseContext(ContextId id, std::function<void()> done);
+
+  // For the direct path (core/abi/direct.h). The first answers abi::OfferExport; `name` is the
+  // caller's for the two files, and is not 0. The second gives the name of those that a QP's
+  // library may fetch, or 0.
+  Verdict SetExport(ContextId id, SharedMemory memory, uint64_t name);
+  uint64_t PeerExportOf(ContextId id, QpHandle handle) const;
+  // Whether a peer that may no longer do so can still reach the container's memory. That ends when
+  // its programs move their pages, as they do in a migration in which they travel.
+  bool NeedsReclaim(ContainerId id) const;
 
   // The two ends of a migration (core/migration/protocol.h). The containers are here and in no
   // other move, and at the target they are empty. `driver` lasts until its last stage. Contexts

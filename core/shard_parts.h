@@ -30,6 +30,9 @@ struct ShardParts final : private ConnectionControl {
   TrafficCounters traffic{runtime, registry};
   TenantRates rates{runtime, registry};
 
+  // core/direct/
+  DirectLinks direct{runtime, firewall};
+
   // core/shares/
   shares::Arbiter arbiter{runtime};
   shares::Aggregates aggregates{runtime, registry,
@@ -52,8 +55,8 @@ struct ShardParts final : private ConnectionControl {
   // core/connection/
   Quiescer quiescer{runtime,     registry, poller, receives,
                     completions, sends,    *this,  wake_migrations};
-  Connections connections{runtime,  registry, events,      firewall, traffic,  poller,
-                          receives, rkeys,    completions, sends,    quiescer, aggregates};
+  Connections connections{runtime, registry,    events, firewall, traffic,    poller, receives,
+                          rkeys,   completions, sends,  quiescer, aggregates, direct};
 
   // core/cm/
   CmEvents cm_events{runtime};

@@ -11,6 +11,7 @@ folder_binary(
         "//ffr/admin",
         "//ffr/balance",
         "//ffr/container",
+        "//ffr/direct",
         "//ffr/metrics",
         "//ffr/migration",
         "//third_party:spdlog",

@@ -25,10 +25,11 @@ Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
   RETURN_IF_ERROR(router->shards_.Open(daemon));
   router->shards_.on_cards_changed =
       std::bind_front(&Containers::ShowDevices, &router->containers_);
+  router->shards_.on_reclaim_needed = std::bind_front(&Reclaimer::Ask, &router->reclaimer_);
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
   if (!router->signals_ || !router->follower_.works() || !router->snapshot_.works() ||
-      !router->host_limit_.works() || !router->balancer_.works())
+      !router->host_limit_.works() || !router->balancer_.works() || !router->reclaimer_.works())
     return os::SystemFailure("cannot watch for signals and timers");
   if (daemon.takes_over) {
     router->takeover_.emplace(
@@ -62,6 +63,7 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       tunnels_(*loop_, links_, janitor_, daemon.settings.accept_processes),
       handover_({*loop_, shards_, containers_}, links_, follower_, daemon.lock),
       balancer_({*loop_, shards_, containers_}, grants_),
+      reclaimer_({*loop_, shards_, containers_}),
       admin_({*loop_, daemon_.folder, containers_, attachments_, shards_, links_, migrations_,
               tunnels_, handover_, reports_, [this] { stopping_ = true; }}),
       snapshot_(*loop_, reports_),

@@ -7,6 +7,7 @@
 #include "ffr/admin/admin_server.h"
 #include "ffr/balance/balancer.h"
 #include "ffr/container/host_limit.h"
+#include "ffr/direct/reclaimer.h"
 #include "ffr/metrics/router_metrics.h"
 #include "ffr/migration/takeover.h"
 
@@ -51,6 +52,7 @@ class Router {
   Tunnels tunnels_;
   Handover handover_;
   balance::Balancer balancer_;
+  Reclaimer reclaimer_;
   AdminServer admin_;
   Snapshot snapshot_;
   std::unique_ptr<metrics::HttpServer> http_;

@@ -4,5 +4,8 @@ load("//tools/build:folder.bzl", "folder_library")
 folder_library(
     name = "emulated",
     visibility = ["//:backend_users"],
-    deps = ["//core/nic"],
+    deps = [
+        "//backends/engine",
+        "//core/nic",
+    ],
 )

@@ -6,17 +6,12 @@
 #include <span>
 
 #include "backends/emulated/slot_table.h"
+#include "backends/engine/buffers.h"
 #include "core/nic/nic.h"
 
 namespace freeflow::emulated {
 
-// A segment whose key has been checked.
-struct Buffer {
-  std::byte* data;
-  uint32_t length;
-  const MemoryLoss* loss;
-};
-
+using engine::Buffer;
 using Region = nic::RegisterMemory;
 
 struct Window {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/emulated/keys.h"
+#include "backends/engine/respond.h"
 #include "core/nic/nic.h"
 
 namespace freeflow::emulated {
@@ -18,20 +19,8 @@ inline bool CanMove(QpState from, QpState to) {
 
 // The whole message has come. Returns its receive's completion, without the tag and the id.
 inline nic::Completion EndMessage(Keys& keys, const nic::SendRequest& request) {
-  nic::Completion completion{.length = request.length,
-                             .opcode = IsSend(request.opcode)
-                                           ? CompletionOpcode::kReceive
-                                           : CompletionOpcode::kReceiveWriteWithImmediate,
-                             .solicited = (request.flags & send_flag::kSolicited) != 0};
-  if (HasImmediate(request.opcode)) {
-    completion.flags = completion_flag::kWithImmediate;
-    completion.immediate = request.immediate;
-  } else if (request.opcode == Opcode::kSendWithInvalidate) {
-    keys.Invalidate(request.rkey);
-    completion.flags = completion_flag::kWithInvalidate;
-    completion.immediate = Raw(request.rkey);
-  }
-  return completion;
+  if (request.opcode == Opcode::kSendWithInvalidate) keys.Invalidate(request.rkey);
+  return engine::ReceiveCompletionOf(request);
 }
 
 }  // namespace freeflow::emulated

@@ -6,6 +6,7 @@ folder_library(
     visibility = ["//:backend_users"],
     deps = [
         "//backends/emulated",
+        "//backends/engine",
         "//backends/interface",
         "//core/nic",
         "//core/types",

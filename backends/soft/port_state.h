@@ -12,7 +12,6 @@
 #include "backends/emulated/keys.h"
 #include "backends/emulated/slot_table.h"
 #include "backends/emulated/work_queue.h"
-#include "backends/soft/cache_bypass.h"
 #include "backends/soft/fabric.h"
 #include "backends/soft/transfer.h"
 #include "backends/soft/wire.h"
@@ -64,7 +63,7 @@ struct QueuePair {
   nic::QpSettings settings;
   std::optional<uint32_t> peer_port;
   bool runnable = false;
-  CacheBypass bypass;
+  engine::CacheBypass bypass;
 
   // As requester. A send that finishes at once never enters `sends`.
   emulated::WorkQueue<nic::SendRequest> sends;

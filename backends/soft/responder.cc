@@ -2,58 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <cstring>
 
 #include "backends/emulated/semantics.h"
-#include "backends/soft/copy.h"
 #include "backends/soft/relayed.h"
 
 namespace freeflow::soft {
 namespace {
 
-// A position in a list of buffers that is known to be long enough.
-struct Cursor {
-  const Buffer* buffer;
-  uint32_t offset;
-
-  uint32_t Available() {
-    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the list is long enough
-    for (; offset >= buffer->length; ++buffer) offset -= buffer->length;
-    return buffer->length - offset;
-  }
-};
-
-enum class Copied : uint8_t { kAll, kSourceLost, kTargetLost };
-
-Copied Judge(const Buffer& to, const Buffer& from) {
-  if (IsLost(from.loss)) return Copied::kSourceLost;
-  return IsLost(to.loss) ? Copied::kTargetLost : Copied::kAll;
-}
-
-Copied CopyScattered(const Buffer* to, const Buffer* from, Slice slice, CacheBypass& bypass) {
-  Cursor target{to, slice.offset};
-  Cursor source{from, slice.offset};
-  Copied copied = Copied::kAll;
-  for (uint32_t left = slice.length; left != 0 && copied == Copied::kAll;) {
-    const uint32_t length = std::min({left, target.Available(), source.Available()});
-    Place(target.buffer->data + target.offset, source.buffer->data + source.offset, length, bypass);
-    copied = Judge(*target.buffer, *source.buffer);
-    target.offset += length;
-    source.offset += length;
-    left -= length;
-  }
-  return copied;
-}
-
-// The slice is not empty.
-[[gnu::always_inline]] inline Copied Copy(const Buffer* to, const Buffer* from, Slice slice,
-                                          CacheBypass& bypass) {
-  const uint32_t end = slice.offset + slice.length;
-  if (end > to->length || end > from->length) return CopyScattered(to, from, slice, bypass);
-  Place(to->data + slice.offset, from->data + slice.offset, slice.length, bypass);
-  return Judge(*to, *from);
-}
+using engine::CacheBypass;
+using engine::Copied;
+using engine::Fault;
 
 bool HasSharedReceive(PortState& port, QueuePair& qp) {
   SharedQueue& srq = *qp.srq;
@@ -136,40 +94,6 @@ void NoteReceived(PortState& port, QueuePair& qp, const nic::SendRequest& reques
   return answer;
 }
 
-[[gnu::noinline]] Answer RespondToSend(PortState& port, QueuePair& qp,
-                                       const nic::SendRequest& request, Slice slice,
-                                       const Buffer* buffers) {
-  // The start of this message went to a receive that a reset has since discarded.
-  if (slice.offset != 0 && slice.offset != qp.received_bytes) return Answer::kSilence;
-  if (!HasReceive(port, qp)) return Answer::kNoReceive;
-
-  if (request.opcode == Opcode::kSendWithInvalidate &&
-      !port.keys.CanInvalidate(qp.pd, qp.qpn, request.rkey)) {
-    return FailReceive(port, qp, Status::kRemoteInvalidRequest, Answer::kInvalidRequest);
-  }
-
-  const nic::ReceiveRequest& receive = qp.receives[0];
-  const PhysicalPd pd = PdOfReceives(qp);
-  Buffers targets;
-  uint32_t left = request.length;
-  for (uint32_t i = 0; left != 0; ++i) {
-    if (i == receive.sge_count) return RefuseLongMessage(port, qp);
-    const nic::Sge& sge = receive.sges[i];
-    const uint32_t length = std::min(left, sge.length);
-    targets[i] = port.keys.Resolve(pd, sge.key, sge.address, length, access_flag::kLocalWrite);
-    if (targets[i].data == nullptr) return ReceiveByRelay(port, qp, request, slice, buffers);
-    left -= length;
-  }
-  const Copied copied =
-      request.length == 0 ? Copied::kAll : Copy(targets.data(), buffers, slice, qp.bypass);
-  if (copied == Copied::kSourceLost) return Answer::kLostBuffer;
-  if (copied == Copied::kTargetLost) {
-    return FailReceive(port, qp, Status::kLocalProtection, Answer::kOperationError);
-  }
-  NoteReceived(port, qp, request, slice);
-  return Answer::kDone;
-}
-
 Answer RefuseRequest(PortState& port, QueuePair& qp) {
   return Refuse(port, qp, AsyncEvent::kQpRequestError, Answer::kInvalidRequest);
 }
@@ -178,16 +102,13 @@ Answer RefuseAccess(PortState& port, QueuePair& qp) {
   return Refuse(port, qp, AsyncEvent::kQpAccessError, Answer::kAccessError);
 }
 
-bool ConsumesReceiveAt(const nic::SendRequest& request, Slice slice) {
-  return HasImmediate(request.opcode) && slice.offset + slice.length == request.length;
-}
-
 // The request's rkey is bad, or that of a relayed region.
 [[gnu::cold]] Answer AccessByRelay(PortState& port, QueuePair& qp, const nic::SendRequest& request,
-                                   Slice slice, const Buffer* buffers, uint32_t right) {
-  const RegionPart part = port.keys.LocateRemote(qp.pd, qp.qpn, request, right);
+                                   Slice slice, const Buffer* buffers) {
+  const RegionPart part =
+      port.keys.LocateRemote(qp.pd, qp.qpn, request, engine::RightFor(request.opcode));
   const bool valid = part.length != 0;
-  const bool completes = ConsumesReceiveAt(request, slice);
+  const bool completes = engine::ConsumesReceiveAt(request, slice);
   if (valid && request.opcode > Opcode::kRead && request.remote_address % kAtomicBytes != 0)
     return RefuseRequest(port, qp);
   if (valid && completes && !HasReceive(port, qp)) return Answer::kNoReceive;
@@ -197,56 +118,67 @@ bool ConsumesReceiveAt(const nic::SendRequest& request, Slice slice) {
   return answer;
 }
 
-Answer RespondToRdma(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
-                     const Buffer* buffers, CacheBypass& bypass) {
-  const bool read = request.opcode == Opcode::kRead;
-  const uint32_t right = read ? access_flag::kRemoteRead : access_flag::kRemoteWrite;
-  if ((qp.settings.access & right) == 0 || (read && qp.settings.max_incoming_reads == 0)) {
-    return RefuseRequest(port, qp);
+[[gnu::cold]] Answer OnFault(PortState& port, QueuePair& qp, Fault fault,
+                             const nic::SendRequest& request, Slice slice, const Buffer* buffers) {
+  switch (fault) {
+    case Fault::kBadRequest:
+      return RefuseRequest(port, qp);
+    case Fault::kBadRkey:
+      return AccessByRelay(port, qp, request, slice, buffers);
+    case Fault::kLostRegion:
+      return RefuseAccess(port, qp);
+    case Fault::kShortReceive:
+      return RefuseLongMessage(port, qp);
+    case Fault::kBadReceiveKey:
+      return ReceiveByRelay(port, qp, request, slice, buffers);
+    case Fault::kLostReceive:
+      break;
   }
-  // Built in place: a copy would load at once what was stored field by field, and wait for it.
-  const Buffer remote =
-      request.length == 0 ? Buffer{} : port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
-  if (request.length != 0 && remote.data == nullptr)
-    return AccessByRelay(port, qp, request, slice, buffers, right);
-  const bool completes = ConsumesReceiveAt(request, slice);
-  if (completes && !HasReceive(port, qp)) return Answer::kNoReceive;
-  if (request.length != 0 &&
-      Copy(read ? buffers : &remote, read ? &remote : buffers, slice, bypass) != Copied::kAll) {
-    return IsLost(remote.loss) ? RefuseAccess(port, qp) : Answer::kLostBuffer;
-  }
-  if (completes) CompleteMessage(port, qp, request);
-  return Answer::kDone;
+  return FailReceive(port, qp, Status::kLocalProtection, Answer::kOperationError);
 }
 
-// These are the processor's own atomics, so they hold against the program's and other shards' too.
-[[gnu::noinline]] Answer RespondToAtomic(PortState& port, QueuePair& qp,
-                                         const nic::SendRequest& request, const Buffer* buffers) {
-  const bool write = request.opcode == Opcode::kAtomicWrite;
-  const uint32_t right = write ? access_flag::kRemoteWrite : access_flag::kRemoteAtomic;
-  if ((qp.settings.access & right) == 0 || qp.settings.max_incoming_reads == 0) {
-    return RefuseRequest(port, qp);
+// A QP of this NIC, for the engine.
+struct LocalSide {
+  uint32_t rights() const {
+    return EffectiveRights(qp.settings.access, qp.settings.max_incoming_reads);
   }
-  const Buffer remote = port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
-  if (remote.data == nullptr)
-    return AccessByRelay(port, qp, request, {0, kAtomicBytes}, buffers, right);
-  if (reinterpret_cast<uintptr_t>(remote.data) % kAtomicBytes != 0) return RefuseRequest(port, qp);
+  Buffer ResolveRemote(const nic::SendRequest& request, uint32_t right) const {
+    return port.keys.ResolveRemote(qp.pd, qp.qpn, request, right);
+  }
+  bool HasReceive() const { return soft::HasReceive(port, qp); }
+  std::span<const nic::Sge> receive() const {
+    return {qp.receives[0].sges, qp.receives[0].sge_count};
+  }
+  Buffer ResolveTarget(const nic::Sge& sge, uint32_t length) const {
+    return port.keys.Resolve(PdOfReceives(qp), sge.key, sge.address, length,
+                             access_flag::kLocalWrite);
+  }
+  static bool TakeReceive() { return true; }
+  void OnReceived(const nic::SendRequest& request, Slice slice) const {
+    NoteReceived(port, qp, request, slice);
+  }
+  Answer Refuse(Fault fault, const nic::SendRequest& request, Slice slice,
+                const Buffer* buffers) const {
+    return OnFault(port, qp, fault, request, slice, buffers);
+  }
+  CacheBypass& bypass() const { return copies; }
 
-  const std::atomic_ref word(*reinterpret_cast<uint64_t*>(remote.data));
-  uint64_t value = request.compare_or_add;
-  if (write) {
-    std::memcpy(&value, buffers[0].data, sizeof value);
-    word.store(value);
-  } else if (request.opcode == Opcode::kFetchAndAdd) {
-    value = word.fetch_add(value);
-  } else {
-    word.compare_exchange_strong(value, request.swap);
+  PortState& port;
+  QueuePair& qp;
+  CacheBypass& copies;
+};
+
+[[gnu::noinline]] Answer RespondToSend(PortState& port, QueuePair& qp,
+                                       const nic::SendRequest& request, Slice slice,
+                                       const Buffer* buffers) {
+  // The start of this message went to a receive that a reset has since discarded.
+  if (slice.offset != 0 && slice.offset != qp.received_bytes) return Answer::kSilence;
+  if (request.opcode == Opcode::kSendWithInvalidate && HasReceive(port, qp) &&
+      !port.keys.CanInvalidate(qp.pd, qp.qpn, request.rkey)) {
+    return FailReceive(port, qp, Status::kRemoteInvalidRequest, Answer::kInvalidRequest);
   }
-  if (IsLost(remote.loss)) return RefuseAccess(port, qp);
-  const Buffer before{reinterpret_cast<std::byte*>(&value), kAtomicBytes, nullptr};
-  return write || Copy(buffers, &before, {0, kAtomicBytes}, qp.bypass) == Copied::kAll
-             ? Answer::kDone
-             : Answer::kLostBuffer;
+  LocalSide side{port, qp, qp.bypass};
+  return engine::RespondToSend(side, request, slice, buffers);
 }
 
 }  // namespace
@@ -256,14 +188,16 @@ bool ClaimReceive(PortState& port, QueuePair& qp) { return HasReceive(port, qp);
 Answer Respond(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
                const Buffer* buffers) {
   if (IsSend(request.opcode)) return RespondToSend(port, qp, request, slice, buffers);
-  if (request.opcode > Opcode::kRead) return RespondToAtomic(port, qp, request, buffers);
-  return RespondToRdma(port, qp, request, slice, buffers, qp.bypass);
+  LocalSide side{port, qp, qp.bypass};
+  if (request.opcode > Opcode::kRead) return engine::RespondToAtomic(side, request, buffers);
+  return engine::RespondToRdma(side, request, slice, buffers);
 }
 
 Answer StageRead(PortState& port, QueuePair& qp, const nic::SendRequest& request, Slice slice,
                  const Buffer* staging) {
   CacheBypass off;
-  return RespondToRdma(port, qp, request, slice, staging, off);
+  LocalSide side{port, qp, off};
+  return engine::RespondToRdma(side, request, slice, staging);
 }
 
 bool StageSlice(const Buffer* staging, const Buffer* from, Slice slice) {

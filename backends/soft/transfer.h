@@ -9,24 +9,20 @@
 #include <vector>
 
 #include "backends/emulated/keys.h"
+#include "backends/engine/respond.h"
 #include "core/nic/nic.h"
 
 namespace freeflow::soft {
 
 // The most that is copied at once. Larger messages take turns with other QPs' work.
 inline constexpr uint32_t kSliceBytes = 256 * 1024;
-inline constexpr uint32_t kMaxSges = 32;
 inline constexpr uint32_t kMaxMessageBytes = 1U << 31;
 
-using emulated::Buffer;
-using Buffers = std::array<Buffer, kMaxSges>;
-
-// The bytes of a message that one step moves.
-struct Slice {
-  uint32_t offset;
-  uint32_t length;
-  bool operator==(const Slice&) const = default;
-};
+using engine::Answer;
+using engine::Buffer;
+using engine::Buffers;
+using engine::kMaxSges;
+using engine::Slice;
 
 // The part of its message that a request moves.
 inline Slice PartOf(const nic::SendRequest& request) {
@@ -52,17 +48,6 @@ class LoneSlice {
 
  private:
   std::array<Buffer, 2> buffers_;
-};
-
-enum class Answer : uint8_t {
-  kDone,
-  kSilence,    // nobody is there, or not for this sender
-  kNoReceive,  // RNR
-  kBusy,       // the responder waits for relayed memory, and says when to try again
-  kInvalidRequest,
-  kAccessError,
-  kOperationError,
-  kLostBuffer,  // the requester's own
 };
 
 // What a responder knows a sender by.

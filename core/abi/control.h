@@ -281,6 +281,19 @@ struct OpenRelay {
   uint32_t reserved;
 };
 
+// After a Hello whose reply has `is_direct`, and after each Return from then on (direct.h). Memory:
+// the whole export. It comes with two descriptors: the export's, and then the arena's.
+struct OfferExport {
+  uint32_t reserved;
+};
+
+// The reply brings those two descriptors of the QP's peer.
+struct FetchExport {
+  uint64_t peer_export;  // as DirectRoute has it
+  QpHandle qp;
+  uint32_t reserved;
+};
+
 using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
                                CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish, CmReject,
                                CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
@@ -293,7 +306,7 @@ using Request =
                  DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
                  CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
                  CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
-                 ReturnRegion, ConnectChannel, Resume, OpenRelay>;
+                 ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);
@@ -315,7 +328,7 @@ struct Reply {
   uint16_t takes_dma_bufs;
   uint8_t active_speed;  // Hello: as in `struct ibv_port_attr`
   uint8_t active_width;
-  uint32_t reserved;
+  uint32_t is_direct;  // Hello
 };
 
 }  // namespace freeflow::abi

@@ -140,18 +140,42 @@ enum class ReceiveNotice : uint32_t {
   kRingAndWait = 2,
 };
 
-// The router writes all of these. An SRQ has one too, and uses the words about receives.
+// What the router tells the library of a QP's direct path (direct.h).
+struct DirectRoute {
+  // Not 0 while the library may carry out sends itself. The next two are valid while it stays so.
+  std::atomic<uint64_t> ticket;
+  std::atomic<uint64_t> peer_export;  // for FetchExport
+  std::atomic<uint32_t> peer_inlet;
+  std::atomic<uint16_t> has_peer;  // its QP exists, and so does its process
+  std::atomic<uint16_t> has_failed;
+};
+
+// What the library has carried out itself. Nobody can check it.
+struct DirectCounters {
+  std::atomic<uint64_t> requests;
+  std::atomic<uint64_t> bytes;
+};
+
+// The router writes these, but for what says otherwise. An SRQ has one too, and uses the words
+// about receives.
 struct QpHeader {
   // Set while the router will find new sends without a doorbell.
   alignas(kApart) std::atomic<uint32_t> sends_watched;
   std::atomic<ReceiveNotice> receive_notice;
+  DirectRoute route;
+  // The library's: places in its export.
+  std::atomic<uint32_t> inlet;
+  std::atomic<uint32_t> offers;
   // The first entry that has not completed. What lies from here on is unfinished. An SRQ's receives
   // can complete out of order, and there this is how many have.
   alignas(kApart) std::atomic<uint32_t> sends_retired;
+  alignas(kCacheLine) DirectCounters carried;  // the library's
   alignas(kApart) std::atomic<uint32_t> receives_retired;
   // The first receive that a program with kRingAndWait has to wait for.
   std::atomic<uint32_t> receives_at_nic;
 };
+
+static_assert(sizeof(QpHeader) == 3 * kApart);
 
 // Bits of CqHeader::armed.
 inline constexpr uint32_t kArmedForSolicited = 1;
@@ -176,6 +200,23 @@ inline constexpr uint32_t kDoorbells = kMaxQpHandles + kMaxSrqHandles;
 constexpr uint32_t DoorbellOf(QpHandle qp) { return Raw(qp); }
 constexpr uint32_t DoorbellOf(SrqHandle srq) { return kMaxQpHandles + Raw(srq); }
 
+// The connections whose other ends have been given a context's export, and so its arena. They can
+// reach that until the library moves it and clears this list. The list is here so that it outlives
+// routers; a program that spoils it loses only its own protection.
+struct Exposure {
+  enum class Caller : uint16_t { kNone, kOwn, kPeer };  // by RDMA-CM
+  struct Entry {
+    Gid own;
+    Gid peer;
+    uint16_t port;
+    Caller caller;
+    bool operator==(const Entry&) const = default;
+  };
+
+  std::atomic<uint32_t> count;  // one more than there is room for, if some are not listed
+  std::array<Entry, 92> entries;
+};
+
 // One per context.
 struct DoorbellPage {
   static constexpr long kNapNanoseconds = 150'000;
@@ -195,7 +236,10 @@ struct DoorbellPage {
   alignas(kApart) std::atomic<uint64_t> top;
   std::array<std::atomic<uint64_t>, kDoorbells / 64 / 64> groups;
   std::array<std::atomic<uint64_t>, kDoorbells / 64> queues;
+  DirectCounters carried;  // by QPs that have gone
+  Exposure exposure;
 };
+static_assert(sizeof(DoorbellPage) <= size_t{3} * 4096, "every library gives it that much");
 
 // Where the slots of one ring are.
 struct Slots {

@@ -52,6 +52,11 @@ class WorkRingWriter {
     }
   }
   void UseSlots(const Slots& slots) { slots_ = slots; }
+  // Another has written the entries before that index.
+  void GoOnFrom(uint32_t index) {
+    produced_ = index;
+    known_retired_ = retired_->load(std::memory_order_acquire);
+  }
 
   const Slots& slots() const { return slots_; }
   uint32_t produced() const { return produced_; }
@@ -72,6 +77,12 @@ class CompletionRingReader {
   const WorkCompletion* Peek() const {
     const auto& entry = slots_.At<Cqe>(consumed_);
     return LoadAcquire(entry.sequence) == consumed_ + 1 ? &entry.completion : nullptr;
+  }
+  // The same as a whole entry, even if the router has only staged it. So it is there for whoever
+  // has seen its request retired.
+  const Cqe* PeekStaged() const {
+    const auto& entry = slots_.At<Cqe>(consumed_);
+    return LoadAcquire(entry.staged) == consumed_ + 1 ? &entry : nullptr;
   }
   void Take() { ++consumed_; }
   // Gives the slots of the taken completions back to the router.

@@ -8,6 +8,7 @@ folder_library(
         "//core/accounting",
         "//core/datapath",
         "//core/device",
+        "//core/direct",
         "//core/runtime",
         "//core/shares",
     ],

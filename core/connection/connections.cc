@@ -32,7 +32,7 @@ IngressLimit IngressLimitOf(const QueuePair& qp) {
 Connections::Connections(Runtime& runtime, Registry& registry, Events& events, Firewall& firewall,
                          TrafficCounters& traffic, SendPoller& poller, ReceivePath& receives,
                          RkeyCache& rkeys, CompletionWriter& completions, SendPath& sends,
-                         Quiescer& quiescer, shares::Aggregates& aggregates)
+                         Quiescer& quiescer, shares::Aggregates& aggregates, DirectLinks& direct)
     : runtime_(runtime),
       registry_(registry),
       events_(events),
@@ -44,7 +44,8 @@ Connections::Connections(Runtime& runtime, Registry& registry, Events& events, F
       completions_(completions),
       sends_(sends),
       quiescer_(quiescer),
-      aggregates_(aggregates) {}
+      aggregates_(aggregates),
+      direct_(direct) {}
 
 nic::QpSettings Connections::SettingsFor(const QueuePair& qp, QpState state,
                                          const std::optional<peer::End>& peer) const {
@@ -112,7 +113,8 @@ void Connections::TellEnd(const QueuePair& qp, bool wants_answer) {
                           .wants_answer = wants_answer,
                           .retries_for_ever = RetriesForEver(qp),
                           .resumes = link.pause.stage == Pause::Stage::kRelinking,
-                          .ingress = IngressLimitOf(qp)};
+                          .ingress = IngressLimitOf(qp),
+                          .direct = direct_.OfferEnd(qp)};
   if (link.connected_to) message.receiving_from = link.connected_to->nonce;
   runtime_.Send(*link.peer_node, message);
 }
@@ -198,6 +200,7 @@ void Connections::Reconcile(QueuePair& qp) {
   qp.send.open = qp.attributes.state == kReadyToSend && (linked || qp.IsDatagram()) &&
                  !qp.context->closing && !qp.context->IsHeld();
   if (qp.send.open && linked) aggregates_.Join(qp);
+  direct_.Review(qp);
   receives_.ReviewReceiveWaits(qp);
   if (link.busy) return;
   if (link.on_destroyed) {
@@ -296,7 +299,7 @@ void Connections::FailQp(QueuePair& qp, std::optional<AsyncEvent> event) {
   Reconcile(qp);
 }
 
-void Connections::TellIngressLimits(const Tenant& tenant) {
+void Connections::TellGrants(const Tenant& tenant) {
   for (const QueuePair* qp : registry_.flows()) {
     if (qp != nullptr && qp->context->container->tenant == &tenant && qp->link.connected_to)
       TellEnd(*qp, /*wants_answer=*/false);
@@ -328,10 +331,14 @@ void Connections::OnMessage(NodeId from, const peer::Handshake& message) {
   link.peer_ingress = message.ingress;
   link.peer_ready = message.receiving_from == link.nonce;
   link.peer_retries_for_ever = message.retries_for_ever;
+  // The peer gets this end's export only once it has said that it is willing.
+  const bool is_newly_willing =
+      !std::exchange(link.peer_direct, message.direct).is_willing && message.direct.is_willing;
   // A NIC with no line connects at once, and the peer is told of that anyway.
   const bool connects_now =
       runtime_.nic_copies() && !link.connected_to && !link.busy && link.state == kInit;
-  if (message.wants_answer && !connects_now) TellEnd(*qp, /*wants_answer=*/false);
+  if ((message.wants_answer || is_newly_willing) && !connects_now)
+    TellEnd(*qp, /*wants_answer=*/false);
   Reconcile(*qp);
 }
 
@@ -368,6 +375,9 @@ void Connections::EnforceRules(const Tenant& tenant) {
                     peer::Unlink{connection, qp->link.nonce, /*severed=*/true});
     }
     FailQp(*qp, AsyncEvent::kQpFatal);
+  }
+  for (const Container* container : tenant.containers) {
+    if (direct_.NeedsReclaim(*container)) runtime_.host().OnReclaimNeeded(container->id);
   }
 }
 

@@ -17,6 +17,7 @@
 #include "core/datapath/send_poller.h"
 #include "core/device/events.h"
 #include "core/device/registry.h"
+#include "core/direct/direct_links.h"
 #include "core/runtime/runtime.h"
 
 namespace freeflow {
@@ -26,15 +27,15 @@ class Connections {
   Connections(Runtime& runtime, Registry& registry, Events& events, Firewall& firewall,
               TrafficCounters& traffic, SendPoller& poller, ReceivePath& receives, RkeyCache& rkeys,
               CompletionWriter& completions, SendPath& sends, Quiescer& quiescer,
-              shares::Aggregates& aggregates);
+              shares::Aggregates& aggregates, DirectLinks& direct);
 
   // Takes the physical QP one step towards what the virtual one needs, and goes on as the NIC
   // answers. When no step is left that this node can take alone, it calls Pairing::on_settled.
   void Reconcile(QueuePair& qp);
   // Moves the QP to Error, with `event` if no completion tells the program.
   void FailQp(QueuePair& qp, std::optional<AsyncEvent> event);
-  // Tells the peers of the tenant's QPs of new ingress limits.
-  void TellIngressLimits(const Tenant& tenant);
+  // Tells the peers of the tenant's QPs of new ingress limits, or of a new data path.
+  void TellGrants(const Tenant& tenant);
   // As nic::Listener::OnQpFailed().
   void OnPhysicalFailure(QueuePair& qp, AsyncEvent cause);
   // A request about the QP's physical counterpart. For a UD QP it succeeds by itself, in a later
@@ -79,6 +80,7 @@ class Connections {
   SendPath& sends_;
   Quiescer& quiescer_;
   shares::Aggregates& aggregates_;
+  DirectLinks& direct_;
 };
 
 }  // namespace freeflow

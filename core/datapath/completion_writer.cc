@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/device/offers.h"
+
 namespace freeflow {
 namespace {
 
@@ -24,12 +26,11 @@ uint32_t LengthOf(const QueuePair& qp, uint32_t index, const abi::SendWqe& entry
 }
 
 // At most one ring's worth, since the program can refill it meanwhile.
-template <typename Entry, typename CompleteOne>
-uint32_t Flush(WorkRingReader<Entry>& ring, uint32_t most, CompleteOne complete) {
+template <typename Entry>
+uint32_t Flush(WorkRingReader<Entry>& ring, uint32_t most, auto has_next, auto complete) {
   ring.Rewind();
   uint32_t count = 0;
-  for (; count < std::min(most, ring.capacity()) && ring.HasNext(); ++count)
-    complete(ring.retired());
+  for (; count < std::min(most, ring.capacity()) && has_next(); ++count) complete(ring.retired());
   return count;
 }
 
@@ -52,7 +53,11 @@ void CompletionWriter::Complete(QueuePair& qp, CompletionQueue& cq, WorkRingRead
                                 Sender source) {
   const bool failed = outcome.status != Status::kSuccess;
   if (failed) CountFailure(*qp.context->container, outcome.status);
-  if (!cq.ring.HasRoom()) {
+  const bool has_room = cq.ring.HasRoom();
+  // Before the library can see that the router has nothing left of the QP's.
+  if (failed || !has_room) qp.header->route.ticket = 0;
+  const abi::Inlet* inlet = std::is_same_v<Entry, abi::ReceiveWqe> ? FindInlet(qp) : nullptr;
+  if (!has_room) {
     ring.PublishRetired();
     Overrun(qp, cq);
     return;
@@ -60,6 +65,7 @@ void CompletionWriter::Complete(QueuePair& qp, CompletionQueue& cq, WorkRingRead
   cq.ring.Write({.request_id = request_id,
                  .status = Raw(outcome.status),
                  .opcode = Raw(outcome.opcode),
+                 .vendor_error = inlet == nullptr ? 0 : inlet->delivered.load(),
                  .length = outcome.length,
                  .immediate = outcome.immediate,
                  .qpn = qp.qpn,
@@ -139,16 +145,19 @@ void CompletionWriter::CompleteReceive(QueuePair& qp, const nic::Completion& out
   }
   doorbells_.NoteActivity(*qp.context);
   if (outcome.status != Status::kSuccess) control_.FailQp(qp, std::nullopt);
+  SetAwaitsReceive(qp, false);
 }
 
 uint32_t CompletionWriter::FlushSends(QueuePair& qp, uint32_t most) {
-  return Flush(qp.send.ring, most, [&](uint32_t index) {
+  const auto has_next = [&] { return qp.send.ring.HasNext(); };
+  return Flush(qp.send.ring, most, has_next, [&](uint32_t index) {
     CompleteSend(qp, {.id = index, .status = Status::kFlushed});
   });
 }
 
 uint32_t CompletionWriter::FlushReceives(QueuePair& qp, uint32_t most) {
-  return Flush(qp.receive.ring, most, [&](uint32_t index) {
+  const auto has_next = [&] { return ProvideReceive(qp.receive); };
+  return Flush(qp.receive.ring, most, has_next, [&](uint32_t index) {
     CompleteOwnReceive(
         qp, {.id = index, .status = Status::kFlushed, .opcode = CompletionOpcode::kReceive},
         {qp.attributes.peer_qpn});

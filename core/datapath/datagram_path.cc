@@ -5,6 +5,7 @@
 
 #include "core/datapath/grh.h"
 #include "core/device/keys.h"
+#include "core/device/offers.h"
 #include "core/sched/limiter.h"
 
 namespace freeflow {
@@ -209,7 +210,7 @@ std::optional<Status> DatagramPath::SendNext(QueuePair& qp, uint64_t& length) {
 void DatagramPath::Receive(QueuePair& qp, const DatagramLabel& label,
                            std::span<const std::byte> payload) {
   ReceiveQueue& receive = qp.ReceivesInUse();
-  if (!Accepts(qp, label) || !receive.ring.HasNext() || !HasRoomToScatter(qp)) return;
+  if (!Accepts(qp, label) || !HasRoomToScatter(qp) || !ProvideReceive(receive)) return;
   Container& container = *qp.context->container;
   const Gid source = label.route.source.Address();
   const Gid destination =

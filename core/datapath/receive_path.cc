@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/device/keys.h"
+#include "core/device/offers.h"
 
 namespace freeflow {
 namespace {
@@ -64,7 +65,7 @@ ReceivePath::ReceivePath(Runtime& runtime, Registry& registry, Events& events, S
 // Returns how many it posted.
 uint32_t ReceivePath::PostBatch(QueuePair& qp) {
   ReceiveQueue& receive = qp.receive;
-  if (!receive.open || receive.freezes != 0) return 0;
+  if (!receive.open || receive.freezes != 0 || !ProvideReceive(receive)) return 0;
   nic::Sge* sges = sges_.data();
   uint32_t count = 0;
   for (; count < kBatchSize && receive.ring.HasNext(); ++count) {
@@ -79,7 +80,7 @@ uint32_t ReceivePath::PostBatch(QueuePair& qp) {
 // One at a time for a NIC that asks, so that the rest stay in order for any other user of the SRQ.
 uint32_t ReceivePath::PostBatch(SharedReceiveQueue& srq) {
   ReceiveQueue& receive = srq.receive;
-  if (!receive.open || receive.freezes != 0) return 0;
+  if (!receive.open || receive.freezes != 0 || !ProvideReceive(receive)) return 0;
   const uint32_t most = runtime_.capabilities().asks_for_receives ? 1 : kBatchSize;
   nic::Sge* sges = sges_.data();
   uint32_t count = 0;
@@ -122,7 +123,7 @@ void ReceivePath::Open(Owner& owner) {
 template <typename Owner>
 void ReceivePath::AwaitReceives(Owner& owner) {
   WantReceives(owner.receive, true);
-  if (owner.receive.ring.HasNext()) OnReceiveDoorbell(owner);
+  if (HasReceiveOnOffer(owner.receive)) OnReceiveDoorbell(owner);
 }
 
 template <typename Owner>
@@ -164,6 +165,7 @@ void ReceivePath::ReviewReceiveWaits(QueuePair& qp) {
 }
 
 void ReceivePath::OnReceiveNeeded(QueuePair& qp) {
+  SetAwaitsReceive(qp, true);
   qp.srq == nullptr ? PostOrWait(qp, qp) : PostOrWait(qp, *qp.srq);
 }
 
@@ -180,9 +182,13 @@ void ReceivePath::ReviewLaggingReceivers() {
 
 void ReceivePath::OnReceiveDoorbell(QueuePair& qp) {
   if (IsFlushing(qp)) {
-    if (qp.receive.ring.HasNext()) poller_.AskForTurn(qp);
+    if (ProvideReceive(qp.receive)) poller_.AskForTurn(qp);
   } else if (!runtime_.capabilities().asks_for_receives) {
     PostAll(qp);
+  } else if (FindOffers(qp.receive) != nullptr) {
+    if (!qp.receive.open || qp.receive.freezes != 0) return;
+    WantReceives(qp.receive, false);
+    qp.context->nic().PostReceives(qp.link.qpn, {});
   } else if (PostBatch(qp) != 0) {
     WantReceives(qp.receive, false);
   }

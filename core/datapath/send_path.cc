@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "core/device/offers.h"
+
 namespace freeflow {
 namespace {
 
@@ -228,7 +230,7 @@ void SendPath::Block(QueuePair& qp) {
     work.requests += flushed;
     work.extra_ns = kExtraNsPerFlush * static_cast<float>(flushed);
     blocked = false;
-    more = send.ring.HasNext() || qp.receive.ring.HasNext();
+    more = send.ring.HasNext() || ProvideReceive(qp.receive);
   }
   if (runtime_.nic_copies()) {
     work.extra_ns +=

@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -20,6 +21,7 @@ namespace freeflow {
 
 struct CmId;
 struct Container;
+struct Context;
 struct Region;
 struct Window;
 
@@ -79,6 +81,8 @@ struct Container {
   Hindrances hindered{};
   std::array<Time, kHindranceNames.size()> hindered_until{};
   TokenBucket datagram_ingress;
+  std::set<Context*> exporters;      // its contexts that have an export
+  SelfReported self_reported;        // by those that have gone
   Time last_datagram = Time::min();  // sent or received
   bool migrating = false;
   bool removed = false;  // it goes with its last context

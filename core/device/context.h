@@ -61,6 +61,10 @@ struct Context {
   std::vector<CmHandle> free_cm_handles;
   uint64_t region_epoch = 1;  // advances when a region goes
 
+  // For the direct path (core/abi/direct.h).
+  SharedMemory exported;
+  uint64_t export_name = 0;  // by which the host finds its files
+
   std::optional<HeldRequest> held;
   uint32_t open_commands = 0;
   uint32_t port_events = 0;

@@ -191,7 +191,10 @@ struct Pairing {
   nic::Priority priority{};
   std::optional<Admission> admission;
   Pause pause;
-  bool is_listed = false;  // in Quiescer::paused_
+  peer::DirectEnd peer_direct;
+  uint64_t direct_grant = 0;    // as Inlet::grant, but for kTakesMessages
+  bool awaits_receive = false;  // for a routed message
+  bool is_listed = false;       // in Quiescer::paused_
   bool failed_before_migration = false;
   std::function<void(Status)> on_bound;  // see core/migration/window_rebinder.h
 
@@ -283,6 +286,8 @@ inline uint32_t SendDepth(const nic::Capabilities& nic, const abi::QpCapacity& c
 inline void ForgetPeerEnd(QueuePair& qp) {
   qp.link.peer.reset();
   qp.link.peer_ready = false;
+  qp.link.peer_direct = {};
+  qp.link.awaits_receive = false;
   qp.link.peer_retries_for_ever = false;
   qp.keys.awaited.reset();
   qp.keys.remote_epoch = 0;

@@ -123,8 +123,8 @@ class CompletionRingWriter {
     std::atomic_thread_fence(std::memory_order_seq_cst);
     const uint32_t wanted = abi::kArmedForAny | (solicited ? abi::kArmedForSolicited : 0);
     if ((header_->armed.load(std::memory_order_relaxed) & wanted) == 0) return false;
-    header_->armed.exchange(0);
-    return true;
+    // The library may be raising an event too, for a direct request.
+    return header_->armed.exchange(0) != 0;
   }
 
   // As the program has it.

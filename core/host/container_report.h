@@ -87,6 +87,34 @@ struct Waits {
 // For how long each has held its work back.
 using Hindrances = std::array<Duration, kHindranceNames.size()>;
 
+// What a container's libraries say that they have carried on the direct path.
+struct SelfReported {
+  uint64_t requests = 0;
+  uint64_t bytes = 0;
+};
+
+// Which path a QP's requests take, and why.
+enum class Datapath : uint8_t {
+  kDirect,
+  kByPolicy,
+  kByNic,
+  kByType,
+  kByLibrary,
+  kUnconnected,
+  kByDistance,
+  kByPeer,
+};
+inline constexpr std::array kDatapathReasons = {
+    "both ends are direct",
+    "its policy is routed",
+    "its NIC has no direct path",
+    "only RC goes direct",
+    "its process exports no memory for it",
+    "it is not connected",
+    "its peer is on another host",
+    "its peer is routed",
+};
+
 struct ContainerReport {
   Usage usage;
   Traffic traffic;
@@ -96,6 +124,7 @@ struct ContainerReport {
   uint64_t memory_bytes = 0;  // as its quota counts them
   Hindrances hindered{};
   bool waits_for_turn = false;  // now
+  SelfReported self_reported;
 };
 
 // A container's, as far as its port counters have it. They lag by up to one TrafficReport.
@@ -124,6 +153,8 @@ struct ConnectionReport {
   bool outside = false;                      // the peer runs no FreeFlow
   uint64_t bytes = 0;                        // of this QP's requests
   RailId rail{};
+  Datapath datapath{};
+  SelfReported self_reported;
 };
 
 }  // namespace freeflow

@@ -61,6 +61,9 @@ class Host {
   // One of the shard's NICs has another address, which other nodes need for their datagrams.
   virtual void OnAddressChanged() {}
 
+  // Shard::NeedsReclaim() has become true for that container.
+  virtual void OnReclaimNeeded(ContainerId /*container*/) {}
+
   // Delivers `message` to another node's Shard::Deliver().
   virtual void Send(NodeId to, const peer::Message& message) = 0;
 

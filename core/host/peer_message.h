@@ -40,6 +40,15 @@ struct End {
   bool operator==(const End&) const = default;
 };
 
+// What an end offers for the direct path. It never leaves the host.
+struct DirectEnd {
+  bool is_willing = false;
+  // Once the other end is known to be willing too.
+  uint64_t exported = 0;
+  uint32_t inlet = 0;
+  bool operator==(const DirectEnd&) const = default;
+};
+
 // "My QP names yours as its peer. This is its physical end."
 struct Handshake {
   Connection connection;
@@ -49,6 +58,7 @@ struct Handshake {
   bool retries_for_ever = false;  // my sends wait for a receive, however late it is
   bool resumes = false;           // after a Pause
   IngressLimit ingress;           // of my container
+  DirectEnd direct;
 };
 
 // "That end is gone."

@@ -314,9 +314,9 @@ class Nic {
   virtual void Submit(Ticket ticket, const ControlRequest& request) = 0;
   // The QP is in ReadyToSend or Error, but see `binds_unconnected`.
   virtual void PostSends(PhysicalQpn qpn, std::span<const SendRequest> requests) = 0;
-  // The QP is not in Reset.
+  // The QP is not in Reset. With no requests, both of these tell a NIC that asks for receives that
+  // it is worth asking again.
   virtual void PostReceives(PhysicalQpn qpn, std::span<const ReceiveRequest> requests) = 0;
-  // With no requests, this tells a NIC that asks for receives that it is worth asking again.
   virtual void PostSharedReceives(PhysicalSrq srq, std::span<const ReceiveRequest> requests) = 0;
   // At most kMaxDatagramBytes.
   virtual void PostDatagram(const Address& to, std::span<const std::byte> datagram) = 0;

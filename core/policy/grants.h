@@ -59,6 +59,7 @@ struct ContainerGrant {
   std::optional<bool> fastpath;
   OutsideAccess outside;
   uint64_t ingress_bits = 0;
+  bool is_direct = false;  // its library may carry its requests
 };
 
 }  // namespace freeflow

@@ -62,6 +62,13 @@ inline constexpr uint32_t kRelaxedOrdering = 1U << 20;  // regions only
 inline constexpr uint32_t kNeedLocalWrite = kRemoteWrite | kRemoteAtomic;
 }  // namespace access_flag
 
+// What a QP allows its peer, by its access flags and its `max_dest_rd_atomic`.
+inline constexpr uint32_t kTakesReads = 16;  // it has resources for READs and atomics
+constexpr uint32_t EffectiveRights(uint32_t access, uint8_t max_incoming_reads) {
+  return max_incoming_reads == 0 ? access & access_flag::kAll & ~access_flag::kRemoteRead
+                                 : (access & access_flag::kAll) | kTakesReads;
+}
+
 // What a region must allow for a window on it to give those rights.
 constexpr uint32_t RegionRightsFor(uint32_t window_rights) {
   const bool writes = (window_rights & access_flag::kNeedLocalWrite) != 0;

@@ -10,6 +10,7 @@ folder_library(
         "//core/connection",
         "//core/datapath",
         "//core/device",
+        "//core/direct",
         "//core/host",
         "//core/runtime",
         "//core/types",

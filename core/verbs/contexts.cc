@@ -136,6 +136,7 @@ void Contexts::DiscardContext(Context& context) {
     reply(Refusal{ECANCELED, "the migration has been aborted"}.ToReply());
   if (std::exchange(context.closing, true)) return;
   throttle_.Cancel(context);
+  DirectLinks::Withdraw(context);
   doorbells_.Deactivate(context);
   // Nothing more is sent, however long the QPs take to go.
   for (auto& [handle, qp] : context.qps) qp.send.open = false;

@@ -7,6 +7,7 @@ library_part(
     deps = [
         "//core/abi",
         "//core/types",
+        "//ffl/direct",
         "//ffl/router",
         "//ffl/runtime",
     ],

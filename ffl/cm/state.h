@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/abi/control.h"
+#include "ffl/direct/direct_context.h"
 #include "ffl/router/attachment.h"
 
 namespace freeflow::ffl {
@@ -64,6 +65,9 @@ struct CmLink final : private Attachment::Owner {
     }
     return 0;
   }
+
+  void OnDetach() override { direct::DirectContext::DetachAll(); }
+  int OnReattach() override { return 0; }
 
   // With no writing end left, readers wake.
   void OnRouterGone() override {

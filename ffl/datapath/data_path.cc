@@ -83,14 +83,14 @@ int WriteSend(Qp& qp, const ibv_send_wr& request) {
   const int error = request.opcode > IBV_WR_RDMA_READ || qp.type == QpType::kUd
                         ? WriteWithOperands(qp, *entry, request)
                         : WriteData(qp, *entry, abi::PayloadOf(*entry), request);
-  if (error != 0) return error;
+  if (error != 0 || SendDirectly(qp, *entry)) return error;
   qp.sends.Publish();
   if (const abi::SendWqe* later = qp.sends.KnownFree(kPrefetchAhead)) __builtin_prefetch(later, 1);
   return 0;
 }
 
-int WriteReceive(abi::WorkRingWriter<abi::ReceiveWqe>& ring, uint32_t sges,
-                 const ibv_recv_wr& request, std::optional<uint32_t>& end) {
+int WriteReceiveTo(auto& ring, uint32_t sges, const ibv_recv_wr& request,
+                   std::optional<uint32_t>& end) {
   abi::ReceiveWqe* entry = ring.Reserve();
   if (entry == nullptr) return ENOMEM;
   const auto count = static_cast<uint32_t>(request.num_sge);
@@ -103,10 +103,17 @@ int WriteReceive(abi::WorkRingWriter<abi::ReceiveWqe>& ring, uint32_t sges,
   return 0;
 }
 
+// `queue` is a QP or an SRQ.
+int WriteReceive(auto& queue, uint32_t sges, const ibv_recv_wr& request,
+                 std::optional<uint32_t>& end) {
+  return queue.offers != nullptr && queue.offers->is_open()
+             ? WriteReceiveTo(*queue.offers, sges, request, end)
+             : WriteReceiveTo(queue.receives, sges, request, end);
+}
+
 // Posts the list up to its first bad request.
 template <typename Request, typename Write>
-int PostList(SpinLock& lock, Request* request, Request** bad, Write write) {
-  const std::scoped_lock locked(lock);
+int PostList(Request* request, Request** bad, Write write) {
   for (; request != nullptr; request = request->next) {
     if (const int error = write(*request)) {
       if (bad != nullptr) *bad = request;
@@ -118,10 +125,12 @@ int PostList(SpinLock& lock, Request* request, Request** bad, Write write) {
 
 int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
   Qp& qp = queue_pairs[program_qp->handle];
-  const int error = PostList(qp.send_lock, requests, bad, [&](const ibv_send_wr& request) {
+  qp.send_lock.lock();
+  const uint32_t start = qp.sends.produced();
+  const int error = PostList(requests, bad, [&](const ibv_send_wr& request) {
     return TakesSends(qp) ? WriteSend(qp, request) : EINVAL;
   });
-  RingForSends(qp);
+  UnlockSends(qp, start);
   return error;
 }
 
@@ -146,10 +155,12 @@ inline void RingForReceives(const Context& context, const abi::QpHeader& header,
 int PostReceive(ibv_qp* program_qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   Qp& qp = queue_pairs[program_qp->handle];
   std::optional<uint32_t> end;
-  const int error = PostList(qp.receive_lock, requests, bad, [&](const ibv_recv_wr& request) {
+  qp.receive_lock.lock();
+  const int error = PostList(requests, bad, [&](const ibv_recv_wr& request) {
     if (qp.state.load(std::memory_order_relaxed) == QpState::kReset || qp.has_srq) return EINVAL;
-    return WriteReceive(qp.receives, qp.capacity.receive_sges, request, end);
+    return WriteReceive(qp, qp.capacity.receive_sges, request, end);
   });
+  qp.receive_lock.unlock();
   if (end) RingForReceives(*qp.context, *qp.header, abi::DoorbellOf(qp.handle), *end);
   if (qp.context->router_gone.load(std::memory_order_relaxed)) FlushAfterRouter(qp);
   return error;
@@ -158,9 +169,11 @@ int PostReceive(ibv_qp* program_qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
 int PostSharedReceive(ibv_srq* program_srq, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   Srq& srq = shared_queues[program_srq->handle];
   std::optional<uint32_t> end;
-  const int error = PostList(srq.lock, requests, bad, [&](const ibv_recv_wr& request) {
-    return WriteReceive(srq.receives, srq.sges, request, end);
+  srq.lock.lock();
+  const int error = PostList(requests, bad, [&](const ibv_recv_wr& request) {
+    return WriteReceive(srq, srq.sges, request, end);
   });
+  srq.lock.unlock();
   if (end) RingForReceives(*srq.context, *srq.header, abi::DoorbellOf(srq.handle), *end);
   return error;
 }
@@ -179,7 +192,10 @@ int BindWindow(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
   Cq& cq = completion_queues[program_cq->handle];
   int count = 0;
-  {
+  if (cq.direct != nullptr) {
+    count = cq.direct->Poll({reinterpret_cast<abi::WorkCompletion*>(completions),
+                             static_cast<size_t>(std::max(most, 0))});
+  } else {
     const std::scoped_lock lock(cq.lock);
     for (const abi::WorkCompletion* next = nullptr;
          count < most && (next = cq.ring.Peek()) != nullptr;) {
@@ -194,7 +210,9 @@ int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
 
 int RequestNotification(ibv_cq* program_cq, int solicited_only) {
   const Cq& cq = completion_queues[program_cq->handle];
-  cq.header->armed.fetch_or(solicited_only != 0 ? abi::kArmedForSolicited : abi::kArmedForAny);
+  const uint32_t bits = solicited_only != 0 ? abi::kArmedForSolicited : abi::kArmedForAny;
+  cq.header->armed.fetch_or(bits);
+  if (cq.direct != nullptr) cq.direct->Arm(bits);
   return 0;
 }
 

@@ -41,6 +41,20 @@ inline void RingForSends(Qp& qp) {
   if (context.router_gone.load(std::memory_order_relaxed)) FlushAfterRouter(qp);
 }
 
+// The entry is the QP's next. False if it is for the router, and so has to be published.
+inline bool SendDirectly(Qp& qp, abi::SendWqe& entry) {
+  return qp.direct != nullptr && qp.direct->sender.Send(entry);
+}
+
+// Ends a post that began with the ring's index at `start`.
+[[gnu::always_inline]] inline void UnlockSends(Qp& qp, uint32_t start) {
+  const bool has_published = qp.sends.produced() != start;
+  const bool owes_event = qp.direct != nullptr && qp.direct->sender.TakeEvent();
+  qp.send_lock.unlock();
+  if (has_published) RingForSends(qp);
+  if (owes_event) RaiseCompletionEvent(*qp.send_cq);
+}
+
 // Field by field: the program has just stored them so, and a wider load would have to wait.
 inline void WriteScatterList(std::byte* payload, const volatile ibv_sge* list, size_t count) {
   auto* entries = reinterpret_cast<abi::Sge*>(payload);

@@ -11,9 +11,9 @@ const abi::WorkCompletion& Current(ibv_cq_ex* cq) { return *CqOf(cq).current; }
 
 int Next(ibv_cq_ex* program_cq) {
   Cq& cq = CqOf(program_cq);
-  const abi::WorkCompletion* next = cq.ring.Peek();
-  if (next == nullptr) return ENOENT;
-  cq.ring.Take();
+  const abi::WorkCompletion* next = cq.direct != nullptr ? &cq.taken : cq.ring.Peek();
+  if (cq.direct != nullptr ? cq.direct->Poll({&cq.taken, 1}) == 0 : next == nullptr) return ENOENT;
+  if (cq.direct == nullptr) cq.ring.Take();
   cq.current = next;
   program_cq->status = static_cast<ibv_wc_status>(next->status);
   program_cq->wr_id = next->request_id;
@@ -36,7 +36,7 @@ void End(ibv_cq_ex* program_cq) {
   Cq& cq = CqOf(program_cq);
   if (cq.current == nullptr) return;  // the start failed, and some programs end it all the same
   cq.current = nullptr;
-  cq.ring.Release();
+  if (cq.direct == nullptr) cq.ring.Release();
   cq.lock.unlock();
 }
 

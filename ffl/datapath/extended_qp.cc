@@ -127,9 +127,18 @@ void Start(ibv_qp_ex* program_qp) {
 int Complete(ibv_qp_ex* program_qp) {
   Qp& qp = QpOf(program_qp);
   const int error = qp.batch.error;
-  for (uint32_t i = 0; error == 0 && i < qp.batch.count; ++i) qp.sends.Publish();
-  qp.send_lock.unlock();
-  if (error == 0) RingForSends(qp);
+  const uint32_t count = error == 0 ? qp.batch.count : 0;
+  const uint32_t start = qp.sends.produced();
+  const abi::Slots& slots = qp.sends.slots();
+  for (uint32_t index = start; index != start + count; ++index) {
+    auto& entry = slots.At<abi::SendWqe>(index);
+    if (SendDirectly(qp, entry)) continue;
+    // Those that went direct have left their slots free.
+    if (auto& next = slots.At<abi::SendWqe>(qp.sends.produced()); &next != &entry)
+      std::memcpy(&next.opcode, &entry.opcode, slots.stride - offsetof(abi::SendWqe, opcode));
+    qp.sends.Publish();
+  }
+  UnlockSends(qp, start);
   return error;
 }
 

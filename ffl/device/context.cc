@@ -10,7 +10,10 @@
 namespace freeflow::ffl {
 
 Context::~Context() {
+  // While the router still says which peers are alive.
+  if (direct) direct->Shut();
   attachment.Close();
+  direct.reset();
   if (!async_end_given && channels.contains(abi::kAsyncChannel)) {
     Syscall(SYS_close, channels.at(abi::kAsyncChannel).reading_end());
   }
@@ -32,6 +35,10 @@ int Context::Open(const std::string& container_folder, RailId of_device) {
   std::array<int, 2> ends{};
   if (const int error = link.OpenChannel(abi::kAsyncChannel, ends)) return error;
   channels.try_emplace(abi::kAsyncChannel, ends[0], ends[1], sizeof(abi::AsyncEventRecord));
+  if (reply.is_direct != 0) {
+    direct = direct::DirectContext::Open(
+        attachment, limits, [](void* cq) { RaiseCompletionEvent(*static_cast<Cq*>(cq)); });
+  }
   return attachment.Watch();
 }
 
@@ -43,10 +50,22 @@ int Context::ReturnObjects(RouterLink& to) {
   for (const auto& [handle, memory] : regions) {
     if (const int error = memory->ReturnTo(to, handle)) return error;
   }
-  return 0;
+  return direct ? direct->OfferTo(to) : 0;
 }
 
-void Context::OnRouterGone() { TakeOverFromRouter(*this); }
+void Context::OnRouterGone() {
+  if (direct) direct->OnRouterGone();
+  TakeOverFromRouter(*this);
+}
+
+void RaiseCompletionEvent(Cq& cq) {
+  const std::scoped_lock lock(cq.context->mutex);
+  const auto channel = cq.context->channels.find(*cq.channel);
+  if (channel == cq.context->channels.end()) return;
+  const abi::CompletionEventRecord record{reinterpret_cast<uint64_t>(cq.program_cq)};
+  channel->second.Append(std::as_bytes(std::span(&record, 1)));
+  ++cq.own_events;
+}
 
 abi::Reply Context::CallToDestroy(const abi::Request& request) {
   abi::Reply reply = link.Call(request);

@@ -65,9 +65,17 @@ struct Context final : private Attachment::Owner {
   std::map<uint32_t, std::unique_ptr<AddressHandle>> addresses;
   std::map<PdHandle, uint32_t> addresses_in_pd;
 
+  // Null on the routed path. It has a lock of its own, which comes before `mutex`.
+  std::unique_ptr<direct::DirectContext> direct;
+
  private:
   int ReturnObjects(RouterLink& to) override;
+  void OnDetach() override { direct::DirectContext::DetachAll(); }
+  int OnReattach() override { return direct ? direct->Reattach() : 0; }
   void OnRouterGone() override;
 };
+
+// For a completion that the router has not seen. The caller has disarmed the CQ.
+void RaiseCompletionEvent(Cq& cq);
 
 }  // namespace freeflow::ffl

@@ -12,6 +12,7 @@
 
 #include "core/abi/ring_writer.h"
 #include "ffl/device/event_channel.h"
+#include "ffl/direct/direct_context.h"
 #include "ffl/router/ring_memory.h"
 #include "ffl/runtime/locks.h"
 
@@ -26,6 +27,9 @@ struct Cq {
   const abi::WorkCompletion* current = nullptr;  // between ibv_start_poll() and ibv_end_poll()
   Context* context = nullptr;
   abi::CqHeader* header = nullptr;
+  direct::Completions* direct = nullptr;  // if it is set, it reads the ring
+  abi::WorkCompletion taken{};            // from there, as `current`
+  uint32_t own_events = 0;                // that the library has raised
 
   ibv_cq* program_cq = nullptr;
   CqHandle handle{};
@@ -57,6 +61,7 @@ struct Qp {
   QpType type{};
   PdHandle pd{};
   SendBatch batch;
+  direct::DirectQp* direct = nullptr;
 
   ibv_qp* program_qp = nullptr;
   Cq* send_cq = nullptr;
@@ -68,6 +73,7 @@ struct Qp {
 
   SpinLock receive_lock;
   abi::WorkRingWriter<abi::ReceiveWqe> receives;
+  direct::Offers* offers = nullptr;
 };
 
 struct Srq {
@@ -77,6 +83,7 @@ struct Srq {
   abi::QpHeader* header = nullptr;
   SrqHandle handle{};
   uint32_t sges = 0;
+  direct::Offers* offers = nullptr;
 
   ibv_srq* program_srq = nullptr;
   RingMemory::Block memory;

@@ -19,6 +19,9 @@ class RegionMemory {
   // The same for a range of a dma-buf. `fd` stays the caller's.
   abi::Reply RegisterDmaBuf(RouterLink& link, const abi::RegisterMemory& creation, int fd,
                             Range offsets);
+  std::optional<uint64_t> FindOrigin() const {
+    return shared_ ? shared_->FindOrigin() : std::nullopt;
+  }
   // Brings it to the context's next router. Returns an errno value, or 0.
   int ReturnTo(RouterLink& link, RegionHandle region) const;
 

@@ -21,6 +21,7 @@ void ResetLibraryInChild() {
   SeparateMemoryInChild();
   DisownDescriptorsInChild();
   DisownDevicesInChild();
+  direct::DirectContext::ForgetInChild();
   DisownCmChannelsInChild();
   ResetKeptFilesInChild();
   ResetMappedFilesInChild();

@@ -87,6 +87,13 @@ int PassOver(MoveResult result) {
 
 }  // namespace
 
+int OpenArena() {
+  const std::scoped_lock lock(sharing.registration_mutex);
+  const std::scoped_lock pages_lock(sharing.pages_mutex);
+  const int error = TheArena().Open();
+  return error == 0 ? TheArena().fd() : -error;
+}
+
 SharedRange::~SharedRange() {
   // In a forked child, it is the parent's.
   if (arena_ != nullptr && arena_ == sharing.arena) ReleaseAndTidy(*arena_, held_);
@@ -143,6 +150,11 @@ int SharedRange::Share(uintptr_t address, uint64_t length, bool writable, Effort
     if (result != MoveResult::kDone && result != MoveResult::kChanged) break;
   }
   return effort == Effort::kIfEasy ? PassOver(result) : Refuse(result);
+}
+
+std::optional<uint64_t> SharedRange::FindOrigin() const {
+  if (held_.size() != 1 || !std::ranges::all_of(pieces_, &Piece::in_arena)) return std::nullopt;
+  return held_.front().start + bytes_.start % kPageSize;
 }
 
 int SharedRange::ListAgain(ExtentList& extents) const {

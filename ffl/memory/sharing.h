@@ -10,6 +10,10 @@
 
 namespace freeflow::ffl {
 
+// The descriptor of the process's arena, which it opens if need be. Minus an errno value if it
+// cannot. It lasts until the process travels.
+int OpenArena();
+
 // Keeps a range of the program's memory shared for as long as it lives.
 class SharedRange {
  public:
@@ -24,6 +28,8 @@ class SharedRange {
   // Maps new zeroed pages, which are shared from the start.
   int Allocate(uint64_t length, uintptr_t& address);
 
+  // Where its first byte is in the arena's file, if all of it lies there in one piece.
+  std::optional<uint64_t> FindOrigin() const;
   // After Share(): the same extents once more, for another router.
   int ListAgain(ExtentList& extents) const;
 

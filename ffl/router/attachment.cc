@@ -125,11 +125,12 @@ int Attachment::Join(const char* socket_name, ContextId token) {
 
 // The process may be frozen at any moment from the hang-up on, and go on on another host.
 bool Attachment::Travel(ContextId token) {
+  owner_.OnDetach();
   PackArena([this] { return Exists(folder_ + '/' + abi::kPausedName); });
   lifeline_.Close();
   link.Close();
   AwaitThaw();
-  if (UnpackArena() != 0 || !ring_memory.FillAgain()) return false;
+  if (UnpackArena() != 0 || !ring_memory.FillAgain() || owner_.OnReattach() != 0) return false;
   for (int tries = 0; tries < kTriesToReturn; ++tries) {
     const int error = Join(abi::kSocketName, token);
     if (error != EINPROGRESS) return error == 0;

@@ -22,6 +22,10 @@ class Attachment {
    public:
     // Sends ConnectChannel and ReturnRegion for each. Returns an errno value, or 0.
     virtual int ReturnObjects(RouterLink& to) = 0;
+    // Before the process's pages leave their file, and after they have come to a new one. The
+    // second returns an errno value, or 0.
+    virtual void OnDetach() = 0;
+    virtual int OnReattach() = 0;
     // The router has stopped touching the context's memory, for good.
     virtual void OnRouterGone() = 0;
 

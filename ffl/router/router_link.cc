@@ -28,8 +28,18 @@ int RouterLink::Connect(const std::string& container_folder, const char* socket_
 
 abi::Reply RouterLink::CallQuietly(const abi::Request& request, std::span<const FileRange> memory,
                                    std::span<int> descriptors) {
-  abi::Reply reply{};
   const std::scoped_lock lock(mutex_);
+  return CallLocked(request, memory, descriptors);
+}
+
+abi::Reply RouterLink::TryCall(const abi::Request& request, std::span<int> descriptors) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  return lock ? CallLocked(request, {}, descriptors) : abi::Reply{.error = EAGAIN};
+}
+
+abi::Reply RouterLink::CallLocked(const abi::Request& request, std::span<const FileRange> memory,
+                                  std::span<int> descriptors) {
+  abi::Reply reply{};
   int error = Send(request, memory);
   if (error == E2BIG)
     return {ENOMEM, {"that region spans too many separate mappings; register it in parts"}};

@@ -29,6 +29,9 @@ class RouterLink {
   abi::Reply CallQuietly(const abi::Request& request, std::span<const FileRange> memory,
                          std::span<int> descriptors = {});
 
+  // The same, but the error is EAGAIN if another thread's call is under way.
+  abi::Reply TryCall(const abi::Request& request, std::span<int> descriptors);
+
   // Whether the router takes relayed regions.
   bool has_relay() const { return has_relay_; }
   bool takes_dma_bufs() const { return takes_dma_bufs_; }
@@ -49,6 +52,8 @@ class RouterLink {
   }
 
  private:
+  abi::Reply CallLocked(const abi::Request& request, std::span<const FileRange> memory,
+                        std::span<int> descriptors);
   int Send(const abi::Request& request, std::span<const FileRange> memory);
   int Receive(abi::Reply& reply, std::span<int> descriptors);
 

@@ -19,9 +19,16 @@ class Gate {
       Syscall(SYS_futex, &closed_, FUTEX_WAIT_PRIVATE, 1, nullptr);
     }
   }
+  bool try_lock() {
+    ++inside_;
+    if (closed_ == 0) return true;
+    --inside_;
+    return false;
+  }
   void unlock() { --inside_; }
 
   void Close() { closed_ = 1; }
+  bool IsClosed() const { return closed_ != 0; }
   bool IsEmpty() const { return inside_ == 0; }
   void Open() {
     closed_ = 0;

@@ -13,9 +13,12 @@ namespace freeflow::ffl {
 
 class Mutex {
  public:
-  void lock() {
+  bool try_lock() {
     uint32_t free = kFree;
-    if (state_.compare_exchange_strong(free, kHeld)) return;
+    return state_.compare_exchange_strong(free, kHeld);
+  }
+  void lock() {
+    if (try_lock()) return;
     while (state_.exchange(kContended) != kFree) {
       Syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, kContended, nullptr);
     }
@@ -39,6 +42,7 @@ class SpinLock {
   void lock() {
     if (held_.exchange(true, std::memory_order_acquire)) Wait();
   }
+  bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:

@@ -58,6 +58,8 @@ int Create(Context& context, const ib_uverbs_ex_create_cq& request,
                                cq->channel.value_or(abi::kAsyncChannel), 0};
   const int error =
       context.link.Call(creation, std::array{context.ring_memory.RangeOf(cq->memory)}).error;
+  if (error == 0 && context.direct)
+    cq->direct = context.direct->AddCq(cq->ring, *cq->header, cq->channel ? cq : nullptr);
   const std::scoped_lock lock(context.mutex);
   if (error != 0) {
     EraseCq(context, cq->handle);
@@ -127,9 +129,11 @@ int ResizeCq(const Command& command) {
   }
   Cq& cq = completion_queues[request.cq_handle];
   const abi::CqLayout layout(request.cqe);
+  SpinLock unused;
   // Nobody polls meanwhile, or takes over from the router, while it is unclear which slots it uses.
   const std::scoped_lock polling(cq.lock);
   const std::scoped_lock lock(context.mutex);
+  const std::scoped_lock merging(cq.direct != nullptr ? cq.direct->lock() : unused);
   const std::optional<RingMemory::Block> block = context.ring_memory.Allocate(layout.size_bytes());
   if (!block) return ENOMEM;
   const abi::Slots slots = layout.EntrySlots(block->data);
@@ -141,6 +145,7 @@ int ResizeCq(const Command& command) {
   const uint32_t end = cq.ring.FindEnd();
   if (error == 0 || slots.At<abi::Cqe>(end).staged == end + 1) {
     cq.ring.MoveTo(slots);
+    if (cq.direct != nullptr) cq.direct->OnResized();
     context.ring_memory.Free(std::exchange(cq.resized, *block));
   } else {
     context.ring_memory.Free(*block);
@@ -156,7 +161,7 @@ int DestroyCq(const Command& command) {
   const abi::Reply reply = context.CallToDestroy(abi::DestroyCq{handle});
   if (reply.error != 0) return reply.error;
 
-  const std::scoped_lock lock(context.mutex);
+  std::unique_lock lock(context.mutex);
   const auto found = context.cqs.find(handle);
   if (found == context.cqs.end()) return EINVAL;
   const Cq& cq = *found->second;
@@ -165,9 +170,13 @@ int DestroyCq(const Command& command) {
       })) {
     return EBUSY;
   }
+  lock.unlock();
+  if (context.direct) context.direct->Remove(cq.direct);
+  lock.lock();
   const ib_uverbs_destroy_cq_resp response{
-      .comp_events_reported = context.SettleEvents(
-          cq.channel, cq.program_cq, reply.completion_events, cq.program_cq->comp_events_completed),
+      .comp_events_reported =
+          context.SettleEvents(cq.channel, cq.program_cq, reply.completion_events + cq.own_events,
+                               cq.program_cq->comp_events_completed),
       .async_events_reported =
           context.SettleEvents(abi::kAsyncChannel, cq.program_cq, reply.async_events,
                                cq.program_cq->async_events_completed)};

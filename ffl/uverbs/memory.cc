@@ -47,6 +47,11 @@ int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<i
                                        {request.start, request.start + request.length})
               : memory->Register(context.link, creation, request.start, request.length);
   if (reply.error != 0) return reply.error;
+  if (const std::optional<uint64_t> origin = memory->FindOrigin(); origin && context.direct) {
+    context.direct->AddRegion(region,
+                              {Raw(reply.key), creation.pd, creation.address, *origin,
+                               request.length << 8 | (creation.access & access_flag::kAll)});
+  }
 
   const std::scoped_lock lock(context.mutex);
   context.regions[region] = std::move(memory);
@@ -57,6 +62,7 @@ int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<i
 int DeregisterMemory(const Command& command) {
   Context& context = command.context;
   const RegionHandle region{command.Request<ib_uverbs_dereg_mr>().mr_handle};
+  if (context.direct) context.direct->RemoveRegion(region);
   if (const int error = context.CallToDestroy(abi::DeregisterMemory{region}).error) return error;
   std::unique_lock lock(context.mutex);
   const auto released = context.regions.extract(region);

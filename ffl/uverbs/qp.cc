@@ -54,6 +54,29 @@ void EraseQp(Context& context, QpHandle handle) {
   queue_pairs.Remove(Raw(handle));
 }
 
+// Null if the context has no such QP, or it stays routed.
+direct::DirectQp* FindDirect(Context& context, QpHandle handle) {
+  if (!context.direct) return nullptr;
+  const std::scoped_lock lock(context.mutex);
+  const auto found = context.qps.find(handle);
+  return found == context.qps.end() ? nullptr : found->second->direct;
+}
+
+void AddDirectPath(Qp& qp, const abi::CreateQp& creation, VirtualQpn qpn) {
+  if (qp.type != QpType::kRc || qp.send_cq->direct == nullptr || qp.receive_cq->direct == nullptr)
+    return;
+  direct::DirectContext& context = *qp.context->direct;
+  if (!qp.has_srq)
+    qp.offers = context.AddOffers({qp.receive_lock, qp.receives, *qp.header},
+                                  qp.capacity.receive_sges, qp.pd);
+  qp.direct = context.AddQp(
+      {qp.sends, qp.send_lock, *qp.header, *qp.send_cq->direct, *qp.receive_cq->direct,
+       qp.has_srq ? shared_queues[Raw(creation.srq)].offers : qp.offers, creation, qpn});
+  if (qp.direct != nullptr) return;
+  qp.header->offers = 0;
+  context.Remove(std::exchange(qp.offers, nullptr));
+}
+
 template <typename Response>
 void SetCapacity(Response& response, const Qp& qp) {
   const abi::QpCapacity& capacity = qp.capacity;
@@ -96,6 +119,7 @@ int Create(Context& context, const ib_uverbs_ex_create_qp& request,
                                .srq = has_srq ? SrqHandle{request.srq_handle} : abi::kNoSrq};
   const abi::Reply reply =
       context.link.Call(creation, std::array{context.ring_memory.RangeOf(qp->memory)});
+  if (reply.error == 0) AddDirectPath(*qp, creation, reply.qpn);
 
   const std::scoped_lock lock(context.mutex);
   if (reply.error != 0) {
@@ -139,7 +163,12 @@ int CreateQpExtended(const Command& command) {
 int ModifyQp(const Command& command) {
   const auto request = command.Request<ib_uverbs_modify_qp>();
   const abi::ModifyQp change{QpHandle{request.qp_handle}, request.attr_mask, FromKernel(request)};
-  if (const int error = command.context.link.Call(change).error) return error;
+  direct::DirectQp* direct = FindDirect(command.context, change.qp);
+  if (direct != nullptr) direct::DirectContext::Shut(*direct);
+  const int error = command.context.link.Call(change).error;
+  if (direct != nullptr)
+    direct::DirectContext::Reopen(*direct, error == 0 ? change.mask : 0, change.attributes);
+  if (error != 0) return error;
   if (change.mask & abi::qp_mask::kState)
     queue_pairs[request.qp_handle].state = change.attributes.state;
   return 0;
@@ -159,8 +188,14 @@ int QueryQp(const Command& command) {
 int DestroyQp(const Command& command) {
   Context& context = command.context;
   const QpHandle handle{command.Request<ib_uverbs_destroy_qp>().qp_handle};
+  direct::DirectQp* direct = FindDirect(context, handle);
+  if (direct != nullptr) direct::DirectContext::Shut(*direct);
   const abi::Reply reply = context.CallToDestroy(abi::DestroyQp{handle});
   if (reply.error != 0) return reply.error;
+  if (direct != nullptr) {
+    context.direct->Remove(direct);
+    context.direct->Remove(queue_pairs[Raw(handle)].offers);
+  }
 
   const std::scoped_lock lock(context.mutex);
   const auto found = context.qps.find(handle);

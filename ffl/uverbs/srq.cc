@@ -41,6 +41,12 @@ void EraseSrq(Context& context, SrqHandle handle) {
   shared_queues.Remove(Raw(handle));
 }
 
+// Only the router can resize a ring, and count the receives that are left in it.
+void LeaveReceivesToRouter(Srq& srq) {
+  const std::scoped_lock posting(srq.lock);
+  if (srq.offers != nullptr) srq.offers->Close();
+}
+
 int Resize(Srq& srq, uint32_t receives) {
   Context& context = *srq.context;
   if (!Fits(context, receives, srq.sges)) return EINVAL;
@@ -75,8 +81,7 @@ int CreateSrq(const Command& command) {
   const auto request = command.Request<ib_uverbs_create_srq>();
   if (!Fits(context, request.max_wr, request.max_sge)) return EINVAL;
   const uint32_t sges = std::max(request.max_sge, 1U);
-  const Srq* srq =
-      InsertSrq(context, *PointerTo<ibv_srq>(request.user_handle), request.max_wr, sges);
+  Srq* srq = InsertSrq(context, *PointerTo<ibv_srq>(request.user_handle), request.max_wr, sges);
   if (srq == nullptr) return ENOMEM;
   const abi::CreateSrq creation{srq->handle, PdHandle{request.pd_handle}, request.user_handle,
                                 request.max_wr, sges};
@@ -86,6 +91,9 @@ int CreateSrq(const Command& command) {
   // The manual says that this is ignored, but SoftRoCE arms the SRQ with it.
   if (error == 0 && request.srq_limit != 0) {
     context.link.Call(abi::ArmSrq{srq->handle, std::min(request.srq_limit, capacity)});
+  } else if (error == 0 && context.direct) {
+    srq->offers =
+        context.direct->AddOffers({srq->lock, srq->receives, *srq->header}, sges, creation.pd);
   }
 
   const std::scoped_lock lock(context.mutex);
@@ -103,6 +111,7 @@ int ModifySrq(const Command& command) {
   const bool resizes = (request.attr_mask & IBV_SRQ_MAX_WR) != 0;
   const bool arms = (request.attr_mask & IBV_SRQ_LIMIT) != 0;
   if (resizes && arms && request.srq_limit > request.max_wr) return EINVAL;
+  if (resizes || (arms && request.srq_limit != 0)) LeaveReceivesToRouter(srq);
   if (resizes) {
     if (const int error = Resize(srq, request.max_wr)) return error;
     // The provider maps its own queue anew, and says where it wants to be told of it.
@@ -127,9 +136,12 @@ int DestroySrq(const Command& command) {
   const abi::Reply reply = context.CallToDestroy(abi::DestroySrq{handle});
   if (reply.error != 0) return reply.error;
 
-  const std::scoped_lock lock(context.mutex);
+  std::unique_lock lock(context.mutex);
   const auto found = context.srqs.find(handle);
   if (found == context.srqs.end()) return EINVAL;
+  lock.unlock();
+  if (context.direct) context.direct->Remove(found->second->offers);
+  lock.lock();
   const ibv_srq* srq = found->second->program_srq;
   const uint32_t events =
       context.SettleEvents(abi::kAsyncChannel, srq, reply.async_events, srq->events_completed);

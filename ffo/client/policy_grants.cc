@@ -70,7 +70,8 @@ TenantGrant PolicyGrants::OfTenant(const std::string& tenant) const {
 
 ContainerGrant PolicyGrants::OfContainer(const std::string& tenant, const std::string& name) const {
   const auto found = containers_.find({tenant, name});
-  if (found == containers_.end()) return {};
+  const bool is_direct = Find(tenant) != nullptr && Find(tenant)->direct();
+  if (found == containers_.end()) return {.is_direct = is_direct};
   const records::ContainerPolicy& record = *found->second;
   ContainerGrant grant{QuotaOf(record.quota()),
                        TermsOf(record),
@@ -78,6 +79,7 @@ ContainerGrant PolicyGrants::OfContainer(const std::string& tenant, const std::s
   if (record.has_fastpath()) grant.fastpath = record.fastpath();
   grant.outside = OutsideAccessOf(record);
   grant.ingress_bits = record.ingress_rate_bps();
+  grant.is_direct = record.has_direct() ? record.direct() : is_direct;
   return grant;
 }
 

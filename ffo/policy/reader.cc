@@ -6,6 +6,7 @@
 
 #include "ffo/base/names/names.h"
 #include "ffo/base/names/node_address.h"
+#include "ffo/policy/datapath.h"
 #include "ffo/policy/document.h"
 #include "ffo/policy/units.h"
 
@@ -32,16 +33,22 @@ class Reader : public Document {
   void Read(const Value& root, records::Policy& policy) {
     Names tenants;
     Names hosts;
+    std::vector<Value> host_items;
     ReadMap(
         root, "the policy",
         {{"tenants", List(kMaxTenants,
                           [&](const Value& item) { Read(item, *policy.add_tenants(), tenants); })},
-         {"hosts",
-          List(kMaxHosts, [&](const Value& item) { Read(item, *policy.add_hosts(), hosts); })},
+         {"hosts", List(kMaxHosts,
+                        [&](const Value& item) {
+                          Read(host_items.emplace_back(item), *policy.add_hosts(), hosts);
+                        })},
          {"unknown_tenants",
           [&](const Value& value) { policy.set_admits_unknown_tenants(Allows(value)); }},
          {"version", Number(ParseCount, kPolicyFileVersion, kPolicyFileVersion, [](uint64_t) {})}},
         "tenants");
+    for (int i = 0; const Value& item : host_items) {
+      if (const auto voided = FindVoidedTerm(policy, policy.hosts(i++))) Complain(item, *voided);
+    }
   }
 
  private:
@@ -140,13 +147,17 @@ class Reader : public Document {
       record.set_priority(
           ReadChoice(given, {kPriorityNames.begin(), kPriorityNames.end()}).value_or(0));
     };
+    const Handler datapath = [&](const Value& given) {
+      record.set_direct(ReadChoice(given, {"routed", "direct"}) == 1);
+    };
     fields = WithLimit(record, std::move(fields));
     fields.insert(
         fields.end(),
         {{"min_rate", Rate([&](uint64_t n) { record.set_min_rate_bps(n); })},
          {"weight", Number(ParseCount, 1, kMaxWeight, [&](uint64_t n) { record.set_weight(n); })},
          {"ingress_rate", Rate([&](uint64_t n) { record.set_ingress_rate_bps(n); })},
-         {"priority", priority}});
+         {"priority", priority},
+         {"datapath", datapath}});
     return fields;
   }
 
@@ -291,6 +302,7 @@ class Reader : public Document {
     CheckGuarantee(value, tenant.min_rate_bps(), tenant.rate_bps(), "its");
     for (const records::ContainerPolicy& container : tenant.containers())
       CheckGuarantee(value, container.min_rate_bps(), tenant.rate_bps(), "the tenant's");
+    if (const auto voided = FindVoidedTerm(tenant)) Complain(value, *voided);
   }
 
   void Read(const Value& value, records::HostPolicy& host, Names& taken) {

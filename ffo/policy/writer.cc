@@ -69,6 +69,7 @@ void AddTerms(Tree& owner, const auto& record) {
   if (record.has_ingress_rate_bps()) owner["ingress_rate"] = FormatRate(record.ingress_rate_bps());
   if (record.has_weight()) owner["weight"] = record.weight();
   if (record.has_priority()) owner["priority"] = kPriorityNames.at(record.priority());
+  if (record.has_direct()) owner["datapath"] = record.direct() ? "direct" : "routed";
 }
 
 Tree TreeOf(const records::Rule& rule) {

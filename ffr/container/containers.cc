@@ -396,8 +396,8 @@ void Containers::Accept(Container& container) {
     sessions[next] = session;
   };
   std::unique_ptr<Session> session =
-      Session::Start({container.runner, shards_.janitor, container.mapper, container.staging,
-                      container.id, context, container.admission, rename, end},
+      Session::Start({container.runner, shards_.janitor, container.mapper, shards_.exports,
+                      container.staging, container.id, context, container.admission, rename, end},
                      std::move(connection));
   if (!session) return;
   sessions[context] = session.get();

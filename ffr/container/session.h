@@ -14,6 +14,7 @@
 #include "ffr/loop/janitor.h"
 #include "ffr/memory/memory_mapper.h"
 #include "ffr/memory/socket_relay.h"
+#include "ffr/shard/exports.h"
 #include "ffr/shard/shard_runner.h"
 
 namespace freeflow::router {
@@ -33,6 +34,7 @@ class Session final : public EventSink {
     ShardRunner& runner;
     Janitor& janitor;
     MemoryMapper& mapper;
+    Exports& exports;
     std::shared_ptr<StagingBudget> staging;
     ContainerId container;
     ContextId context;
@@ -77,6 +79,8 @@ class Session final : public EventSink {
   const nic::Capabilities& nic() const { return setting_.runner.shard().capabilities(); }
   bool CanRelay() const { return nic().takes_relayed_memory; }
   void OpenRelay();
+  void TakeExport(SharedMemory memory, std::span<os::UniqueFd> files);
+  void GiveExport(const abi::FetchExport& request);
   bool MakeBells(Bells& bells);
   void Greet(RailId rail, SharedMemory doorbell_page);
   void TakeChannel(const abi::Request& request, ChannelHandle channel,
@@ -93,6 +97,7 @@ class Session final : public EventSink {
   os::UniqueFd lifeline_;
   std::shared_ptr<SocketRelay> relay_;
   std::shared_ptr<void> recent_mapping_;
+  std::shared_ptr<const Exports::Files> export_;
   std::map<ChannelHandle, os::UniqueFd> channels_;
   bool serving_ = false;
   bool has_context_ = false;

@@ -37,6 +37,12 @@ void AddTraffic(Page& page, const ByName& containers) {
       "Bytes that reached the container, with those that it read.", &Traffic::bytes_in);
   add("freeflow_container_denials_total", "Connections and datagrams that the rules stopped.",
       &Traffic::denials);
+  AddEach(page.Counter("freeflow_container_self_reported_requests_total",
+                       "Requests on the direct path, as the container itself has counted them."),
+          containers, [](const ContainerReport& report) { return report.self_reported.requests; });
+  AddEach(page.Counter("freeflow_container_self_reported_bytes_total",
+                       "Bytes of those requests, as the container itself has counted them."),
+          containers, [](const ContainerReport& report) { return report.self_reported.bytes; });
 }
 
 void AddUsage(Page& page, const ByName& containers) {

@@ -11,6 +11,7 @@
 
 #include "ffo/base/service/daemon.h"
 #include "ffr/cluster/directory.h"
+#include "ffr/shard/exports.h"
 #include "ffr/shard/placement.h"
 #include "ffr/shard/rails.h"
 #include "ffr/shard/shard_runner.h"
@@ -38,6 +39,9 @@ class Shards {
   void OnAddressChanged() {
     main_loop_.Soon([this] { UpdatePorts(); });
   }
+  void OnReclaimNeeded(ContainerId id) {
+    main_loop_.Soon([this, id] { on_reclaim_needed(id); });
+  }
 
   Rails& rails() { return rails_; }
   const Rails& rails() const { return rails_; }
@@ -58,10 +62,12 @@ class Shards {
   const Directory& directory;
   PeerLinks& links;
   Placement placement;
+  Exports exports;
   const std::shared_ptr<std::array<Account, kMaxRails>> nic_accounts =
       std::make_shared<std::array<Account, kMaxRails>>();
   // A card has been closed or opened.
   std::function<void()> on_cards_changed;
+  std::function<void(ContainerId)> on_reclaim_needed;
 
  private:
   // None if it is for no address, and so concerns them all.

@@ -72,6 +72,8 @@ bool Switchboard::SendsFrom(NodeId node, const nic::Address& port) {
 
 void Switchboard::OnAddressChanged() { shards_.OnAddressChanged(); }
 
+void Switchboard::OnReclaimNeeded(ContainerId container) { shards_.OnReclaimNeeded(container); }
+
 void Switchboard::ShareDatagram(const ArrivedDatagram& datagram) {
   if (index_ != 0 || ffo::HostOf(datagram.source) == shards_.self()) return;
   const Placement& placement = shards_.placement;

@@ -49,6 +49,7 @@ class Switchboard final : public Host {
   bool SendsFrom(NodeId node, const nic::Address& port) override;
   void ShareDatagram(const ArrivedDatagram& datagram) override;
   void OnAddressChanged() override;
+  void OnReclaimNeeded(ContainerId container) override;
   void Send(NodeId to, const peer::Message& message) override;
   bool WriteEvent(ContextId context, ChannelHandle channel,
                   std::span<const std::byte> record) override;

@@ -43,8 +43,8 @@ cc_test(
     size = "small",
     srcs = ["copy_test.cc"],
     deps = [
-        "//backends/soft",
         "//backends/conformance:pattern",
+        "//backends/engine",
         "//third_party:gtest",
     ],
 )

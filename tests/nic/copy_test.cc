@@ -1,5 +1,5 @@
 // The soft NIC's copy, through the caches and past them.
-#include "backends/soft/copy.h"
+#include "backends/engine/copy.h"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 
 #include "backends/conformance/pattern.h"
 
-namespace freeflow::soft {
+namespace freeflow::engine {
 namespace {
 
 constexpr float kBypassCost = 1;
@@ -84,4 +84,4 @@ TEST(Place, RangesMayOverlapEitherWay) {
 }
 
 }  // namespace
-}  // namespace freeflow::soft
+}  // namespace freeflow::engine

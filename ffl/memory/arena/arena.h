@@ -13,6 +13,7 @@
 #include <optional>
 #include <vector>
 
+#include "ffl/memory/arena/views.h"
 #include "ffl/memory/move/page_move.h"
 #include "ffl/memory/proc/address_space.h"
 #include "ffl/memory/proc/range_map.h"
@@ -43,10 +44,12 @@ class Arena {
   // No page is mapped from it. The offsets stay in use, for the next Open().
   void CloseFile() { file_.Close(); }
   int fd() const { return file_.get(); }
+  const FileIdentity& identity() const { return identity_; }
   bool empty() const { return traits_.empty(); }
 
   bool Contains(const Mapping& mapping) const {
-    return mapping.shared && mapping.file == identity_ && !mapping.IsSysvSegment();
+    return mapping.shared && mapping.file == identity_ && !mapping.IsSysvSegment() &&
+           !arena_views.Has(mapping);
   }
   // False only if no page of that range of addresses is in the arena. It asks the kernel nothing.
   bool MayContain(Range addresses) const;

@@ -129,14 +129,15 @@ Result<int> Connections(bool as_json) {
     return Cell(place) + " QP " + Cell(qpn);
   };
   std::vector<Row> rows = {{"CONTAINER", "TENANT", "TYPE", "STATE", "FROM", "TO", "PORT",
-                            "PHYSICAL FROM", "PHYSICAL TO"}};
+                            "PHYSICAL FROM", "PHYSICAL TO", "PATH"}};
   for (const json& item : all->items) {
     rows.push_back(
         {Cell(item["container"]), Cell(item["tenant"]), Cell(item["type"]), Cell(item["state"]),
          end(item["address"], item["qpn"]), end(item["peer_address"], item["peer_qpn"]),
          item["port"].is_null() ? "-" : Cell(item["port"]), end(item["host"], item["physical_qpn"]),
          end(item["peer_is_outside"] == true ? json("outside") : item["peer_host"],
-             item["peer_physical_qpn"])});
+             item["peer_physical_qpn"]),
+         Cell(item["datapath"]) + ": " + Cell(item["datapath_reason"])});
   }
   std::cout << (all->items.empty() ? "No connections.\n" : FormatTable(rows));
   for (const json& host : all->hosts) {

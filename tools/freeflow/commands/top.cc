@@ -70,6 +70,7 @@ json RatesOf(const json& container, const Growth& growth, const json& host) {
           {"transmit_bits_per_second", 8 * growth.PerSecond("transmit_bytes")},
           {"receive_bits_per_second", 8 * growth.PerSecond("receive_bytes")},
           {"requests_per_second", growth.PerSecond("requests")},
+          {"self_reported_bits_per_second", 8 * growth.PerSecond("self_reported_bytes")},
           {"errors_per_second", growth.PerSecond("errors")},
           {"denials_per_second", growth.PerSecond("denials")},
           {"throttled", std::min(throttled, 1.0)},
@@ -149,7 +150,8 @@ std::string Tables(const json& rates) {
                      problem.empty() ? "up" : "not reached: " + problem});
   }
   std::vector<Row> rows = {{"CONTAINER", "TENANT", "HOST", "RATE", "OUT", "IN", "REQUESTS/S",
-                            "THROTTLED", "WAIT", "ERRORS/S", "QPS", "HELD BY"}};
+                            "THROTTLED", "WAIT", "ERRORS/S", "QPS", "DIRECT (SELF-REPORTED)",
+                            "HELD BY"}};
   for (const json& item : rates["containers"]) {
     rows.push_back({Cell(item["name"]), Cell(item["tenant"]), Cell(item["host"]),
                     Scaled(item["bits_per_second"], "bit/s"),
@@ -157,7 +159,11 @@ std::string Tables(const json& rates) {
                     Scaled(item["receive_bits_per_second"], "bit/s"),
                     Scaled(item["requests_per_second"]), Percent(item["throttled"]),
                     Wait(item["mean_wait_seconds"]), Scaled(item["errors_per_second"]),
-                    Cell(item["qps"]), Cell(item["held_by"])});
+                    Cell(item["qps"]),
+                    item["self_reported_bits_per_second"] == 0
+                        ? "-"
+                        : Scaled(item["self_reported_bits_per_second"], "bit/s"),
+                    Cell(item["held_by"])});
   }
   return FormatTable(hosts) + '\n' + (rows.size() == 1 ? "No containers.\n" : FormatTable(rows));
 }

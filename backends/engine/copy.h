@@ -1,4 +1,4 @@
-// The soft NIC's one copy.
+// A message's one copy.
 #pragma once
 
 #include <atomic>
@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <cstring>
 
-#include "backends/soft/cache_bypass.h"
+#include "backends/engine/cache_bypass.h"
 
-namespace freeflow::soft {
+namespace freeflow::engine {
 
 // Shorter copies are all left to memmove.
 inline constexpr size_t kLongCopyBytes = 1024;
@@ -38,4 +38,4 @@ inline void Place(std::byte* to, const std::byte* from, size_t length, CacheBypa
   std::memcpy(to + body, &last_word, sizeof last_word);
 }
 
-}  // namespace freeflow::soft
+}  // namespace freeflow::engine

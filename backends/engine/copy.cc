@@ -1,4 +1,4 @@
-#include "backends/soft/copy.h"
+#include "backends/engine/copy.h"
 
 #include <x86intrin.h>
 
@@ -6,7 +6,7 @@
 #include <limits>
 #include <vector>
 
-namespace freeflow::soft {
+namespace freeflow::engine {
 namespace {
 
 constexpr size_t kBlock = 64;
@@ -72,15 +72,23 @@ float LeastCopyCost(Copy copy) {
   return best;
 }
 
-// It is so under emulation, for one.
-const bool kVectorsAreFaster = LeastCopyCost(CopyByVectors) * 3 < LeastCopyCost(std::memmove) * 2;
-const float kLeastBypassCost = LeastCopyCost(CopyPastCaches);
+struct CopyCosts {
+  // It is so under emulation, for one.
+  bool vectors_are_faster = LeastCopyCost(CopyByVectors) * 3 < LeastCopyCost(std::memmove) * 2;
+  float least_of_bypass = LeastCopyCost(CopyPastCaches);
+};
+
+// At the first long copy, since most processes that have the library never make one.
+const CopyCosts& MeasuredCosts() {
+  static const CopyCosts costs;
+  return costs;
+}
 
 // glibc copies a few kilobytes or more with `rep movsb`. On AMD's Zen 3 that is twenty times slower
 // if the target starts just after the source's place in a page, as two blocks from malloc often do.
 void CopyThroughCaches(std::byte* to, const std::byte* from, size_t length) {
   const uintptr_t distance = reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
-  if (kVectorsAreFaster || (distance - 1) % 4096 < 31) {
+  if (MeasuredCosts().vectors_are_faster || (distance - 1) % 4096 < 31) {
     CopyByVectors(to, from, length);
   } else {
     std::memmove(to, from, length);
@@ -98,7 +106,7 @@ void CopyLong(std::byte* to, const std::byte* from, size_t length, CacheBypass& 
   if (length < kShortestBypass) return CopyThroughCaches(to, from, length);
   const auto copy = bypass.on() ? CopyPastCaches : CopyThroughCaches;
   if (!bypass.WantsSample()) return copy(to, from, length);
-  bypass.OnSample(CopyCost(copy, to, from, length), kLeastBypassCost);
+  bypass.OnSample(CopyCost(copy, to, from, length), MeasuredCosts().least_of_bypass);
 }
 
-}  // namespace freeflow::soft
+}  // namespace freeflow::engine

@@ -2,7 +2,7 @@
 //
 // A store to a line that another core has read must first take it from that core. So where the
 // program reads what it receives, a plain copy takes two to five times as long as one that writes
-// straight to memory, as a NIC does. Where the target stays in the router's own cache, the plain
+// straight to memory, as a NIC does. Where the target stays in the copier's own cache, the plain
 // copy is faster. Only trying tells which it is.
 #pragma once
 
@@ -11,7 +11,7 @@
 #include <limits>
 #include <utility>
 
-namespace freeflow::soft {
+namespace freeflow::engine {
 
 class CacheBypass {
  public:
@@ -71,4 +71,4 @@ class CacheBypass {
   bool on_ = false;
 };
 
-}  // namespace freeflow::soft
+}  // namespace freeflow::engine
