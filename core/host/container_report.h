@@ -91,6 +91,12 @@ using Hindrances = std::array<Duration, kHindranceNames.size()>;
 struct SelfReported {
   uint64_t requests = 0;
   uint64_t bytes = 0;
+
+  SelfReported& operator+=(const SelfReported& other) {
+    requests += other.requests;
+    bytes += other.bytes;
+    return *this;
+  }
 };
 
 // Which path a QP's requests take, and why.

@@ -130,6 +130,7 @@ checkpoint::Checkpoint Capturer::Describe(const Migration& migration) const {
          container.failures});
     std::ranges::copy(std::span(container.traffic_by_rail).subspan(1),
                       image.containers.back().account.traffic_of_later_rails.begin());
+    image.containers.back().account.self_reported = container.self_reported;
     for (; next != migration.contexts.end() && (*next)->container == &container; ++next)
       image.containers.back().contexts.push_back(ImageOf(**next));
   }

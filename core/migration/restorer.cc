@@ -54,6 +54,7 @@ uint32_t* CounterOf(Context& context, const checkpoint::Event& event) {
 
 void RestoreTraffic(Container& container, const checkpoint::Container& image) {
   container.traffic = container.traffic_by_rail[0] = image.traffic;
+  container.self_reported = image.account.self_reported;
   for (size_t rail = 1; const Traffic& traffic : image.account.traffic_of_later_rails) {
     container.traffic_by_rail[rail++] = traffic;
     container.traffic_by_rail[0] -= traffic;

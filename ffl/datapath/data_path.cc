@@ -209,7 +209,9 @@ int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
 }
 
 int RequestNotification(ibv_cq* program_cq, int solicited_only) {
-  const Cq& cq = completion_queues[program_cq->handle];
+  Cq& cq = completion_queues[program_cq->handle];
+  // An event that the last request has earned must not use up this one.
+  if (cq.direct != nullptr && cq.direct->TakeFiring()) RaiseCompletionEvent(cq);
   const uint32_t bits = solicited_only != 0 ? abi::kArmedForSolicited : abi::kArmedForAny;
   cq.header->armed.fetch_or(bits);
   if (cq.direct != nullptr) cq.direct->Arm(bits);

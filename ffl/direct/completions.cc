@@ -83,13 +83,20 @@ void Completions::TakePending() {
   }
 }
 
+[[gnu::always_inline]] inline void Completions::TakeAll() {
+  for (Receiver* receiver : polled_) TakeFrom(*receiver);
+  if (!by_bit_.empty() && signal_.pending.load(std::memory_order_relaxed) != 0) TakePending();
+  TakeRing();
+}
+
+uint32_t Completions::Count() {
+  TakeAll();
+  return count_;
+}
+
 int Completions::Poll(std::span<abi::WorkCompletion> out) {
   const std::scoped_lock lock(lock_);
-  if (count_.load(std::memory_order_relaxed) < out.size()) {
-    for (Receiver* receiver : polled_) TakeFrom(*receiver);
-    if (!by_bit_.empty() && signal_.pending.load(std::memory_order_relaxed) != 0) TakePending();
-    TakeRing();
-  }
+  if (count_.load(std::memory_order_relaxed) < out.size()) TakeAll();
   const uint32_t held = count_.load(std::memory_order_relaxed);
   const uint32_t count = std::min<size_t>(held, out.size());
   for (uint32_t i = 0; i < count; ++i) out[i] = queue_[first_++ & (queue_.size() - 1)];
@@ -103,7 +110,9 @@ bool Completions::Harvest() {
 }
 
 bool Completions::TakeFiring() {
-  if (cookie_ == nullptr || signal_.fired.load(std::memory_order_relaxed) == 0) return false;
+  if (cookie_ == nullptr) return false;
+  const std::scoped_lock lock(lock_);
+  if (signal_.fired.load(std::memory_order_relaxed) == 0) return false;
   const uint32_t fired = signal_.fired.exchange(0);
   // A peer has cleared the copy, which may have been of an earlier request for an event.
   const bool disarmed = Disarm(fired);

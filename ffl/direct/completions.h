@@ -43,8 +43,9 @@ class Completions {
   // Its QP has failed. Returns true if the caller has to raise an event.
   bool Flush(Receiver& receiver);
 
-  // Hold it while the ring changes, and call OnResized() then.
+  // Hold it for the next two, and while the ring changes.
   SpinLock& lock() { return lock_; }
+  uint32_t Count();
   void OnResized() { capacity_ = ring_.slots().capacity; }
   void OnRenewed() { Arm(header_.armed); }
   uint32_t place() const { return place_; }
@@ -71,6 +72,7 @@ class Completions {
   bool TakeRing();
   bool TakeFrom(Receiver& receiver);
   void TakePending();
+  void TakeAll();
 
   SpinLock lock_;
   std::vector<abi::WorkCompletion> queue_;  // a power of two of them

@@ -134,6 +134,7 @@ int ResizeCq(const Command& command) {
   const std::scoped_lock polling(cq.lock);
   const std::scoped_lock lock(context.mutex);
   const std::scoped_lock merging(cq.direct != nullptr ? cq.direct->lock() : unused);
+  if (cq.direct != nullptr && cq.direct->Count() > request.cqe) return EINVAL;
   const std::optional<RingMemory::Block> block = context.ring_memory.Allocate(layout.size_bytes());
   if (!block) return ENOMEM;
   const abi::Slots slots = layout.EntrySlots(block->data);

@@ -101,6 +101,7 @@ json DescribeHost(const AdminReports& of) {
   const NodeId self = of.directory.self();
   Traffic traffic;
   for (const Traffic& part : of.containers.TrafficByShard()) traffic += part;
+  const SelfReported self_reported = of.containers.SumSelfReported();
   const Pacer& pacer = of.shards[0].pacer();
   return {
       {"name", of.directory.NameOf(self)},
@@ -118,6 +119,8 @@ json DescribeHost(const AdminReports& of) {
       {"policy_learned_at_ns", of.policy_learned_at.count()},
       {"requests", traffic.requests},
       {"bytes", traffic.bytes},
+      {"self_reported_requests", self_reported.requests},
+      {"self_reported_bytes", self_reported.bytes},
       {"errors", traffic.errors},
       {"denials", traffic.denials},
       {"busy_ns", of.Busy().count()},

@@ -213,6 +213,7 @@ void Containers::TakeFromShard(Container& container) {
 }
 
 void Containers::Remove(ContainerId id) {
+  ended_self_reported_ += containers_.at(id).Report().self_reported;
   Container& container = containers_.at(id);
   TakeFromShard(container);
   shards_.placement.Remove(container.Resident(), container.runner.index(),
@@ -340,6 +341,12 @@ std::vector<Traffic> Containers::TrafficByShard() const {
     totals[container.runner.index()] -= container.brought;
   }
   return totals;
+}
+
+SelfReported Containers::SumSelfReported() const {
+  SelfReported sum = ended_self_reported_;
+  for (const auto& [id, container] : containers_) sum += container.Report().self_reported;
+  return sum;
 }
 
 // Each shard knows what it could have if it wanted everything, so their parts overlap.

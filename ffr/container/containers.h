@@ -108,6 +108,7 @@ class Containers {
 
   // Of all that have run here, since the router started.
   std::vector<Traffic> TrafficByShard() const;
+  SelfReported SumSelfReported() const;
   // Of a tenant that has a container here.
   TenantReport ReportOn(const std::string& tenant) const;
 
@@ -154,6 +155,7 @@ class Containers {
   std::atomic<uint64_t> last_id_ = 0;
   bool owns_folder_ = false;
   std::map<uint32_t, Traffic> ended_traffic_;  // by shard
+  SelfReported ended_self_reported_;
 };
 
 }  // namespace freeflow::router

@@ -10,6 +10,8 @@ from tools.harness.recipes import Shell
 
 TREE = Path("tools/installed")
 NIC = os.environ.get("TEST_NIC", "soft")
+DIRECT = os.environ.get("TEST_DATAPATH") == "direct"
+PLACES = ["one host", "two hosts"] if NIC == "soft" and not DIRECT else [NIC]
 # All of them take ten minutes in an emulated guest.
 ALWAYS_ON_SOFTROCE = {
     "test_rping",
@@ -28,14 +30,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(long_on_softroce)
 
 
-@pytest.fixture(scope="session", params=["one host", "two hosts"] if NIC == "soft" else [NIC])
+@pytest.fixture(scope="session", params=PLACES)
 def shell(request):
     if request.param == "two hosts":
         with Cluster(TREE) as cluster:
             yield Shell(cluster.hosts)
     else:
-        with Host(TREE, nic=NIC) as host:
+        with Host(TREE, nic=NIC, direct=DIRECT) as host:
             yield Shell([host])
+            [report] = host.status()["hosts"]
+            assert (report["self_reported_bytes"] > report["bytes"]) == DIRECT
 
 
 @pytest.fixture

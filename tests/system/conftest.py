@@ -15,11 +15,12 @@ pytest.register_assert_rewrite(
 
 TREE = Path("tools/installed")
 NIC = os.environ.get("TEST_NIC", "soft")
+DIRECT = os.environ.get("TEST_DATAPATH") == "direct"
 
 
 @pytest.fixture
 def host():
-    with Host(TREE, nic=NIC) as made:
+    with Host(TREE, nic=NIC, direct=DIRECT) as made:
         yield made
 
 

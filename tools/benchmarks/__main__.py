@@ -7,6 +7,7 @@ import sys
 from tools.benchmarks import (
     between_hosts,
     data_path,
+    direct,
     fairness,
     idle,
     instructions,
@@ -29,6 +30,10 @@ BENCHMARKS = {
     "read-latency": data_path.read_latency,
     "crowded-latency": data_path.crowded_latency,
     "system-calls": data_path.system_calls,
+    "direct-latency": direct.latency,
+    "direct-message-rate": direct.message_rate,
+    "direct-bandwidth": direct.bandwidth,
+    "direct-mpi": direct.mpi,
     "idle": idle.idle_router,
     "many-qps": scale.many_qps,
     "registration": scale.registration,

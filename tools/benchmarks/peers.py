@@ -10,14 +10,23 @@ def memcpy_gbits(host: Host, size: int) -> float:
     return float(finish(host.spawn([BUILT / "benchmarks/memcpy_rate", size])))
 
 
-def ucx_million_messages(host: Host, size: int) -> float:
+def ucx_over_shared_memory(host: Host, test: str, size: int, count: int) -> list[float]:
+    """The figures of its last line."""
     port = free_port()
     server = host.spawn(["ucx_perftest", "-p", port])
     wait_for_listener(server, port)
-    test = ["-x", "posix", "-d", "memory", "-t", "am_bw", "-s", size, "-n", 10_000_000, "-f"]
-    output = finish(host.spawn(["ucx_perftest", "127.0.0.1", "-p", port, *test]))
+    flags = ["-x", "posix", "-d", "memory", "-t", test, "-s", size, "-n", count, "-f"]
+    output = finish(host.spawn(["ucx_perftest", "127.0.0.1", "-p", port, *flags]))
     finish(server)
-    return float(output.split()[-1]) / 1e6
+    return [float(word) for word in output.splitlines()[-1].split()]
+
+
+def ucx_million_messages(host: Host, size: int) -> float:
+    return ucx_over_shared_memory(host, "am_bw", size, 10_000_000)[-1] / 1e6
+
+
+def ucx_median_microseconds(host: Host, test: str) -> float:
+    return ucx_over_shared_memory(host, test, 8, 500_000)[1]
 
 
 def tcp_one_way_microseconds(

@@ -102,10 +102,12 @@ class Host:
         *,
         unprivileged: bool = False,
         nic: str = "soft",
+        direct: bool = False,
         prefix: Sequence[str] = (),
     ) -> None:
         """`unprivileged` runs everything as `nobody`, if the caller is root. `prefix` goes before
-        every command."""
+        every command. `direct` is the data path of the default tenant."""
+        self.direct = direct
         self.prefix = prefix
         self.user = NOBODY if unprivileged and os.geteuid() == 0 else None
         self.scratch = Path(tempfile.mkdtemp(prefix="freeflow-", dir="/tmp"))
@@ -119,8 +121,10 @@ class Host:
         self._processes: list[subprocess.Popen[str]] = []
 
     def __enter__(self) -> Host:
-        if self.nic != "soft":
+        if self.nic != "soft" or self.direct:
             finish(self.freeflow("up", "--nic", self.nic))
+        if self.direct:
+            self.apply("tenants: [{name: default, datapath: direct}]")
         return self
 
     def __exit__(self, *_: object) -> None:

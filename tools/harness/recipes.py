@@ -84,8 +84,9 @@ class Shell:
                 )
 
     def counters(self, name: str) -> list[int]:
-        """Such as each host's "bytes", since its router started."""
-        return [host.status()["hosts"][0][name] for host in self.hosts]
+        """Each host's "bytes" or "requests" on both data paths, since its router started."""
+        reports = (host.status()["hosts"][0] for host in self.hosts)
+        return [report[name] + report[f"self_reported_{name}"] for report in reports]
 
     def _start(self, settings: list[str], command: str) -> subprocess.Popen[str]:
         script = "\n".join([*settings, f"exec {command} </dev/null"])
