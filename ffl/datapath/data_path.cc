@@ -1,6 +1,7 @@
 #include "ffl/datapath/data_path.h"
 
 #include <cerrno>
+#include <chrono>
 #include <utility>
 
 namespace freeflow::ffl {
@@ -16,6 +17,20 @@ constexpr uint32_t kEmptyPollsOfAWait = 4;
 
 // Since this thread last took a completion or yielded.
 [[gnu::tls_model("initial-exec")]] thread_local uint32_t empty_polls_in_a_row = 0;
+[[gnu::tls_model("initial-exec")]] thread_local uint32_t direct_polls_per_yield = 1;
+
+// The router sleeps while requests go direct, so its hints are stale. But a yield that takes long
+// shows that another thread wants this core.
+[[gnu::noinline]] void YieldOnDirectPath() {
+  constexpr std::chrono::nanoseconds kLongYield{1500};
+  constexpr uint32_t kMostPollsPerYield = 2048;
+  const auto before = std::chrono::steady_clock::now();
+  Syscall(SYS_sched_yield);
+  empty_polls_in_a_row = 0;
+  direct_polls_per_yield = std::chrono::steady_clock::now() - before > kLongYield
+                               ? kEmptyPollsOfAWait
+                               : std::min(2 * direct_polls_per_yield, kMostPollsPerYield);
+}
 
 [[gnu::always_inline]] inline int WriteData(const Qp& qp, abi::SendWqe& entry, std::byte* data,
                                             const ibv_send_wr& request) {
@@ -224,10 +239,14 @@ void OnFruitfulPoll() { empty_polls_in_a_row = 0; }
 
 void OnEmptyPoll(Cq& cq) {
   abi::DoorbellPage& page = *cq.context->page;
-  NoteCpu(page);
   if (cq.owes_flushes.load(std::memory_order_relaxed)) FlushAfterRouter(cq);
-  if (abi::ClaimOwedWakeUp(page)) return cq.context->WakeRouter();
   const abi::RouterState router = page.router_state.load(std::memory_order_relaxed);
+  if (cq.direct != nullptr && router == abi::RouterState::kAsleep) {
+    if (++empty_polls_in_a_row >= direct_polls_per_yield) YieldOnDirectPath();
+    return;
+  }
+  NoteCpu(page);
+  if (abi::ClaimOwedWakeUp(page)) return cq.context->WakeRouter();
   const uint32_t polls = cq.empty_polls.load(std::memory_order_relaxed) + 1;
   cq.empty_polls.store(polls, std::memory_order_relaxed);
   if (const uint32_t naps = page.naps.load(std::memory_order_relaxed);
