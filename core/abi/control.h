@@ -294,19 +294,23 @@ struct FetchExport {
   uint32_t reserved;
 };
 
+// The library has set Exposure::is_stuck.
+struct AskForReclaim {
+  uint32_t reserved;
+};
+
 using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
                                CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish, CmReject,
                                CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
 
 // The order is part of the protocol: add new kinds at the end.
-using Request =
-    std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel,
-                 DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp,
-                 ResizeCq, CreateSrq, ResizeSrq, ArmSrq, QuerySrq, DestroySrq, CreateWindow,
-                 DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
-                 CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
-                 CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
-                 ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport>;
+using Request = std::variant<
+    Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel, DestroyChannel,
+    CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp, ResizeCq, CreateSrq, ResizeSrq,
+    ArmSrq, QuerySrq, DestroySrq, CreateWindow, DestroyWindow, JoinGroup, LeaveGroup, CmCreate,
+    CmDestroy, CmSetOption, CmBind, CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept,
+    CmEstablish, CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
+    ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport, AskForReclaim>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);

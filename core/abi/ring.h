@@ -213,7 +213,8 @@ struct Exposure {
     bool operator==(const Entry&) const = default;
   };
 
-  std::atomic<uint32_t> count;  // one more than there is room for, if some are not listed
+  std::atomic<uint32_t> count;     // one more than there is room for, if some are not listed
+  std::atomic<uint32_t> is_stuck;  // one of them has stopped in the middle of a request
   std::array<Entry, 92> entries;
 };
 

@@ -120,6 +120,7 @@ bool DirectLinks::NeedsReclaim(const Context& context) const {
   const Container& container = *context.container;
   const abi::Exposure& exposure = context.page->exposure;
   const uint32_t count = exposure.count;
+  if (exposure.is_stuck != 0) return true;
   if (count == 0) return false;
   if (!container.grant.is_direct) return true;
   if (count > exposure.entries.size()) return !container.tenant->grant.rules.empty();

@@ -176,7 +176,7 @@ struct Account {
   Balance balance{};
   int64_t control_debt_ns = 0;
   std::array<Traffic, kMaxRails - 1> traffic_of_later_rails;  // the first has the rest
-  SelfReported self_reported;  // by contexts that have gone
+  SelfReported self_reported;                                 // by contexts that have gone
 };
 
 struct Container {

@@ -122,8 +122,8 @@ DirectQp* DirectContext::AddQp(const QpParts& parts) {
   inlet.offers = parts.offers == nullptr ? 0 : parts.offers->place();
   const Sender sender({*this, regions_, parts.send_cq, parts.sends, parts.header, creation.qp,
                        parts.qpn, creation.pd, longest_message_, creation.signal_all != 0});
-  const Receiver receiver({inlet, parts.header, attachment_.gate, parts.offers,
-                           creation.srq != abi::kNoSrq, parts.qpn});
+  const Receiver receiver(
+      {inlet, parts.header, attachment_, parts.offers, creation.srq != abi::kNoSrq, parts.qpn});
   DirectQp& qp = qps_.try_emplace(place, sender, receiver, parts.send_lock, parts.receive_cq, place)
                      .first->second;
   parts.receive_cq.AddReceiver(qp.receiver);
@@ -244,7 +244,7 @@ int DirectContext::Reattach() {
   const FileIdentity exposed = arena_;
   is_detached_ = false;
   if (!RenewExport() || !AttachArena()) return ENOMEM;
-  if (arena_ != exposed) attachment_.page->exposure.count = 0;
+  if (arena_ != exposed) attachment_.page->exposure.count = attachment_.page->exposure.is_stuck = 0;
   for (auto& [place, qp] : qps_) {
     abi::Inlet& inlet = qp.receiver.setting().inlet;
     inlet.busy = 0;

@@ -1,5 +1,7 @@
 #include "ffl/direct/receiver.h"
 
+#include <mutex>
+
 #include "ffl/runtime/clock.h"
 
 namespace freeflow::ffl::direct {
@@ -13,8 +15,8 @@ constexpr int kSpins = 1000;
 
 }  // namespace
 
-PeerWatch::PeerWatch(abi::Inlet& inlet, const abi::QpHeader& header, const Gate& gate)
-    : inlet_(inlet), header_(header), gate_(gate) {
+PeerWatch::PeerWatch(abi::Inlet& inlet, const abi::QpHeader& header, Attachment& attachment)
+    : inlet_(inlet), header_(header), attachment_(attachment) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   busy_ = inlet.busy;
 }
@@ -24,11 +26,23 @@ bool PeerWatch::Uses(VirtualKey key) const {
   return used == Raw(key) || used == abi::Inlet::kAnyKey;
 }
 
+// The caller may be polling a CQ, so it waits for no lock.
+void PeerWatch::AskForReclaim() {
+  const std::unique_lock inside(attachment_.gate, std::try_to_lock);
+  if (!inside) return;
+  attachment_.page->exposure.is_stuck = 1;
+  attachment_.link.TryCall(abi::AskForReclaim{}, {});
+}
+
 bool PeerWatch::IsOver() {
   if (busy_ == 0 || inlet_.busy != busy_) return true;
   const bool has_peer = header_.route.has_peer != 0;
-  if (has_peer && !gate_.IsClosed()) return false;
   const int64_t now = NowNanoseconds();
+  if (has_peer && !attachment_.gate.IsClosed()) {
+    if (ask_at_ && now >= *ask_at_) AskForReclaim();
+    if (!ask_at_ || now >= *ask_at_) ask_at_ = now + kTimeForPeer;
+    return false;
+  }
   doubted_since_ = doubted_since_.value_or(now);
   if (now < *doubted_since_ + (has_peer ? kTimeForPeer : kTimeForFormerPeer)) return false;
   inlet_.door = abi::Inlet::Door::kAbandoned;

@@ -5,26 +5,30 @@
 #include <optional>
 
 #include "ffl/direct/offers.h"
-#include "ffl/runtime/gate.h"
+#include "ffl/router/attachment.h"
 
 namespace freeflow::ffl::direct {
 
 // Tells whether the request that a peer had under way at some moment is over.
 class PeerWatch {
  public:
-  // After the caller has withdrawn what the peer must not use any more. `gate` is the context's.
-  PeerWatch(abi::Inlet& inlet, const abi::QpHeader& header, const Gate& gate);
+  // After the caller has withdrawn what the peer must not use any more.
+  PeerWatch(abi::Inlet& inlet, const abi::QpHeader& header, Attachment& attachment);
 
   bool Uses(VirtualKey key) const;
-  // It gives up on a peer that has gone, and on one that would keep the context from migrating.
+  // It gives up on a peer that has gone, and on one that would keep the context from migrating. A
+  // peer that has stopped may go on at any time, so the context then asks to move its pages.
   bool IsOver();
   void Await();
 
  private:
+  void AskForReclaim();
+
   abi::Inlet& inlet_;
   const abi::QpHeader& header_;
-  const Gate& gate_;
+  Attachment& attachment_;
   uint64_t busy_;
+  std::optional<int64_t> ask_at_;
   std::optional<int64_t> doubted_since_;
 };
 
@@ -34,7 +38,7 @@ class Receiver {
   struct Setting {
     abi::Inlet& inlet;
     abi::QpHeader& header;
-    const Gate& gate;
+    Attachment& attachment;
     Offers* offers;  // the QP's own or its SRQ's; null if there are none
     bool has_srq;
     VirtualQpn qpn;
@@ -42,7 +46,7 @@ class Receiver {
 
   explicit Receiver(const Setting& setting) : of_(setting) {}
 
-  PeerWatch Watch() const { return {of_.inlet, of_.header, of_.gate}; }
+  PeerWatch Watch() const { return {of_.inlet, of_.header, of_.attachment}; }
 
   bool HasArrival(uint32_t ahead = 0) const {
     const uint32_t index = harvested_ + ahead;

@@ -77,8 +77,14 @@ int Dispatch(Context& context, std::span<const std::byte> bytes) {
     if (!Peek(command.request, response)) return EINVAL;
     command.response = {PointerTo<std::byte>(response), size_t{header.out_words} * 4};
   }
-  const std::scoped_lock inside(context.attachment.gate);
-  return handler->run(command);
+  std::unique_lock inside(context.attachment.gate);
+  const int error = handler->run(command);
+  if (context.direct) {
+    // A verb that has given up on a peer must not return before the pages have left that peer.
+    inside.unlock();
+    inside.lock();
+  }
+  return error;
 }
 
 }  // namespace freeflow::ffl

@@ -167,6 +167,9 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
     TakeExport(std::move(memory), files);
   } else if (const auto* fetch = std::get_if<abi::FetchExport>(&parsed.request)) {
     GiveExport(*fetch);
+  } else if (std::holds_alternative<abi::AskForReclaim>(parsed.request)) {
+    if (export_) setting_.runner.switchboard().OnReclaimNeeded(setting_.container);
+    Reply({});
   } else if (std::holds_alternative<abi::Resume>(parsed.request) && !is_open()) {
     Resume();
   } else if (const auto* channel = std::get_if<abi::ConnectChannel>(&parsed.request)) {

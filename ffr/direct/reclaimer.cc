@@ -31,13 +31,14 @@ void Reclaimer::Review() {
       if (task.end) task.end->Abandon();
       if (task.end) task.end->Decide(false);
       tasks_.erase(current);
-    } else if (task.end || container->admission.is_closed || parts_.containers.HasTwin(id)) {
+    } else if (task.end || Now() < task.next_try || container->admission.is_closed ||
+               parts_.containers.HasTwin(id)) {
       continue;
     } else if (!container->runner.shard().NeedsReclaim(id)) {
       if (task.has_tried)
         spdlog::info("container {} has taken its memory back", container->spec.name);
       tasks_.erase(current);
-    } else if (Now() >= task.next_try) {
+    } else {
       Try(*container, task);
     }
   }
@@ -46,7 +47,8 @@ void Reclaimer::Review() {
 
 void Reclaimer::Try(const Containers::Container& container, Task& task) {
   if (std::exchange(task.has_tried, true))
-    spdlog::warn("a denied peer can still reach the memory of container {}", container.spec.name);
+    spdlog::warn("a peer can still reach the memory that container {} has withdrawn",
+                 container.spec.name);
   const ContainerId id = container.id;
   // There is no target, so the source is told at once that it may stop.
   const auto send = [this, id](const migration::Message& message) {

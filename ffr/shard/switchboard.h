@@ -35,6 +35,8 @@ class Switchboard final : public Host {
   // Those of the shard's containers.
   std::unordered_map<ContextId, EventSink*> sessions;
 
+  void OnReclaimNeeded(ContainerId container) override;
+
  private:
   uint64_t Random() override;
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
@@ -49,7 +51,6 @@ class Switchboard final : public Host {
   bool SendsFrom(NodeId node, const nic::Address& port) override;
   void ShareDatagram(const ArrivedDatagram& datagram) override;
   void OnAddressChanged() override;
-  void OnReclaimNeeded(ContainerId container) override;
   void Send(NodeId to, const peer::Message& message) override;
   bool WriteEvent(ContextId context, ChannelHandle channel,
                   std::span<const std::byte> record) override;

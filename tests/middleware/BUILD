@@ -24,3 +24,24 @@ filegroup(
     )
     for file in glob(["*_test.py"])
 ]
+
+sh_test(
+    name = "direct_test",
+    size = "large",
+    srcs = ["//tests/system:pytest.sh"],
+    args = [
+        "tests/middleware",
+        "tests/system/every_byte_test.py",
+        "tests/system/restart_test.py",
+        "tests/system/stock_programs_test.py",
+    ],
+    data = [
+        ":files",
+        "//tests/system:support",
+    ],
+    env = {"TEST_DATAPATH": "direct"},
+    tags = [
+        "exclusive",
+        "manual",
+    ],
+)

@@ -56,6 +56,10 @@ int main(int argc, char** argv) {
       {"stream", test::Stream},
       {"sleep", test::Sleep},
       {"scribble", test::Scribble},
+      {"scribble-on-all", [=] { test::ScribbleOnAll(count); }},
+      {"keep-mappings", test::KeepMappings},
+      {"watch", test::WatchBuffer},
+      {"persist", test::Persist},
       {"intrude", test::Intrude},
       {"victim", test::BeVictim}};
   const auto role = roles.find(argc > 1 ? argv[1] : "");

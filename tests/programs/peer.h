@@ -57,6 +57,12 @@ void ResolveInThreads();
 void AcceptConnections();
 void ConnectAndDisconnect();
 
+// direct_roles.cc
+void ScribbleOnAll(uint64_t seed);
+void KeepMappings();
+void WatchBuffer();
+void Persist();
+
 // fault_roles.cc
 void Stream();
 void Sleep();

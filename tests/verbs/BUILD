@@ -108,6 +108,18 @@ cc_binary(
     ]
 ]
 
+sh_test(
+    name = "direct_test",
+    srcs = ["in_container.sh"],
+    args = ["$(rootpath :verbs_tests)"],
+    data = [
+        ":verbs_tests",
+        "//tools:tree",
+    ],
+    env = {"TEST_DATAPATH": "direct"},
+    tags = ["cpu:2"],
+)
+
 exports_files(
     ["in_container.sh"],
     visibility = ["//tests:__subpackages__"],

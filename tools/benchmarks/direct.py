@@ -77,8 +77,10 @@ def mpi() -> Iterator[Figure]:
     with Host(TREE, direct=True) as host:
         shell = Shell([host])
         direct = [*recipe("Open MPI", "Over UCX"), f"$MPIRUN {netpipe}"]
-        shared = [f"mpirun --oversubscribe --bind-to none --mca mpi_yield_when_idle 0 "
-            f"--mca pml ob1 --mca btl vader,self {netpipe}"]
+        shared = [
+            f"mpirun --oversubscribe --bind-to none --mca mpi_yield_when_idle 0 "
+            f"--mca pml ob1 --mca btl vader,self {netpipe}"
+        ]
         ours, peer = median_pair(lambda: [microseconds(shell, direct), microseconds(shell, shared)])
         yield Figure("MPI latency, 8 B, direct", ours, "us", "shared memory", peer, at_most=2.5)
         require_direct(host)

@@ -124,7 +124,7 @@ class Host:
         if self.nic != "soft" or self.direct:
             finish(self.freeflow("up", "--nic", self.nic))
         if self.direct:
-            self.apply("tenants: [{name: default, datapath: direct}]")
+            self.apply("{unknown_tenants: allow, tenants: [{name: default, datapath: direct}]}")
         return self
 
     def __exit__(self, *_: object) -> None:
