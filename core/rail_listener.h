@@ -31,6 +31,13 @@ class RailListener final : public nic::Listener {
   void OnOutsideMessage(const cm::Message& message) override {
     parts_.runtime.Receive(kOutside, message);
   }
+  void OnLentCqEvent(ContextId borrower, CqHandle handle) override {
+    Context* context = parts_.registry.FindContext(borrower);
+    CompletionQueue* cq =
+        context == nullptr || context->IsAway() ? nullptr : Find(context->cqs, handle);
+    if (cq != nullptr && cq->channel != nullptr && cq->ring.Disarm(/*solicited=*/true))
+      parts_.events.RaiseCompletionEvent(*context, *cq);
+  }
 
   QueuePair& QpOf(nic::QpTag tag) const { return *parts_.registry.QpOf(FlowId{Raw(tag)}); }
 

@@ -228,7 +228,7 @@ void Shard::Grant(ContainerId id, const ContainerGrant& grant) {
                                            parts_->runtime.now());
   if (before.flow_limit.bits != grant.flow_limit.bits || before.is_direct != grant.is_direct)
     ReconcileAll(*parts_, [&](const Container& owner) { return &owner == &container; });
-  if (before.is_direct == grant.is_direct || container.exporters.empty()) return;
+  if (before.is_direct == grant.is_direct || container.direct_contexts.empty()) return;
   parts_->connections.TellGrants(*container.tenant);
   if (NeedsReclaim(id)) parts_->runtime.host().OnReclaimNeeded(id);
 }
@@ -283,7 +283,7 @@ abi::Reply Shard::OpenContext(ContainerId container, ContextId id, SharedMemory 
           .address = opened.first_address,
           .active_speed = nic.active_speed,
           .active_width = nic.active_width,
-          .is_direct = parts_->direct.IsWanted(opened)};
+          .direct_path = parts_->direct.PathFor(*parts_->registry.FindContext(id))};
 }
 
 Verdict Shard::SetExport(ContextId id, SharedMemory memory, uint64_t name) {
@@ -296,6 +296,21 @@ uint64_t Shard::PeerExportOf(ContextId id, QpHandle handle) const {
   Context* context = parts_->registry.FindContext(id);
   const QueuePair* qp = context == nullptr ? nullptr : Find(context->qps, handle);
   return qp == nullptr ? 0 : parts_->direct.PeerExportOf(*qp);
+}
+
+void Shard::LetBorrow(ContextId id) {
+  if (Context* context = parts_->registry.FindContext(id)) DirectLinks::LetBorrow(*context);
+}
+
+const nic::Loan* Shard::FindLoan(ContextId id) const {
+  const Context* context = parts_->registry.FindContext(id);
+  return context == nullptr ? nullptr : context->nic().FindLoan(id);
+}
+
+PhysicalKey Shard::FindLentKey(ContextId id, RegionHandle handle) const {
+  if (FindLoan(id) == nullptr) return nic::kNoKey;
+  const Region* region = Find(parts_->registry.FindContext(id)->regions, handle);
+  return region == nullptr ? nic::kNoKey : region->lkey;
 }
 
 bool Shard::NeedsReclaim(ContainerId id) const {

@@ -114,6 +114,10 @@ class Shard {
   // Whether a peer that may no longer do so can still reach the container's memory. That ends when
   // its programs move their pages, as they do in a migration in which they travel.
   bool NeedsReclaim(ContainerId id) const;
+  // These answer the requests about lent queues (core/abi/card.h).
+  void LetBorrow(ContextId id);
+  const nic::Loan* FindLoan(ContextId id) const;
+  PhysicalKey FindLentKey(ContextId id, RegionHandle handle) const;
 
   // The two ends of a migration (core/migration/protocol.h). The containers are here and in no
   // other move, and at the target they are empty. `driver` lasts until its last stage. Contexts

@@ -30,9 +30,6 @@ struct ShardParts final : private ConnectionControl {
   TrafficCounters traffic{runtime, registry};
   TenantRates rates{runtime, registry};
 
-  // core/direct/
-  DirectLinks direct{runtime, firewall};
-
   // core/shares/
   shares::Arbiter arbiter{runtime};
   shares::Aggregates aggregates{runtime, registry,
@@ -42,7 +39,7 @@ struct ShardParts final : private ConnectionControl {
   SendPoller poller{runtime};
   CapPacer caps{runtime, registry, poller};
   ReceivePath receives{runtime, registry, events, poller};
-  Doorbells doorbells{runtime, poller, receives};
+  Doorbells doorbells{runtime, poller, receives, *this};
   RkeyCache rkeys{runtime, registry, poller};
   CompletionWriter completions{events, receives, doorbells, *this};
   RelayDatagramPath relay{runtime, registry, poller, completions};
@@ -52,11 +49,15 @@ struct ShardParts final : private ConnectionControl {
   CompletionPath completion_path{registry, traffic, doorbells, completions, sends, *this};
   RingAttachments rings{runtime, poller, receives, doorbells};
 
+  // core/direct/
+  DirectLinks direct{runtime, firewall};
+  LentLinks lent{runtime, registry, sends, *this};
+
   // core/connection/
   Quiescer quiescer{runtime,     registry, poller, receives,
                     completions, sends,    *this,  wake_migrations};
   Connections connections{runtime, registry,    events, firewall, traffic,    poller, receives,
-                          rkeys,   completions, sends,  quiescer, aggregates, direct};
+                          rkeys,   completions, sends,  quiescer, aggregates, direct, lent};
 
   // core/cm/
   CmEvents cm_events{runtime};
@@ -69,8 +70,8 @@ struct ShardParts final : private ConnectionControl {
   MemoryVerbs memory_verbs{runtime, rkeys};
   CqVerbs cq_verbs{runtime, doorbells, cm_verbs};
   SrqVerbs srq_verbs{runtime, rings};
-  QpVerbs qp_verbs{runtime,     registry, groups, firewall, poller,     receives,
-                   completions, sends,    rings,  quiescer, connections};
+  QpVerbs qp_verbs{runtime,     registry, groups, firewall, poller,      receives,
+                   completions, sends,    rings,  quiescer, connections, lent};
   Quotas quotas{runtime};
   Contexts contexts{runtime,      registry, rates,     doorbells, rings,  cm_verbs,
                     memory_verbs, cq_verbs, srq_verbs, qp_verbs,  quotas, wake_migrations};

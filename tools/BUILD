@@ -12,6 +12,7 @@ TREE = {
     "lib/systemd/system/freeflow-orchestrator.service": "//tools/packaging:systemd/freeflow-orchestrator.service",
     "lib/systemd/system/freeflow.service": "//tools/packaging:systemd/freeflow.service",
     "lib/sysusers.d/freeflow.conf": "//tools/packaging:systemd/sysusers.conf",
+    "libexec/freeflow/card-keeper": "//ffr/keeper:card_keeper",
     "libexec/freeflow/kubernetes-controller": "//tools/kubernetes:launcher.py",
     "libexec/freeflow/kubernetes-node": "//tools/kubernetes:node_installer.py",
     "libexec/freeflow/nic-check": "//backends/conformance:nic_check",

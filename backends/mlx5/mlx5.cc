@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "backends/mlx5/create_qp.h"
+#include "backends/mlx5/lender.h"
 #include "backends/mlx5/solicited_cq.h"
 #include "backends/verbs/backend.h"
 
@@ -20,15 +22,6 @@ bool IsConnectX(const verbs::DeviceAttributes& device) {
          device.attributes.orig_attr.vendor_part_id >= kConnectIb;
 }
 
-// The card puts a small message in its completion, and the provider copies it from there to the
-// address in the receive. That address is the program's, and means something else in the router.
-// mlx5dv_create_qp(3) warns of this.
-ibv_qp* CreateQp(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
-  mlx5dv_qp_init_attr own{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-                          .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
-  return mlx5dv_create_qp(context, attributes, &own);
-}
-
 }  // namespace
 
 verbs::Choice Choose(const verbs::HostAttributes& host, const verbs::Selector& selector) {
@@ -40,6 +33,7 @@ verbs::Choice Choose(const verbs::HostAttributes& host, const verbs::Selector& s
   const verbs::DeviceAttributes& device = AttributesOfDevice(host, config);
   config.create_qp = CreateQp;
   config.create_cq = MakeSolicitedCq;
+  config.open_lender = OpenLender;
   config.pacing = device.attributes.packet_pacing_caps;
   // Never unasked: programs poll on a message's last byte, which could then come first.
   config.relaxed_ordering = true;

@@ -4,7 +4,7 @@
 
 #include <arpa/inet.h>
 
-#include "backends/verbs/attributes.h"
+#include "backends/verbs/device/attributes.h"
 
 namespace freeflow::test {
 

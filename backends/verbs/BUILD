@@ -6,6 +6,7 @@ folder_library(
     visibility = ["//:backend_users"],
     deps = [
         "//backends/interface",
+        "//backends/verbs/device",
         "//core/nic",
         "//core/types",
         "//ffo/base/os",

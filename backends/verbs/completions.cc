@@ -1,5 +1,7 @@
 #include "backends/verbs/completions.h"
 
+#include <algorithm>
+
 #include "backends/verbs/port_changes.h"
 
 namespace freeflow::verbs {
@@ -126,6 +128,17 @@ void TakeCompletions(DeviceState& device, DeviceCq& cq, int count) {
       OnCompletion(device, *qp, done, [&] { return is_solicited(i); });
     }
   }
+}
+
+// The others are about the port, which the NIC's own context hears of too, or about a lent CQ.
+void TakeBorrowersEvent(DeviceState& device, ibv_context* context) {
+  ibv_async_event event{};
+  if (ibv_get_async_event(context, &event) != 0) return;
+  constexpr std::array kAboutQps = {IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR,
+                                    IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_LAST_WQE_REACHED};
+  if (std::ranges::count(kAboutQps, event.event_type) != 0)
+    std::ignore = OnAsyncEvent(device, event);
+  ibv_ack_async_event(&event);
 }
 
 Result<> TakeAsyncEvent(DeviceState& device) {

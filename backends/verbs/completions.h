@@ -24,5 +24,6 @@ inline void TellCompletions(DeviceState& device) {
 
 // The context's async descriptor is readable. Fails if the device can no longer be used.
 Result<> TakeAsyncEvent(DeviceState& device);
+void TakeBorrowersEvent(DeviceState& device, ibv_context* context);
 
 }  // namespace freeflow::verbs

@@ -9,8 +9,9 @@
 #include <vector>
 
 #include "backends/interface/backend.h"
-#include "backends/verbs/attributes.h"
+#include "backends/verbs/device/attributes.h"
 #include "backends/verbs/device_cq.h"
+#include "backends/verbs/lender.h"
 #include "backends/verbs/qp_quarantine.h"
 #include "core/nic/nic.h"
 
@@ -48,6 +49,7 @@ struct Config {
   unsigned invalidation_flag = IBV_WC_WITH_INV;
   ibv_qp* (*create_qp)(ibv_context*, ibv_qp_init_attr_ex*) = ibv_create_qp_ex;
   DeviceCq::Maker create_cq = DeviceCq::Make;
+  Lender::Opener open_lender = nullptr;
 };
 
 struct Choice {

@@ -21,18 +21,29 @@ typename Table::key_type NewNumber(DeviceState& device, const Table& table) {
   return Number{device.last_number};
 }
 
-void Apply(const Answer& answer, const nic::CreatePd& /*request*/) {
+void Apply(const Answer& answer, const nic::CreatePd& request) {
   DeviceState& device = answer.device;
-  answer.Create([context = device.context.get()] { return ibv_alloc_pd(context); },
-                [&device](ibv_pd* pd) {
-                  const PhysicalPd number = NewNumber(device, device.pds);
-                  device.pds[number].reset(pd);
-                  return nic::ControlResult{.pd = number};
-                });
+  Borrowing* borrowing = request.borrower ? &device.borrowers->Add(*request.borrower) : nullptr;
+  answer.Create(
+      [&device, borrowing] {
+        const bool borrows = borrowing != nullptr && device.borrowers->Open(*borrowing);
+        return ibv_alloc_pd((borrows ? borrowing->device->context : device.context).get());
+      },
+      [&device, borrowing, request](ibv_pd* pd) {
+        const PhysicalPd number = NewNumber(device, device.pds);
+        ProtectionDomain& domain = device.pds[number] = {Owned<ibv_pd>(pd), &device.cqs};
+        if (pd->context != device.context.get()) {
+          device.borrowers->Watch(request.borrower->context);
+          domain.cqs = &*borrowing->device->cqs;
+          domain.lender = borrowing->lender.get();
+        }
+        return nic::ControlResult{.pd = number};
+      });
 }
 
 void Apply(const Answer& answer, const nic::DestroyPd& request) {
-  DestroyFrom(answer, answer.device.pds, request.pd);
+  auto entry = answer.device.pds.extract(request.pd);
+  answer.Destroy([pd = entry.mapped().pd.release()] { return ibv_dealloc_pd(pd); });
 }
 
 // The device reaches the router's mapping of the pages by the program's own addresses.
@@ -54,12 +65,13 @@ void Apply(const Answer& answer, const nic::RegisterMemory& request) {
   DeviceState& device = answer.device;
   const unsigned access =
       request.access & ~(device.config.relaxed_ordering ? 0 : access_flag::kRelaxedOrdering);
-  answer.Create([=, pd = device.pds.at(request.pd).get()] { return Register(pd, request, access); },
-                [&device](ibv_mr* region) {
-                  device.regions[PhysicalKey{region->lkey}].reset(region);
-                  return nic::ControlResult{.lkey = PhysicalKey{region->lkey},
-                                            .rkey = PhysicalKey{region->rkey}};
-                });
+  answer.Create(
+      [=, pd = device.pds.at(request.pd).pd.get()] { return Register(pd, request, access); },
+      [&device](ibv_mr* region) {
+        device.regions[PhysicalKey{region->lkey}].reset(region);
+        return nic::ControlResult{.lkey = PhysicalKey{region->lkey},
+                                  .rkey = PhysicalKey{region->rkey}};
+      });
 }
 
 void Apply(const Answer& answer, const nic::DeregisterMemory& request) {
@@ -69,7 +81,7 @@ void Apply(const Answer& answer, const nic::DeregisterMemory& request) {
 void Apply(const Answer& answer, const nic::CreateWindow& request) {
   DeviceState& device = answer.device;
   answer.Create(
-      [request, pd = device.pds.at(request.pd).get()] {
+      [request, pd = device.pds.at(request.pd).pd.get()] {
         return ibv_alloc_mw(pd, static_cast<ibv_mw_type>(request.type));
       },
       [&device](ibv_mw* window) {
@@ -86,9 +98,9 @@ void Apply(const Answer& answer, const nic::DestroyWindow& request) {
 // All its receives could complete on one QP, so its QPs share one CQ for them.
 void Apply(const Answer& answer, const nic::CreateSrq& request) {
   DeviceState& device = answer.device;
-  const CqPool::Reservation room = device.cqs.Reserve(request.depth);
+  const CqPool::Reservation room = device.Reserve(device.pds.at(request.pd), request.depth);
   answer.Create(
-      [=, pd = device.pds.at(request.pd).get()] {
+      [=, pd = device.pds.at(request.pd).pd.get()] {
         ibv_srq_init_attr creation{.attr = {request.depth, request.sges}};
         return room.cq->Make() == nullptr ? nullptr : ibv_create_srq(pd, &creation);
       },

@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "backends/verbs/config.h"
-#include "backends/verbs/owned.h"
+#include "backends/verbs/device/owned.h"
 #include "backends/verbs/peer_jobs.h"
 
 namespace freeflow::verbs {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "backends/verbs/owned.h"
+#include "backends/verbs/device/owned.h"
 
 namespace freeflow::verbs {
 

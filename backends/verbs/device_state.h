@@ -8,6 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "backends/verbs/borrowers.h"
 #include "backends/verbs/config.h"
 #include "backends/verbs/cq_pool.h"
 #include "backends/verbs/datagram_port.h"
@@ -23,6 +24,12 @@ inline constexpr uint64_t kBindBit = uint64_t{1} << 33;
 inline constexpr uint64_t kMarkerBit = uint64_t{1} << 34;  // the send that ends a flush
 inline constexpr uint64_t kMisalignedBit = uint64_t{1} << 35;
 
+struct ProtectionDomain {
+  Owned<ibv_pd> pd;
+  CqPool* cqs = nullptr;     // of its device context
+  Lender* lender = nullptr;  // if that is a borrower's
+};
+
 struct SharedQueue {
   Owned<ibv_srq> srq;
   CqPool::Reservation room;
@@ -33,6 +40,7 @@ struct QueuePair {
   // or destroyed. So a QP first goes to Error, and waits for the last of them.
   enum class Stage : uint8_t { kRunning, kStopping, kDraining, kStopped };
 
+  std::shared_ptr<Lender::Queues> lent;
   Owned<ibv_qp> qp;
   nic::QpTag tag{};
   Stage stage = Stage::kRunning;
@@ -40,7 +48,7 @@ struct QueuePair {
   QpState state = QpState::kReset;  // as last asked for
   uint32_t rate_kbps = 0;
   bool was_connected = false;
-  CqPool::Reservation room;
+  CqPool::Reservation room;  // none if it is lent
   SharedQueue* srq = nullptr;
   PhysicalKey binding{};  // of the bind that is under way
 
@@ -83,7 +91,8 @@ struct DeviceState {
   CqPool cqs{config.create_cq, channel.get(), config.max_cq_entries};
   std::unique_ptr<DatagramPort> datagrams;
   QpQuarantine quarantine{config.retired_qpns, [this] { return datagrams->CreateIdleQp(); }};
-  std::unordered_map<PhysicalPd, Owned<ibv_pd>> pds;
+  std::optional<Borrowers> borrowers;  // if it lends queues
+  std::unordered_map<PhysicalPd, ProtectionDomain> pds;
   std::unordered_map<PhysicalKey, Owned<ibv_mr>> regions;
   std::unordered_map<PhysicalSrq, SharedQueue> srqs;
   QpTable qps;
@@ -114,6 +123,11 @@ struct DeviceState {
 
   PeerJobs peer_jobs{workers};
   Workers workers;
+
+  CqPool::Reservation Reserve(const ProtectionDomain& domain, uint32_t entries) {
+    if (domain.cqs != &cqs && domain.cqs->all().empty()) borrowers->pools.push_back(domain.cqs);
+    return domain.cqs->Reserve(entries);
+  }
 };
 
 }  // namespace freeflow::verbs

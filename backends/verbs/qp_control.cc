@@ -100,42 +100,74 @@ void Move(const Answer& answer, QueuePair& qp, const nic::ModifyQp& request) {
       [=]() mutable -> Workers::Sequel { return std::bind_front(keep, modify()); });
 }
 
-}  // namespace
+ibv_qp_init_attr_ex CreationOf(const DeviceState& device, const nic::CreateQp& request) {
+  const SharedQueue* srq = request.srq ? &device.srqs.at(*request.srq) : nullptr;
+  return {.recv_cq = srq == nullptr ? nullptr : srq->room.cq->get()->get(),
+          .srq = srq == nullptr ? nullptr : srq->srq.get(),
+          .cap = {request.send_depth + 1,  // with the marker
+                  srq == nullptr ? request.receive_depth : 0, std::max(request.send_sges, 1U),
+                  srq == nullptr ? request.receive_sges : 0,
+                  std::max({request.inline_bytes, device.config.capabilities.eager_inline_bytes,
+                            kAtomicBytes})},
+          .qp_type = static_cast<ibv_qp_type>(request.type),
+          .comp_mask = IBV_QP_INIT_ATTR_PD,
+          .pd = device.pds.at(request.pd).pd.get()};
+}
 
-void Apply(const Answer& answer, const nic::CreateQp& request) {
-  DeviceState& device = answer.device;
+QueuePair& Insert(DeviceState& device, const nic::CreateQp& request, ibv_qp* qp) {
   SharedQueue* srq = request.srq ? &device.srqs.at(*request.srq) : nullptr;
-  const ibv_qp_cap capacity{
-      request.send_depth + 1,  // with the marker
-      srq == nullptr ? request.receive_depth : 0, std::max(request.send_sges, 1U),
-      srq == nullptr ? request.receive_sges : 0,
-      std::max(
-          {request.inline_bytes, device.config.capabilities.eager_inline_bytes, kAtomicBytes})};
-  const CqPool::Reservation room = device.cqs.Reserve(capacity.max_send_wr + capacity.max_recv_wr);
-  const auto make = [=, &device, pd = device.pds.at(request.pd).get()]() -> ibv_qp* {
+  return *(device.qps[qp->qp_num] = std::make_unique<QueuePair>(
+               QueuePair{.qp = Owned<ibv_qp>(qp), .tag = request.tag, .srq = srq}));
+}
+
+void CreateRouted(const Answer& answer, const nic::CreateQp& request) {
+  DeviceState& device = answer.device;
+  const ibv_qp_init_attr_ex wanted = CreationOf(device, request);
+  const CqPool::Reservation room =
+      device.Reserve(device.pds.at(request.pd), wanted.cap.max_send_wr + wanted.cap.max_recv_wr);
+  const auto make = [=, &device]() -> ibv_qp* {
     ibv_cq* cq = room.cq->Make();
     if (cq == nullptr) return nullptr;
     return device.quarantine.CreateOutside(
         [&] {
-          ibv_qp_init_attr_ex creation{.send_cq = cq,
-                                       .recv_cq = srq == nullptr ? cq : srq->room.cq->get()->get(),
-                                       .srq = srq == nullptr ? nullptr : srq->srq.get(),
-                                       .cap = capacity,
-                                       .qp_type = static_cast<ibv_qp_type>(request.type),
-                                       .comp_mask = IBV_QP_INIT_ATTR_PD,
-                                       .pd = pd};
-          return device.config.create_qp(pd->context, &creation);
+          ibv_qp_init_attr_ex creation = wanted;
+          creation.send_cq = cq;
+          if (creation.srq == nullptr) creation.recv_cq = cq;
+          return device.config.create_qp(cq->context, &creation);
         },
         SteadyNow());
   };
   answer.Create(
       make,
       [=, &device](ibv_qp* qp) {
-        device.qps[qp->qp_num] = std::make_unique<QueuePair>(
-            QueuePair{.qp = Owned<ibv_qp>(qp), .tag = request.tag, .room = room, .srq = srq});
+        Insert(device, request, qp).room = room;
         return nic::ControlResult{.qpn = PhysicalQpn{qp->qp_num}};
       },
       [room] { CqPool::Release(room); });
+}
+
+void CreateLent(const Answer& answer, const nic::CreateQp& request, Lender& lender) {
+  ibv_qp_init_attr_ex wanted = CreationOf(answer.device, request);
+  wanted.cap.max_send_wr = request.lending->send_depth;
+  wanted.cap.max_inline_data = std::max(request.inline_bytes, kAtomicBytes);
+  answer.device.workers.Run([=, &lender]() -> Workers::Sequel {
+    const std::shared_ptr<Lender::Queues> queues = lender.Prepare(wanted.pd, request);
+    const auto create = [&] { return queues->Create(wanted); };
+    ibv_qp* qp = queues ? answer.device.quarantine.CreateOutside(create, SteadyNow()) : nullptr;
+    if (qp == nullptr) return [=] { CreateRouted(answer, request); };
+    return [=, link = queues->Publish(*qp)] {
+      Insert(answer.device, request, qp).lent = queues;
+      answer({.qpn = PhysicalQpn{qp->qp_num}, .link = link});
+    };
+  });
+}
+
+}  // namespace
+
+void Apply(const Answer& answer, const nic::CreateQp& request) {
+  Lender* lender = answer.device.pds.at(request.pd).lender;
+  request.lending&& lender != nullptr ? CreateLent(answer, request, *lender)
+                                      : CreateRouted(answer, request);
 }
 
 void Apply(const Answer& answer, const nic::ModifyQp& request) {
@@ -157,10 +189,14 @@ void Apply(const Answer& answer, const nic::DestroyQp& request) {
   stopping.hides_flushes = true;
   stopping.on_stopped = [answer, qpn = Raw(request.qpn)] {
     const std::unique_ptr<QueuePair> qp = std::move(answer.device.qps[qpn]);
-    CqPool::Release(qp->room);
+    if (!qp->lent) CqPool::Release(qp->room);
     answer.Destroy([&quarantine = answer.device.quarantine, object = qp->qp.release(),
-                    was_connected = qp->was_connected] {
-      return was_connected ? quarantine.Destroy(object, SteadyNow()) : ibv_destroy_qp(object);
+                    was_connected = qp->was_connected,
+                    lent = std::make_shared<decltype(qp->lent)>(std::move(qp->lent))] {
+      const int error =
+          was_connected ? quarantine.Destroy(object, SteadyNow()) : ibv_destroy_qp(object);
+      if (error == 0) lent->reset();
+      return error;
     });
   };
   Stop(answer.device, stopping);

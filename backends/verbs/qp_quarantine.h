@@ -8,7 +8,7 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "backends/verbs/owned.h"
+#include "backends/verbs/device/owned.h"
 #include "core/types/clock.h"
 
 namespace freeflow::verbs {

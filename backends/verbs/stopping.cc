@@ -61,7 +61,7 @@ void Stop(DeviceState& device, QueuePair& qp) {
     ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
     const bool failed = ibv_modify_qp(qp.qp.get(), &error, IBV_QP_STATE) == 0;
     return [&device, &qp, failed] {
-      qp.marker_out = failed && qp.state == QpState::kReadyToSend && PostMarker(qp);
+      qp.marker_out = failed && !qp.lent && qp.state == QpState::kReadyToSend && PostMarker(qp);
       StartDraining(device, qp);
     };
   });

@@ -1,13 +1,17 @@
 #include "backends/verbs/verbs_nic.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <system_error>
 #include <utility>
 
 #include "backends/verbs/completions.h"
 #include "backends/verbs/control.h"
+#include "backends/verbs/device/sealed_device.h"
 #include "backends/verbs/gateway.h"
 #include "backends/verbs/posting.h"
 #include "backends/verbs/stopping.h"
@@ -50,6 +54,12 @@ class Nic final : public nic::Nic {
     if (device_.workers.descriptor() < 0) return EMFILE;
     gateway_ = Gateway::Open(device_.config, device_.workers);
     device_.config.capabilities.reaches_outside = gateway_ != nullptr;
+    if (device_.config.open_lender != nullptr &&
+        Owned<ibv_context>(OpenSealedDevice(device_.config.device))) {
+      device_.borrowers.emplace(device_.config, device_.workers,
+                                std::bind_front(TakeBorrowersEvent, std::ref(device_)));
+      device_.config.capabilities.lends_queues = true;
+    }
     for (const int descriptor : descriptors()) fcntl(descriptor, F_SETFL, O_NONBLOCK);
     device_.datagrams =
         std::make_unique<DatagramPort>(device_.config, device_.workers, device_.peer_jobs);
@@ -82,15 +92,33 @@ class Nic final : public nic::Nic {
   void StopListening(uint16_t port) override { gateway_->StopListening(port); }
   void TellOutside(const cm::Message& message) override { gateway_->Tell(message); }
   bool PrepareToSleep() override {
-    return !(gateway_ && gateway_->has_news()) && device_.cqs.Arm();
+    if (gateway_ && gateway_->has_news()) return false;
+    bool were_armed = device_.cqs.Arm();
+    if (!device_.borrowers) return were_armed;
+    for (CqPool* pool : device_.borrowers->pools) were_armed = pool->Arm() && were_armed;
+    return were_armed;
+  }
+
+  const nic::Loan* FindLoan(ContextId borrower) const override {
+    const Lender* lender = device_.borrowers ? device_.borrowers->FindLender(borrower) : nullptr;
+    return lender == nullptr ? nullptr : &lender->loan();
+  }
+  void WakeBorrower(ContextId borrower) override {
+    syscall(SYS_futex, &FindLoan(borrower)->page->bell, FUTEX_WAKE, 1);
+  }
+  void EndLoan(ContextId borrower) override {
+    if (device_.borrowers) device_.borrowers->End(borrower);
+  }
+  void EndLoans(ContainerId container) override {
+    if (device_.borrowers) device_.borrowers->End(container);
   }
 
   Time Poll(Time now) override {
     device_.now = now;
-    bool more = false;
-    for (size_t i = 0; i < device_.cqs.all().size(); ++i) {
-      DeviceCq* cq = device_.cqs.all()[i]->get();
-      more = (cq != nullptr && PollDeviceCq(device_, *cq) == DeviceState::kBatch) || more;
+    bool more = PollPool(device_.cqs);
+    if (device_.borrowers) {
+      for (const CqPool* pool : device_.borrowers->pools) more = PollPool(*pool) || more;
+      device_.borrowers->TellEvents(*device_.listener);
     }
     TellCompletions(device_);
     if (!more && (!device_.failures.empty() || device_.port_up != device_.reported_port_up))
@@ -106,6 +134,7 @@ class Nic final : public nic::Nic {
     std::vector all = {device_.channel->fd, device_.context->async_fd,
                        device_.workers.descriptor()};
     if (gateway_) all.push_back(gateway_->descriptor());
+    if (device_.borrowers) all.push_back(device_.borrowers->descriptor());
     return all;
   }
 
@@ -115,6 +144,8 @@ class Nic final : public nic::Nic {
       device_.cqs.TakeEvents();
     } else if (gateway_ && descriptor == gateway_->descriptor()) {
       gateway_->TakeEvents();
+    } else if (device_.borrowers && descriptor == device_.borrowers->descriptor()) {
+      device_.borrowers->OnReadable();
     } else {
       eventfd_t count = 0;
       eventfd_read(descriptor, &count);
@@ -123,6 +154,16 @@ class Nic final : public nic::Nic {
   }
 
  private:
+  // True if a CQ may have more.
+  [[gnu::always_inline]] bool PollPool(const CqPool& pool) {
+    bool more = false;
+    for (size_t i = 0; i < pool.all().size(); ++i) {
+      DeviceCq* cq = pool.all()[i]->get();
+      more = (cq != nullptr && PollDeviceCq(device_, *cq) == DeviceState::kBatch) || more;
+    }
+    return more;
+  }
+
   void TellEvents() {
     for (const auto& [qpn, cause] : std::exchange(device_.failures, {})) {
       const QueuePair* qp = device_.qps.Find(qpn);

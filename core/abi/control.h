@@ -281,8 +281,8 @@ struct OpenRelay {
   uint32_t reserved;
 };
 
-// After a Hello whose reply has `is_direct`, and after each Return from then on (direct.h). Memory:
-// the whole export. It comes with two descriptors: the export's, and then the arena's.
+// After a Hello whose reply offers peers' memory, and after each Return from then on (direct.h).
+// Memory: the whole export. It comes with two descriptors: the export's, and then the arena's.
 struct OfferExport {
   uint32_t reserved;
 };
@@ -299,18 +299,35 @@ struct AskForReclaim {
   uint32_t reserved;
 };
 
+// These three are for card.h. The first comes before any PD, if the reply to Hello offers the card.
+struct BorrowQueues {
+  uint32_t reserved;
+};
+// The reply brings the context's file, the device's descriptor, and an eventfd.
+struct FetchCard {
+  uint32_t reserved;
+};
+// The reply's `key` is the physical one.
+struct FetchLkey {
+  RegionHandle region;
+};
+
+enum class DirectPath : uint32_t { kNone, kPeerMemory, kCard };
+
 using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
                                CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish, CmReject,
                                CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
 
 // The order is part of the protocol: add new kinds at the end.
-using Request = std::variant<
-    Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel, DestroyChannel,
-    CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp, ResizeCq, CreateSrq, ResizeSrq,
-    ArmSrq, QuerySrq, DestroySrq, CreateWindow, DestroyWindow, JoinGroup, LeaveGroup, CmCreate,
-    CmDestroy, CmSetOption, CmBind, CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept,
-    CmEstablish, CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
-    ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport, AskForReclaim>;
+using Request =
+    std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel,
+                 DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp,
+                 ResizeCq, CreateSrq, ResizeSrq, ArmSrq, QuerySrq, DestroySrq, CreateWindow,
+                 DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
+                 CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
+                 CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
+                 ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport,
+                 AskForReclaim, BorrowQueues, FetchCard, FetchLkey>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);
@@ -332,7 +349,7 @@ struct Reply {
   uint16_t takes_dma_bufs;
   uint8_t active_speed;  // Hello: as in `struct ibv_port_attr`
   uint8_t active_width;
-  uint32_t is_direct;  // Hello
+  DirectPath direct_path;  // Hello
 };
 
 }  // namespace freeflow::abi

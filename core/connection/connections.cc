@@ -32,7 +32,8 @@ IngressLimit IngressLimitOf(const QueuePair& qp) {
 Connections::Connections(Runtime& runtime, Registry& registry, Events& events, Firewall& firewall,
                          TrafficCounters& traffic, SendPoller& poller, ReceivePath& receives,
                          RkeyCache& rkeys, CompletionWriter& completions, SendPath& sends,
-                         Quiescer& quiescer, shares::Aggregates& aggregates, DirectLinks& direct)
+                         Quiescer& quiescer, shares::Aggregates& aggregates, DirectLinks& direct,
+                         LentLinks& lent)
     : runtime_(runtime),
       registry_(registry),
       events_(events),
@@ -45,7 +46,8 @@ Connections::Connections(Runtime& runtime, Registry& registry, Events& events, F
       sends_(sends),
       quiescer_(quiescer),
       aggregates_(aggregates),
-      direct_(direct) {}
+      direct_(direct),
+      lent_(lent) {}
 
 nic::QpSettings Connections::SettingsFor(const QueuePair& qp, QpState state,
                                          const std::optional<peer::End>& peer) const {
@@ -96,7 +98,8 @@ std::optional<QpState> Connections::NextPhysicalState(const QueuePair& qp) const
   if (link.pause.stage == Pause::Stage::kResetting)
     return qp.send.ring.in_flight() == 0 ? std::optional(kReset) : std::nullopt;
   if (link.peer && !link.connected_to) return kReadyToReceive;
-  if (link.peer && link.peer != link.connected_to && qp.send.ring.in_flight() == 0) return kReset;
+  if ((link.peer || qp.lent) && link.peer != link.connected_to && qp.send.ring.in_flight() == 0)
+    return kReset;
   if (link.state == kReadyToReceive && wanted != kReadyToReceive) return kReadyToSend;
   if (SettingsFor(qp, link.state, link.connected_to) != link.settings) return link.state;
   return std::nullopt;
@@ -127,6 +130,7 @@ void Connections::OnPhysicalTransition(QueuePair& qp, QpState from) {
       qp.receive.ring.Rewind();
       qp.send.messages = qp.receive.messages = 0;
       quiescer_.Thaw(qp);
+      if (qp.lent) lent_.OnReset(qp);
       break;
     case kInit:
       receives_.OpenReceives(qp);
@@ -187,21 +191,37 @@ bool Connections::WaitsOutPause(const QueuePair& qp) const {
 }
 
 void Connections::FinishDraining(QueuePair& qp) {
-  if (!qp.attributes.draining || qp.send.ring.in_flight() != 0 || qp.context->IsAway()) return;
+  if (!qp.attributes.draining || qp.send.ring.in_flight() != 0 || qp.context->IsAway() ||
+      !qp.IsInStep())
+    return;
   qp.attributes.draining = false;
   if (qp.attributes.notify_when_drained) events_.RaiseAsyncEvent(qp, AsyncEvent::kSendQueueDrained);
 }
 
+// The library must have stopped before a reset, and have posted its receives before a connection.
+bool Connections::AwaitsBorrower(QueuePair& qp, std::optional<QpState> next) {
+  if (!qp.link.busy) qp.lent->is_resetting = next == kReset;
+  lent_.GiveOrders(qp);
+  return !qp.lent->has_obeyed && (next == kReset || next == kReadyToReceive);
+}
+
 void Connections::Reconcile(QueuePair& qp) {
   Pairing& link = qp.link;
+  if (qp.lent) {
+    const QpState state = qp.attributes.state;
+    if (lent_.TakeReport(qp) && state != kError && state != kReset) return FailQp(qp, std::nullopt);
+    if (link.pause.stage != Pause::Stage::kNone) lent_.GiveOrders(qp);
+  }
   if (link.pause.stage != Pause::Stage::kNone) quiescer_.AdvancePause(qp);
   const bool linked = link.state == kReadyToSend && link.peer_ready &&
                       link.peer == link.connected_to && link.pause.stage == Pause::Stage::kNone;
   qp.send.open = qp.attributes.state == kReadyToSend && (linked || qp.IsDatagram()) &&
                  !qp.context->closing && !qp.context->IsHeld();
-  if (qp.send.open && linked) aggregates_.Join(qp);
+  if (qp.send.open && linked && !qp.lent) aggregates_.Join(qp);
   direct_.Review(qp);
   receives_.ReviewReceiveWaits(qp);
+  const std::optional<QpState> next = link.on_destroyed ? std::nullopt : NextPhysicalState(qp);
+  if (qp.lent && !link.on_destroyed && AwaitsBorrower(qp, next)) return poller_.Unblock(qp);
   if (link.busy) return;
   if (link.on_destroyed) {
     link.busy = true;
@@ -210,10 +230,7 @@ void Connections::Reconcile(QueuePair& qp) {
                 [then = link.on_destroyed](const nic::ControlResult&) { then(); });
     return;
   }
-  if (const std::optional<QpState> next = NextPhysicalState(qp)) {
-    ModifyPhysical(qp, *next);
-    return;
-  }
+  if (next) return ModifyPhysical(qp, *next);
   FinishDraining(qp);
   if (!WaitsOutPause(qp)) poller_.Unblock(qp);
   if (auto settled = std::exchange(link.on_settled, nullptr)) settled(0);

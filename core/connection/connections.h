@@ -18,6 +18,7 @@
 #include "core/device/events.h"
 #include "core/device/registry.h"
 #include "core/direct/direct_links.h"
+#include "core/direct/lent_links.h"
 #include "core/runtime/runtime.h"
 
 namespace freeflow {
@@ -27,7 +28,7 @@ class Connections {
   Connections(Runtime& runtime, Registry& registry, Events& events, Firewall& firewall,
               TrafficCounters& traffic, SendPoller& poller, ReceivePath& receives, RkeyCache& rkeys,
               CompletionWriter& completions, SendPath& sends, Quiescer& quiescer,
-              shares::Aggregates& aggregates, DirectLinks& direct);
+              shares::Aggregates& aggregates, DirectLinks& direct, LentLinks& lent);
 
   // Takes the physical QP one step towards what the virtual one needs, and goes on as the NIC
   // answers. When no step is left that this node can take alone, it calls Pairing::on_settled.
@@ -65,6 +66,7 @@ class Connections {
   void TellEnd(const QueuePair& qp, bool wants_answer);
   void OnPhysicalTransition(QueuePair& qp, QpState from);
   void ModifyPhysical(QueuePair& qp, QpState to);
+  bool AwaitsBorrower(QueuePair& qp, std::optional<QpState> next);
   bool WaitsOutPause(const QueuePair& qp) const;
   void FinishDraining(QueuePair& qp);
 
@@ -81,6 +83,7 @@ class Connections {
   Quiescer& quiescer_;
   shares::Aggregates& aggregates_;
   DirectLinks& direct_;
+  LentLinks& lent_;
 };
 
 }  // namespace freeflow

@@ -5,6 +5,8 @@
 #include <ranges>
 #include <utility>
 
+#include "core/abi/take_back.h"
+
 namespace freeflow {
 namespace {
 
@@ -17,21 +19,17 @@ constexpr Duration kRetellInterval = std::chrono::milliseconds(200);
 constexpr Duration kLeastReviewInterval = std::chrono::microseconds(20);
 constexpr Duration kReviewTimePerQp{500};
 
-bool IsMessage(const SendQueue& send, uint32_t offset) {
-  return ConsumesReceive(send.ring.Copy(send.ring.retired() + offset).value.opcode);
-}
-
-uint32_t MessagesInFlight(const SendQueue& send) {
-  uint32_t count = 0;
-  for (uint32_t i = 0; i < send.ring.in_flight(); ++i) count += IsMessage(send, i);
-  return count;
+abi::SendsInFlight InFlight(const SendQueue& send) {
+  return {send.ring.slots(), send.ring.retired(), send.ring.taken()};
 }
 
 // Only while there is no receive that a message could be landing on.
 bool Freeze(QueuePair& qp) {
   ReceiveQueue& receive = qp.ReceivesInUse();
-  if (receive.ring.in_flight() != 0 || (receive.freezes == 0 && receive.ring.HasNext()))
-    return false;
+  const bool may_get_more = qp.HasLentReceives()
+                                ? (qp.lent->orders.bits & abi::CardOrders::kReceive) != 0
+                                : receive.freezes == 0 && receive.ring.HasNext();
+  if (receive.ring.in_flight() != 0 || may_get_more) return false;
   ++receive.freezes;
   qp.link.pause.frozen = true;
   return true;
@@ -71,7 +69,8 @@ void Quiescer::BeginPause(QueuePair& qp) {
                 .offers = link.pause.offers,
                 .may_be_stuck = link.peer == link.connected_to &&
                                 link.settings.rnr_retry == kEndlessRnrRetry &&
-                                qp.creation.type == QpType::kRc && MessagesInFlight(qp.send) != 0,
+                                qp.creation.type == QpType::kRc &&
+                                (qp.lent || InFlight(qp.send).CountMessages() != 0),
                 .peer_settled = !link.peer,
                 .frozen = link.pause.frozen};
   qp.send.open = false;
@@ -82,20 +81,17 @@ void Quiescer::BeginPause(QueuePair& qp) {
 // A program that rewrites its ring meanwhile spoils only its own connection.
 bool Quiescer::TakeBackSends(QueuePair& qp) {
   SendQueue& send = qp.send;
-  if (!qp.link.pause.peer_delivered || send.window_change) return false;
-  const uint32_t unreported =
-      *qp.link.pause.peer_delivered - (send.messages - MessagesInFlight(send));
-  if (unreported >= send.ring.in_flight()) return false;
-  for (uint32_t i = 0; i <= unreported; ++i) {
-    if (!IsMessage(send, i)) return false;
-  }
+  if (!qp.link.pause.peer_delivered || send.window_change || qp.lent) return false;
+  const std::optional<uint32_t> unreported =
+      InFlight(send).CountSucceeded(send.messages, *qp.link.pause.peer_delivered);
+  if (!unreported) return false;
   send.muted = true;
   qp.link.pause.peer_delivered.reset();
   sends_.AbandonSends(qp);
   send.ring.Rewind();
   poller_.AskForTurn(qp);  // no doorbell will come for them
   // One of these can overrun the CQ, and so fail the QP.
-  for (uint32_t i = 0; i < unreported; ++i) completions_.CompleteNextSend(qp, Status::kSuccess);
+  for (uint32_t i = 0; i < *unreported; ++i) completions_.CompleteNextSend(qp, Status::kSuccess);
   send.unreported_end = send.ring.retired();
   return true;
 }
@@ -109,6 +105,8 @@ void Quiescer::BeginReset(QueuePair& qp) {
 // True if the peer has to hear of it.
 bool Quiescer::ComeToRest(QueuePair& qp) {
   Pause& pause = qp.link.pause;
+  if (qp.lent && (!qp.IsInStep() || (qp.lent->orders.bits & abi::CardOrders::kSend) != 0))
+    return false;
   const bool froze = pause.peer_may_be_stuck && !pause.peer_settled && !pause.frozen && Freeze(qp);
   if (pause.stage != Pause::Stage::kDraining ||
       (qp.send.ring.in_flight() != 0 && !TakeBackSends(qp)) || !pause.IsUnderWay())
@@ -186,6 +184,10 @@ void Quiescer::ReleaseQp(QueuePair& qp) {
 
 bool Quiescer::IsAtRest(const QueuePair& qp) {
   if (IsScattering(qp)) return false;
+  // A failed QP's completions are still coming.
+  if (qp.lent && (!qp.IsInStep() || qp.lent->orders.bits != 0 || qp.send.ring.in_flight() != 0 ||
+                  (IsFlushing(qp) && qp.receive.ring.in_flight() != 0)))
+    return false;
   if (qp.attributes.state == QpState::kError) return IsFlushing(qp);
   return !NamesPeer(qp, qp.attributes) || qp.link.pause.stage == Pause::Stage::kRelinking;
 }

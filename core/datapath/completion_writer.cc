@@ -149,6 +149,7 @@ void CompletionWriter::CompleteReceive(QueuePair& qp, const nic::Completion& out
 }
 
 uint32_t CompletionWriter::FlushSends(QueuePair& qp, uint32_t most) {
+  if (qp.lent) return 0;
   const auto has_next = [&] { return qp.send.ring.HasNext(); };
   return Flush(qp.send.ring, most, has_next, [&](uint32_t index) {
     CompleteSend(qp, {.id = index, .status = Status::kFlushed});
@@ -156,6 +157,7 @@ uint32_t CompletionWriter::FlushSends(QueuePair& qp, uint32_t most) {
 }
 
 uint32_t CompletionWriter::FlushReceives(QueuePair& qp, uint32_t most) {
+  if (qp.lent) return 0;
   const auto has_next = [&] { return ProvideReceive(qp.receive); };
   return Flush(qp.receive.ring, most, has_next, [&](uint32_t index) {
     CompleteOwnReceive(

@@ -18,11 +18,13 @@ uint32_t TakeLowestBit(uint64_t& bits) {
 
 }  // namespace
 
-Doorbells::Doorbells(Runtime& runtime, SendPoller& poller, ReceivePath& receives)
-    : runtime_(runtime), poller_(poller), receives_(receives) {}
+Doorbells::Doorbells(Runtime& runtime, SendPoller& poller, ReceivePath& receives,
+                     ConnectionControl& control)
+    : runtime_(runtime), poller_(poller), receives_(receives), control_(control) {}
 
 void Doorbells::AnswerDoorbell(QueuePair& qp) {
   if (qp.send.phase == SendPhase::kStopped) return;
+  if (qp.lent) return control_.Reconcile(qp);
   if (qp.receive.wanted) receives_.OnReceiveDoorbell(qp);
   poller_.OnDoorbell(qp);
 }
@@ -56,6 +58,12 @@ void Doorbells::AnswerDoorbells(Context& context) {
       AnswerDoorbell(context, word * 64 + TakeLowestBit(bits));
     }
   }
+}
+
+void Doorbells::AnswerAll(Context& context) {
+  // A program that keeps ringing gets no more than its QPs could need.
+  const size_t rounds = context.qp_by_handle.size() / 64 / kDoorbellWordsPerPoll + 2;
+  for (size_t i = 0; i < rounds && HasDoorbells(context); ++i) AnswerDoorbells(context);
 }
 
 void Doorbells::Activate(Context& context) {

@@ -10,13 +10,15 @@
 
 #include "core/datapath/receive_path.h"
 #include "core/datapath/send_poller.h"
+#include "core/device/connection_control.h"
 #include "core/runtime/runtime.h"
 
 namespace freeflow {
 
 class Doorbells {
  public:
-  Doorbells(Runtime& runtime, SendPoller& poller, ReceivePath& receives);
+  Doorbells(Runtime& runtime, SendPoller& poller, ReceivePath& receives,
+            ConnectionControl& control);
 
   void NoteActivity(Context& context) {
     context.last_active = runtime_.now();
@@ -36,6 +38,9 @@ class Doorbells {
     }
   }
 
+  // The same for all that one context has rung for so far.
+  void AnswerAll(Context& context);
+
   // Tells the active contexts that the shard sleeps. False if work came first.
   bool AnnounceSleep(const abi::DoorbellPage* defers_for);
   void AnnounceWake();
@@ -52,6 +57,7 @@ class Doorbells {
   Runtime& runtime_;
   SendPoller& poller_;
   ReceivePath& receives_;
+  ConnectionControl& control_;
   std::vector<Context*> active_;
 };
 

@@ -151,14 +151,14 @@ void ReceivePath::WantReceives(ReceiveQueue& receive, bool wanted) {
 
 void ReceivePath::OpenReceives(QueuePair& qp) {
   WantReceives(qp.receive, false);
-  if (qp.srq == nullptr && !qp.IsDatagram()) Open(qp);
+  if (qp.srq == nullptr && !qp.IsDatagram() && !qp.lent) Open(qp);
 }
 
 void ReceivePath::ReviewReceiveWaits(QueuePair& qp) {
   Pairing& link = qp.link;
   const bool has_finite_rnr = !runtime_.capabilities().asks_for_receives && link.connected_to &&
                               !link.peer_retries_for_ever && link.state != QpState::kError &&
-                              !link.on_destroyed;
+                              !link.on_destroyed && !qp.HasLentReceives();
   if (std::exchange(link.peer_has_finite_rnr, has_finite_rnr) == has_finite_rnr) return;
   qp.srq == nullptr ? CountFiniteRnrSender(qp, has_finite_rnr)
                     : CountFiniteRnrSender(*qp.srq, has_finite_rnr);
@@ -181,6 +181,7 @@ void ReceivePath::ReviewLaggingReceivers() {
 }
 
 void ReceivePath::OnReceiveDoorbell(QueuePair& qp) {
+  if (qp.lent) return;
   if (IsFlushing(qp)) {
     if (ProvideReceive(qp.receive)) poller_.AskForTurn(qp);
   } else if (!runtime_.capabilities().asks_for_receives) {

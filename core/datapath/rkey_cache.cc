@@ -54,6 +54,19 @@ bool RkeyCache::FindRkey(QueuePair& qp, VirtualKey key) {
   return false;
 }
 
+void RkeyCache::OnLent(const QueuePair& qp) {
+  if (qp.link.peer_node) lent_.emplace(*qp.link.peer_node, qp.link.peer->domain, qp.flow);
+}
+
+void RkeyCache::RecallLentKeys(NodeId node, peer::DomainId first, peer::DomainId last) {
+  const auto end = lent_.upper_bound({node, last, FlowId{UINT32_MAX}});
+  for (auto next = lent_.lower_bound({node, first, {}}); next != end; next = lent_.erase(next)) {
+    const QueuePair* qp = registry_.QpOf(std::get<FlowId>(*next));
+    if (qp != nullptr && qp->lent && !qp->link.on_destroyed)
+      qp->lent->link->key_epoch = ++qp->lent->key_epoch;
+  }
+}
+
 void RkeyCache::RevokeKey(Context& context, Region& region) {
   context.container->regions.erase(region.key);
   context.container->virtual_regions -= HasVirtualKey(context, region);
@@ -80,6 +93,7 @@ void RkeyCache::RevokeAllKeys(const Context& context) {
 
 void RkeyCache::ForgetKeysOf(NodeId node) {
   std::erase_if(cache_, [node](const auto& key) { return std::get<NodeId>(key.first) == node; });
+  RecallLentKeys(node, {}, peer::DomainId{UINT64_MAX});
   ++epoch_;
 }
 
@@ -115,6 +129,7 @@ void RkeyCache::OnMessage(NodeId from, const peer::KeyRevoked& revoked) {
   const VirtualKey last = revoked.key == VirtualKey{} ? VirtualKey{UINT32_MAX} : revoked.key;
   cache_.erase(cache_.lower_bound({from, revoked.domain, revoked.key}),
                cache_.upper_bound({from, revoked.domain, last}));
+  RecallLentKeys(from, revoked.domain, revoked.domain);
   ++epoch_;
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <tuple>
 #include <vector>
 
@@ -32,6 +33,9 @@ class RkeyCache {
     return true;
   }
 
+  // The QP's library has been told an rkey, and has to hear when its peer revokes any.
+  void OnLent(const QueuePair& qp);
+
   // These make the key unknown, here and on every node that was told of it.
   void RevokeKey(Context& context, Region& region);
   void RevokeKey(Context& context, Window& window);
@@ -47,12 +51,14 @@ class RkeyCache {
  private:
   void RememberRkey(QueuePair& qp, VirtualKey key, PhysicalKey physical) const;
   void TellRevoked(const std::vector<NodeId>& told, const Pd& pd, VirtualKey key);
+  void RecallLentKeys(NodeId node, peer::DomainId first, peer::DomainId last);
   bool FindRkey(QueuePair& qp, VirtualKey key);
 
   Runtime& runtime_;
   Registry& registry_;
   SendPoller& poller_;
   std::map<std::tuple<NodeId, peer::DomainId, VirtualKey>, PhysicalKey> cache_;
+  std::set<std::tuple<NodeId, peer::DomainId, FlowId>> lent_;
   uint64_t epoch_ = 1;  // advances when a key is revoked
 };
 

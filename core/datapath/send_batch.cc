@@ -251,6 +251,16 @@ Work SendBatch::TakeBatch(QueuePair& qp, const Work& allowance, uint64_t chunk_b
   return work;
 }
 
+const nic::SendRequest* SendBatch::CheckNext(QueuePair& qp) {
+  nic::SendRequest& request = requests_[0];
+  const Unchecked<abi::SendWqe> entry = qp.send.ring.Copy(qp.send.ring.taken());
+  qp.send.failure = CheckWqe(qp, entry, request, sges_.data());
+  const bool is_ready =
+      qp.send.failure == Status::kSuccess &&
+      (!NeedsRkey(request) || rkeys_.TranslateRkey(qp, entry.value.rkey, request.rkey));
+  return is_ready ? &request : nullptr;
+}
+
 Work SendBatch::TakeNextChunk(SendQueue& send, uint64_t chunk_bytes) {
   return TakeChunk(runtime_.capabilities(), send, chunk_bytes, requests_[0], sges_.data());
 }

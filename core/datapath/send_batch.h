@@ -29,6 +29,9 @@ class SendBatch {
     return kRunTakers[(head.flags & send_flag::kInline) != 0][Raw(head.opcode)](*this, qp, most,
                                                                                 longest, place);
   }
+  // Checks and translates the ring's next WQE, but leaves it there. Null if it has to wait, or has
+  // set the QP's `failure`.
+  const nic::SendRequest* CheckNext(QueuePair& qp);
   // Makes the batch the next chunk of the QP's segmented message.
   Work TakeNextChunk(SendQueue& send, uint64_t chunk_bytes);
 

@@ -57,6 +57,7 @@ SendPath::SendPath(Runtime& runtime, Registry& registry, TrafficCounters& traffi
       completions_(completions),
       datagrams_(datagrams),
       control_(control),
+      rkeys_(rkeys),
       caps_(caps),
       posted_(runtime, registry, traffic, poller, aggregates),
       batch_(runtime, rkeys) {}
@@ -208,6 +209,33 @@ void SendPath::Block(QueuePair& qp) {
   }
 }
 
+// The turn of a lent QP, whose library may have stopped at a send.
+[[gnu::noinline]] void SendPath::RuleOnReferral(QueuePair& qp) {
+  SendQueue& send = qp.send;
+  LentQueues& lent = *qp.lent;
+  runtime_.scheduler().EndTurn(qp.flow, {.requests = 1}, false, runtime_.now());
+  poller_.Block(qp);
+  if (lent.referral == 0 || qp.attributes.state != QpState::kReadyToSend || send.window_change ||
+      !send.ring.HasNext())
+    return;
+  const bool can_check = send.failure == Status::kSuccess && send.open && !qp.keys.awaited;
+  const nic::SendRequest* request = can_check ? batch_.CheckNext(qp) : nullptr;
+  if (request == nullptr && send.failure == Status::kSuccess) return WaitForPeer(qp);
+  abi::CardRuling ruling{Raw(std::exchange(send.failure, Status::kSuccess)), lent.key_epoch};
+  if (request != nullptr) {
+    ruling.rkey = request->rkey;
+    rkeys_.OnLent(qp);
+  }
+  if (send.window_change) {
+    ruling.window_region = request->window_region;
+    ruling.window_type = qp.context->windows.at(send.window_change->window).creation.type;
+  }
+  StopWaiting(qp);
+  lent.link->ruling = ruling;
+  lent.link->ruled = lent.last_ruled = std::exchange(lent.referral, 0);
+  AlertBorrower(qp);
+}
+
 [[gnu::always_inline]] inline Work SendPath::TakeTurn(QueuePair& qp, const Work& allowance) {
   SendQueue& send = qp.send;
   Container& container = *qp.context->container;
@@ -267,6 +295,10 @@ void SendPath::RunTurns(RunOfTurns& run) {
     if (!turn) break;
     runtime_.NoteWork();
     QueuePair& qp = *registry_.QpOf(turn->flow);
+    if (qp.lent) [[unlikely]] {
+      RuleOnReferral(qp);
+      continue;
+    }
     Work allowance{std::min(turn->allowance.bytes, most_bytes), turn->allowance.requests};
     if (posted_.has_gates() && gates.IsContested(qp)) {
       if (!gates.Admit(qp, urgent)) continue;

@@ -79,6 +79,7 @@ class SendPath {
   uint32_t FlushSome(QueuePair& qp, const Work& allowance);
   void DropSends(QueuePair& qp);
   void Block(QueuePair& qp);
+  void RuleOnReferral(QueuePair& qp);
   Work TakeTurn(QueuePair& qp, const Work& allowance);
   void LearnFromTimedTurn();
   [[gnu::always_inline]] void SendLone(QueuePair& qp, RunOfTurns& run) {
@@ -101,6 +102,7 @@ class SendPath {
   CompletionWriter& completions_;
   DatagramPath& datagrams_;
   ConnectionControl& control_;
+  RkeyCache& rkeys_;
   CapPacer& caps_;
   // A poll's only turn, if that was a large one on a NIC with no line.
   struct TimedTurn {

@@ -81,8 +81,8 @@ struct Container {
   Hindrances hindered{};
   std::array<Time, kHindranceNames.size()> hindered_until{};
   TokenBucket datagram_ingress;
-  std::set<Context*> exporters;      // its contexts that have an export
-  SelfReported self_reported;        // by those that have gone
+  std::set<Context*> direct_contexts;
+  SelfReported self_reported;        // by its contexts that have gone
   Time last_datagram = Time::min();  // sent or received
   bool migrating = false;
   bool removed = false;  // it goes with its last context

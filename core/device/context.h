@@ -64,6 +64,9 @@ struct Context {
   // For the direct path (core/abi/direct.h).
   SharedMemory exported;
   uint64_t export_name = 0;  // by which the host finds its files
+  // For lent queues (core/abi/card.h).
+  bool can_borrow = false;  // its library
+  uint32_t invalidations = 0;
 
   std::optional<HeldRequest> held;
   uint32_t open_commands = 0;
@@ -76,10 +79,25 @@ struct Context {
   std::function<void(const abi::Reply&)> on_resumed;
 
   nic::Nic& nic() const { return *rail->nic; }
+  bool IsDirect() const { return export_name != 0 || can_borrow; }
   bool IsHeld() const { return presence >= Presence::kStopping; }
   // The shard must not touch its rings or its page.
   bool IsAway() const { return presence >= Presence::kLeft; }
 };
+
+// Whether its next PDs and QPs should have lent queues.
+inline bool MayBorrow(const Context& context) {
+  const ContainerGrant& grant = context.container->grant;
+  return context.can_borrow && grant.is_direct && grant.is_confined &&
+         context.nic().capabilities().lends_queues;
+}
+
+// Has the library look at a lent QP's link.
+inline void AlertBorrower(const QueuePair& qp) {
+  nic::Nic& nic = qp.context->nic();
+  nic.FindLoan(qp.context->id)->page->MarkForReview(qp.creation.qp);
+  nic.WakeBorrower(qp.context->id);
+}
 
 inline peer::Connection ConnectionOf(const QueuePair& qp) {
   return {.tenant = qp.context->container->tenant->id,

@@ -234,6 +234,20 @@ struct RelayedDatagrams {
   std::function<void()> when_idle;  // once `receives` is empty
 };
 
+// A QP whose library has the card's queues (core/direct/lent_links.h). The indices of its rings
+// are then only what that library has reported.
+struct LentQueues {
+  abi::CardLink* link = nullptr;
+  abi::CardOrders orders{};
+  bool has_obeyed = true;
+  bool is_resetting = false;
+  uint16_t resets = 0;
+  uint32_t referral = 0;  // that has no ruling yet
+  uint32_t last_ruled = 0;
+  uint32_t key_epoch = 0;
+  Time cut_at = kNever;
+};
+
 struct QueuePair {
   SendQueue send;
   ReceiveQueue receive;
@@ -259,7 +273,11 @@ struct QueuePair {
   SharedMemory memory;
   SharedLease lease;
   std::unique_ptr<RelayedDatagrams> relayed;  // from its first on
+  std::unique_ptr<LentQueues> lent;
 
+  // Whether its rings' indices are up to date, for any queue that has been told to stop.
+  bool IsInStep() const { return !lent || lent->has_obeyed; }
+  bool HasLentReceives() const { return lent && srq == nullptr; }
   bool IsDatagram() const { return creation.type == QpType::kUd; }
   ReceiveQueue& ReceivesInUse() { return srq == nullptr ? receive : srq->receive; }
 };

@@ -7,6 +7,7 @@ folder_library(
     deps = [
         "//core/abi",
         "//core/accounting",
+        "//core/datapath",
         "//core/device",
         "//core/runtime",
     ],

@@ -48,6 +48,19 @@ bool IsSettled(const QueuePair& qp) {
 
 }  // namespace
 
+abi::DirectPath DirectLinks::PathFor(const Context& context) const {
+  const ContainerGrant& grant = context.container->grant;
+  if (!grant.is_direct) return abi::DirectPath::kNone;
+  if (runtime_.nic_copies()) return abi::DirectPath::kPeerMemory;
+  return grant.is_confined ? abi::DirectPath::kCard : abi::DirectPath::kNone;
+}
+
+void DirectLinks::LetBorrow(Context& context) {
+  if (context.closing) return;
+  context.can_borrow = true;
+  context.container->direct_contexts.insert(&context);
+}
+
 Verdict DirectLinks::SetExport(Context& context, SharedMemory memory, uint64_t name) const {
   if (!runtime_.nic_copies())
     return Refusal{EOPNOTSUPP,
@@ -57,19 +70,23 @@ Verdict DirectLinks::SetExport(Context& context, SharedMemory memory, uint64_t n
     return Refusal{EINVAL, "a context has one export, which is a whole file of 256 MiB"};
   context.exported = std::move(memory);
   context.export_name = name;
-  context.container->exporters.insert(&context);
+  context.container->direct_contexts.insert(&context);
   return {};
 }
 
 void DirectLinks::Withdraw(Context& context) {
-  if (context.container->exporters.erase(&context) != 0)
+  if (context.container->direct_contexts.erase(&context) != 0)
     AddCounters(context.container->self_reported, context);
 }
 
 Datapath DirectLinks::CheckOwnEnd(const QueuePair& qp) const {
-  if (!qp.context->container->grant.is_direct) return Datapath::kByPolicy;
-  if (!runtime_.nic_copies()) return Datapath::kByNic;
+  const ContainerGrant& grant = qp.context->container->grant;
+  const bool lends = qp.context->nic().capabilities().lends_queues;
+  if (qp.lent) return qp.srq == nullptr ? Datapath::kLent : Datapath::kLentButForSrq;
+  if (!grant.is_direct) return Datapath::kByPolicy;
+  if (!runtime_.nic_copies() && !lends) return Datapath::kByNic;
   if (qp.creation.type != QpType::kRc) return Datapath::kByType;
+  if (lends && !grant.is_confined) return Datapath::kByConfinement;
   return FindInlet(qp) == nullptr ? Datapath::kByLibrary : Datapath::kDirect;
 }
 
@@ -120,6 +137,7 @@ bool DirectLinks::NeedsReclaim(const Context& context) const {
   const Container& container = *context.container;
   const abi::Exposure& exposure = context.page->exposure;
   const uint32_t count = exposure.count;
+  if (context.export_name == 0) return false;
   if (exposure.is_stuck != 0) return true;
   if (count == 0) return false;
   if (!container.grant.is_direct) return true;
@@ -134,19 +152,19 @@ bool DirectLinks::NeedsReclaim(const Context& context) const {
 }
 
 bool DirectLinks::NeedsReclaim(const Container& container) const {
-  return std::ranges::any_of(container.exporters,
+  return std::ranges::any_of(container.direct_contexts,
                              [this](const Context* context) { return NeedsReclaim(*context); });
 }
 
 SelfReported DirectLinks::CountOf(const QueuePair& qp) {
   SelfReported count;
-  if (qp.context->export_name != 0) AddCounters(count, qp.header->carried);
+  if (qp.context->IsDirect()) AddCounters(count, qp.header->carried);
   return count;
 }
 
 SelfReported DirectLinks::CountOf(const Container& container) {
   SelfReported sum = container.self_reported;
-  for (const Context* context : container.exporters) AddCounters(sum, *context);
+  for (const Context* context : container.direct_contexts) AddCounters(sum, *context);
   return sum;
 }
 

@@ -12,10 +12,9 @@ class DirectLinks {
  public:
   DirectLinks(Runtime& runtime, Firewall& firewall) : runtime_(runtime), firewall_(firewall) {}
 
-  // Whether the container's libraries should export their memory.
-  bool IsWanted(const Container& container) const {
-    return container.grant.is_direct && runtime_.nic_copies();
-  }
+  // What a new context is offered.
+  abi::DirectPath PathFor(const Context& context) const;
+  static void LetBorrow(Context& context);
   // `name` is not 0.
   Verdict SetExport(Context& context, SharedMemory memory, uint64_t name) const;
   // The context is about to be freed, or has left.

@@ -109,17 +109,26 @@ enum class Datapath : uint8_t {
   kUnconnected,
   kByDistance,
   kByPeer,
+  kByConfinement,
+  kLent,
+  kLentButForSrq,
 };
 inline constexpr std::array kDatapathReasons = {
     "both ends are direct",
     "its policy is routed",
     "its NIC has no direct path",
     "only RC goes direct",
-    "its process exports no memory for it",
+    "it was created without that path",
     "it is not connected",
     "its peer is on another host",
     "its peer is routed",
+    "its processes are not confined",
+    "its library has the card's queues",
+    "its SRQ's receives are routed",
 };
+constexpr bool IsDirect(Datapath path) {
+  return path == Datapath::kDirect || path >= Datapath::kLent;
+}
 
 struct ContainerReport {
   Usage usage;

@@ -65,7 +65,8 @@ checkpoint::Qp Capturer::ImageOf(const QueuePair& qp) const {
 }
 
 checkpoint::Context Capturer::ImageOf(const Context& context) const {
-  checkpoint::Context image{{context.id, PlaceOf(context.page_memory), context.rail->id}};
+  checkpoint::Context image{
+      {context.id, PlaceOf(context.page_memory), context.rail->id, context.can_borrow}};
   for (const auto& [handle, pd] : context.pds) image.pds.push_back(handle);
   for (const auto& [handle, channel] : context.channels) {
     if (handle != abi::kAsyncChannel) image.channels.push_back(handle);
@@ -138,6 +139,7 @@ checkpoint::Checkpoint Capturer::Describe(const Migration& migration) const {
 }
 
 checkpoint::Checkpoint Capturer::Capture(const Migration& migration) {
+  for (Context* context : migration.contexts) LentLinks::TakeInvalidations(*context);
   checkpoint::Checkpoint image = Describe(migration);
   auto next = migration.contexts.begin();
   for (checkpoint::Container& container : image.containers) {

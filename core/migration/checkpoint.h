@@ -146,7 +146,7 @@ struct Identity {
   ContextId token{};  // the context's id at the source, by which its program asks for it
   Place page{};
   RailId rail{};
-  uint32_t reserved = 0;
+  uint32_t can_borrow = 0;
 };
 
 struct Context {

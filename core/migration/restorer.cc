@@ -188,6 +188,9 @@ Result<> Restorer::PlanTarget(Migration& migration, const checkpoint::Checkpoint
       Context& context = contexts_.InsertContext(container, name, context_image.identity.rail,
                                                  Unmapped(context_image.identity.page));
       context.presence = Presence::kComing;
+      // The router binds windows again itself, which it cannot do through a lent queue.
+      if (context_image.identity.can_borrow != 0 && context_image.windows.empty())
+        DirectLinks::LetBorrow(context);
       migration.contexts.push_back(&context);
       ListPreparations(context, context_image, migration.preparations);
     }

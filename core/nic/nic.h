@@ -51,6 +51,10 @@
 //
 // Relayed memory. A NIC that `takes_relayed_memory` may get regions that it reaches only through
 // their library (relay.h). A request waits for that as long as it takes, and delays no other QP.
+//
+// Lent queues. A NIC that `lends_queues` can leave posting and polling to a context's library
+// (core/abi/card.h). The core posts nothing to such a QP, and hears only of its shared receives.
+// Whatever the library writes there must harm no other container.
 #pragma once
 
 #include <cstddef>
@@ -60,6 +64,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/abi/card.h"
 #include "core/nic/memory_loss.h"
 #include "core/nic/relay.h"
 #include "core/types/clock.h"
@@ -118,6 +123,7 @@ struct Capabilities {
   bool takes_chunks = false;
   bool takes_relayed_memory = false;
   bool takes_dma_bufs = false;
+  bool lends_queues = false;
   // The bits of payload a second that its port can send. 0 if the shard's own thread does the work.
   uint64_t line_bits = 0;
   // What programs are told of the port, as `struct ibv_port_attr` has it. They choose among devices
@@ -157,7 +163,21 @@ struct QpSettings {
   bool operator==(const QpSettings&) const = default;
 };
 
-struct CreatePd {};
+struct Borrower {
+  ContainerId container;
+  ContextId context;
+};
+// What a borrower's library needs. It lasts until EndLoan().
+struct Loan {
+  abi::CardPage* page;  // the start of a mapping of the whole file
+  int file;
+  int device;
+  int arming;
+};
+
+struct CreatePd {
+  std::optional<Borrower> borrower;  // if the PD's QPs may be lent
+};
 struct DestroyPd {
   PhysicalPd pd;
 };
@@ -208,6 +228,14 @@ struct CreateQp {
   uint32_t receive_sges;
   uint32_t inline_bytes;
   std::optional<PhysicalSrq> srq;
+
+  // For an RC QP that is to be lent. If the NIC cannot do that, it makes an ordinary one.
+  struct Lending {
+    CqHandle send_cq;
+    CqHandle receive_cq;
+    uint32_t send_depth;
+  };
+  std::optional<Lending> lending;
 };
 // One step along Reset, Init, ReadyToReceive, ReadyToSend; or to Reset or Error; or new settings
 // in the same state. Of those, only `access`, `min_rnr_timer` and `rate_kbps` must take effect.
@@ -232,6 +260,7 @@ struct ControlResult {
   PhysicalSrq srq{};
   PhysicalKey lkey = kNoKey;
   PhysicalKey rkey = kNoKey;
+  uint32_t link = 0;  // of a lent QP: the place of its abi::CardLink
 };
 
 // Never empty.
@@ -298,6 +327,8 @@ class Listener {
   // The address in its capabilities has another GID or LID.
   virtual void OnAddressChanged() {}
   virtual void OnOutsideMessage(const cm::Message& /*message*/) {}
+  // A completion has come that the borrower's library wanted an event for.
+  virtual void OnLentCqEvent(ContextId /*borrower*/, CqHandle /*cq*/) {}
 
  protected:
   ~Listener() = default;
@@ -327,6 +358,13 @@ class Nic {
   virtual bool Listen(uint16_t /*port*/) { return false; }
   virtual void StopListening(uint16_t /*port*/) {}
   virtual void TellOutside(const cm::Message& /*message*/) {}
+
+  // For a NIC that lends queues. The first is null if that context has no PD with a loan.
+  virtual const Loan* FindLoan(ContextId /*borrower*/) const { return nullptr; }
+  virtual void WakeBorrower(ContextId /*borrower*/) {}
+  // It has no objects left.
+  virtual void EndLoan(ContextId /*borrower*/) {}
+  virtual void EndLoans(ContainerId /*container*/) {}
 
   // Does a bounded amount of work. Returns when it next has to be called if nothing new is posted
   // or submitted: `now` if work is left, kNever if none is in sight.

@@ -59,7 +59,8 @@ struct ContainerGrant {
   std::optional<bool> fastpath;
   OutsideAccess outside;
   uint64_t ingress_bits = 0;
-  bool is_direct = false;  // its library may carry its requests
+  bool is_direct = false;    // its library may carry its requests
+  bool is_confined = false;  // none of its processes can give a device commands
 };
 
 }  // namespace freeflow

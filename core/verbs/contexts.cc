@@ -74,6 +74,7 @@ void Contexts::ContinueClosing(ContextId id) {
     return;
   }
   Container& container = *context->container;
+  if (context->can_borrow) context->nic().EndLoan(id);
   const auto on_closed = std::move(context->on_closed);
   registry_.EraseContext(*context);
   ReapContainer(container);
@@ -118,6 +119,12 @@ ReplyOnce Contexts::OpenCommand(Context& context, ReplyOnce reply) {
 }
 
 void Contexts::Execute(Command command, const abi::Request& request) {
+  if (Context& context = command.context;
+      context.can_borrow && !context.closing && !context.IsAway()) {
+    // The program may have seen a completion that the router has yet to hear of.
+    doorbells_.AnswerAll(context);
+    LentLinks::TakeInvalidations(context);
+  }
   command.reply = OpenCommand(command.context, std::move(command.reply));
   Verdict verdict = quotas_.TakeLease(command, request);
   if (verdict)
@@ -140,6 +147,10 @@ void Contexts::DiscardContext(Context& context) {
   doorbells_.Deactivate(context);
   // Nothing more is sent, however long the QPs take to go.
   for (auto& [handle, qp] : context.qps) qp.send.open = false;
+  // A verb may be waiting for a library that has gone.
+  for (auto& [handle, qp] : context.qps) {
+    if (qp.lent && qp.link.on_settled) std::exchange(qp.link.on_settled, nullptr)(ECANCELED);
+  }
   ContinueClosingLater(context);
 }
 
@@ -175,6 +186,9 @@ Context& Contexts::InsertContext(Container& container, ContextId id, RailId rail
 
 void Contexts::ReapContainer(Container& container) {
   if (!container.removed || container.migrating || container.usage.contexts != 0) return;
+  for (const Rail& rail : runtime_.rails()) {
+    if (rail.nic != nullptr) rail.nic->EndLoans(container.id);
+  }
   runtime_.scheduler().RemoveContainer(container.id, runtime_.now());
   if (container.tenant->containers.size() == 1) rates_.Remove(*container.tenant);
   registry_.EraseContainer(container);

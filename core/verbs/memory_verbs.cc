@@ -93,7 +93,10 @@ Verdict MemoryVerbs::Run(const Command& command, const abi::CreatePd& request) {
     return Refusal{ENOMEM, "the container has as many PDs as max_pd allows; free some"};
   }
   ++usage.pds;
-  runtime_.AskNic(*command.context.rail, nic::CreatePd{},
+  nic::CreatePd physical;
+  if (MayBorrow(command.context))
+    physical.borrower = {command.context.container->id, command.context.id};
+  runtime_.AskNic(*command.context.rail, physical,
                   [this, command, request](const nic::ControlResult& result) {
                     if (result.error != 0) {
                       --command.context.container->usage.pds;

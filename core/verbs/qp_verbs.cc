@@ -21,7 +21,7 @@ bool IsMember(const QueuePair& qp, const Gid& group) {
 QpVerbs::QpVerbs(Runtime& runtime, Registry& registry, MulticastGroups& groups, Firewall& firewall,
                  SendPoller& poller, ReceivePath& receives, CompletionWriter& completions,
                  SendPath& sends, RingAttachments& rings, Quiescer& quiescer,
-                 Connections& connections)
+                 Connections& connections, LentLinks& lent)
     : runtime_(runtime),
       registry_(registry),
       groups_(groups),
@@ -32,7 +32,8 @@ QpVerbs::QpVerbs(Runtime& runtime, Registry& registry, MulticastGroups& groups, 
       sends_(sends),
       rings_(rings),
       quiescer_(quiescer),
-      connections_(connections) {}
+      connections_(connections),
+      lent_(lent) {}
 
 Verdict QpVerbs::CheckCreation(const Command& command, const abi::CreateQp& request) {
   const Context& context = command.context;
@@ -110,6 +111,7 @@ void QpVerbs::EraseQp(QueuePair& qp) {
   Context& context = *qp.context;
   const QpHandle handle = qp.creation.qp;
   Events::Forget(context.channels.at(abi::kAsyncChannel), qp.async_events);
+  lent_.End(qp);
   registry_.RemoveQp(qp);
   context.qp_by_handle[Raw(handle)] = nullptr;
   if (qp.srq != nullptr) --qp.srq->users;
@@ -123,16 +125,17 @@ void QpVerbs::EraseQp(QueuePair& qp) {
 Verdict QpVerbs::Run(const Command& command, const abi::CreateQp& request) {
   RETURN_IF_ERROR(CheckCreation(command, request));
   QueuePair& qp = InsertQp(command, request);
-  const nic::CreateQp physical{
-      .pd = qp.pd->physical,
-      .tag = nic::QpTag{Raw(qp.flow)},
-      .type = request.type,
-      .send_depth = qp.send.depth + SendQueue::kMaxBatches,
-      .receive_depth = qp.capacity.receives,
-      .send_sges = qp.capacity.send_sges,
-      .receive_sges = std::max(qp.capacity.receive_sges, 1U),
-      .inline_bytes = qp.capacity.inline_bytes,
-      .srq = qp.srq == nullptr ? std::nullopt : std::optional(qp.srq->physical)};
+  nic::CreateQp physical{.pd = qp.pd->physical,
+                         .tag = nic::QpTag{Raw(qp.flow)},
+                         .type = request.type,
+                         .send_depth = qp.send.depth + SendQueue::kMaxBatches,
+                         .receive_depth = qp.capacity.receives,
+                         .send_sges = qp.capacity.send_sges,
+                         .receive_sges = std::max(qp.capacity.receive_sges, 1U),
+                         .inline_bytes = qp.capacity.inline_bytes,
+                         .srq = qp.srq == nullptr ? std::nullopt : std::optional(qp.srq->physical)};
+  if (request.type == QpType::kRc && MayBorrow(command.context))
+    physical.lending = {request.send_cq, request.receive_cq, qp.capacity.sends};
   qp.link.busy = true;
   connections_.AskNicAbout(qp, physical, [this, command, &qp](const nic::ControlResult& result) {
     qp.link.busy = false;
@@ -143,6 +146,7 @@ Verdict QpVerbs::Run(const Command& command, const abi::CreateQp& request) {
       return;
     }
     qp.link.qpn = result.qpn;
+    LentLinks::Begin(qp, result.link);
     qp.attributes = command.inheritance.attributes;
     qp.link.on_settled = [reply = command.reply, qpn = qp.qpn](int error) {
       reply(error == 0 ? abi::Reply{.qpn = qpn} : NicRefusal(error));
@@ -172,7 +176,7 @@ Verdict QpVerbs::Run(const Command& command, const abi::ModifyQp& request) {
   if (wanted.state == QpState::kReset || new_peer) connections_.DropLink(*qp, before);
   if (new_peer) connections_.StartLink(*qp);
   qp->link.on_settled = [this, qp, reply = command.reply](int error) {
-    if (qp->attributes.state == QpState::kReset) {
+    if (qp->attributes.state == QpState::kReset && !qp->lent) {
       sends_.AbandonSends(*qp);
       qp->send.ring.Discard();
       qp->receive.ring.Discard();

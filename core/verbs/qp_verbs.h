@@ -20,7 +20,7 @@ class QpVerbs {
  public:
   QpVerbs(Runtime& runtime, Registry& registry, MulticastGroups& groups, Firewall& firewall,
           SendPoller& poller, ReceivePath& receives, CompletionWriter& completions, SendPath& sends,
-          RingAttachments& rings, Quiescer& quiescer, Connections& connections);
+          RingAttachments& rings, Quiescer& quiescer, Connections& connections, LentLinks& lent);
 
   Verdict Run(const Command& command, const abi::CreateQp& request);
   Verdict Run(const Command& command, const abi::ModifyQp& request);
@@ -45,6 +45,7 @@ class QpVerbs {
   RingAttachments& rings_;
   Quiescer& quiescer_;
   Connections& connections_;
+  LentLinks& lent_;
 };
 
 }  // namespace freeflow

@@ -90,7 +90,7 @@ ResourceNeed Quotas::NeedOf(const Command& command, const abi::Request& request)
   using enum Resource;
   const uint64_t bytes = command.memory.size;
   if (const auto* qp = std::get_if<abi::CreateQp>(&request))
-    return {kQps, bytes, NicQueueBytes(*qp)};
+    return {kQps, bytes, NicQueueBytes(*qp, MayBorrow(command.context))};
   if (const auto* srq = std::get_if<abi::CreateSrq>(&request))
     return {kSrqs, bytes, NicQueueBytes(*srq)};
   if (std::holds_alternative<abi::CreateCq>(request)) return {kCqs, bytes};
@@ -171,16 +171,17 @@ SharedLease Quotas::LeaseResizedRing(const Container& container, uint64_t bytes)
   return lease;
 }
 
-uint64_t Quotas::NicQueueBytes(const abi::CreateQp& request) const {
+uint64_t Quotas::NicQueueBytes(const abi::CreateQp& request, bool is_lent) const {
+  constexpr uint64_t kLentHeaderBytes = 192;  // the provider leaves room for a bind
   constexpr uint64_t kSendHeaderBytes = 64;
   const abi::QpCapacity& capacity = request.capacity;
   if (request.type == QpType::kUd || !capacity.Within(runtime_.limits())) return 0;
   const uint64_t data_bytes =
       std::max<uint64_t>({capacity.send_sges * sizeof(nic::Sge), capacity.inline_bytes,
                           runtime_.capabilities().eager_inline_bytes});
-  return BytesOfQueue(
-             std::bit_ceil(SendDepth(runtime_.capabilities(), capacity) + SendQueue::kMaxBatches),
-             kSendHeaderBytes + data_bytes) +
+  const uint32_t depth = SendDepth(runtime_.capabilities(), capacity) + SendQueue::kMaxBatches;
+  return (is_lent ? BytesOfQueue(std::bit_ceil(capacity.sends), kLentHeaderBytes + data_bytes)
+                  : BytesOfQueue(std::bit_ceil(depth), kSendHeaderBytes + data_bytes)) +
          BytesOfReceives(request.srq == abi::kNoSrq ? capacity.receives : 0, capacity.receive_sges);
 }
 

@@ -31,7 +31,7 @@ class Quotas {
   // The device's limits, lowered to the container's quotas.
   abi::Limits LimitsFor(const Container& container) const;
   // An upper estimate of what the NIC and its driver allocate in the router, completions included.
-  uint64_t NicQueueBytes(const abi::CreateQp& request) const;
+  uint64_t NicQueueBytes(const abi::CreateQp& request, bool is_lent = false) const;
   uint64_t NicQueueBytes(const abi::CreateSrq& request) const;
 
   // On the whole host.

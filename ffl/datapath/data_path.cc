@@ -175,6 +175,7 @@ int PostReceive(ibv_qp* program_qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
     if (qp.state.load(std::memory_order_relaxed) == QpState::kReset || qp.has_srq) return EINVAL;
     return WriteReceive(qp, qp.capacity.receive_sges, request, end);
   });
+  if (end && qp.lent != nullptr && qp.lent->PostReceives()) end.reset();
   qp.receive_lock.unlock();
   if (end) RingForReceives(*qp.context, *qp.header, abi::DoorbellOf(qp.handle), *end);
   if (qp.context->router_gone.load(std::memory_order_relaxed)) FlushAfterRouter(qp);
@@ -226,7 +227,7 @@ int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
 int RequestNotification(ibv_cq* program_cq, int solicited_only) {
   Cq& cq = completion_queues[program_cq->handle];
   // An event that the last request has earned must not use up this one.
-  if (cq.direct != nullptr && cq.direct->TakeFiring()) RaiseCompletionEvent(cq);
+  if (cq.direct != nullptr) cq.direct->RaiseEarnedEvent();
   const uint32_t bits = solicited_only != 0 ? abi::kArmedForSolicited : abi::kArmedForAny;
   cq.header->armed.fetch_or(bits);
   if (cq.direct != nullptr) cq.direct->Arm(bits);

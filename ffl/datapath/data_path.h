@@ -48,6 +48,7 @@ inline bool SendDirectly(Qp& qp, abi::SendWqe& entry) {
 
 // Ends a post that began with the ring's index at `start`.
 [[gnu::always_inline]] inline void UnlockSends(Qp& qp, uint32_t start) {
+  if (qp.lent != nullptr && qp.lent->PostSends()) return qp.send_lock.unlock();
   const bool has_published = qp.sends.produced() != start;
   const bool owes_event = qp.direct != nullptr && qp.direct->sender.TakeEvent();
   qp.send_lock.unlock();

@@ -6,6 +6,7 @@ library_part(
     visibility = ["//:ffl_parts"],
     deps = [
         "//core/abi",
+        "//ffl/card",
         "//ffl/direct",
         "//ffl/memory",
         "//ffl/memory/relay",

@@ -14,6 +14,7 @@ Context::~Context() {
   if (direct) direct->Shut();
   attachment.Close();
   direct.reset();
+  card.reset();
   if (!async_end_given && channels.contains(abi::kAsyncChannel)) {
     Syscall(SYS_close, channels.at(abi::kAsyncChannel).reading_end());
   }
@@ -35,10 +36,11 @@ int Context::Open(const std::string& container_folder, RailId of_device) {
   std::array<int, 2> ends{};
   if (const int error = link.OpenChannel(abi::kAsyncChannel, ends)) return error;
   channels.try_emplace(abi::kAsyncChannel, ends[0], ends[1], sizeof(abi::AsyncEventRecord));
-  if (reply.is_direct != 0) {
-    direct = direct::DirectContext::Open(
-        attachment, limits, [](void* cq) { RaiseCompletionEvent(*static_cast<Cq*>(cq)); });
-  }
+  const auto raise_event = [](void* cq) { RaiseCompletionEvent(*static_cast<Cq*>(cq)); };
+  if (reply.direct_path == abi::DirectPath::kPeerMemory)
+    direct = direct::DirectContext::Open(attachment, limits, raise_event);
+  if (reply.direct_path == abi::DirectPath::kCard)
+    card = card::CardContext::Open(attachment, raise_event);
   return attachment.Watch();
 }
 
@@ -53,7 +55,17 @@ int Context::ReturnObjects(RouterLink& to) {
   return direct ? direct->OfferTo(to) : 0;
 }
 
+void Context::OnDetach() {
+  direct::DirectContext::DetachAll();
+  if (card) card->Detach();
+}
+
+void Context::OnJoined() {
+  if (card) card->Attach();
+}
+
 void Context::OnRouterGone() {
+  if (card) card->Detach();
   if (direct) direct->OnRouterGone();
   TakeOverFromRouter(*this);
 }

@@ -65,12 +65,14 @@ struct Context final : private Attachment::Owner {
   std::map<uint32_t, std::unique_ptr<AddressHandle>> addresses;
   std::map<PdHandle, uint32_t> addresses_in_pd;
 
-  // Null on the routed path. It has a lock of its own, which comes before `mutex`.
+  // At most one is set, on a direct path. Each has a lock of its own, which comes before `mutex`.
   std::unique_ptr<direct::DirectContext> direct;
+  std::unique_ptr<card::CardContext> card;
 
  private:
   int ReturnObjects(RouterLink& to) override;
-  void OnDetach() override { direct::DirectContext::DetachAll(); }
+  void OnDetach() override;
+  void OnJoined() override;
   int OnReattach() override { return direct ? direct->Reattach() : 0; }
   void OnRouterGone() override;
 };

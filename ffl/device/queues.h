@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "core/abi/ring_writer.h"
+#include "ffl/card/card_context.h"
 #include "ffl/device/event_channel.h"
 #include "ffl/direct/direct_context.h"
 #include "ffl/router/ring_memory.h"
@@ -62,6 +63,7 @@ struct Qp {
   PdHandle pd{};
   SendBatch batch;
   direct::DirectQp* direct = nullptr;
+  card::LentQp* lent = nullptr;
 
   ibv_qp* program_qp = nullptr;
   Cq* send_cq = nullptr;

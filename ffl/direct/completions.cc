@@ -10,18 +10,20 @@ constexpr size_t kBits = 64;
 }  // namespace
 
 Completions::Completions(abi::CompletionRingReader& ring, abi::CqHeader& header,
-                         abi::CqSignal& signal, uint32_t place, void* cookie)
+                         abi::CqSignal& signal, uint32_t place, void* cookie,
+                         RaiseEvent raise_event)
     : capacity_(ring.slots().capacity),
       ring_(ring),
       header_(header),
       signal_(signal),
       place_(place),
-      cookie_(cookie) {}
+      cookie_(cookie),
+      raise_event_(raise_event) {}
 
 [[gnu::noinline]] void Completions::Grow() {
   std::ranges::rotate(queue_, queue_.begin() + (queue_.empty() ? 0 : first_ % queue_.size()));
   first_ = 0;
-  queue_.resize(std::max<size_t>(2 * queue_.size(), 16));
+  queue_.resize(room_ = std::max(2 * room_, 16U));
 }
 
 // Those before index `end`, and one lap at most.
@@ -86,7 +88,8 @@ void Completions::TakePending() {
 [[gnu::always_inline]] inline void Completions::TakeAll() {
   for (Receiver* receiver : polled_) TakeFrom(*receiver);
   if (!by_bit_.empty() && signal_.pending.load(std::memory_order_relaxed) != 0) TakePending();
-  TakeRing();
+  if (ring_.PeekStaged() != nullptr) TakeRing();
+  for (CompletionSource* source : sources_) source->Harvest();
 }
 
 uint32_t Completions::Count() {
@@ -95,13 +98,38 @@ uint32_t Completions::Count() {
 }
 
 int Completions::Poll(std::span<abi::WorkCompletion> out) {
-  const std::scoped_lock lock(lock_);
+  lock_.lock();
   if (count_.load(std::memory_order_relaxed) < out.size()) TakeAll();
   const uint32_t held = count_.load(std::memory_order_relaxed);
   const uint32_t count = std::min<size_t>(held, out.size());
-  for (uint32_t i = 0; i < count; ++i) out[i] = queue_[first_++ & (queue_.size() - 1)];
+  for (uint32_t i = 0; i < count; ++i) out[i] = queue_[(first_ + i) & (room_ - 1)];
+  first_ += count;
   count_.store(held - count, std::memory_order_relaxed);
+  Unlock();
   return static_cast<int>(count);
+}
+
+void Completions::Complete(const abi::WorkCompletion& completion) {
+  lock_.lock();
+  Deliver(completion, completion.status != 0);
+  Unlock();
+}
+
+void Completions::Refresh() {
+  lock_.lock();
+  TakeAll();
+  Unlock();
+}
+
+void Completions::Arm(uint32_t bits) {
+  signal_.armed.fetch_or(bits);
+  const std::scoped_lock lock(lock_);
+  for (CompletionSource* source : sources_) source->Arm(bits);
+}
+
+void Completions::AddSource(CompletionSource& source) {
+  sources_.push_back(&source);
+  if (const uint32_t bits = header_.armed) source.Arm(bits);
 }
 
 bool Completions::Harvest() {
@@ -109,15 +137,16 @@ bool Completions::Harvest() {
   return HasRoom() && TakeRing();
 }
 
-bool Completions::TakeFiring() {
-  if (cookie_ == nullptr) return false;
-  const std::scoped_lock lock(lock_);
-  if (signal_.fired.load(std::memory_order_relaxed) == 0) return false;
-  const uint32_t fired = signal_.fired.exchange(0);
-  // A peer has cleared the copy, which may have been of an earlier request for an event.
-  const bool disarmed = Disarm(fired);
-  Arm(header_.armed);
-  return disarmed;
+void Completions::RaiseEarnedEvent() {
+  if (cookie_ == nullptr) return;
+  lock_.lock();
+  if (!sources_.empty()) TakeAll();
+  if (signal_.fired.load(std::memory_order_relaxed) != 0) {
+    owes_event_ |= Disarm(signal_.fired.exchange(0));
+    // A peer has cleared the copy, which may have been of an earlier request for an event.
+    OnRenewed();
+  }
+  Unlock();
 }
 
 void Completions::AddReceiver(Receiver& receiver) {
@@ -153,14 +182,16 @@ void Completions::Change(Receiver& receiver, uint32_t discarded, bool flushes,
   if (peer) receiver.SetPeer(*peer);
 }
 
-bool Completions::Flush(Receiver& receiver) {
-  const std::scoped_lock lock(lock_);
-  if (!receiver.IsQuiet()) return false;
-  TakeFrom(receiver);
-  const uint32_t before = count_;
-  TakeLast(receiver, /*flushes=*/true);
-  return count_ != before && cookie_ != nullptr &&
-         Disarm(abi::kArmedForAny | abi::kArmedForSolicited);
+void Completions::Flush(Receiver& receiver) {
+  lock_.lock();
+  if (receiver.IsQuiet()) {
+    TakeFrom(receiver);
+    const uint32_t before = count_;
+    TakeLast(receiver, /*flushes=*/true);
+    owes_event_ |= count_ != before && cookie_ != nullptr &&
+                   Disarm(abi::kArmedForAny | abi::kArmedForSolicited);
+  }
+  Unlock();
 }
 
 }  // namespace freeflow::ffl::direct

@@ -1,6 +1,6 @@
 // A CQ of a direct context. It merges three sources into one queue, so that each work queue's
 // completions stay in order: the router's ring, the QPs' own direct sends, and their peers'
-// arrivals.
+// arrivals. On a card, the card's CQs take the place of the last two.
 #pragma once
 
 #include <span>
@@ -11,12 +11,26 @@
 
 namespace freeflow::ffl::direct {
 
+// It is called with a CQ's cookie, on any thread.
+using RaiseEvent = void (*)(void* cookie);
+
+// A card's own CQ (ffl/card/). It is called with the lock of its Completions.
+class CompletionSource {
+ public:
+  // Calls Deliver() for each completion that has come.
+  virtual void Harvest() = 0;
+  virtual void Arm(uint32_t bits) = 0;
+
+ protected:
+  ~CompletionSource() = default;
+};
+
 // For any thread.
 class Completions {
  public:
   // `cookie` is the owner's name for the CQ. It is null if the CQ has no channel.
   Completions(abi::CompletionRingReader& ring, abi::CqHeader& header, abi::CqSignal& signal,
-              uint32_t place, void* cookie);
+              uint32_t place, void* cookie, RaiseEvent raise_event);
 
   int Poll(std::span<abi::WorkCompletion> out);
 
@@ -31,25 +45,35 @@ class Completions {
     return cookie_ != nullptr && Disarm(abi::kArmedForAny);
   }
 
-  // After CqHeader::armed has got those bits.
-  void Arm(uint32_t bits) { signal_.armed.fetch_or(bits); }
-  // Whether an arrival calls for an event, which the caller then has to raise.
-  bool TakeFiring();
+  // The same, but it raises the event itself.
+  void Complete(const abi::WorkCompletion& completion);
+  // Takes in what has come, and raises the event that it calls for.
+  void Refresh();
+  // Before and after CqHeader::armed gets those bits.
+  void RaiseEarnedEvent();
+  void Arm(uint32_t bits);
 
   void AddReceiver(Receiver& receiver);
   // It is quiet. These take its arrivals first.
   void RemoveReceiver(Receiver& receiver);
   void Change(Receiver& receiver, uint32_t discarded, bool flushes, std::optional<VirtualQpn> peer);
-  // Its QP has failed. Returns true if the caller has to raise an event.
-  bool Flush(Receiver& receiver);
+  // Its QP has failed.
+  void Flush(Receiver& receiver);
 
-  // Hold it for the next two, and while the ring changes.
+  // Hold it for the rest, and while the ring changes.
   SpinLock& lock() { return lock_; }
+  void AddSource(CompletionSource& source);
+  void RemoveSource(CompletionSource& source) { std::erase(sources_, &source); }
+  [[gnu::always_inline]] void Deliver(const abi::WorkCompletion& completion, bool is_solicited) {
+    Push() = completion;
+    if (cookie_ != nullptr &&
+        Disarm(abi::kArmedForAny | (is_solicited ? abi::kArmedForSolicited : 0)))
+      owes_event_ = true;
+  }
   uint32_t Count();
   void OnResized() { capacity_ = ring_.slots().capacity; }
-  void OnRenewed() { Arm(header_.armed); }
+  void OnRenewed() { signal_.armed.fetch_or(header_.armed); }
   uint32_t place() const { return place_; }
-  void* cookie() const { return cookie_; }
 
  private:
   // So many receivers are polled. The others set a bit, which costs a message one more cache miss.
@@ -57,13 +81,19 @@ class Completions {
 
   abi::WorkCompletion& Push() {
     const uint32_t count = count_.load(std::memory_order_relaxed);
-    if (count == queue_.size()) Grow();
+    if (count == room_) Grow();
     count_.store(count + 1, std::memory_order_relaxed);
-    return queue_[(first_ + count) & (queue_.size() - 1)];
+    return queue_[(first_ + count) & (room_ - 1)];
   }
   bool Disarm(uint32_t wanted) {
     return (header_.armed.load(std::memory_order_relaxed) & wanted) != 0 &&
            header_.armed.exchange(0) != 0;
+  }
+  [[gnu::always_inline]] void Unlock() {
+    if (!owes_event_) return lock_.unlock();
+    owes_event_ = false;
+    lock_.unlock();
+    raise_event_(cookie_);
   }
   void Grow();
   void TakeArrivals(Receiver& receiver, uint32_t end);
@@ -76,6 +106,7 @@ class Completions {
 
   SpinLock lock_;
   std::vector<abi::WorkCompletion> queue_;  // a power of two of them
+  uint32_t room_ = 0;                       // its size
   uint32_t first_ = 0;
   std::atomic<uint32_t> count_{0};
   std::atomic<uint32_t> capacity_;
@@ -84,6 +115,9 @@ class Completions {
   abi::CqSignal& signal_;
   uint32_t place_;
   void* cookie_;
+  RaiseEvent raise_event_;
+  bool owes_event_ = false;
+  std::vector<CompletionSource*> sources_;
   std::vector<Receiver*> polled_;
   std::vector<std::vector<Receiver*>> by_bit_;  // empty, or one for each bit
   std::unordered_map<VirtualQpn, Receiver*> by_qpn_;

@@ -27,8 +27,7 @@ std::unique_ptr<DirectContext> DirectContext::Open(Attachment& attachment,
   if (std::unique_lock lock(sharing.registration_mutex); FindPinners().any()) {
     Warn(
         "this process has an io_uring, an AIO context or a device's mapping, so its memory could "
-        "not "
-        "be taken back from a direct peer; its connections stay routed");
+        "not be taken back from a direct peer; its connections stay routed");
     return nullptr;
   }
   std::unique_ptr<DirectContext> made(new DirectContext(attachment, limits, raise_event));
@@ -99,7 +98,8 @@ Completions* DirectContext::AddCq(abi::CompletionRingReader& ring, abi::CqHeader
   const std::scoped_lock lock(mutex_);
   const uint32_t place = file_.Allocate(sizeof(abi::CqSignal));
   if (place == 0) return nullptr;
-  return &cqs_.try_emplace(place, ring, header, file_.At<abi::CqSignal>(place), place, cookie)
+  return &cqs_.try_emplace(place, ring, header, file_.At<abi::CqSignal>(place), place, cookie,
+                           raise_event_)
               .first->second;
 }
 
@@ -147,9 +147,6 @@ void DirectContext::Remove(DirectQp* qp) {
   if (qp == nullptr) return;
   const std::scoped_lock lock(mutex_);
   qp->receive_cq.RemoveReceiver(qp->receiver);
-  const abi::DirectCounters& carried = qp->receiver.setting().header.carried;
-  attachment_.page->carried.requests += carried.requests;
-  attachment_.page->carried.bytes += carried.bytes;
   file_.Free(qps_.extract(qp->place).key());
 }
 
@@ -265,7 +262,7 @@ void DirectContext::OnRouterGone() {
     const Receiver::Setting& of = qp.receiver.setting();
     of.inlet.grant = 0;
     of.header.route.has_failed = 1;
-    if (qp.receive_cq.Flush(qp.receiver)) raise_event_(qp.receive_cq.cookie());
+    qp.receive_cq.Flush(qp.receiver);
     if (of.offers == nullptr || of.has_srq) continue;
     const std::scoped_lock receiving(of.offers->lock());
     of.offers->FinishImport();
@@ -289,8 +286,7 @@ void DirectContext::ReviewQps() {
   for (auto& [place, qp] : qps_) {
     if (const std::unique_lock lock(qp.send_lock, std::try_to_lock); lock)
       qp.sender.UnlinkIfStale();
-    if (qp.receiver.setting().header.route.has_failed != 0 && qp.receive_cq.Flush(qp.receiver))
-      raise_event_(qp.receive_cq.cookie());
+    if (qp.receiver.setting().header.route.has_failed != 0) qp.receive_cq.Flush(qp.receiver);
   }
 }
 
@@ -301,9 +297,7 @@ void DirectContext::Listen() {
   int64_t review_at = 0;
   for (std::unique_lock lock(mutex_); !is_closing_; lock.lock()) {
     const uint32_t rung = bell;
-    for (auto& [place, cq] : cqs_) {
-      if (cq.TakeFiring()) raise_event_(cq.cookie());
-    }
+    for (auto& [place, cq] : cqs_) cq.RaiseEarnedEvent();
     if (const int64_t now = NowNanoseconds(); now >= review_at) {
       review_at = now + kSecond / 2;
       ReviewQps();

@@ -23,9 +23,6 @@ struct DirectQp {
 // For any thread. The caller holds none of the context's locks.
 class DirectContext final : private Surroundings {
  public:
-  // It is called with a CQ's cookie, on any thread.
-  using RaiseEvent = void (*)(void* cookie);
-
   struct QpParts {
     abi::WorkRingWriter<abi::SendWqe>& sends;
     SpinLock& send_lock;

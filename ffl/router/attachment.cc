@@ -120,6 +120,7 @@ int Attachment::Join(const char* socket_name, ContextId token) {
   // A ring since the router resumed may have gone to the old doorbell.
   WakeRouter();
   link.TakeOver(next);
+  owner_.OnJoined();
   return 0;
 }
 

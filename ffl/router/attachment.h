@@ -26,6 +26,8 @@ class Attachment {
     // second returns an errno value, or 0.
     virtual void OnDetach() = 0;
     virtual int OnReattach() = 0;
+    // The link leads to the next router, and no verb has been let through yet.
+    virtual void OnJoined() {}
     // The router has stopped touching the context's memory, for good.
     virtual void OnRouterGone() = 0;
 

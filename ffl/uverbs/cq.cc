@@ -60,6 +60,8 @@ int Create(Context& context, const ib_uverbs_ex_create_cq& request,
       context.link.Call(creation, std::array{context.ring_memory.RangeOf(cq->memory)}).error;
   if (error == 0 && context.direct)
     cq->direct = context.direct->AddCq(cq->ring, *cq->header, cq->channel ? cq : nullptr);
+  if (error == 0 && context.card)
+    cq->direct = context.card->AddCq(cq->ring, *cq->header, cq->channel ? cq : nullptr);
   const std::scoped_lock lock(context.mutex);
   if (error != 0) {
     EraseCq(context, cq->handle);
@@ -173,6 +175,7 @@ int DestroyCq(const Command& command) {
   }
   lock.unlock();
   if (context.direct) context.direct->Remove(cq.direct);
+  if (context.card) context.card->Remove(cq.direct);
   lock.lock();
   const ib_uverbs_destroy_cq_resp response{
       .comp_events_reported =

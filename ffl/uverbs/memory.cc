@@ -52,6 +52,7 @@ int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<i
                               {Raw(reply.key), creation.pd, creation.address, *origin,
                                request.length << 8 | (creation.access & access_flag::kAll)});
   }
+  if (context.card) context.card->AddRegion(region, reply.key);
 
   const std::scoped_lock lock(context.mutex);
   context.regions[region] = std::move(memory);
@@ -64,6 +65,7 @@ int DeregisterMemory(const Command& command) {
   const RegionHandle region{command.Request<ib_uverbs_dereg_mr>().mr_handle};
   if (context.direct) context.direct->RemoveRegion(region);
   if (const int error = context.CallToDestroy(abi::DeregisterMemory{region}).error) return error;
+  if (context.card) context.card->RemoveRegion(region);
   std::unique_lock lock(context.mutex);
   const auto released = context.regions.extract(region);
   lock.unlock();  // before any page moves back, which can take long

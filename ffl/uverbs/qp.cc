@@ -54,17 +54,29 @@ void EraseQp(Context& context, QpHandle handle) {
   queue_pairs.Remove(Raw(handle));
 }
 
-// Null if the context has no such QP, or it stays routed.
-direct::DirectQp* FindDirect(Context& context, QpHandle handle) {
-  if (!context.direct) return nullptr;
+// Null if the context has no such QP.
+Qp* FindQp(Context& context, QpHandle handle) {
   const std::scoped_lock lock(context.mutex);
   const auto found = context.qps.find(handle);
-  return found == context.qps.end() ? nullptr : found->second->direct;
+  return found == context.qps.end() ? nullptr : found->second.get();
+}
+
+// Returns an errno value, or 0.
+int BorrowQueues(Qp& qp, VirtualQpn qpn) {
+  Context& context = *qp.context;
+  const int error = context.card->AddQp(
+      {context.attachment, context.card->keys(), qp.sends, qp.send_lock, qp.receives,
+       qp.receive_lock, *qp.header, *qp.send_cq->direct, *qp.receive_cq->direct, qp.handle, qpn,
+       context.limits.message_bytes, qp.signal_all ? send_flag::kSignalled : uint8_t{0}},
+      qp.lent);
+  if (error == 0) return 0;
+  context.card->Remove(qp.lent);
+  context.CallToDestroy(abi::DestroyQp{qp.handle});
+  return error;
 }
 
 void AddDirectPath(Qp& qp, const abi::CreateQp& creation, VirtualQpn qpn) {
-  if (qp.type != QpType::kRc || qp.send_cq->direct == nullptr || qp.receive_cq->direct == nullptr)
-    return;
+  if (qp.send_cq->direct == nullptr || qp.receive_cq->direct == nullptr) return;
   direct::DirectContext& context = *qp.context->direct;
   if (!qp.has_srq)
     qp.offers = context.AddOffers({qp.receive_lock, qp.receives, *qp.header},
@@ -117,9 +129,12 @@ int Create(Context& context, const ib_uverbs_ex_create_qp& request,
                                .type = type,
                                .signal_all = request.sq_sig_all,
                                .srq = has_srq ? SrqHandle{request.srq_handle} : abi::kNoSrq};
-  const abi::Reply reply =
+  abi::Reply reply =
       context.link.Call(creation, std::array{context.ring_memory.RangeOf(qp->memory)});
-  if (reply.error == 0) AddDirectPath(*qp, creation, reply.qpn);
+  if (reply.error == 0 && qp->type == QpType::kRc) {
+    if (context.direct) AddDirectPath(*qp, creation, reply.qpn);
+    if (context.card) reply.error = BorrowQueues(*qp, reply.qpn);
+  }
 
   const std::scoped_lock lock(context.mutex);
   if (reply.error != 0) {
@@ -163,14 +178,16 @@ int CreateQpExtended(const Command& command) {
 int ModifyQp(const Command& command) {
   const auto request = command.Request<ib_uverbs_modify_qp>();
   const abi::ModifyQp change{QpHandle{request.qp_handle}, request.attr_mask, FromKernel(request)};
-  direct::DirectQp* direct = FindDirect(command.context, change.qp);
-  if (direct != nullptr) direct::DirectContext::Shut(*direct);
+  Qp* qp = FindQp(command.context, change.qp);
+  if (qp == nullptr) return EINVAL;
+  if (qp->direct != nullptr) direct::DirectContext::Shut(*qp->direct);
   const int error = command.context.link.Call(change).error;
-  if (direct != nullptr)
-    direct::DirectContext::Reopen(*direct, error == 0 ? change.mask : 0, change.attributes);
+  if (qp->direct != nullptr)
+    direct::DirectContext::Reopen(*qp->direct, error == 0 ? change.mask : 0, change.attributes);
   if (error != 0) return error;
-  if (change.mask & abi::qp_mask::kState)
-    queue_pairs[request.qp_handle].state = change.attributes.state;
+  if (qp->lent != nullptr)
+    command.context.card->OnModified(*qp->lent, change.mask, change.attributes);
+  if (change.mask & abi::qp_mask::kState) qp->state = change.attributes.state;
   return 0;
 }
 
@@ -188,13 +205,22 @@ int QueryQp(const Command& command) {
 int DestroyQp(const Command& command) {
   Context& context = command.context;
   const QpHandle handle{command.Request<ib_uverbs_destroy_qp>().qp_handle};
-  direct::DirectQp* direct = FindDirect(context, handle);
-  if (direct != nullptr) direct::DirectContext::Shut(*direct);
+  Qp* doomed = FindQp(context, handle);
+  if (doomed == nullptr) return EINVAL;
+  if (doomed->direct != nullptr) direct::DirectContext::Shut(*doomed->direct);
+  if (context.card) context.card->Remove(std::exchange(doomed->lent, nullptr));
   const abi::Reply reply = context.CallToDestroy(abi::DestroyQp{handle});
   if (reply.error != 0) return reply.error;
-  if (direct != nullptr) {
-    context.direct->Remove(direct);
-    context.direct->Remove(queue_pairs[Raw(handle)].offers);
+  context.page->carried.requests += doomed->header->carried.requests;
+  context.page->carried.bytes += doomed->header->carried.bytes;
+  if (doomed->direct != nullptr) {
+    context.direct->Remove(doomed->direct);
+    context.direct->Remove(doomed->offers);
+  }
+  // What the card has flushed meanwhile takes room that the next QP may need.
+  if (context.card) {
+    doomed->send_cq->direct->Refresh();
+    doomed->receive_cq->direct->Refresh();
   }
 
   const std::scoped_lock lock(context.mutex);

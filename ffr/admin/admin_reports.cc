@@ -165,7 +165,7 @@ json Connections(const AdminReports& of, uint64_t from) {
          {"port", report.port ? json(*report.port) : json()},
          {"bytes", report.bytes},
          {"self_reported_bytes", report.self_reported.bytes},
-         {"datapath", report.datapath == Datapath::kDirect ? "direct" : "routed"},
+         {"datapath", IsDirect(report.datapath) ? "direct" : "routed"},
          {"datapath_reason", kDatapathReasons.at(Raw(report.datapath))},
          {"peer_is_outside", report.outside},
          {"peer_host",

@@ -248,8 +248,9 @@ Result<ContainerId> AdminServer::Enrol(const ContainerSpec& spec, const admin::J
 }
 
 Result<> AdminServer::Serve(Exchange& exchange, const admin::Join& request) {
-  const Result<ContainerSpec> spec = ReadSpec(request);
+  Result<ContainerSpec> spec = ReadSpec(request);
   if (!spec) return spec.error();
+  spec->confined |= request.can_confine && parts_.shards[0].shard().capabilities().lends_queues;
   if (!parts_.reports.follower.in_step()) {
     exchange.reply = json{{"not_yet", kNotInStep}};
     return {};
@@ -264,14 +265,16 @@ Result<> AdminServer::Serve(Exchange& exchange, const admin::Join& request) {
   const Result<ContainerId> container = Enrol(*spec, request);
   if (!container) return container.error();
   exchange.connection->container = *container;
+  exchange.reply = json{{"confined", spec->confined}};
   if (!spec->own_network) return {};
 
   exchange.reply.reset();
   parts_.containers.ProvideNetwork(
       *spec, std::move(exchange.request_descriptors),
-      [this, id = exchange.id, tenant = spec->tenant](const Result<>& provided) {
+      [this, id = exchange.id, tenant = spec->tenant,
+       confined = spec->confined](const Result<>& provided) {
         if (!connections_.contains(id)) return;
-        json reply = {{"mtu", parts_.containers.mtu()}};
+        json reply = {{"confined", confined}, {"mtu", parts_.containers.mtu()}};
         if (!provided)
           reply["warning"] = "ordinary IP will not reach other hosts: " + provided.error().message +
                              (provided.error().code == EEXIST

@@ -33,7 +33,8 @@ Result<ContainerSpec> ReadSpec(const admin::Join& request) {
                        .own_network = request.own_network,
                        .vni = request.vni,
                        .attached = request.attached,
-                       .claim = request.claim};
+                       .claim = request.claim,
+                       .confined = request.confined};
 }
 
 Result<ContainerSpec> ReadSpec(const nlohmann::json& fields) {
@@ -49,7 +50,8 @@ nlohmann::json WriteSpec(const ContainerSpec& spec) {
                       .interface = spec.interface,
                       .own_network = spec.own_network,
                       .attached = spec.attached,
-                      .vni = spec.vni};
+                      .vni = spec.vni,
+                      .confined = spec.confined};
   for (const std::optional<Gid>& address : {spec.addresses.ipv4, spec.addresses.ipv6}) {
     if (address) request.addresses.push_back(ffo::FormatAddress(*address));
   }

@@ -18,6 +18,7 @@ struct ContainerSpec {
   uint32_t vni = 0;          // of its tenant's network between hosts
   bool attached = false;     // an engine runs it (ffr/protocol/attachment.h)
   std::string claim;         // the file that its supervisor keeps locked, if it has named one
+  bool confined = false;     // see tools/freeflow/container/confinement.h
 };
 
 Result<ContainerSpec> ReadSpec(const admin::Join& request);

@@ -128,9 +128,15 @@ Result<std::unique_ptr<EventLoop::Watch>> Containers::Listen(const std::filesyst
 }
 
 // The placement does not have the container there yet.
+ContainerGrant Containers::GrantOf(const ContainerSpec& spec) const {
+  ContainerGrant grant = grants_.OfContainer(spec.tenant, spec.name);
+  grant.is_confined = spec.confined;
+  return grant;
+}
+
 void Containers::GrantOn(ShardRunner& runner, ContainerId id, const ContainerSpec& spec) {
   const TenantId tenant = ffo::TenantIdOf(spec.tenant);
-  runner.shard().Grant(id, grants_.OfContainer(spec.tenant, spec.name));
+  runner.shard().Grant(id, GrantOf(spec));
   if (!shards_.placement.Has(tenant, runner.index()))
     runner.shard().Grant(tenant, grants_.OfTenant(spec.tenant));
   runner.shard().SetHoldingsElsewhere(tenant, grants_.HeldElsewhere(tenant));
@@ -277,8 +283,7 @@ void Containers::OnPolicyChanged() {
       runner->shard().Grant(tenant.id, grants_.OfTenant(name));
   }
   for (const auto& [id, container] : containers_)
-    container.runner.shard().Grant(id,
-                                   grants_.OfContainer(container.spec.tenant, container.spec.name));
+    container.runner.shard().Grant(id, GrantOf(container.spec));
 }
 
 void Containers::OnUsageChanged() {
@@ -402,10 +407,10 @@ void Containers::Accept(Container& container) {
     EventSink* session = sessions.extract(context).mapped();
     sessions[next] = session;
   };
-  std::unique_ptr<Session> session =
-      Session::Start({container.runner, shards_.janitor, container.mapper, shards_.exports,
-                      container.staging, container.id, context, container.admission, rename, end},
-                     std::move(connection));
+  std::unique_ptr<Session> session = Session::Start(
+      {container.runner, shards_.janitor, container.mapper, shards_.exports, shards_.keeper,
+       container.staging, container.id, context, container.admission, rename, end},
+      std::move(connection));
   if (!session) return;
   sessions[context] = session.get();
   container.sessions[context] = std::move(session);

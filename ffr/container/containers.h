@@ -136,6 +136,7 @@ class Containers {
   MemoryMapper NewMapper(ContainerId id);
   Result<std::unique_ptr<EventLoop::Watch>> Listen(const std::filesystem::path& path,
                                                    ShardRunner& runner, ContainerId id);
+  ContainerGrant GrantOf(const ContainerSpec& spec) const;
   void GrantOn(ShardRunner& runner, ContainerId id, const ContainerSpec& spec);
   void TakeFromShard(Container& container);
   // On the container's shard's thread.

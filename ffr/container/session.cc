@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <optional>
 
-#include "core/abi/direct.h"
 #include "ffo/base/os/packet_socket.h"
 #include "ffr/container/descriptor_reserve.h"
 
@@ -77,7 +76,8 @@ Session::~Session() {
   if (relay_) relay_->Close();
   if (!has_context_) return;
   const auto lifeline = std::make_shared<os::UniqueFd>(std::move(lifeline_));
-  setting_.runner.shard().CloseContext(setting_.context, [lifeline] { lifeline->Close(); });
+  setting_.runner.shard().CloseContext(setting_.context,
+                                       [lifeline, kept = std::move(kept_)] { lifeline->Close(); });
 }
 
 // The container can make the socket block, so each write says that it must not.
@@ -163,20 +163,13 @@ void Session::Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files) 
     if (setting_.admission.on_news) setting_.admission.on_news();
   } else if (std::holds_alternative<abi::OpenRelay>(parsed.request)) {
     OpenRelay();
-  } else if (std::holds_alternative<abi::OfferExport>(parsed.request)) {
-    TakeExport(std::move(memory), files);
-  } else if (const auto* fetch = std::get_if<abi::FetchExport>(&parsed.request)) {
-    GiveExport(*fetch);
-  } else if (std::holds_alternative<abi::AskForReclaim>(parsed.request)) {
-    if (export_) setting_.runner.switchboard().OnReclaimNeeded(setting_.container);
-    Reply({});
   } else if (std::holds_alternative<abi::Resume>(parsed.request) && !is_open()) {
     Resume();
   } else if (const auto* channel = std::get_if<abi::ConnectChannel>(&parsed.request)) {
     TakeChannel(*channel, channel->channel, files);
   } else if (const auto* creation = std::get_if<abi::CreateChannel>(&parsed.request)) {
     TakeChannel(*creation, creation->channel, files);
-  } else {
+  } else if (!ServeDirect(parsed.request, memory, files)) {
     const auto reply_to = [this, request = parsed.request](const abi::Reply& reply) {
       const auto* destroyed = std::get_if<abi::DestroyChannel>(&request);
       if (destroyed != nullptr && reply.error == 0) channels_.erase(destroyed->channel);
@@ -227,38 +220,6 @@ void Session::OpenRelay() {
   relay_ =
       SocketRelay::Open(setting_.runner.loop(), setting_.janitor, setting_.staging, library_end);
   relay_ ? Reply({}, std::array{library_end.get()}) : Reply(kNoDescriptors.ToReply());
-}
-
-// A peer that maps these files must not meet a fault there, so they are checked as rings are.
-void Session::TakeExport(SharedMemory memory, std::span<os::UniqueFd> files) {
-  const MemoryRequest as_ring{MemoryUse::kRing, peer_};
-  const auto is_sound = [&](uint32_t index, uint64_t least_bytes) {
-    const auto source = InspectSource({.source = index}, files, as_ring);
-    return source && source->size_bytes >= least_bytes;
-  };
-  if (files.size() != 2 || !is_sound(0, abi::kExportBytes) || !is_sound(1, 0))
-    return Reply(Refusal{EINVAL, "an export is two memfds with F_SEAL_SHRINK"}.ToReply());
-  const Usage usage = setting_.runner.shard().Report(setting_.container).usage;
-  if (is_open() && IsInReserve(files[1].get(), usage.contexts, usage.channels))
-    return Reply(kPastDescriptorReserve.ToReply());
-  // Closing the last descriptor frees all the pages, which takes long.
-  const std::shared_ptr<Exports::Files> taken(
-      new Exports::Files{std::move(files[0]), std::move(files[1])},
-      [&janitor = setting_.janitor](Exports::Files* unused) {
-        janitor.Discard(std::unique_ptr<Exports::Files>(unused));
-      });
-  const Verdict set = setting_.runner.shard().SetExport(setting_.context, std::move(memory),
-                                                        setting_.exports.Add(taken));
-  if (!set) return Reply(set.error().ToReply());
-  export_ = taken;
-  Reply({});
-}
-
-void Session::GiveExport(const abi::FetchExport& request) {
-  const uint64_t allowed = setting_.runner.shard().PeerExportOf(setting_.context, request.qp);
-  const auto files = allowed == request.peer_export ? setting_.exports.Find(allowed) : nullptr;
-  if (!files) return Reply(Refusal{EAGAIN, "that QP has no such direct peer now"}.ToReply());
-  Reply({}, std::array{files->exported.get(), files->arena.get()});
 }
 
 bool Session::MakeBells(Bells& bells) {

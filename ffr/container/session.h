@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/host/request_parser.h"
+#include "ffr/keeper/keeper.h"
 #include "ffr/loop/janitor.h"
 #include "ffr/memory/memory_mapper.h"
 #include "ffr/memory/socket_relay.h"
@@ -35,6 +36,7 @@ class Session final : public EventSink {
     Janitor& janitor;
     MemoryMapper& mapper;
     Exports& exports;
+    Keeper& keeper;
     std::shared_ptr<StagingBudget> staging;
     ContainerId container;
     ContextId context;
@@ -79,6 +81,10 @@ class Session final : public EventSink {
   const nic::Capabilities& nic() const { return setting_.runner.shard().capabilities(); }
   bool CanRelay() const { return nic().takes_relayed_memory; }
   void OpenRelay();
+  // False if it is no request about a direct path.
+  bool ServeDirect(const abi::Request& request, SharedMemory& memory,
+                   std::span<os::UniqueFd> files);
+  void GiveCard();
   void TakeExport(SharedMemory memory, std::span<os::UniqueFd> files);
   void GiveExport(const abi::FetchExport& request);
   bool MakeBells(Bells& bells);
@@ -98,6 +104,7 @@ class Session final : public EventSink {
   std::shared_ptr<SocketRelay> relay_;
   std::shared_ptr<void> recent_mapping_;
   std::shared_ptr<const Exports::Files> export_;
+  std::shared_ptr<void> kept_;
   std::map<ChannelHandle, os::UniqueFd> channels_;
   bool serving_ = false;
   bool has_context_ = false;

@@ -73,7 +73,7 @@ struct MigrationTerms {
 };
 
 // Makes a container that lasts as long as the connection. The caller has its name and addresses
-// from the orchestrator. -> {mtu, warning} or {needs_network: true}
+// from the orchestrator. -> {confined, mtu, warning} or {needs_network: true}
 //
 // With `own_network`, the reply carries the namespaces of the tenant's network. If the tenant has
 // none, the router asks for one, and the next Join carries its descriptors. Of two that race, the
@@ -89,8 +89,13 @@ struct Join {
   bool own_network = false;
   bool attached = false;
   uint32_t vni = 0;
+  // Whether its processes have a filter against commands to devices. With the second, the caller
+  // gives them one if the reply says `confined`.
+  bool confined = false;
+  bool can_confine = false;
   std::optional<MigrationTerms> move;  // if the container is migrating here
-  JSON_FIELDS(Join, id, claim, name, tenant, addresses, interface, own_network, attached, vni, move)
+  JSON_FIELDS(Join, id, claim, name, tenant, addresses, interface, own_network, attached, vni,
+              confined, can_confine, move)
 };
 
 // The caller's container has other addresses.

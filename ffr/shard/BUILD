@@ -17,6 +17,7 @@ folder_library(
         "//ffo/base/os",
         "//ffo/base/service",
         "//ffr/cluster",
+        "//ffr/keeper",
         "//ffr/loop",
         "//ffr/peers",
         "//ffr/sysfs",

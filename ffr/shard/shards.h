@@ -11,6 +11,7 @@
 
 #include "ffo/base/service/daemon.h"
 #include "ffr/cluster/directory.h"
+#include "ffr/keeper/keeper.h"
 #include "ffr/shard/exports.h"
 #include "ffr/shard/placement.h"
 #include "ffr/shard/rails.h"
@@ -63,6 +64,7 @@ class Shards {
   PeerLinks& links;
   Placement placement;
   Exports exports;
+  Keeper keeper;
   const std::shared_ptr<std::array<Account, kMaxRails>> nic_accounts =
       std::make_shared<std::array<Account, kMaxRails>>();
   // A card has been closed or opened.

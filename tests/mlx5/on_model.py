@@ -27,6 +27,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--infiniband", action="store_true")
     parser.add_argument("--old-kernel", action="store_true", help="pin pages as Linux 6.1 does")
+    parser.add_argument("--direct", action="store_true", help="with `datapath: direct`")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="freeflow-", dir="/tmp") as scratch:
@@ -40,6 +41,8 @@ def main():
         card.pins_for_writing = options.old_kernel
         card.publish()
         os.environ.update(machine.variables, TEST_NIC=f"mlx5:{card.name}")
+        if options.direct:
+            os.environ["TEST_DATAPATH"] = "direct"
         return subprocess.run(options.command, cwd=root).returncode
 
 

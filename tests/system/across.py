@@ -16,7 +16,8 @@ from tools.harness.host import (
 
 
 def requests_of(host, name):
-    return (host.container(name) or {}).get("requests", 0)
+    found = host.container(name)
+    return found["requests"] + found["self_reported_requests"] if found else 0
 
 
 def keeps_sending(host, output):

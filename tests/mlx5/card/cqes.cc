@@ -10,6 +10,7 @@ namespace freeflow::model {
 namespace {
 
 constexpr uint32_t kIndexMask = 0xffffff;
+constexpr uint8_t kSolicited = 2;  // as mlx5dv_get_cqe_se() reads it
 
 mlx5_cqe64 NewCqe(const Qp& qp, uint16_t wqe_index, uint8_t top_byte = 0xa5) {
   mlx5_cqe64 cqe;
@@ -40,7 +41,9 @@ void Push(Context& context, Cq& cq, const mlx5_cqe64& cqe, uint8_t opcode, uint8
   std::memcpy(&entry, &cqe, offsetof(mlx5_cqe64, op_own));
   std::atomic_ref(entry.op_own).store(opcode << 4 | flags | (cq.produced / size & 1));
   ++cq.produced;
-  if (cq.armed) Fire(cq);
+  const bool is_urgent = (flags & kSolicited) != 0 || opcode >= MLX5_CQE_REQ_ERR;
+  if (is_urgent) cq.last_solicited = cq.produced;
+  if (cq.armed && (is_urgent || !cq.wants_solicited)) Fire(cq);
 }
 
 uint8_t ResponderOpcodeOf(const Header& message) {
@@ -78,7 +81,6 @@ void FailReceive(Qp& qp, const Receive& receive, uint8_t syndrome) {
 void CompleteReceive(Qp& qp, const Receive& receive, const Header& message, uint32_t length,
                      std::span<const std::byte> scattered) {
   constexpr uint32_t kWithGrh = 1 << 28;
-  constexpr uint8_t kSolicited = 2;  // as mlx5dv_get_cqe_se() reads it
   const uint8_t opcode = ResponderOpcodeOf(message);
   mlx5_cqe64 cqe = NewCqe(qp, receive.index);
   cqe.byte_cnt = htobe32(length);
@@ -100,7 +102,9 @@ void Arm(Context& context, uint64_t doorbell) {
   const uint8_t sequence = doorbell >> 60 & 3;
   if (cq.fired == sequence) return;
   cq.armed = sequence;
-  if (((doorbell >> 32) & kIndexMask) != (cq.produced & kIndexMask)) Fire(cq);
+  cq.wants_solicited = (doorbell >> 32 & MLX5_CQ_DB_REQ_NOT_SOL) != 0;
+  const std::optional<uint32_t> end = cq.wants_solicited ? cq.last_solicited : cq.produced;
+  if (end && ((*end - (doorbell >> 32) - 1) & kIndexMask) < cq.entries.size()) Fire(cq);
 }
 
 void FailQp(Qp& qp) {

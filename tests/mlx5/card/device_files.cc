@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -138,10 +139,18 @@ std::optional<ssize_t> ReadEvent(int descriptor, std::span<std::byte> room) {
   return -1;
 }
 
-std::optional<void*> MapDoorbellPage(int descriptor) {
+// The descriptor becomes a memfd, so that a process that is given it can map the same pages.
+std::optional<void*> MapDoorbellPage(int descriptor, off_t offset) {
   const File* file = FileOf(descriptor);
   if (file == nullptr || file->context == nullptr) return std::nullopt;
-  void* page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (fcntl(descriptor, F_GET_SEALS) < 0) {
+    const int pages = memfd_create("model-doorbells", MFD_CLOEXEC);
+    if (ftruncate(pages, off_t{1} << 32) != 0) return MAP_FAILED;
+    dup3(pages, descriptor, O_CLOEXEC);
+    close(pages);
+  }
+  auto* page = PointerTo<void>(
+      syscall(SYS_mmap, nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, offset));
   const std::scoped_lock lock(TheEngine().mutex());
   file->context->doorbell_pages.push_back(static_cast<uint64_t*>(page));
   return page;
@@ -153,6 +162,11 @@ void Forget(int descriptor) {
   const std::scoped_lock lock(TheEngine().mutex());
   if (file->events) file->events->descriptor = -1;
   if (file->context != nullptr) TheEngine().Close(*file->context);
+}
+
+void PollDoorbells(const ibv_context* context) {
+  const std::scoped_lock lock(TheEngine().mutex());
+  FileOf(context->cmd_fd)->context->is_polled = true;
 }
 
 void WatchDoorbells(ibv_context* context) {

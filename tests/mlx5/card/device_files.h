@@ -15,10 +15,12 @@ int OpenDevice(const char* name);
 std::optional<ssize_t> WriteCommand(int descriptor, std::span<const std::byte> bytes);
 std::optional<int> Ioctl(int descriptor, void* call);
 std::optional<ssize_t> ReadEvent(int descriptor, std::span<std::byte> room);
-std::optional<void*> MapDoorbellPage(int descriptor);
+std::optional<void*> MapDoorbellPage(int descriptor, off_t offset);
 void Forget(int descriptor);
 
 // A store to a doorbell page calls nothing, so the card looks there after each verb that may ring.
 void WatchDoorbells(ibv_context* context);
+// Others than the provider may ring from now on, so the card's thread keeps looking.
+void PollDoorbells(const ibv_context* context);
 
 }  // namespace freeflow::model

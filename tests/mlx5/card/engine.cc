@@ -21,6 +21,8 @@ constexpr size_t kFirstRegisterOffset = 0x800;
 // Posting a receive rings no doorbell, so the card looks at a failed QP's queue by itself.
 constexpr auto kFlushInterval = std::chrono::milliseconds(2);
 constexpr auto kCongestionInterval = std::chrono::microseconds(100);
+constexpr auto kDoorbellInterval = std::chrono::microseconds(30);
+constexpr size_t kArmRecord = 1;
 constexpr int kPacketsAtOnce = 64;
 
 uint64_t TakeRegister(uint64_t* page, size_t offset) {
@@ -66,19 +68,36 @@ void Engine::Refresh() {
   }
 }
 
+// Between two looks at a polled page, one doorbell may overwrite another. The records of all that
+// share the register then stand in for it.
 void Engine::ReadDoorbells(Context& context) {
-  for (uint64_t* page : context.doorbell_pages) {
-    if (const uint64_t doorbell = TakeRegister(page, MLX5_CQ_DOORBELL)) Arm(context, doorbell);
+  for (uint32_t first = 0; uint64_t* page : context.doorbell_pages) {
+    if (const uint64_t doorbell = TakeRegister(page, MLX5_CQ_DOORBELL)) {
+      Arm(context, doorbell);
+      for (const auto& [cqn, cq] : context.cqs) {
+        if (context.is_polled && cq.record[kArmRecord] != 0)
+          Arm(context, uint64_t{be32toh(cq.record[kArmRecord])} << 32 | cqn);
+      }
+    }
     for (size_t half = 0; half < size_t{2} * kRegistersPerPage; ++half) {
       // It holds the start of a WQE, which names its QP.
       const uint64_t doorbell =
           TakeRegister(page, kFirstRegisterOffset + half * kRegisterBytes / 2);
-      const auto qp = context.qps.find(doorbell >> 8 & kPsnMask);
-      if (qp == context.qps.end()) continue;
-      qp->second.run.blocks_rung = be32toh(*qp->second.send_record);
-      Wake(qp->second);
+      if (doorbell == 0) continue;
+      if (const auto qp = context.qps.find(doorbell >> 8 & kPsnMask); qp != context.qps.end())
+        Ring(qp->second);
+      if (!context.is_polled) continue;
+      for (auto& [qpn, qp] : context.qps) {
+        if (qp.doorbell_register == first + half / 2) Ring(qp);
+      }
     }
+    first += kRegistersPerPage;
   }
+}
+
+void Engine::Ring(Qp& qp) {
+  qp.run.blocks_rung = be32toh(*qp.send_record);
+  Wake(qp);
 }
 
 void Engine::Wake(const Qp& qp) {
@@ -106,6 +125,12 @@ void Engine::Deliver(Card* card, const Packet& packet, Clock::time_point now) {
 Clock::time_point Engine::Step() {
   const Clock::time_point now = Clock::now();
   bool busy = false;
+  Clock::time_point next = now + std::chrono::hours(1);
+  for (Context& context : contexts_) {
+    if (!context.is_polled || context.qps.empty()) continue;
+    ReadDoorbells(context);
+    next = now + kDoorbellInterval;
+  }
   // First, so that a reply that has come is not taken for lost.
   for (int i = 0; i < kPacketsAtOnce + std::ssize(timers_); ++i) {
     const auto arrival = wire_.Take();
@@ -127,7 +152,6 @@ Clock::time_point Engine::Step() {
   wire_.Flush();
   if (busy || (!ready_.empty() && !wire_.IsCongested())) return now;
   if (wire_.has_unsent()) return now + kCongestionInterval;
-  Clock::time_point next = now + std::chrono::hours(1);
   for (const auto& [name, due] : timers_) next = std::min(next, due);
   return next;
 }

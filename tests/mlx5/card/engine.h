@@ -31,6 +31,7 @@ class Engine {
  private:
   using QpName = std::pair<Card*, uint32_t>;
 
+  void Ring(Qp& qp);
   Qp* Find(const QpName& name);
   void Deliver(Card* card, const Packet& packet, Clock::time_point now);
   // Returns when it next has to run.

@@ -54,6 +54,8 @@ struct Cq {
   const volatile uint32_t* record = nullptr;  // the consumer's index
   uint32_t produced = 0;
   std::optional<uint8_t> armed;  // the sequence number of the doorbell
+  bool wants_solicited = false;
+  std::optional<uint32_t> last_solicited;  // the index after it
   std::optional<uint8_t> fired;
   bool overrun = false;
 };
@@ -109,6 +111,7 @@ struct Qp {
   uint32_t pd = 0;
   uint8_t type = 0;
   bool scatters_to_cqe = false;
+  uint32_t doorbell_register = 0;  // counted through all pages
   Cq* send_cq = nullptr;
   Cq* receive_cq = nullptr;
   ReceiveQueue own_receives;
@@ -142,6 +145,7 @@ struct Context {
   Card* card = nullptr;
   std::shared_ptr<EventFile> events;
   std::vector<uint64_t*> doorbell_pages;
+  bool is_polled = false;  // another process may write to those
   uint32_t last_handle = 0;
   std::set<uint32_t> pds;
   std::map<uint32_t, Mkey> mkeys;  // by index, which is also the handle

@@ -2,6 +2,7 @@
 // fabric's folder, and SYSFS_PATH the cards of this host.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <infiniband/mlx5dv.h>
 #include <linux/netlink.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
@@ -84,9 +85,16 @@ int ModelGetrlimit(__rlimit_resource_t resource, rlimit* limit) {
 }
 
 void* ModelMmap(void* at, size_t size, int rights, int flags, int descriptor, off_t offset) {
-  if (const auto page = model::MapDoorbellPage(descriptor)) return *page;
+  if (const auto page = model::MapDoorbellPage(descriptor, offset)) return *page;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<void*>(syscall(SYS_mmap, at, size, rights, flags, descriptor, offset));
+}
+
+int mlx5dv_init_obj(mlx5dv_obj* objects, uint64_t kinds) {
+  const auto next = reinterpret_cast<decltype(&mlx5dv_init_obj)>(
+      dlvsym(RTLD_NEXT, "mlx5dv_init_obj", "MLX5_1.2"));
+  if (kinds & MLX5DV_OBJ_QP) model::PollDoorbells(objects->qp.in->context);
+  return next(objects, kinds);
 }
 
 ibv_context* ibv_open_device(ibv_device* device) {

@@ -77,6 +77,7 @@ int CreateQp(Command& command) {
   qp.receives = request.is_srq != 0 ? &context.srqs.at(request.srq_handle) : &qp.own_receives;
   // The provider's array has four entries for each page, of which the first two are in use.
   const uint32_t bell = qpn % (context.doorbell_pages.size() * kRegistersPerPage);
+  qp.doorbell_register = bell;
   return command.Reply(
       ib_uverbs_create_qp_resp{qpn, qpn, request.max_send_wr, request.max_recv_wr,
                                request.max_send_sge, request.max_recv_sge, request.max_inline_data},

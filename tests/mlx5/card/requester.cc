@@ -100,7 +100,9 @@ bool RunRequester(Wire& wire, Qp& qp, Clock::time_point now) {
   if (run.awaits_reply || run.resend_at != Clock::time_point::max()) return false;
   if (!run.send) run.send = TakeSend(qp);
   if (!run.send) return false;
-  if (run.send->header.opcode == MLX5_OPCODE_UMR) {
+  if (run.send->header.opcode == MLX5_OPCODE_NOP) {
+    Finish(qp, 0);
+  } else if (run.send->header.opcode == MLX5_OPCODE_UMR) {
     Finish(qp, RunUmr(qp, *run.send) ? 0 : MLX5_CQE_SYNDROME_MW_BIND_ERR);
   } else if (const uint8_t syndrome = CheckSend(qp, *run.send)) {
     Finish(qp, syndrome);

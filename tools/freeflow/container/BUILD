@@ -3,7 +3,7 @@ load("//tools/build:folder.bzl", "folder_library")
 
 folder_library(
     name = "container",
-    visibility = ["//tools:__subpackages__"],
+    visibility = ["//:integrators"],
     deps = [
         "//core/abi",
         "//ffo/base/host",
@@ -13,6 +13,7 @@ folder_library(
         "//ffr/net",
         "//ffr/protocol",
         "//third_party:fmt",
+        "//third_party:seccomp",
         "//tools/freeflow/host",
     ],
 )

@@ -49,7 +49,9 @@ Result<> Enrolment::Begin() {
     record_ = WithAddresses(record_, identity.addresses);
     interface_ = identity.interface;
   }
+  can_confine_ = record_.own_network() || geteuid() == 0;
   RETURN_IF_ERROR(Join());
+  can_confine_ = false;
   if (!record_.own_network()) return {};
   RETURN_IF_ERROR(EnterNetwork());
   return port_->Open();
@@ -138,6 +140,8 @@ Result<> Enrolment::Join(const std::optional<admin::MigrationTerms>& migration) 
                             .interface = interface_,
                             .own_network = record_.own_network(),
                             .vni = record_.vni(),
+                            .confined = is_confined_,
+                            .can_confine = can_confine_,
                             .move = migration};
   for (;;) {
     std::vector<int> offered;
@@ -156,6 +160,7 @@ Result<> Enrolment::Join(const std::optional<admin::MigrationTerms>& migration) 
       if (reply->fields.contains("warning"))
         std::cerr << "freeflow: warning: " << reply->fields.value("warning", "") << '\n';
       network_ = std::move(reply->descriptors);
+      is_confined_ = is_confined_ || (can_confine_ && reply->fields.value("confined", false));
       mtu_ = reply->fields.value("mtu", 0);
       router_ = std::move(*router);
       return {};

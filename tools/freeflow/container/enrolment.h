@@ -22,6 +22,9 @@ class Enrolment {
 
   // With its own network, this process moves there.
   Result<> Begin();
+  // After Begin(), whether the caller has to confine the container's processes (confinement.h).
+  bool is_confined() const { return is_confined_; }
+  void InheritConfinement(const Enrolment& earlier) { is_confined_ = earlier.is_confined_; }
 
   // In place of that, for one that is coming: the router expects it, and then the store decides.
   // Arrive() asks until it has an answer, and passes that on to the router.
@@ -75,6 +78,8 @@ class Enrolment {
   uint32_t mtu_ = 0;
   std::optional<BridgePort> port_;
   os::UniqueFd address_watch_;
+  bool can_confine_ = false;
+  bool is_confined_ = false;
   bool address_news_ = false;
   bool filter_is_stale_ = false;
   std::optional<admin::Migrate> order_;

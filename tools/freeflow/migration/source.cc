@@ -61,6 +61,7 @@ Result<json> MigrateOnThisMachine(ExitSide& exit, Residence& residence,
                                   std::unique_ptr<Enrolment>& target) {
   if (geteuid() != 0)
     return Failure{"its network needs root in order to migrate; run the hosts as root"};
+  target->InheritConfinement(*residence.enrolment);
   RETURN_IF_ERROR(target->Expect(exit.id(), /*travels=*/false));
   const std::filesystem::path next = residence.home / abi::kNextSocketName;
   unlink(next.c_str());

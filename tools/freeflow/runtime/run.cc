@@ -12,6 +12,7 @@
 #include "ffo/base/names/names.h"
 #include "ffo/base/os/system_failure.h"
 #include "ffo/base/os/sysv_segment.h"
+#include "tools/freeflow/container/confinement.h"
 #include "tools/freeflow/host/daemons.h"
 #include "tools/freeflow/host/environment.h"
 #include "tools/freeflow/host/installation.h"
@@ -32,10 +33,14 @@ bool MustGoBeforeRouter(const Enrolment& enrolment) {
 }
 
 [[noreturn]] void BecomeCommand(std::vector<std::string>& command, const sigset_t& mask,
-                                pid_t parent) {
+                                pid_t parent, bool is_confined) {
   // The container ends with its supervisor, even one that is killed.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kRunFailed);
+  if (const Result<> denied = is_confined ? DenyDeviceCommands() : Result<>(); !denied) {
+    std::cerr << "freeflow: " << denied.error().message << '\n';
+    _exit(kRunFailed);
+  }
   sigprocmask(SIG_SETMASK, &mask, nullptr);
   Exec(command);
   const int error = errno;
@@ -52,7 +57,7 @@ Result<int> RunCommand(std::vector<std::string>& command, Residence& residence) 
   if (child < 0) return os::SystemFailure("cannot start " + command[0]);
   if (child == 0 && goes_before_router)
     std::ofstream("/proc/self/oom_score_adj") << OOM_SCORE_ADJ_MAX;
-  if (child == 0) BecomeCommand(command, before, self);
+  if (child == 0) BecomeCommand(command, before, self, residence.enrolment->is_confined());
   return Supervise(child, signals.get(), residence);
 }
 

@@ -1,4 +1,4 @@
-#include "backends/verbs/attributes.h"
+#include "backends/verbs/device/attributes.h"
 
 #include <linux/capability.h>
 #include <sys/resource.h>
@@ -10,7 +10,7 @@
 #include <fstream>
 #include <span>
 
-#include "backends/verbs/owned.h"
+#include "backends/verbs/device/owned.h"
 
 namespace freeflow::verbs {
 namespace {

@@ -1,0 +1,11 @@
+# Finding and opening verbs devices, and owning their objects.
+load("//tools/build:folder.bzl", "folder_library")
+
+folder_library(
+    name = "device",
+    visibility = ["//:backend_users"],
+    deps = [
+        "//backends/interface",
+        "//third_party:ibverbs",
+    ],
+)
