@@ -17,7 +17,7 @@ class WorkRingWriter {
   WorkRingWriter(Slots slots, std::atomic<uint32_t>& retired) : slots_(slots), retired_(&retired) {}
 
   // The free slot `ahead` places past the last published one, or null if the ring is too full.
-  Entry* Reserve(uint32_t ahead = 0) {
+  [[gnu::always_inline]] Entry* Reserve(uint32_t ahead = 0) {
     const uint32_t index = produced_ + ahead;
     if (index - known_retired_ >= slots_.capacity) {
       known_retired_ = retired_->load(std::memory_order_acquire);
@@ -38,6 +38,9 @@ class WorkRingWriter {
     StoreRelease(slots_.At<Entry>(produced_).sequence, produced_ + 1);
     ++produced_;
   }
+
+  // The same for a ring that no router is reading. Returns the slot's sequence.
+  uint32_t Skip() { return ++produced_; }
 
   // How many entries have not completed.
   uint32_t CountUnfinished() {

@@ -2,7 +2,7 @@
 
 namespace freeflow::ffl::card {
 
-Keys::Pair Keys::Fill(VirtualKey key) {
+KeyPair Keys::Fill(VirtualKey key) {
   const std::scoped_lock lock(lock_);
   const auto found = regions_.find(key);
   if (found == regions_.end()) return {};
@@ -11,13 +11,13 @@ Keys::Pair Keys::Fill(VirtualKey key) {
 
 void Keys::AddRegion(VirtualKey key, PhysicalKey physical) {
   const std::scoped_lock lock(lock_);
-  regions_[key] = physical;
+  if (physical != PhysicalKey{}) regions_[key] = physical;
 }
 
 void Keys::RemoveRegion(VirtualKey key) {
   const std::scoped_lock lock(lock_);
   regions_.erase(key);
-  CachedAt(key) = Pair{};
+  CachedAt(key) = KeyPair{};
 }
 
 void Keys::AddWindow(VirtualKey key, PhysicalKey physical) {
@@ -36,7 +36,7 @@ VirtualKey Keys::OnInvalidated(PhysicalKey physical, abi::CardPage& page) {
 void Keys::Clear() {
   const std::scoped_lock lock(lock_);
   regions_.clear();
-  for (std::atomic<Pair>& cached : cache_) cached = Pair{};
+  for (std::atomic<KeyPair>& cached : cache_) cached = KeyPair{};
 }
 
 }  // namespace freeflow::ffl::card

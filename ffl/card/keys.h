@@ -10,15 +10,26 @@
 
 namespace freeflow::ffl::card {
 
+struct alignas(8) KeyPair {
+  VirtualKey key;
+  PhysicalKey physical;
+};
+
 // For any thread.
 class Keys {
  public:
   [[gnu::always_inline]] bool FindLkey(VirtualKey key, PhysicalKey& physical) {
-    Pair pair = CachedAt(key).load(std::memory_order_relaxed);
+    KeyPair pair = CachedAt(key).load(std::memory_order_relaxed);
     if (pair.key != key) [[unlikely]]
       pair = Fill(key);
     physical = pair.physical;
     return physical != PhysicalKey{};
+  }
+  // The same, but false also if it is not at hand.
+  [[gnu::always_inline]] bool FindCachedLkey(VirtualKey key, PhysicalKey& physical) {
+    const KeyPair pair = CachedAt(key).load(std::memory_order_relaxed);
+    physical = pair.physical;
+    return pair.key == key;
   }
   void AddRegion(VirtualKey key, PhysicalKey physical);
   void RemoveRegion(VirtualKey key);
@@ -30,17 +41,10 @@ class Keys {
   void Clear();
 
  private:
-  struct alignas(8) Pair {
-    VirtualKey key;
-    PhysicalKey physical;
-  };
+  std::atomic<KeyPair>& CachedAt(VirtualKey key) { return cache_[Raw(key) % cache_.size()]; }
+  KeyPair Fill(VirtualKey key);
 
-  std::atomic<Pair>& CachedAt(VirtualKey key) {
-    return cache_[(Raw(key) ^ Raw(key) >> 8) % cache_.size()];
-  }
-  Pair Fill(VirtualKey key);
-
-  std::array<std::atomic<Pair>, 2048> cache_{};
+  std::array<std::atomic<KeyPair>, 2048> cache_{};
   SpinLock lock_;
   std::unordered_map<VirtualKey, PhysicalKey> regions_;
   std::unordered_map<PhysicalKey, VirtualKey> windows_;  // by stem

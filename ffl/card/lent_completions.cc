@@ -37,7 +37,12 @@ void LentQp::AlertRouter() const {
 // The card has none of the sends.
 void LentQp::CompleteNextSend(Status status, uint32_t length) {
   const auto& entry = of_.sends.slots().At<abi::SendWqe>(sends_posted_);
-  const abi::WorkCompletion completion = CompletionOf(entry, status, length);
+  const abi::WorkCompletion completion{.request_id = entry.request_id,
+                                       .status = Raw(status),
+                                       .opcode = Raw(CompletionOpcodeOf(entry.opcode)),
+                                       .length = length,
+                                       .qpn = of_.qpn,
+                                       .source_qpn = peer_qpn_};
   const bool is_signalled = ((entry.flags | of_.forced_flags) & send_flag::kSignalled) != 0;
   of_.header.sends_retired = ++sends_posted_;
   if (is_signalled || status != Status::kSuccess) of_.send_cq.Complete(completion);
@@ -59,15 +64,14 @@ void LentQp::FlushReceives() {
   }
 }
 
-void LentQp::OnReceiveCqe(const mlx5_cqe64& cqe, Status status) {
+bool LentQp::OnReceiveCqe(const mlx5_cqe64& cqe, Status status, abi::WorkCompletion& completion) {
   const uint32_t index = of_.header.receives_retired.load(std::memory_order_relaxed);
-  if (index == receives_posted_.load(std::memory_order_relaxed)) return;
-  abi::WorkCompletion completion{
-      .request_id = of_.receives.slots().At<abi::ReceiveWqe>(index).request_id,
-      .status = Raw(status),
-      .opcode = Raw(CompletionOpcode::kReceive),
-      .qpn = of_.qpn,
-      .source_qpn = peer_qpn_};
+  if (index == receives_posted_.load(std::memory_order_relaxed)) return false;
+  completion = {.request_id = of_.receives.slots().At<abi::ReceiveWqe>(index).request_id,
+                .status = Raw(status),
+                .opcode = Raw(CompletionOpcode::kReceive),
+                .qpn = of_.qpn,
+                .source_qpn = peer_qpn_};
   const uint8_t kind = cqe.op_own >> 4;
   if (status == Status::kSuccess) {
     completion.length = be32toh(cqe.byte_cnt);
@@ -83,19 +87,18 @@ void LentQp::OnReceiveCqe(const mlx5_cqe64& cqe, Status status) {
     completion.immediate =
         Raw(of_.keys.OnInvalidated(PhysicalKey{be32toh(cqe.imm_inval_pkey)}, *page_));
   }
-  constexpr uint8_t kSolicited = 2;  // as mlx5dv_get_cqe_se() reads it
-  of_.receive_cq.Deliver(completion, status != Status::kSuccess || (cqe.op_own & kSolicited) != 0);
   of_.header.receives_retired.store(index + 1, std::memory_order_release);
+  return true;
 }
 
 // The router knows of the failure before the program can ask it for the QP's state.
-void LentQp::OnErrorCqe(const mlx5_cqe64& cqe) {
+bool LentQp::OnErrorCqe(const mlx5_cqe64& cqe, abi::WorkCompletion& completion) {
   const auto status =
       static_cast<Status>(StatusOf(reinterpret_cast<const mlx5_err_cqe&>(cqe).syndrome));
   const bool is_send = cqe.op_own >> 4 == MLX5_CQE_REQ_ERR;
-  if ((hides_flushes_ && status == Status::kFlushed) || (is_taken_back_ && is_send)) return;
+  if ((hides_flushes_ && status == Status::kFlushed) || (is_taken_back_ && is_send)) return false;
   if (link_->has_failed.exchange(1) == 0) AlertRouter();
-  is_send ? OnSendCqe(cqe, status) : OnReceiveCqe(cqe, status);
+  return is_send ? OnSendCqe(cqe, status, completion) : OnReceiveCqe(cqe, status, completion);
 }
 
 }  // namespace freeflow::ffl::card

@@ -3,8 +3,6 @@
 namespace freeflow::ffl::card {
 namespace {
 
-constexpr uint32_t kIndexMask = 0xffffff;
-
 std::byte* At(abi::CardPage& page, uint32_t place) {
   return reinterpret_cast<std::byte*>(&page) + place;
 }
@@ -36,27 +34,6 @@ bool LentCq::Remove(PhysicalQpn qpn) {
   const auto found = users_.find(PhysicalQpn{qpn});
   recent_qpn_ = qpn;
   recent_ = found == users_.end() ? nullptr : found->second.qp;
-}
-
-// The owner bit changes with each lap.
-[[gnu::always_inline]] inline const mlx5_cqe64* LentCq::Peek() const {
-  const auto* cqe = reinterpret_cast<const mlx5_cqe64*>(ring_ + size_t{consumed_ & (entries_ - 1)} *
-                                                                    entry_bytes_);
-  const uint8_t state = __atomic_load_n(&cqe->op_own, __ATOMIC_ACQUIRE);
-  const bool is_new = state >> 4 != MLX5_CQE_INVALID &&
-                      (state & MLX5_CQE_OWNER_MASK) == ((consumed_ & entries_) != 0);
-  return is_new ? cqe : nullptr;
-}
-
-void LentCq::Harvest() {
-  const mlx5_cqe64* cqe = Peek();
-  if (cqe == nullptr) return;
-  do {
-    if (const uint32_t qpn = be32toh(cqe->sop_drop_qpn) & kIndexMask; qpn != recent_qpn_)
-      FindUser(qpn);
-    if (recent_ != nullptr) recent_->OnCqe(*cqe);
-    abi::StoreRelease(record_.consumed, htobe32(++consumed_ & kIndexMask));
-  } while ((cqe = Peek()) != nullptr);
 }
 
 void LentCq::Arm(uint32_t bits) {

@@ -13,10 +13,6 @@ constexpr size_t kMostRkeys = 65536;
 constexpr uint64_t kLongestWindow = uint64_t{1} << 31;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
-void Add(std::atomic<uint64_t>& counter, uint64_t amount) {
-  counter.store(counter.load(kRelaxed) + amount, kRelaxed);
-}
-
 // Of a SEND, a WRITE or a READ.
 uint64_t LengthOf(const abi::SendWqe& entry) {
   if (entry.flags & send_flag::kInline) return entry.count;
@@ -27,26 +23,29 @@ uint64_t LengthOf(const abi::SendWqe& entry) {
 
 }  // namespace
 
+void LentQp::ForgetRkeys() {
+  rkeys_.clear();
+  recent_rkeys_ = {};
+}
+
 // False for any request that the router has to rule on.
 [[gnu::noinline]] bool LentQp::FindRkey(const abi::SendWqe& entry, PhysicalKey& rkey) {
-  if (const uint32_t epoch = link_->key_epoch; std::exchange(key_epoch_, epoch) != epoch) {
-    rkeys_.clear();
-    recent_key_ = {};
-    recent_rkey_ = {};
-  }
+  if (const uint32_t epoch = link_->key_epoch; std::exchange(key_epoch_, epoch) != epoch)
+    ForgetRkeys();
   if (!IsAmong(entry.opcode, OpcodesOf(QpType::kRc)) || ChangesWindow(entry.opcode) ||
       (entry.opcode == Opcode::kAtomicWrite && entry.remote_address % kAtomicBytes != 0))
     return false;
   if (entry.opcode == Opcode::kSend || entry.opcode == Opcode::kSendWithImmediate) return true;
   const auto found = rkeys_.find(entry.rkey);
   if (found == rkeys_.end()) return entry.opcode <= Opcode::kRead && LengthOf(entry) == 0;
-  recent_key_ = entry.rkey;
-  rkey = recent_rkey_ = found->second;
+  rkey = found->second;
+  RecentAt(entry.rkey) = {entry.rkey, rkey};
   return true;
 }
 
 void LentQp::PostMarker() {
-  posted_[queue_.position() & posted_mask_] = {sends_posted_.load(kRelaxed), kMarker};
+  posted_[queue_.position() & posted_mask_] = {
+      .end = static_cast<uint16_t>(sends_posted_.load(kRelaxed)), .kind = Posted::Kind::kMarker};
   queue_.WriteMarker();
   tail_ = Tail::kSignalled;
 }
@@ -63,24 +62,8 @@ void LentQp::PostMarker() {
       entry, flags, rkey, of_.longest_message,
       [this](VirtualKey key, PhysicalKey& lkey) { return of_.keys.FindLkey(key, lkey); });
   if (length > of_.longest_message) return false;
-  posted = {sends_posted_.load(kRelaxed) + 1, static_cast<uint32_t>(length)};
-  sends_posted_.store(posted.end, kRelaxed);
-  sent_messages_ += is_message;
-  tail_ = flags & send_flag::kSignalled ? Tail::kSignalled
-          : is_message                  ? Tail::kMessage
-                                        : Tail::kOther;
-  Add(of_.header.carried.requests, 1);
-  Add(of_.header.carried.bytes, length);
+  OnPosted(posted, entry, static_cast<uint32_t>(length));
   return true;
-}
-
-// The doorbell page is write-combining, so only a fence orders a store to it, and sends it off.
-inline void LentQp::Ring() const {
-  std::atomic_thread_fence(std::memory_order_release);
-  record_[MLX5_SND_DBR] = htobe32(queue_.position());
-  __builtin_ia32_sfence();
-  *doorbell_ = queue_.last_start();
-  __builtin_ia32_sfence();
 }
 
 bool LentQp::PostSends() {
@@ -93,10 +76,10 @@ bool LentQp::PostSends() {
   uint32_t index = sends_posted_.load(kRelaxed);
   for (; index != end; ++index) {
     const auto& entry = of_.sends.slots().At<abi::SendWqe>(index);
-    PhysicalKey rkey = recent_rkey_;
+    auto [recent, rkey] = RecentAt(entry.rkey);
     const bool is_plain = entry.opcode <= Opcode::kFetchAndAdd &&
-                          (IsSend(entry.opcode) || (entry.rkey == recent_key_ &&
-                                                    link_->key_epoch.load(kRelaxed) == key_epoch_));
+                          (IsSend(entry.opcode) ||
+                           (entry.rkey == recent && link_->key_epoch.load(kRelaxed) == key_epoch_));
     if (PhysicalKey found{}; !is_plain) {
       if (!FindRkey(entry, found)) break;
       rkey = found;
@@ -138,7 +121,10 @@ void LentQp::TakeRuling() {
     return fail(Status::kWindowBind);
   if (ChangesWindow(entry.opcode)) {
     of_.keys.AddWindow(entry.rkey, ruling.rkey);
-    posted_[queue_.position() & posted_mask_] = {++sends_posted_, 0};
+    Posted& posted = posted_[queue_.position() & posted_mask_];
+    OnPosted(posted, entry, 0);
+    posted.kind =
+        tail_ == Tail::kSignalled ? Posted::Kind::kWindowChange : Posted::Kind::kSilentWindowChange;
     queue_.WriteWindowChange(entry, entry.flags | send_flag::kSignalled, ruling);
     tail_ = Tail::kSignalled;
     wait_ = Wait::kWindowChange;
@@ -148,6 +134,7 @@ void LentQp::TakeRuling() {
       ruling.rkey != PhysicalKey{} && !FindRkey(entry, known) && ruling.key_epoch == key_epoch_) {
     if (rkeys_.size() == kMostRkeys) rkeys_.clear();
     rkeys_[entry.rkey] = ruling.rkey;
+    RecentAt(entry.rkey) = {entry.rkey, ruling.rkey};
   }
   const uint16_t start = queue_.position();
   wait_ = Wait::kNone;
@@ -196,7 +183,8 @@ void LentQp::TakeBack() {
   if (!succeeded) return;
   is_taken_back_ = hides_flushes_ = true;
   sends_posted_ = retired;
-  std::ranges::fill(posted_, Posted{retired, kMarker});
+  std::ranges::fill(posted_,
+                    Posted{.end = static_cast<uint16_t>(retired), .kind = Posted::Kind::kMarker});
   lock.unlock();
   for (uint32_t i = 0; i < *succeeded; ++i)
     CompleteNextSend(Status::kSuccess, LengthOf(of_.sends.slots().At<abi::SendWqe>(sends_posted_)));
@@ -210,9 +198,7 @@ void LentQp::Restart() {
   tail_ = Tail::kSignalled;
   wait_ = Wait::kNone;
   sent_messages_ = 0;
-  rkeys_.clear();
-  recent_key_ = {};
-  recent_rkey_ = {};
+  ForgetRkeys();
   is_taken_back_ = false;
   failure_ = Status::kSuccess;
   reported_.reset();

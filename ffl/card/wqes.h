@@ -57,6 +57,17 @@ class SendQueue {
     return length;
   }
 
+  // The same for a SEND, a WRITE or a READ with one SGE, which fits one block.
+  [[gnu::always_inline]] void WritePlain(const abi::SendWqe& entry, PhysicalKey rkey,
+                                         const abi::Sge& sge, PhysicalKey lkey) {
+    Wqe wqe = Begin();
+    const Opcode opcode = entry.opcode;
+    if (!IsSend(opcode))
+      wqe.Take<mlx5_wqe_raddr_seg>() = {htobe64(entry.remote_address), htobe32(Raw(rkey)), 0};
+    wqe.Take<mlx5_wqe_data_seg>() = {htobe32(sge.length), htobe32(Raw(lkey)), htobe64(sge.address)};
+    End(wqe, kOpcodes[Raw(opcode)], entry.flags, HasImmediate(opcode) ? entry.immediate : 0);
+  }
+
   // A bind, or a local invalidation.
   void WriteWindowChange(const abi::SendWqe& entry, uint8_t flags, const abi::CardRuling& ruling);
   // It does nothing but complete.

@@ -138,15 +138,32 @@ int PostList(Request* request, Request** bad, Write write) {
   return 0;
 }
 
-int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
-  Qp& qp = queue_pairs[program_qp->handle];
-  qp.send_lock.lock();
+[[gnu::always_inline]] inline int PostAndUnlock(Qp& qp, ibv_send_wr* requests, ibv_send_wr** bad) {
   const uint32_t start = qp.sends.produced();
   const int error = PostList(requests, bad, [&](const ibv_send_wr& request) {
     return TakesSends(qp) ? WriteSend(qp, request) : EINVAL;
   });
   UnlockSends(qp, start);
   return error;
+}
+
+int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
+  Qp& qp = queue_pairs[program_qp->handle];
+  qp.send_lock.lock();
+  return PostAndUnlock(qp, requests, bad);
+}
+
+[[gnu::noinline]] int PostRestAndUnlock(Qp& qp, ibv_send_wr* requests, ibv_send_wr** bad) {
+  return PostAndUnlock(qp, requests, bad);
+}
+
+int PostSendOnCard(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
+  Qp& qp = queue_pairs[program_qp->handle];
+  qp.send_lock.lock();
+  if (qp.lent != nullptr && requests != nullptr) requests = qp.lent->PostPlain(requests);
+  if (requests != nullptr) return PostRestAndUnlock(qp, requests, bad);
+  qp.send_lock.unlock();
+  return 0;
 }
 
 [[gnu::noinline]] void AwaitReceives(const Context& context, const abi::QpHeader& header,
@@ -224,6 +241,15 @@ int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
   return count;
 }
 
+int PollCqOnCard(ibv_cq* program_cq, int most, ibv_wc* completions) {
+  Cq& cq = completion_queues[program_cq->handle];
+  if (most <= 0) return 0;
+  const int count = cq.direct->Poll<card::LentCq>(
+      {reinterpret_cast<abi::WorkCompletion*>(completions), static_cast<uint32_t>(most)});
+  count == 0 ? OnEmptyPoll(cq) : OnFruitfulPoll();
+  return count;
+}
+
 int RequestNotification(ibv_cq* program_cq, int solicited_only) {
   Cq& cq = completion_queues[program_cq->handle];
   // An event that the last request has earned must not use up this one.
@@ -268,11 +294,11 @@ void OnEmptyPoll(Cq& cq) {
 void InstallDataPath(Context& context, ibv_context& program_context) {
   if (std::exchange(context.data_path_installed, true)) return;
   ibv_context_ops& operations = program_context.ops;
-  operations.post_send = PostSend;
+  operations.post_send = context.card ? PostSendOnCard : PostSend;
   operations.post_recv = PostReceive;
   operations.post_srq_recv = PostSharedReceive;
   operations.bind_mw = BindWindow;
-  operations.poll_cq = PollCq;
+  operations.poll_cq = context.card ? PollCqOnCard : PollCq;
   operations.req_notify_cq = RequestNotification;
   InstallQpCreation(program_context);
 }

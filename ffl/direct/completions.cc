@@ -85,11 +85,22 @@ void Completions::TakePending() {
   }
 }
 
+void Completions::TakeSources() {
+  std::array<abi::WorkCompletion, 16> batch;
+  for (CompletionSource* source : sources_) {
+    for (CompletionSource::Taken taken{batch.size()}; taken.count == batch.size();) {
+      taken = source->Take(batch);
+      for (uint32_t i = 0; i < taken.count; ++i) Push() = batch[i];
+      if (cookie_ != nullptr && taken.count != 0) OweEventIfArmed(taken.is_urgent);
+    }
+  }
+}
+
 [[gnu::always_inline]] inline void Completions::TakeAll() {
   for (Receiver* receiver : polled_) TakeFrom(*receiver);
   if (!by_bit_.empty() && signal_.pending.load(std::memory_order_relaxed) != 0) TakePending();
   if (ring_.PeekStaged() != nullptr) TakeRing();
-  for (CompletionSource* source : sources_) source->Harvest();
+  if (!sources_.empty()) TakeSources();
 }
 
 uint32_t Completions::Count() {
@@ -97,8 +108,7 @@ uint32_t Completions::Count() {
   return count_;
 }
 
-int Completions::Poll(std::span<abi::WorkCompletion> out) {
-  lock_.lock();
+int Completions::PollAllAndUnlock(std::span<abi::WorkCompletion> out) {
   if (count_.load(std::memory_order_relaxed) < out.size()) TakeAll();
   const uint32_t held = count_.load(std::memory_order_relaxed);
   const uint32_t count = std::min<size_t>(held, out.size());
@@ -111,7 +121,8 @@ int Completions::Poll(std::span<abi::WorkCompletion> out) {
 
 void Completions::Complete(const abi::WorkCompletion& completion) {
   lock_.lock();
-  Deliver(completion, completion.status != 0);
+  Push() = completion;
+  if (cookie_ != nullptr) OweEventIfArmed(completion.status != 0);
   Unlock();
 }
 
@@ -129,7 +140,13 @@ void Completions::Arm(uint32_t bits) {
 
 void Completions::AddSource(CompletionSource& source) {
   sources_.push_back(&source);
+  lone_source_ = sources_.size() == 1 ? &source : nullptr;
   if (const uint32_t bits = header_.armed) source.Arm(bits);
+}
+
+void Completions::RemoveSource(CompletionSource& source) {
+  std::erase(sources_, &source);
+  lone_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
 }
 
 bool Completions::Harvest() {

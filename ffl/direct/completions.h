@@ -17,8 +17,12 @@ using RaiseEvent = void (*)(void* cookie);
 // A card's own CQ (ffl/card/). It is called with the lock of its Completions.
 class CompletionSource {
  public:
-  // Calls Deliver() for each completion that has come.
-  virtual void Harvest() = 0;
+  struct Taken {
+    uint32_t count = 0;
+    bool is_urgent = false;  // one is solicited, or has failed
+  };
+
+  virtual Taken Take(std::span<abi::WorkCompletion> out) = 0;
   virtual void Arm(uint32_t bits) = 0;
 
  protected:
@@ -32,7 +36,22 @@ class Completions {
   Completions(abi::CompletionRingReader& ring, abi::CqHeader& header, abi::CqSignal& signal,
               uint32_t place, void* cookie, RaiseEvent raise_event);
 
-  int Poll(std::span<abi::WorkCompletion> out);
+  int Poll(std::span<abi::WorkCompletion> out) {
+    lock_.lock();
+    return PollAllAndUnlock(out);
+  }
+  // The same, but shorter for a CQ whose sources are of that type.
+  template <typename Source>
+  [[gnu::always_inline]] int Poll(std::span<abi::WorkCompletion> out) {
+    lock_.lock();
+    if (lone_source_ == nullptr || count_.load(std::memory_order_relaxed) != 0 ||
+        ring_.PeekStaged() != nullptr)
+      return PollAllAndUnlock(out);
+    const CompletionSource::Taken taken = static_cast<Source*>(lone_source_)->Take(out);
+    if (cookie_ != nullptr && taken.count != 0) OweEventIfArmed(taken.is_urgent);
+    Unlock();
+    return static_cast<int>(taken.count);
+  }
 
   // A send may go direct only if this is true, and only after Harvest() has taken the completions
   // of its QP's routed ones. That is false if it cannot yet.
@@ -63,13 +82,7 @@ class Completions {
   // Hold it for the rest, and while the ring changes.
   SpinLock& lock() { return lock_; }
   void AddSource(CompletionSource& source);
-  void RemoveSource(CompletionSource& source) { std::erase(sources_, &source); }
-  [[gnu::always_inline]] void Deliver(const abi::WorkCompletion& completion, bool is_solicited) {
-    Push() = completion;
-    if (cookie_ != nullptr &&
-        Disarm(abi::kArmedForAny | (is_solicited ? abi::kArmedForSolicited : 0)))
-      owes_event_ = true;
-  }
+  void RemoveSource(CompletionSource& source);
   uint32_t Count();
   void OnResized() { capacity_ = ring_.slots().capacity; }
   void OnRenewed() { signal_.armed.fetch_or(header_.armed); }
@@ -95,6 +108,11 @@ class Completions {
     lock_.unlock();
     raise_event_(cookie_);
   }
+  void OweEventIfArmed(bool is_urgent) {
+    if (Disarm(abi::kArmedForAny | (is_urgent ? abi::kArmedForSolicited : 0))) owes_event_ = true;
+  }
+  int PollAllAndUnlock(std::span<abi::WorkCompletion> out);
+  void TakeSources();
   void Grow();
   void TakeArrivals(Receiver& receiver, uint32_t end);
   void TakeLast(Receiver& receiver, bool flushes);
@@ -118,6 +136,7 @@ class Completions {
   RaiseEvent raise_event_;
   bool owes_event_ = false;
   std::vector<CompletionSource*> sources_;
+  CompletionSource* lone_source_ = nullptr;  // if there is just one
   std::vector<Receiver*> polled_;
   std::vector<std::vector<Receiver*>> by_bit_;  // empty, or one for each bit
   std::unordered_map<VirtualQpn, Receiver*> by_qpn_;

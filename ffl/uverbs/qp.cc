@@ -67,7 +67,8 @@ int BorrowQueues(Qp& qp, VirtualQpn qpn) {
   const int error = context.card->AddQp(
       {context.attachment, context.card->keys(), qp.sends, qp.send_lock, qp.receives,
        qp.receive_lock, *qp.header, *qp.send_cq->direct, *qp.receive_cq->direct, qp.handle, qpn,
-       context.limits.message_bytes, qp.signal_all ? send_flag::kSignalled : uint8_t{0}},
+       context.limits.message_bytes, qp.capacity.send_sges == 0 ? 0 : context.limits.message_bytes,
+       qp.signal_all ? send_flag::kSignalled : uint8_t{0}},
       qp.lent);
   if (error == 0) return 0;
   context.card->Remove(qp.lent);

@@ -12,6 +12,13 @@ READ_ONLY = "*OpenOnlyForReading*:*ThroughAReadOnlyMapping*"
 COMMANDS = {
     "contract": CONTRACT,
     "contract_infiniband": "--infiniband " + CONTRACT,
+    "direct": PYTEST + "tests/mlx5/direct_test.py",
+    "direct_programs": "--direct " + PYTEST + " ".join([
+        "tests/middleware/fabrics_test.py",
+        "tests/system/restart_test.py",
+        "tests/system/stock_programs_test.py",
+    ]),
+    "direct_verbs": "--direct " + VERBS,
     "faults": PYTEST + "tests/mlx5/faults_test.py",
     "middleware": PYTEST + "tests/middleware",
     "rails": PYTEST + "tests/mlx5/rails_test.py",
@@ -28,6 +35,18 @@ COMMANDS = {
     "verbs_infiniband": "--infiniband --old-kernel " + VERBS + " --gtest_filter=-" + READ_ONLY,
 }
 
+cc_binary(
+    name = "wqes_tests",
+    testonly = True,
+    srcs = ["wqes_test.cc"],
+    deps = [
+        "//ffl/card:wqes",
+        "//tests/verbs:endpoint",
+        "//third_party:gtest",
+        "//third_party:mlx5",
+    ],
+)
+
 QUICK = [
     "contract",
     "contract_infiniband",
@@ -41,6 +60,7 @@ QUICK = [
         srcs = ["on_model.py"],
         args = command.split(" "),
         data = glob(["*.py"]) + [
+            ":wqes_tests",
             "//tests/middleware:files",
             "//tests/mlx5/card:libmodel_card.so",
             "//tests/system:support",

@@ -9,6 +9,7 @@ cc_binary(
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//backends/conformance:pattern",
+        "//ffl/card:wqes",
         "//tests/verbs:endpoint",
         "//third_party:rdmacm",
     ],

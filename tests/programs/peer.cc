@@ -58,6 +58,7 @@ int main(int argc, char** argv) {
       {"scribble", test::Scribble},
       {"scribble-on-all", [=] { test::ScribbleOnAll(count); }},
       {"keep-mappings", test::KeepMappings},
+      {"ring-the-card", test::RingTheCard},
       {"watch", test::WatchBuffer},
       {"persist", test::Persist},
       {"intrude", test::Intrude},

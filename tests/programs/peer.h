@@ -57,6 +57,9 @@ void ResolveInThreads();
 void AcceptConnections();
 void ConnectAndDisconnect();
 
+// card_roles.cc
+void RingTheCard();
+
 // direct_roles.cc
 void ScribbleOnAll(uint64_t seed);
 void KeepMappings();

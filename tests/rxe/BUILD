@@ -1,8 +1,21 @@
 # Tests on kernel SoftRoCE. One guest runs at a time.
 PYTEST = "tests/system/pytest.sh "
 
+cc_binary(
+    name = "confinement_tests",
+    testonly = True,
+    srcs = ["confinement_test.cc"],
+    deps = [
+        "//backends/verbs/device",
+        "//ffr/keeper",
+        "//third_party:gtest",
+        "//tools/freeflow/container",
+    ],
+)
+
 COMMANDS = {
     "bare_verbs": "--guest tests/verbs/verbs_tests --gtest_filter=-LateReceive.*",
+    "confinement": "--guest tests/rxe/confinement_tests",
     "contract": "tools/installed/libexec/freeflow/nic-check rxe",
     "criu": "--guest " + PYTEST + "tests/rxe/criu_test.py",
     "memory": PYTEST + "tests/system/memory_test.py",
@@ -42,7 +55,7 @@ QUICK = [
         ] + ([
             "//tests/engines:podman",
             "//tools/packaging:deb",
-        ] if name == "service" else []),
+        ] if name == "service" else []) + ([":confinement_tests"] if name == "confinement" else []),
         tags = ["exclusive"] + ([] if name in QUICK else ["manual"]),
     )
     for name, command in COMMANDS.items()

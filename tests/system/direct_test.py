@@ -9,9 +9,11 @@ import pytest
 
 from tests.system.idle import outcome
 from tests.system.peers import (
+    ask,
     check_isolation,
     connect,
     findings,
+    paths,
     program_pid,
 )
 from tests.system.pyverbs_outcomes import outcomes
@@ -33,13 +35,6 @@ def apply(host, **tenant):
     host.apply(json.dumps({"tenants": [{"name": "default", "datapath": "direct", **tenant}]}))
 
 
-def paths(host):
-    listed = json.loads(finish(host.freeflow("connections", "--json")))["connections"]
-    return {
-        (c["container"], c["datapath"], c["datapath_reason"]) for c in listed if c["type"] == "RC"
-    }
-
-
 def routed_part(host, transfer):
     """Of the requests that the transfer makes next."""
     before = host.container(SENDER)
@@ -48,11 +43,6 @@ def routed_part(host, transfer):
     routed, direct = (after[name] - before[name] for name in ["requests", "self_reported_requests"])
     assert direct >= 0
     return routed / (routed + direct)
-
-
-def ask(peer):
-    print(file=peer.stdin, flush=True)
-    return int(peer.stdout.buffer.raw.readline())
 
 
 def test_a_transfer_goes_direct_and_says_so(host):

@@ -1,5 +1,6 @@
 """Drives tests/programs/peer."""
 
+import json
 from pathlib import Path
 
 from tests.system.idle import idle
@@ -42,6 +43,19 @@ def connect(host, first, second, *arguments, **options):
 def findings(peer):
     words = finish(peer).splitlines()[-1].split()
     return {name: int(value) for name, value in (word.split("=") for word in words)}
+
+
+def ask(peer):
+    print(file=peer.stdin, flush=True)
+    return int(peer.stdout.buffer.raw.readline())
+
+
+def paths(host):
+    """Of the RC QPs: the container, the data path, and why."""
+    listed = json.loads(finish(host.freeflow("connections", "--json")))["connections"]
+    return {
+        (c["container"], c["datapath"], c["datapath_reason"]) for c in listed if c["type"] == "RC"
+    }
 
 
 def program_pid(container):

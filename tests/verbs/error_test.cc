@@ -154,8 +154,12 @@ TEST_F(Error, RetriesRunOutNoSoonerThanTheirTimers) {
 TEST_F(Error, ACqThatOverflowsRaisesAnEvent) {
   a_.cq = device_a_.CreateCq(3);
   Connect();
-  const int room = a_.cq->cqe * (IsDirectOnSoft() ? 2 : 1);
+  const int room = a_.cq->cqe * (IsDirect() ? 2 : 1);
   for (int i = 0; i <= room; ++i) a_.Post(Request(IBV_WR_RDMA_WRITE, i));
+  if (IsDirect() && IsOnVerbsDevice()) {
+    for (int i = 0; i <= room; ++i) EXPECT_EQ(a_.Await().wr_id, i) << "it has room for its QPs";
+    return;
+  }
   const ibv_async_event event = device_a_.NextEvent().value();
   EXPECT_EQ(event.event_type, IBV_EVENT_CQ_ERR);
   EXPECT_EQ(event.element.cq, a_.cq.get());

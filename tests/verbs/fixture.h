@@ -44,7 +44,7 @@ class TwoEndpoints : public testing::Test {
     return IsBare() ||
            (IsOnVerbsDevice() && std::string_view(std::getenv("TEST_NIC")).starts_with("rxe"));
   }
-  bool IsDirectOnSoft() const { return std::getenv("TEST_DATAPATH") && !IsOnVerbsDevice(); }
+  static bool IsDirect() { return std::getenv("TEST_DATAPATH") != nullptr; }
   bool IsVirtualOnVerbsDevice() const { return IsOnVerbsDevice() && !IsBare(); }
   // SoftRoCE in Linux 6.12 reports a request that fails on the sending side as flushed.
   void ExpectLocalFailure(ibv_wc_status status, ibv_wc_status expected) const {

@@ -63,6 +63,7 @@ BENCHMARKS = {
     "softroce": softroce.beside_softroce,
     "instructions": instructions.verbs_path,
     "mlx5-instructions": instructions.on_connectx,
+    "direct-instructions": instructions.direct_on_connectx,
     # Last: a hypervisor that takes the freed memory back stalls the machine for a minute or so.
     "registration-memory": scale.registration_memory,
 }

@@ -4,9 +4,10 @@ import re
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 
+from tools.benchmarks.direct import require_direct
 from tools.benchmarks.figure import BUILT, TREE, Figure
 from tools.harness.host import Host, finish
-from tools.harness.model_card import Fabric
+from tools.harness.model_card import Fabric, tree_on_model
 
 # The functions in which a test double plays the device.
 COUNTED_LINES = re.compile(r"^ *([\d,]+) .*(?:PROGRAM TOTALS|::NullP|::AfterDoorbell)", re.M)
@@ -51,3 +52,24 @@ def on_connectx() -> Iterator[Figure]:
             work = f"mlx5 (modelled), 64 B writes, {batch} at a time"
             yield Figure(work, library + router, "instructions", "bare provider", bare)
             yield Figure("  of which in the program", library, "instructions")
+
+
+def direct_on_connectx() -> Iterator[Figure]:
+    with Host(TREE) as bare:
+        machine = Fabric(bare.scratch / "fabric").machine()
+        machine.add_card()
+
+        def on_model(command: Sequence[object]) -> "subprocess.Popen[str]":
+            return bare.spawn([*machine.preload(BUILT.parent), *command])
+
+        host = Host(
+            tree_on_model(TREE, bare.scratch / "tree", BUILT.parent), nic="mlx5", direct=True
+        )
+        host.environment.update(machine.variables)
+        with host:
+            for batch, goal in [(16, None), (1, 0.7)]:
+                ours = count(host, host.start, "posting", batch)
+                peer = count(bare, on_model, "posting", batch)
+                work = f"mlx5 (modelled), direct, 64 B writes, {batch} at a time"
+                yield Figure(work, ours, "instructions", "bare provider", peer, at_most=goal)
+            require_direct(host)

@@ -10,6 +10,7 @@
 
 int main(int argc, char** argv) {
   namespace test = freeflow::test;
+  constexpr std::chrono::milliseconds kTimeToSettle{50};
   if (argc != 2) return 2;
   const int batch = std::stoi(argv[1]);
   const test::Device device;
@@ -20,6 +21,7 @@ int main(int argc, char** argv) {
   ibv_sge entry = buffer.All();
   std::vector<ibv_send_wr> requests(batch, test::Request(IBV_WR_RDMA_WRITE, *buffer.region));
   if (sender.Do(requests[0], {entry}) != IBV_WC_SUCCESS) return 1;
+  std::this_thread::sleep_for(kTimeToSettle);
   for (ibv_send_wr& request : requests) {
     request.sg_list = &entry;
     request.num_sge = 1;
@@ -32,7 +34,7 @@ int main(int argc, char** argv) {
     CALLGRIND_TOGGLE_COLLECT;
     const int error = ibv_post_send(sender.qp.get(), requests.data(), &bad);
     CALLGRIND_TOGGLE_COLLECT;
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    std::this_thread::sleep_for(kTimeToSettle);
     CALLGRIND_TOGGLE_COLLECT;
     const int count = ibv_poll_cq(sender.cq.get(), batch, completions.data());
     CALLGRIND_TOGGLE_COLLECT;

@@ -223,9 +223,10 @@ class Card:
         self.publish(*[Event.DEVICE_FATAL] * dead)
 
 
-def tree_on_model(tree: Path, copy: Path) -> Path:
+def tree_on_model(tree: Path, copy: Path, built: Path = Path()) -> Path:
     """A copy of an installed tree whose router and `nic-check` use the cards of the machine that
     the environment names (Machine.variables). `freeflow` passes no LD_PRELOAD on to them."""
+    library = (built / LIBRARY).resolve()
     shutil.copytree(tree, copy)
     for name in ["ffr", "nic-check"]:
         program = next(copy.glob(f"*/**/{name}"))
@@ -233,7 +234,7 @@ def tree_on_model(tree: Path, copy: Path) -> Path:
         stock = program.rename(program.with_name(f"{name}-stock"))
         program.write_text(
             "#!/bin/sh\n"
-            f'exec env LD_PRELOAD="{LIBRARY.resolve()}" SYSFS_PATH="$MODEL_SYSFS" "{stock}" "$@"\n'
+            f'exec env LD_PRELOAD="{library}" SYSFS_PATH="$MODEL_SYSFS" "{stock}" "$@"\n'
         )
         program.chmod(0o755)
     return copy

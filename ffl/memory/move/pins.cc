@@ -16,6 +16,9 @@ namespace {
 
 constexpr uint64_t kHugePage = uint64_t{2} << 20;
 
+// The library's own (ffl/card/). Through them the process pins nothing.
+constexpr std::string_view kDoorbellPages = "/dev/infiniband/uverbs";
+
 // With more shared mappings than this, listing them for every move would make registration
 // quadratic.
 constexpr size_t kManyMappings = 1000;
@@ -142,7 +145,7 @@ Pinners FindPinners() {
         if (name.starts_with("/[aio]") || name == "anon_inode:[io_uring]") {
           found.io = true;
         } else if (name.starts_with("anon_inode:") || name.starts_with("socket:") ||
-                   mapping.IsOfDevice()) {
+                   (mapping.IsOfDevice() && !name.starts_with(kDoorbellPages))) {
           found.device = true;
         }
       },
