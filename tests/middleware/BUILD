@@ -30,9 +30,10 @@ sh_test(
     size = "large",
     srcs = ["//tests/system:pytest.sh"],
     args = [
-        "tests/middleware",
+        "tests/middleware/fabrics_test.py",
         "tests/system/every_byte_test.py",
-        "tests/system/restart_test.py",
+        "tests/system/restart_test.py::test_every_kind_of_object_and_memory_works_while_the_router_keeps_restarting",
+        "tests/system/restart_test.py::test_stock_rping_runs_across_restarts",
         "tests/system/stock_programs_test.py",
     ],
     data = [

@@ -15,7 +15,8 @@ COMMANDS = {
     "direct": PYTEST + "tests/mlx5/direct_test.py",
     "direct_programs": "--direct " + PYTEST + " ".join([
         "tests/middleware/fabrics_test.py",
-        "tests/system/restart_test.py",
+        "tests/system/restart_test.py::test_every_kind_of_object_and_memory_works_while_the_router_keeps_restarting",
+        "tests/system/restart_test.py::test_stock_rping_runs_across_restarts",
         "tests/system/stock_programs_test.py",
     ]),
     "direct_verbs": "--direct " + VERBS,

@@ -5,6 +5,7 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <thread>
@@ -48,7 +49,11 @@ Context& Engine::Open(const std::filesystem::path& card) {
   Refresh();
   Card& opened = wire_.CardAt(card);
   opened.Reload();
-  return contexts_.emplace_back(&opened);
+  constexpr uint32_t kMkeysPerContext = 1 << 17;
+  uint32_t first_mkey = 0x1000;
+  while (std::ranges::count(contexts_, first_mkey, &Context::first_mkey) != 0)
+    first_mkey += kMkeysPerContext;
+  return contexts_.emplace_back(&opened, first_mkey);
 }
 
 void Engine::Close(Context& context) {
@@ -75,7 +80,7 @@ void Engine::ReadDoorbells(Context& context) {
     if (const uint64_t doorbell = TakeRegister(page, MLX5_CQ_DOORBELL)) {
       Arm(context, doorbell);
       for (const auto& [cqn, cq] : context.cqs) {
-        if (context.is_polled && cq.record[kArmRecord] != 0)
+        if (context.is_polled)
           Arm(context, uint64_t{be32toh(cq.record[kArmRecord])} << 32 | cqn);
       }
     }

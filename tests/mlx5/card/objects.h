@@ -143,6 +143,7 @@ struct Qp {
 
 struct Context {
   Card* card = nullptr;
+  uint32_t first_mkey = 0;  // keys are the card's, so no two contexts of a process share one
   std::shared_ptr<EventFile> events;
   std::vector<uint64_t*> doorbell_pages;
   bool is_polled = false;  // another process may write to those

@@ -1,5 +1,6 @@
 #include "tests/mlx5/card/wqes.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "tests/mlx5/card/memory.h"
@@ -99,7 +100,7 @@ void ReadOperands(WqeReader& wqe, Header& header) {
 
 void ReadData(WqeReader& wqe, size_t wqe_bytes, Send& send) {
   if (wqe.position() < wqe_bytes && (be32toh(wqe.Peek<uint32_t>()) & MLX5_INLINE_SEG) != 0) {
-    send.inline_bytes.resize(be32toh(wqe.Read<uint32_t>()) & ~MLX5_INLINE_SEG);
+    send.inline_bytes.resize(std::min<size_t>(be32toh(wqe.Read<uint32_t>()) & ~MLX5_INLINE_SEG, wqe_bytes));
     wqe.Read(send.inline_bytes);
   } else {
     while (wqe.position() < wqe_bytes) send.sges.push_back(SgeOf(wqe.Read<mlx5_wqe_data_seg>()));
@@ -121,7 +122,9 @@ std::optional<Send> TakeSend(Qp& qp) {
             .header = {.opcode = static_cast<uint8_t>(be32toh(control.opmod_idx_opcode)),
                        .solicited = (control.fm_ce_se & MLX5_WQE_CTRL_SOLICITED) != 0,
                        .immediate = control.imm}};
-  taken += std::max<size_t>(1, (wqe_bytes + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB);
+  // A container may have written anything here.
+  taken += std::clamp<size_t>((wqe_bytes + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB, 1,
+                              static_cast<uint16_t>(qp.run.blocks_rung - taken));
   if (send.header.opcode == MLX5_OPCODE_UMR) {
     ReadUmr(wqe, send);
     return send;
