@@ -7,6 +7,7 @@ PAGES = [
     "commands.md",
     "compatibility.md",
     "development.md",
+    "direct.md",
     "engines.md",
     "kubernetes.md",
     "limits.md",

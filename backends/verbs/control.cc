@@ -33,6 +33,7 @@ void Apply(const Answer& answer, const nic::CreatePd& request) {
         const PhysicalPd number = NewNumber(device, device.pds);
         ProtectionDomain& domain = device.pds[number] = {Owned<ibv_pd>(pd), &device.cqs};
         if (pd->context != device.context.get()) {
+          device.has_lent = true;
           device.borrowers->Watch(request.borrower->context);
           domain.cqs = &*borrowing->device->cqs;
           domain.lender = borrowing->lender.get();

@@ -107,6 +107,7 @@ struct DeviceState {
   Time now{};
   std::vector<QueuePair*> draining;
   bool has_failed = false;
+  bool has_lent = false;  // until then, a poll leaves out the borrowers
   uint64_t port_events = 0;
 
   // For the listener, at the next poll.

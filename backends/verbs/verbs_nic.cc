@@ -116,7 +116,7 @@ class Nic final : public nic::Nic {
   Time Poll(Time now) override {
     device_.now = now;
     bool more = PollPool(device_.cqs);
-    if (device_.borrowers) {
+    if (device_.has_lent) {
       for (const CqPool* pool : device_.borrowers->pools) more = PollPool(*pool) || more;
       device_.borrowers->TellEvents(*device_.listener);
     }

@@ -35,6 +35,12 @@ bool Freeze(QueuePair& qp) {
   return true;
 }
 
+// Its library has nothing at the card that can still complete.
+bool HasBorrowerStopped(const QueuePair& qp) {
+  return qp.IsInStep() && qp.lent->orders.bits == 0 && qp.send.ring.in_flight() == 0 &&
+         (!IsFlushing(qp) || qp.receive.ring.in_flight() == 0);
+}
+
 }  // namespace
 
 Quiescer::Quiescer(Runtime& runtime, Registry& registry, SendPoller& poller, ReceivePath& receives,
@@ -184,12 +190,14 @@ void Quiescer::ReleaseQp(QueuePair& qp) {
 
 bool Quiescer::IsAtRest(const QueuePair& qp) {
   if (IsScattering(qp)) return false;
-  // A failed QP's completions are still coming.
-  if (qp.lent && (!qp.IsInStep() || qp.lent->orders.bits != 0 || qp.send.ring.in_flight() != 0 ||
-                  (IsFlushing(qp) && qp.receive.ring.in_flight() != 0)))
-    return false;
+  if (qp.lent && !qp.lent->is_written_off && !HasBorrowerStopped(qp)) return false;
   if (qp.attributes.state == QpState::kError) return IsFlushing(qp);
   return !NamesPeer(qp, qp.attributes) || qp.link.pause.stage == Pause::Stage::kRelinking;
+}
+
+void Quiescer::WriteOff(QueuePair& qp) {
+  if (qp.lent) qp.lent->is_written_off = true;
+  control_.FailQp(qp, AsyncEvent::kQpFatal);
 }
 
 void Quiescer::AdvancePause(QueuePair& qp) {

@@ -37,6 +37,8 @@ class Quiescer {
   void ReleaseQp(QueuePair& qp);
   // Of a held QP: the NIC can do nothing more for it.
   static bool IsAtRest(const QueuePair& qp);
+  // Fails a held QP that is not at rest, so that it soon will be.
+  void WriteOff(QueuePair& qp);
   bool HasPauses() const { return !paused_.empty(); }
   // Whether a connection of one of these containers has yet to find its peer again.
   bool IsRelinking(std::span<const ContainerId> ids) const;

@@ -150,8 +150,10 @@ Work SendBatch::TakeRun(SendBatch& batch, QueuePair& qp, Work most, uint32_t lon
   nic::SendRequest* request = &batch.requests_[place];
   uint64_t bytes = 0;
   uint32_t heads = 0;
+  const uint32_t end = first + most.requests;
+  uint32_t index = first;
   do {
-    const auto& [entry, data] = send.ring.slots().At<SingleSgeWqe>(send.ring.taken());
+    const auto& [entry, data] = send.ring.slots().At<SingleSgeWqe>(index);
     const auto word = LoadOnce<uint32_t>(&entry.opcode);
     const auto head = std::bit_cast<WqeHead>(word);
     const uint32_t length = kIsInline ? head.count : LoadOnce<uint32_t>(&data.length);
@@ -172,11 +174,11 @@ Work SendBatch::TakeRun(SendBatch& batch, QueuePair& qp, Work most, uint32_t lon
       } else {
         flags &= ~send_flag::kInline;
         sge_count = 1;
-        request->sges = &(
-            batch.single_sges_[send.ring.taken() % kMaxRequests] = {address, length, region.lkey});
+        request->sges =
+            &(batch.single_sges_[index % kMaxRequests] = {address, length, region.lkey});
       }
     }
-    request->id = send.ring.taken();
+    request->id = index;
     request->opcode = kOpcode;
     request->flags = flags;
     request->sge_count = sge_count;
@@ -187,10 +189,10 @@ Work SendBatch::TakeRun(SendBatch& batch, QueuePair& qp, Work most, uint32_t lon
     ++request;
     bytes += length;
     heads |= word;
-    send.ring.Take();
-  } while (send.ring.IsWritten(send.ring.taken()) && send.ring.taken() - first != most.requests &&
-           bytes < most.bytes);
-  const uint32_t count = send.ring.taken() - first;
+    ++index;
+  } while (send.ring.IsWritten(index) && index != end && bytes < most.bytes);
+  send.ring.TakeUpTo(index);
+  const uint32_t count = index - first;
   if constexpr (ConsumesReceive(kOpcode)) {
     if (count != 0) batch.CountMessages(qp, request - count, count);
   } else if ((std::bit_cast<WqeHead>(heads).flags | qp.forced_send_flags) & send_flag::kSignalled) {

@@ -241,6 +241,7 @@ struct LentQueues {
   abi::CardOrders orders{};
   bool has_obeyed = true;
   bool is_resetting = false;
+  bool is_written_off = false;  // a migration does not wait for it
   uint16_t resets = 0;
   uint32_t referral = 0;  // that has no ruling yet
   uint32_t last_ruled = 0;

@@ -72,6 +72,8 @@ struct Order {
   bool programs_travel = false;
   // For a restart or a way back, which take nothing that the containers do not have already.
   bool ignores_quotas = false;
+  // Connections that do not come to rest in time fail, in place of aborting the migration.
+  bool is_forced = false;
   Duration time_to_prepare = std::chrono::seconds(60);
   Duration time_to_stop = std::chrono::seconds(2);
   Duration time_to_hand_over = std::chrono::seconds(10);

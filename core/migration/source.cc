@@ -120,11 +120,18 @@ void MigrationSource::Advance(Migration& migration) {
   }
   if (!migration.abort_reason && migration.stage == kStopping) HandOver(migration);
   if (migration.state) return;
+  if (!migration.abort_reason && runtime_.now() >= migration.deadline &&
+      migration.stage == kStopping && std::exchange(migration.order.is_forced, false)) {
+    for (QueuePair* qp : migration.restless) {
+      if (!Quiescer::IsAtRest(*qp)) quiescer_.WriteOff(*qp);
+    }
+    migration.deadline = runtime_.now() + migration.order.time_to_stop;
+  }
   if (!migration.abort_reason && runtime_.now() >= migration.deadline) {
     migration.abort_reason =
         migration.stage == kStopping
             ? "its connections did not come to rest in time; a long message may be "
-              "under way, or a peer's router out of reach"
+              "under way, a direct peer stopped, or a peer's router out of reach"
             : "the target did not prepare in time; see its log";
   }
   if (migration.abort_reason) Stay(migration, *migration.abort_reason);

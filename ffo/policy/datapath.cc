@@ -46,8 +46,24 @@ std::optional<std::string> FindVoidedTerm(const records::TenantPolicy& tenant) {
     const char* key = FindRateOrShare(container);
     if (key != nullptr && (container.has_direct() ? container.direct() : tenant.direct()))
       return DescribeVoided(key, "container", container.name(), tenant);
+    // The senders' routers enforce that one.
+    if (container.has_ingress_rate_bps() && HasDirectContainers(tenant))
+      return DescribeVoided("ingress_rate", "container", container.name(), tenant);
   }
   return std::nullopt;
+}
+
+std::optional<std::string> FindVoidedGuarantee(const records::Policy& policy,
+                                               const records::TenantPolicy& tenant) {
+  const auto direct = std::ranges::find_if(policy.tenants(), HasDirectContainers);
+  // Those have had their complaint.
+  if (direct == policy.tenants().end() || FindVoidedTerm(tenant)) return std::nullopt;
+  if (tenant.has_min_rate_bps())
+    return DescribeVoided("min_rate", "tenant", tenant.name(), *direct);
+  const auto container =
+      std::ranges::find_if(tenant.containers(), &records::ContainerPolicy::has_min_rate_bps);
+  if (container == tenant.containers().end()) return std::nullopt;
+  return DescribeVoided("min_rate", "container", container->name(), *direct);
 }
 
 std::optional<std::string> FindVoidedTerm(const records::Policy& policy,

@@ -33,11 +33,14 @@ class Reader : public Document {
   void Read(const Value& root, records::Policy& policy) {
     Names tenants;
     Names hosts;
+    std::vector<Value> tenant_items;
     std::vector<Value> host_items;
     ReadMap(
         root, "the policy",
         {{"tenants", List(kMaxTenants,
-                          [&](const Value& item) { Read(item, *policy.add_tenants(), tenants); })},
+                          [&](const Value& item) {
+                            Read(tenant_items.emplace_back(item), *policy.add_tenants(), tenants);
+                          })},
          {"hosts", List(kMaxHosts,
                         [&](const Value& item) {
                           Read(host_items.emplace_back(item), *policy.add_hosts(), hosts);
@@ -46,6 +49,10 @@ class Reader : public Document {
           [&](const Value& value) { policy.set_admits_unknown_tenants(Allows(value)); }},
          {"version", Number(ParseCount, kPolicyFileVersion, kPolicyFileVersion, [](uint64_t) {})}},
         "tenants");
+    for (int i = 0; const Value& item : tenant_items) {
+      if (const auto voided = FindVoidedGuarantee(policy, policy.tenants(i++)))
+        Complain(item, *voided);
+    }
     for (int i = 0; const Value& item : host_items) {
       if (const auto voided = FindVoidedTerm(policy, policy.hosts(i++))) Complain(item, *voided);
     }

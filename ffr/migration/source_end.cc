@@ -54,6 +54,7 @@ void SourceEnd::CheckRest() {
   resting_ = false;
   ticker_.Stop();
   order_.containers = std::move(migrants);
+  order_.is_forced = leaves_behind;
   EnterShard();
   shard().StartSource(id_, order_, *this);
 }

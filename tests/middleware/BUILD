@@ -40,7 +40,11 @@ sh_test(
         ":files",
         "//tests/system:support",
     ],
-    env = {"TEST_DATAPATH": "direct"},
+    env = {
+        # The latency of every size takes long, and adds nothing to its bandwidth.
+        "PYTEST_ADDOPTS": "-k 'not (_lat and -a)'",
+        "TEST_DATAPATH": "direct",
+    },
     tags = [
         "exclusive",
         "manual",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.system.idle import outcome
 from tests.system.peers import (
     PEER,
     ask,
@@ -19,6 +20,8 @@ from tests.system.peers import (
 from tests.system.pyverbs_outcomes import outcomes
 from tests.system.transfer import Transfer
 from tools.harness.host import finish, wait_until
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can lend queues")
 
 SENDER, RECEIVER = "default-count-out", "default-count-in"
 LENT = ("direct", "its library has the card's queues")
@@ -90,6 +93,20 @@ def test_after_a_change_of_policy_a_restart_moves_a_transfer_between_the_paths(h
     transfer.assert_it_ends_whole()
 
 
+def test_a_restart_takes_direct_programs_from_the_card_to_soft_but_not_from_soft(lone):
+    apply(lone)
+    from_card = Transfer([lone, lone])
+    finish(lone.freeflow("restart", "--nic=soft"))
+    from_card.assert_it_moves()
+    from_card.assert_it_ends_whole()
+    wait_until(lambda: not lone.status()["containers"], "the containers to go")
+    from_soft = Transfer([lone, lone])
+    status, output = outcome(lone.freeflow("restart", "--nic=mlx5"))
+    assert (status, "uses the direct path of the soft NIC" in output) == (1, True), output
+    from_soft.assert_it_moves()
+    from_soft.assert_it_ends_whole()
+
+
 def test_bound_windows_and_a_waiting_message_outlast_a_restart(lone):
     apply(lone)
     program = lone.start([PEER, "last"], name="last")
@@ -99,11 +116,23 @@ def test_bound_windows_and_a_waiting_message_outlast_a_restart(lone):
     assert finish(program, text="\n").split() == ["failures=0", "bytes=24"]
 
 
+def test_a_stopped_peer_holds_up_a_restart_unless_that_is_forced(hosts):
+    strangers = Transfer(hosts, ips=["10.77.2.1", "10.77.2.2"])
+    (stream, sleeper), _ = connect_across(hosts, ["stream", "sleep"])
+    os.kill(program_pid(sleeper), signal.SIGSTOP)
+    status, output = outcome(hosts[0].freeflow("restart"))
+    assert (status, "did not come to rest" in output) == (1, True), output
+    finish(hosts[0].freeflow("restart", "--force"))
+    assert findings(stream)["first"] == FLUSHED
+    strangers.assert_it_moves(10)
+    strangers.assert_it_ends_whole()
+
+
 def test_after_a_revocation_a_container_that_ignores_its_library_moves_no_byte(hosts):
     (ringer, watcher), _ = connect_across(hosts, ["ring-the-card", "watch"])
     assert ask(watcher) == 8
     ask(ringer)
-    wait_until(lambda: ask(watcher) == 8, "the write behind the library's back")
+    wait_until(lambda: ask(watcher) > 0, "the write behind the library's back")
     apply(hosts[0], rules=[{"action": "deny"}])
 
     def states():
@@ -112,6 +141,7 @@ def test_after_a_revocation_a_container_that_ignores_its_library_moves_no_byte(h
 
     wait_until(lambda: states() <= {"ERR"}, "the connection to fail")
     sent = hosts[0].card.sent_bytes()
+    ask(watcher)
     for _ in range(5):
         ask(ringer)
         states()

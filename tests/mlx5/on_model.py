@@ -41,7 +41,7 @@ def main():
         card.pins_for_writing = options.old_kernel
         card.publish()
         os.environ.update(machine.variables, TEST_NIC=f"mlx5:{card.name}")
-        if options.direct:
+        if options.direct and os.geteuid() == 0:  # no other router lends queues
             os.environ["TEST_DATAPATH"] = "direct"
         return subprocess.run(options.command, cwd=root).returncode
 

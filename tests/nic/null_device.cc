@@ -19,6 +19,7 @@ verbs::Config NullDevice::Config() {
       mlx5::Choose({{ConnectX6OnEthernet()}}, {.wire = {backend::PerPriority{1, 2, 3}}})
           .config.value();
   config.create_cq = verbs::DeviceCq::Make;
+  config.open_lender = nullptr;
   return config;
 }
 

@@ -126,7 +126,7 @@ void WatchBuffer() {
   std::cin.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   for (std::string line; std::getline(std::cin, line);) {
     const auto changed = std::ssize(watched) - std::ranges::count(watched, std::byte{0x5a});
-    std::ranges::fill(watched, std::byte{0x5a});
+    if (changed != 0) std::ranges::fill(watched, std::byte{0x5a});
     std::cout << changed << '\n';
   }
 }

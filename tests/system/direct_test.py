@@ -18,6 +18,7 @@ from tests.system.peers import (
 )
 from tests.system.pyverbs_outcomes import outcomes
 from tests.system.transfer import Transfer
+from tools.harness.cluster import Cluster
 from tools.harness.host import Host, finish, wait_until
 
 TREE = Path("tools/installed")
@@ -91,6 +92,19 @@ def test_a_restart_keeps_connections_direct(host):
         assert host.container(SENDER)["self_reported_bytes"] >= counted
         wait_until(lambda: routed_part(host, transfer) < 0.5, "the direct path")
     transfer.assert_it_ends_whole()
+
+
+def test_a_peer_that_migrates_away_is_routed_and_direct_again_when_it_is_back():
+    with Cluster(TREE) as cluster:
+        near, far = cluster.hosts
+        apply(near)
+        transfer = Transfer([near, near])
+        for host, reason in [(far, "its peer is on another host"), (near, "both ends are direct")]:
+            finish(near.freeflow("migrate", RECEIVER, "--to", host.address))
+            transfer.assert_it_moves()
+            assert {why for _, _, why in paths(near)} == {reason}
+        wait_until(lambda: routed_part(near, transfer) < 0.5, "the direct path")
+        transfer.assert_it_ends_whole()
 
 
 def test_another_tenant_is_out_of_reach(host):

@@ -94,9 +94,15 @@ TEST_F(Object, AResizedCqKeepsItsCompletionsInOrder) {
   Connect();
   uint64_t posted = 0;
   const auto complete = [&](int count) {
-    for (int i = 0; i < count; ++i) a_.Post(Request(IBV_WR_RDMA_WRITE, posted++));
+    const auto* last = static_cast<volatile std::byte*>(target_.bytes.data());
+    source_.bytes[0] = static_cast<std::byte>(count);
+    for (int i = 1; i < count; ++i) a_.Post(Request(IBV_WR_RDMA_WRITE, posted++));
+    a_.Post(Request(IBV_WR_RDMA_WRITE, posted++, target_.Address(0), target_.region->rkey),
+            {source_.Entry(0, 1)});
+    EXPECT_TRUE(Eventually([&] { return *last == source_.bytes[0]; }));
     // A READ the other way is answered after they are.
-    EXPECT_EQ(b_.Do(Request(IBV_WR_RDMA_READ, *source_.region), {target_.All()}), IBV_WC_SUCCESS);
+    EXPECT_EQ(b_.Do(Request(IBV_WR_RDMA_READ, *source_.region), {target_.Entry(8, 8)}),
+              IBV_WC_SUCCESS);
   };
   complete(6);
   ASSERT_EQ(ibv_resize_cq(a_.cq.get(), 100), 0);

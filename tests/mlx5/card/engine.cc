@@ -80,8 +80,7 @@ void Engine::ReadDoorbells(Context& context) {
     if (const uint64_t doorbell = TakeRegister(page, MLX5_CQ_DOORBELL)) {
       Arm(context, doorbell);
       for (const auto& [cqn, cq] : context.cqs) {
-        if (context.is_polled)
-          Arm(context, uint64_t{be32toh(cq.record[kArmRecord])} << 32 | cqn);
+        if (context.is_polled) Arm(context, uint64_t{be32toh(cq.record[kArmRecord])} << 32 | cqn);
       }
     }
     for (size_t half = 0; half < size_t{2} * kRegistersPerPage; ++half) {

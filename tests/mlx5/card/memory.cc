@@ -74,7 +74,8 @@ int Pin(const CardState& card, uint64_t address, uint64_t length, uint32_t acces
 
 // An index is used again at once. The low byte tells its keys apart.
 uint32_t AddMkey(Context& context, Mkey mkey) {
-  const uint32_t index = context.mkeys.empty() ? context.first_mkey : context.mkeys.rbegin()->first + 1;
+  const uint32_t index =
+      context.mkeys.empty() ? context.first_mkey : context.mkeys.rbegin()->first + 1;
   mkey.key = index << 8 | (++context.last_handle & 0xff);
   return (context.mkeys[index] = mkey).key;
 }

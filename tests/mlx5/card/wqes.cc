@@ -100,7 +100,8 @@ void ReadOperands(WqeReader& wqe, Header& header) {
 
 void ReadData(WqeReader& wqe, size_t wqe_bytes, Send& send) {
   if (wqe.position() < wqe_bytes && (be32toh(wqe.Peek<uint32_t>()) & MLX5_INLINE_SEG) != 0) {
-    send.inline_bytes.resize(std::min<size_t>(be32toh(wqe.Read<uint32_t>()) & ~MLX5_INLINE_SEG, wqe_bytes));
+    send.inline_bytes.resize(
+        std::min<size_t>(be32toh(wqe.Read<uint32_t>()) & ~MLX5_INLINE_SEG, wqe_bytes));
     wqe.Read(send.inline_bytes);
   } else {
     while (wqe.position() < wqe_bytes) send.sges.push_back(SgeOf(wqe.Read<mlx5_wqe_data_seg>()));
