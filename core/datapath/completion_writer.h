@@ -53,7 +53,7 @@ class CompletionWriter {
                                        VirtualQpn peer_qpn) {
     static constexpr std::array<uint8_t, 8> kOpcodes = [] {
       std::array<uint8_t, 8> opcodes{};
-      for (uint8_t i = 0; i < opcodes.size(); ++i) opcodes[i] = Raw(CompletionOpcodeOf(Opcode{i}));
+      for (uint8_t i = 0; uint8_t& opcode : opcodes) opcode = Raw(CompletionOpcodeOf(Opcode{i++}));
       return opcodes;
     }();
     return {.request_id = LoadOnce<uint64_t>(&entry.send.request_id),

@@ -227,6 +227,7 @@ void SendPath::Block(QueuePair& qp) {
     rkeys_.OnLent(qp);
   }
   if (send.window_change) {
+    qp.context->lent_binds = std::min(qp.context->lent_binds + 1, abi::CardPage::kInvalidations);
     ruling.window_region = request->window_region;
     ruling.window_type = qp.context->windows.at(send.window_change->window).creation.type;
   }

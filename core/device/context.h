@@ -65,8 +65,9 @@ struct Context {
   SharedMemory exported;
   uint64_t export_name = 0;  // by which the host finds its files
   // For lent queues (core/abi/card.h).
-  bool can_borrow = false;  // its library
-  uint32_t invalidations = 0;
+  bool can_borrow = false;     // its library
+  uint32_t invalidations = 0;  // that have been taken from its list
+  uint32_t lent_binds = 0;     // that a peer may yet invalidate
 
   std::optional<HeldRequest> held;
   uint32_t open_commands = 0;

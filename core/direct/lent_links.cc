@@ -111,8 +111,10 @@ void LentLinks::TakeInvalidations(Context& context) {
   if (loan == nullptr) return;
   const abi::CardPage& page = *loan->page;
   const uint32_t end = page.invalidations;
-  // Each takes a bind, and the list is taken before a bind.
-  uint32_t index = end - std::min<size_t>(end - context.invalidations, context.windows.size());
+  // Each takes a bind, so a program that lies gets no more work done than it has waited for.
+  const uint32_t count = std::min(end - context.invalidations, context.lent_binds);
+  context.lent_binds -= count;
+  uint32_t index = end - count;
   for (; index != end; ++index)
     OnRemoteInvalidation(context, page.invalidated[index % page.invalidated.size()]);
   context.invalidations = end;

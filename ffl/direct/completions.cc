@@ -21,7 +21,7 @@ Completions::Completions(abi::CompletionRingReader& ring, abi::CqHeader& header,
       raise_event_(raise_event) {}
 
 [[gnu::noinline]] void Completions::Grow() {
-  std::ranges::rotate(queue_, queue_.begin() + (queue_.empty() ? 0 : first_ % queue_.size()));
+  std::ranges::rotate(queue_, queue_.begin() + (room_ == 0 ? 0 : first_ % room_));
   first_ = 0;
   queue_.resize(room_ = std::max(2 * room_, 16U));
 }

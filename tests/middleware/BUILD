@@ -41,8 +41,8 @@ sh_test(
         "//tests/system:support",
     ],
     env = {
-        # The latency of every size takes long, and adds nothing to its bandwidth.
-        "PYTEST_ADDOPTS": "-k 'not (_lat and -a)'",
+        # perftest takes long over every size, which every_byte_test.py covers.
+        "PYTEST_ADDOPTS": "-k 'SWAP or not -a'",
         "TEST_DATAPATH": "direct",
     },
     tags = [

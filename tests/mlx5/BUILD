@@ -68,7 +68,7 @@ QUICK = [
             "//tests/verbs:in_container.sh",
             "//tests/verbs:sanitized_tests",
         ],
-        env = {"PYTEST_ADDOPTS": "-k 'not (_lat and -a)'"} if name == "direct_programs" else {},
+        env = {"PYTEST_ADDOPTS": "-k 'SWAP or not -a'"} if name == "direct_programs" else {},
         tags = ["exclusive"] + ([] if name in QUICK else ["manual"]),
     )
     for name, command in COMMANDS.items()

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <fstream>
 #include <limits>
+#include <sstream>
 #include <string>
 
 #include "backends/conformance/pattern.h"
@@ -28,20 +29,22 @@ std::vector<std::span<std::byte>> CopyMappings(const Peer& peer) {
   uint64_t own_pages = 0;
   std::ifstream maps("/proc/self/maps");
   for (std::string text; std::getline(maps, text);) {
+    if (text.find("memfd:freeflow-") == std::string::npos) continue;
     Line line;
-    // NOLINTNEXTLINE(cert-err34-c)
-    const int fields =
-        std::sscanf(text.c_str(), "%lx-%lx rw-s %*x %*s %lu", &line.start, &line.end, &line.inode);
-    if (fields != 3 || text.find("memfd:freeflow-") == std::string::npos) continue;
+    char dash = 0;
+    std::string rights;
+    std::string skipped;
+    std::istringstream(text) >> std::hex >> line.start >> dash >> line.end >> rights >> skipped >>
+        skipped >> std::dec >> line.inode;
+    if (rights != "rw-s") continue;
     lines.push_back(line);
     if (peer.buffer.Address(0) - line.start < line.end - line.start) own_pages = line.inode;
   }
   std::vector<std::span<std::byte>> copies;
   for (const Line& line : lines) {
     if (line.inode == own_pages) continue;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    void* copy =
-        mremap(reinterpret_cast<void*>(line.start), 0, line.end - line.start, MREMAP_MAYMOVE);
+    void* start = reinterpret_cast<void*>(line.start);  // NOLINT(performance-no-int-to-ptr)
+    void* copy = mremap(start, 0, line.end - line.start, MREMAP_MAYMOVE);
     Require(copy != MAP_FAILED, "copying a mapping");
     copies.emplace_back(static_cast<std::byte*>(copy), line.end - line.start);
   }
