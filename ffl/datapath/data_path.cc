@@ -86,7 +86,9 @@ bool IsSoundAtomic(const ibv_send_wr& request) {
   }
 }
 
-int WriteSend(Qp& qp, const ibv_send_wr& request) {
+// A routed context has functions of its own, which never ask about a direct path.
+template <bool kIsRouted>
+[[gnu::always_inline]] inline int WriteSend(Qp& qp, const ibv_send_wr& request) {
   abi::SendWqe* entry = qp.sends.Reserve();
   if (entry == nullptr) return ENOMEM;
   entry->opcode = static_cast<Opcode>(request.opcode);
@@ -98,7 +100,7 @@ int WriteSend(Qp& qp, const ibv_send_wr& request) {
   const int error = request.opcode > IBV_WR_RDMA_READ || qp.type == QpType::kUd
                         ? WriteWithOperands(qp, *entry, request)
                         : WriteData(qp, *entry, abi::PayloadOf(*entry), request);
-  if (error != 0 || SendDirectly(qp, *entry)) return error;
+  if (error != 0 || (!kIsRouted && SendDirectly(qp, *entry))) return error;
   qp.sends.Publish();
   if (const abi::SendWqe* later = qp.sends.KnownFree(kPrefetchAhead)) __builtin_prefetch(later, 1);
   return 0;
@@ -128,7 +130,7 @@ int WriteReceive(auto& queue, uint32_t sges, const ibv_recv_wr& request,
 
 // Posts the list up to its first bad request.
 template <typename Request, typename Write>
-int PostList(Request* request, Request** bad, Write write) {
+[[gnu::always_inline]] inline int PostList(Request* request, Request** bad, Write write) {
   for (; request != nullptr; request = request->next) {
     if (const int error = write(*request)) {
       if (bad != nullptr) *bad = request;
@@ -138,23 +140,40 @@ int PostList(Request* request, Request** bad, Write write) {
   return 0;
 }
 
-[[gnu::always_inline]] inline int PostAndUnlock(Qp& qp, ibv_send_wr* requests, ibv_send_wr** bad) {
-  const uint32_t start = qp.sends.produced();
-  const int error = PostList(requests, bad, [&](const ibv_send_wr& request) {
-    return TakesSends(qp) ? WriteSend(qp, request) : EINVAL;
+template <bool kIsRouted>
+[[gnu::always_inline]] inline int WriteSends(Qp& qp, ibv_send_wr* requests, ibv_send_wr** bad) {
+  return PostList(requests, bad, [&](const ibv_send_wr& request) {
+    return TakesSends(qp) ? WriteSend<kIsRouted>(qp, request) : EINVAL;
   });
-  UnlockSends(qp, start);
-  return error;
 }
 
 int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
   Qp& qp = queue_pairs[program_qp->handle];
   qp.send_lock.lock();
-  return PostAndUnlock(qp, requests, bad);
+  const uint32_t start = qp.sends.produced();
+  const int error = WriteSends<true>(qp, requests, bad);
+  const bool has_published = qp.sends.produced() != start;
+  qp.send_lock.unlock();
+  if (has_published) RingForSends(qp);
+  return error;
 }
 
 [[gnu::noinline]] int PostRestAndUnlock(Qp& qp, ibv_send_wr* requests, ibv_send_wr** bad) {
-  return PostAndUnlock(qp, requests, bad);
+  const uint32_t start = qp.sends.produced();
+  const int error = WriteSends<false>(qp, requests, bad);
+  UnlockSends(qp, start);
+  return error;
+}
+
+int PostSendToPeer(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
+  Qp& qp = queue_pairs[program_qp->handle];
+  qp.send_lock.lock();
+  if (qp.direct == nullptr) return PostRestAndUnlock(qp, requests, bad);
+  requests = qp.direct->sender.WritePlain(requests);
+  if (requests != nullptr || qp.direct->sender.owes_event())
+    return PostRestAndUnlock(qp, requests, bad);
+  qp.send_lock.unlock();
+  return 0;
 }
 
 int PostSendOnCard(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
@@ -217,7 +236,7 @@ int BindWindow(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   ibv_send_wr request{
       .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
-  if (const int error = PostSend(qp, &request, nullptr)) return errno = error;
+  if (const int error = qp->context->ops.post_send(qp, &request, nullptr)) return errno = error;
   window->rkey = request.bind_mw.rkey;
   return 0;
 }
@@ -225,18 +244,23 @@ int BindWindow(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
   Cq& cq = completion_queues[program_cq->handle];
   int count = 0;
-  if (cq.direct != nullptr) {
-    count = cq.direct->Poll({reinterpret_cast<abi::WorkCompletion*>(completions),
-                             static_cast<size_t>(std::max(most, 0))});
-  } else {
-    const std::scoped_lock lock(cq.lock);
-    for (const abi::WorkCompletion* next = nullptr;
-         count < most && (next = cq.ring.Peek()) != nullptr;) {
-      std::memcpy(&completions[count++], next, sizeof(ibv_wc));
-      cq.ring.Take();
-    }
-    if (count != 0) cq.ring.Release();
+  cq.lock.lock();
+  for (const abi::WorkCompletion* next = nullptr;
+       count < most && (next = cq.ring.Peek()) != nullptr;) {
+    std::memcpy(&completions[count++], next, sizeof(ibv_wc));
+    cq.ring.Take();
   }
+  if (count != 0) cq.ring.Release();
+  cq.lock.unlock();
+  count == 0 ? OnEmptyPoll(cq) : OnFruitfulPoll();
+  return count;
+}
+
+int PollCqOfPeers(ibv_cq* program_cq, int most, ibv_wc* completions) {
+  Cq& cq = completion_queues[program_cq->handle];
+  if (cq.direct == nullptr || most <= 0) return PollCq(program_cq, most, completions);
+  const int count = cq.direct->Poll(
+      {reinterpret_cast<abi::WorkCompletion*>(completions), static_cast<uint32_t>(most)});
   count == 0 ? OnEmptyPoll(cq) : OnFruitfulPoll();
   return count;
 }
@@ -294,11 +318,11 @@ void OnEmptyPoll(Cq& cq) {
 void InstallDataPath(Context& context, ibv_context& program_context) {
   if (std::exchange(context.data_path_installed, true)) return;
   ibv_context_ops& operations = program_context.ops;
-  operations.post_send = context.card ? PostSendOnCard : PostSend;
+  operations.post_send = context.card ? PostSendOnCard : context.direct ? PostSendToPeer : PostSend;
   operations.post_recv = PostReceive;
   operations.post_srq_recv = PostSharedReceive;
   operations.bind_mw = BindWindow;
-  operations.poll_cq = context.card ? PollCqOnCard : PollCq;
+  operations.poll_cq = context.card ? PollCqOnCard : context.direct ? PollCqOfPeers : PollCq;
   operations.req_notify_cq = RequestNotification;
   InstallQpCreation(program_context);
 }

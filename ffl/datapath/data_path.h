@@ -34,7 +34,7 @@ inline bool TakesSends(const Qp& qp) {
 }
 
 // After publishing sends.
-inline void RingForSends(Qp& qp) {
+[[gnu::always_inline]] inline void RingForSends(Qp& qp) {
   Context& context = *qp.context;
   NoteCpu(*context.page);
   if (abi::AnnounceSends(*context.page, *qp.header, qp.handle)) context.WakeRouter();

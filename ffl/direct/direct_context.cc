@@ -121,7 +121,8 @@ DirectQp* DirectContext::AddQp(const QpParts& parts) {
   inlet.pd = creation.pd;
   inlet.offers = parts.offers == nullptr ? 0 : parts.offers->place();
   const Sender sender({*this, regions_, parts.send_cq, parts.sends, parts.header, creation.qp,
-                       parts.qpn, creation.pd, longest_message_, creation.signal_all != 0});
+                       parts.qpn, creation.pd, longest_message_, parts.capacity,
+                       creation.signal_all != 0});
   const Receiver receiver(
       {inlet, parts.header, attachment_, parts.offers, creation.srq != abi::kNoSrq, parts.qpn});
   DirectQp& qp = qps_.try_emplace(place, sender, receiver, parts.send_lock, parts.receive_cq, place)

@@ -32,6 +32,7 @@ class DirectContext final : private Surroundings {
     Offers* offers;
     const abi::CreateQp& creation;
     VirtualQpn qpn;
+    abi::QpCapacity capacity;
   };
 
   // Null if the process's memory could not be taken back from a peer, or the router refuses.

@@ -106,7 +106,24 @@ bool Sender::AwaitRouter() {
   return outcome;
 }
 
+[[gnu::always_inline]] inline void Sender::Complete(const nic::SendRequest& request,
+                                                    uint64_t request_id, bool is_signalled) {
+  Add(of_.header.carried.requests, 1);
+  Add(of_.header.carried.bytes, request.length);
+  if (!is_signalled) return;
+  owes_event_ |= of_.cq.Add({.request_id = request_id,
+                             .opcode = Raw(CompletionOpcodeOf(request.opcode)),
+                             .length = request.length,
+                             .qpn = of_.qpn,
+                             .source_qpn = peer_qpn_});
+}
+
 bool Sender::Send(abi::SendWqe& entry) {
+  if (is_in_doubt_) [[unlikely]] {
+    is_in_doubt_ = false;
+    entry.opcode = kFailing;
+    return false;
+  }
   const uint64_t ticket = of_.header.route.ticket.load(std::memory_order_acquire);
   if (ticket == 0 || (ticket != peer_.ticket() && !Link())) return false;
   nic::SendRequest request;
@@ -122,15 +139,40 @@ bool Sender::Send(abi::SendWqe& entry) {
     if (outcome == Outcome::kInDoubt) entry.opcode = kFailing;
     if (outcome != Outcome::kDone) return false;
   }
-  Add(of_.header.carried.requests, 1);
-  Add(of_.header.carried.bytes, request.length);
-  if (!is_signalled) return true;
-  owes_event_ |= of_.cq.Add({.request_id = entry.request_id,
-                             .opcode = Raw(CompletionOpcodeOf(request.opcode)),
-                             .length = request.length,
-                             .qpn = of_.qpn,
-                             .source_qpn = peer_qpn_});
+  Complete(request, entry.request_id, is_signalled);
   return true;
+}
+
+[[gnu::always_inline]] inline bool Sender::TryPlain(const ibv_send_wr& work) {
+  if (work.opcode != IBV_WR_RDMA_WRITE || work.num_sge != 1) return false;
+  const abi::Sge sge{work.sg_list->addr, work.sg_list->length, VirtualKey{work.sg_list->lkey}};
+  engine::Buffer buffer{};
+  if (work.send_flags & IBV_SEND_INLINE) {
+    if (sge.length <= of_.capacity.inline_bytes)
+      buffer = {PointerTo<std::byte>(sge.address), sge.length};
+  } else if (of_.capacity.send_sges != 0 && sge.length <= of_.longest_message) {
+    buffer = of_.regions.Resolve(of_.pd, sge, 0);
+  }
+  const bool is_signalled = of_.signal_all || (work.send_flags & IBV_SEND_SIGNALED) != 0;
+  if (buffer.data == nullptr || (is_signalled && !of_.cq.HasRoom())) return false;
+  const nic::SendRequest request{.opcode = Opcode::kWrite,
+                                 .length = sge.length,
+                                 .rkey = PhysicalKey{work.wr.rdma.rkey},
+                                 .remote_address = work.wr.rdma.remote_addr};
+  if (const Outcome outcome = peer_.Execute(request, &buffer); outcome != Outcome::kDone) {
+    is_in_doubt_ = outcome == Outcome::kInDoubt;
+    return false;
+  }
+  Complete(request, work.wr_id, is_signalled);
+  return true;
+}
+
+ibv_send_wr* Sender::WritePlain(ibv_send_wr* requests) {
+  const uint64_t ticket = of_.header.route.ticket.load(std::memory_order_acquire);
+  if (ticket == 0 || ticket != peer_.ticket() || of_.ring.produced() != settled_end_)
+    return requests;
+  while (requests != nullptr && TryPlain(*requests)) requests = requests->next;
+  return requests;
 }
 
 }  // namespace freeflow::ffl::direct

@@ -5,6 +5,8 @@
 // outside the arena all behave as they do on the routed path.
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include "ffl/direct/completions.h"
 #include "ffl/direct/peer.h"
 #include "ffl/direct/regions.h"
@@ -36,6 +38,7 @@ class Sender {
     VirtualQpn qpn;
     PdHandle pd;
     uint32_t longest_message;
+    abi::QpCapacity capacity;
     bool signal_all;
   };
 
@@ -43,7 +46,11 @@ class Sender {
 
   // The entry is the QP's next, and has not been published. If this is false, the caller does that.
   bool Send(abi::SendWqe& entry);
+  // The short way, for WRITEs with one SGE. Returns the rest of the list, from the first request
+  // that it leaves to Send().
+  ibv_send_wr* WritePlain(ibv_send_wr* requests);
   // Whether the caller has to raise an event for the send CQ, once it has unlocked.
+  bool owes_event() const { return owes_event_; }
   bool TakeEvent() { return std::exchange(owes_event_, false); }
 
   void SetPeer(VirtualQpn qpn) { peer_qpn_ = qpn; }
@@ -55,6 +62,8 @@ class Sender {
 
  private:
   bool Gather(abi::SendWqe& entry, nic::SendRequest& request, engine::Buffer* buffers) const;
+  bool TryPlain(const ibv_send_wr& work);
+  void Complete(const nic::SendRequest& request, uint64_t request_id, bool is_signalled);
   bool Link();
   bool AwaitRouter();
   bool TakeOverFromRouter();
@@ -63,6 +72,7 @@ class Sender {
   Setting of_;
   VirtualQpn peer_qpn_{};
   bool owes_event_ = false;
+  bool is_in_doubt_ = false;  // the next request, which TryPlain() has begun
   uint32_t settled_end_ = 0;  // the router is done with the ring's entries before this
   // Waiting for the router drains the queue, so it is done less often if it has not paid.
   uint32_t posts_until_wait_ = 0;

@@ -82,9 +82,10 @@ void AddDirectPath(Qp& qp, const abi::CreateQp& creation, VirtualQpn qpn) {
   if (!qp.has_srq)
     qp.offers = context.AddOffers({qp.receive_lock, qp.receives, *qp.header},
                                   qp.capacity.receive_sges, qp.pd);
-  qp.direct = context.AddQp(
-      {qp.sends, qp.send_lock, *qp.header, *qp.send_cq->direct, *qp.receive_cq->direct,
-       qp.has_srq ? shared_queues[Raw(creation.srq)].offers : qp.offers, creation, qpn});
+  qp.direct = context.AddQp({qp.sends, qp.send_lock, *qp.header, *qp.send_cq->direct,
+                             *qp.receive_cq->direct,
+                             qp.has_srq ? shared_queues[Raw(creation.srq)].offers : qp.offers,
+                             creation, qpn, qp.capacity});
   if (qp.direct != nullptr) return;
   qp.header->offers = 0;
   context.Remove(std::exchange(qp.offers, nullptr));
