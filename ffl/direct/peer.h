@@ -72,12 +72,13 @@ class PeerQp {
 
   // For the engine.
   uint32_t rights() const { return static_cast<uint32_t>(grant_); }
-  engine::Buffer ResolveRemote(const nic::SendRequest& request, uint32_t right) {
+  [[gnu::always_inline]] engine::Buffer ResolveRemote(const nic::SendRequest& request,
+                                                      uint32_t right) {
     return Resolve(pd_, {request.remote_address, request.length, request.rkey}, right);
   }
   bool HasReceive();
   std::span<const nic::Sge> receive() const { return std::span(list_).first(list_size_); }
-  engine::Buffer ResolveTarget(const nic::Sge& sge, uint32_t length) {
+  [[gnu::always_inline]] engine::Buffer ResolveTarget(const nic::Sge& sge, uint32_t length) {
     return Resolve(pd_of_receives_, {sge.address, length, sge.key}, access_flag::kLocalWrite);
   }
   bool TakeReceive();

@@ -30,7 +30,8 @@ class Regions {
   std::optional<VirtualKey> Remove(RegionHandle handle);
 
   // Its `data` is null if the lkey gives no such access, or is not listed.
-  engine::Buffer Resolve(PdHandle pd, const abi::Sge& sge, uint32_t rights) const {
+  [[gnu::always_inline]] engine::Buffer Resolve(PdHandle pd, const abi::Sge& sge,
+                                                uint32_t rights) const {
     const abi::ExportedRegion* region = own_->Find(sge.key);
     if (region == nullptr || !region->Allows(pd, sge.address, sge.length, rights)) return {};
     return {PointerTo<std::byte>(region->origin + (sge.address - region->address)), sge.length};

@@ -155,10 +155,11 @@ bool Sender::Send(abi::SendWqe& entry) {
   }
   const bool is_signalled = of_.signal_all || (work.send_flags & IBV_SEND_SIGNALED) != 0;
   if (buffer.data == nullptr || (is_signalled && !of_.cq.HasRoom())) return false;
-  const nic::SendRequest request{.opcode = Opcode::kWrite,
-                                 .length = sge.length,
-                                 .rkey = PhysicalKey{work.wr.rdma.rkey},
-                                 .remote_address = work.wr.rdma.remote_addr};
+  nic::SendRequest request;  // to zero the rest would take a tenth of the time
+  request.opcode = Opcode::kWrite;
+  request.length = sge.length;
+  request.rkey = PhysicalKey{work.wr.rdma.rkey};
+  request.remote_address = work.wr.rdma.remote_addr;
   if (const Outcome outcome = peer_.Execute(request, &buffer); outcome != Outcome::kDone) {
     is_in_doubt_ = outcome == Outcome::kInDoubt;
     return false;
