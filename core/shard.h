@@ -111,8 +111,9 @@ class Shard {
   // library may fetch, or 0.
   Verdict SetExport(ContextId id, SharedMemory memory, uint64_t name);
   uint64_t PeerExportOf(ContextId id, QpHandle handle) const;
-  // Whether a peer that may no longer do so can still reach the container's memory. That ends when
-  // its programs move their pages, as they do in a migration in which they travel.
+  // Whether a peer that may no longer do so can still reach the container's memory, or the
+  // container has lent queues that it may no longer have. A migration in which its programs travel
+  // ends both.
   bool NeedsReclaim(ContainerId id) const;
   // These answer the requests about lent queues (core/abi/card.h).
   void LetBorrow(ContextId id);

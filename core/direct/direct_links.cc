@@ -137,7 +137,8 @@ bool DirectLinks::NeedsReclaim(const Context& context) const {
   const Container& container = *context.container;
   const abi::Exposure& exposure = context.page->exposure;
   const uint32_t count = exposure.count;
-  if (context.export_name == 0) return false;
+  if (context.export_name == 0)
+    return !container.grant.is_direct && context.nic().FindLoan(context.id) != nullptr;
   if (exposure.is_stuck != 0) return true;
   if (count == 0) return false;
   if (!container.grant.is_direct) return true;

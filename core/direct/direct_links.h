@@ -30,7 +30,8 @@ class DirectLinks {
   uint64_t PeerExportOf(const QueuePair& qp) const;
   Datapath DatapathOf(const QueuePair& qp) const;
 
-  // Whether a peer that may no longer do so can still reach the container's memory.
+  // Whether a peer that may no longer do so can still reach the container's memory, or the
+  // container still has lent queues that the policy has withdrawn.
   bool NeedsReclaim(const Container& container) const;
 
   static SelfReported CountOf(const QueuePair& qp);

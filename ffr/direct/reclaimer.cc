@@ -36,7 +36,7 @@ void Reclaimer::Review() {
       continue;
     } else if (!container->runner.shard().NeedsReclaim(id)) {
       if (task.has_tried)
-        spdlog::info("container {} has taken its memory back", container->spec.name);
+        spdlog::info("container {} has left its former direct paths", container->spec.name);
       tasks_.erase(current);
     } else {
       Try(*container, task);
@@ -47,7 +47,7 @@ void Reclaimer::Review() {
 
 void Reclaimer::Try(const Containers::Container& container, Task& task) {
   if (std::exchange(task.has_tried, true))
-    spdlog::warn("a peer can still reach the memory that container {} has withdrawn",
+    spdlog::warn("container {} has yet to leave a direct path that was withdrawn",
                  container.spec.name);
   const ContainerId id = container.id;
   // There is no target, so the source is told at once that it may stop.
@@ -73,7 +73,8 @@ void Reclaimer::OnProgress(ContainerId id, const MigrationEnd::Progress& progres
   if (progress.event != kAborted) return;
   const Containers::Container* container = parts_.containers.Find(id);
   if (container != nullptr && !progress.why.empty())
-    spdlog::warn("container {} did not move its memory: {}", container->spec.name, progress.why);
+    spdlog::warn("container {} could not leave a direct path: {}", container->spec.name,
+                 progress.why);
   std::exchange(task.end, nullptr)->Abandon();
   task.next_try = Now() + task.pause;
   task.pause = std::min(4 * task.pause, kLongestPause);

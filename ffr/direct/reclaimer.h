@@ -1,6 +1,7 @@
 // No mapping can be taken from a process. So a container whose former peer still has its memory
 // leaves that memory: it migrates to the shard that it is on, and its programs move their pages to
-// new files as they do when they travel.
+// new files as they do when they travel. That also gives it new QPs, so it is how lent queues are
+// taken back too.
 #pragma once
 
 #include <map>

@@ -82,14 +82,20 @@ def test_a_transfer_stays_direct_over_restarts_and_migrations(hosts, routed):
     transfer.assert_it_ends_whole()
 
 
-def test_after_a_change_of_policy_a_restart_moves_a_transfer_between_the_paths(hosts):
+def test_the_policy_takes_lent_queues_back_at_once_and_a_restart_lends_them_again(hosts):
+    def datapaths():
+        return [path for _, path, _ in paths(hosts[0])]
+
     transfer = Transfer(hosts)
-    for datapath in ["routed", "direct"]:
-        apply(hosts[0], datapath=datapath)
-        for host in hosts:
-            finish(host.freeflow("restart"))
-        transfer.assert_it_moves(10)
-        assert {path for _, path, _ in paths(hosts[0])} == {datapath}
+    apply(hosts[0], datapath="routed")
+    wait_until(lambda: datapaths() == ["routed"] * 2, "the routed path")
+    transfer.assert_it_moves(10)
+    assert hosts[0].container(SENDER)["requests"] > 0
+    apply(hosts[0])
+    for host in hosts:
+        finish(host.freeflow("restart"))
+    transfer.assert_it_moves(10)
+    assert datapaths() == ["direct"] * 2
     transfer.assert_it_ends_whole()
 
 
