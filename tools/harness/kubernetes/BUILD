@@ -1,0 +1,8 @@
+filegroup(
+    name = "kubernetes",
+    srcs = glob([
+        "*.py",
+        "*.sh",
+    ]),
+    visibility = ["//:integrators"],
+)

@@ -1,0 +1,1 @@
+"""A real Kubernetes cluster, or a Docker host, inside namespaces of this machine."""
