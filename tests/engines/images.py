@@ -1,9 +1,10 @@
 """Root file systems with stock programs, and nothing of FreeFlow."""
 
-import re
 import shutil
 import subprocess
 from pathlib import Path
+
+from tools.harness.kubernetes.layer import libraries_of
 
 PROGRAMS = ["sh", "cat", "env", "grep", "ibv_devinfo", "ib_write_bw", "ib_send_lat", "rping"]
 PROVIDERS = Path("/usr/lib/x86_64-linux-gnu/libibverbs")
@@ -13,8 +14,7 @@ PACKAGES = "coreutils,dash,ibverbs-providers,ibverbs-utils,perftest,rdmacm-utils
 
 
 def copy_with_libraries(files, root):
-    listing = subprocess.check_output(["ldd", *files], text=True)
-    copy([*files, *re.findall(r"(/\S+) \(0x", listing)], root)
+    copy([*files, *libraries_of(files)], root)
 
 
 def copy(files, root):
