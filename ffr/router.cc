@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "ffo/base/names/names.h"
+#include "ffo/base/os/packet_socket.h"
 #include "ffo/base/os/system_failure.h"
 
 namespace freeflow::router {
@@ -29,7 +30,8 @@ Result<std::unique_ptr<Router>> Router::Start(admin::Daemon& daemon) {
   router->signals_ = router->loop_->Add(os::UniqueFd(signalfd(-1, &stops, SFD_CLOEXEC)),
                                         [started = router.get()] { started->stopping_ = true; });
   if (!router->signals_ || !router->follower_.works() || !router->snapshot_.works() ||
-      !router->host_limit_.works() || !router->balancer_.works() || !router->reclaimer_.works())
+      !router->host_limit_.works() || !router->balancer_.works() || !router->reclaimer_.works() ||
+      !router->profiles_expiry_.works())
     return os::SystemFailure("cannot watch for signals and timers");
   if (daemon.takes_over) {
     router->takeover_.emplace(
@@ -54,7 +56,8 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
              {std::bind_front(&Router::OnContact, this), std::bind_front(&Router::OnFrame, this)}),
       shards_(*loop_, daemon.settings, janitor_, directory_, links_),
       containers_(folder_, *loop_, shards_, directory_, grants_),
-      follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this)),
+      follower_(*loop_, folder_.orchestrator().socket, std::bind_front(&Router::OnUpdate, this),
+                [this] { TrustProfilesFor({}); }),
       host_limit_(*loop_, shards_, containers_, grants_),
       reports_{shards_, containers_,        directory_,      follower_,
                links_,  policy_learned_at_, daemon.settings, daemon.is_service},
@@ -67,15 +70,24 @@ Router::Router(admin::Daemon& daemon, NodeId self, std::unique_ptr<EventLoop> lo
       admin_({*loop_, daemon_.folder, containers_, attachments_, shards_, links_, migrations_,
               tunnels_, handover_, reports_, [this] { stopping_ = true; }}),
       snapshot_(*loop_, reports_),
-      metrics_retry_(*loop_, [this] {
-        const Result<> serving = ServeMetrics();
-        if (!serving && Now() < ready_at_ + kTimeForOldRouterToEnd) return;
-        if (!serving) spdlog::error("{}", serving.error().message);
-        metrics_retry_.Stop();
-      }) {}
+      metrics_retry_(*loop_,
+                     [this] {
+                       const Result<> serving = ServeMetrics();
+                       if (!serving && Now() < ready_at_ + kTimeForOldRouterToEnd) return;
+                       if (!serving) spdlog::error("{}", serving.error().message);
+                       metrics_retry_.Stop();
+                     }),
+      profiles_expiry_(*loop_, [this] { TrustProfilesFor({}); }) {
+  TrustProfilesFor({});
+}
 
 Result<> Router::ServeMetrics() {
   const admin::Settings& settings = daemon_.settings;
+  if (settings.on_kubernetes() && !metrics_socket_) {
+    Result<os::UniqueFd> listener = os::Listen(folder_.metrics_socket(), 0600, SOCK_STREAM);
+    if (!listener) return listener.error();
+    metrics_socket_.emplace(std::move(*listener), RoutesOf(snapshot_).metrics);
+  }
   if (!settings.metrics) return {};
   auto started =
       metrics::HttpServer::Start(admin::AddressIn(settings.metrics), RoutesOf(snapshot_));
@@ -149,6 +161,8 @@ records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
     containers_.OnHostsChanged();
   }
   containers_.OnNodesChanged(changes.nodes_of);
+  containers_.OnProfilesChanged(changes.profiles_of);
+  TrustProfilesFor(std::chrono::milliseconds(update.current_for_ms()));
   const std::string name = directory_.NameOf(directory_.self());
   for (const auto& runner : shards_.all()) {
     if (changes.addresses) runner->shard().OnDirectoryChanged();
@@ -157,6 +171,17 @@ records::Usage Router::OnUpdate(const api::Update& update, Time arrived_at) {
   if (update.has_policy() || changes.hosts) host_limit_.Set(grants_.LimitOfHost(name));
   if (update.complete() && !follower_.in_step() && !takeover_) attachments_.FollowAll();
   return containers_.Usage();
+}
+
+void Router::TrustProfilesFor(Duration time) {
+  if (!daemon_.settings.on_kubernetes()) return;
+  const bool is_current = time != Duration{};
+  is_current ? profiles_expiry_.StartOnce(time) : profiles_expiry_.Stop();
+  if (!grants_.SetProfiles(is_current ? Profiles::kCurrent : Profiles::kStale)) return;
+  spdlog::info(is_current ? "the policy is current, so new connections are made"
+                          : "the policy may be out of date, so new connections wait");
+  containers_.OnPolicyChanged();
+  for (const auto& runner : shards_.all()) runner->shard().OnDirectoryChanged();
 }
 
 Router::~Router() {

@@ -8,6 +8,7 @@
 #include "ffr/balance/balancer.h"
 #include "ffr/container/host_limit.h"
 #include "ffr/direct/reclaimer.h"
+#include "ffr/metrics/metrics_socket.h"
 #include "ffr/metrics/router_metrics.h"
 #include "ffr/migration/takeover.h"
 
@@ -33,6 +34,8 @@ class Router {
   void OnContact(NodeId node, bool reachable);
   void OnFrame(NodeId from, const Frame& frame);
   records::Usage OnUpdate(const api::Update& update, Time arrived_at);
+  // On Kubernetes: for how long the profiles are known to be the latest.
+  void TrustProfilesFor(Duration time);
 
   admin::Daemon& daemon_;
   admin::HostFolder folder_;
@@ -56,10 +59,12 @@ class Router {
   AdminServer admin_;
   Snapshot snapshot_;
   std::unique_ptr<metrics::HttpServer> http_;
+  std::optional<MetricsSocket> metrics_socket_;
   std::unique_ptr<EventLoop::Watch> signals_;
 
   std::optional<Takeover> takeover_;
   Ticker metrics_retry_;
+  Ticker profiles_expiry_;
   Time ready_at_{};
   bool stopping_ = false;
   Result<> taken_over_;

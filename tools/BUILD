@@ -13,8 +13,6 @@ TREE = {
     "lib/systemd/system/freeflow.service": "//tools/packaging:systemd/freeflow.service",
     "lib/sysusers.d/freeflow.conf": "//tools/packaging:systemd/sysusers.conf",
     "libexec/freeflow/card-keeper": "//ffr/keeper:card_keeper",
-    "libexec/freeflow/kubernetes-controller": "//tools/kubernetes:launcher.py",
-    "libexec/freeflow/kubernetes-node": "//tools/kubernetes:node_installer.py",
     "libexec/freeflow/nic-check": "//backends/conformance:nic_check",
     "libexec/freeflow/sim-report": "//sim:report.py",
     "libexec/freeflow/simulator": "//sim:simulator",
@@ -22,8 +20,6 @@ TREE = {
     "share/doc/freeflow/LICENSE": "//:LICENSE",
     "share/freeflow/alerts.yaml": "//docs:monitoring/alerts.yaml",
     "share/freeflow/dashboard.json": "//docs:monitoring/dashboard.json",
-    "share/freeflow/kubernetes/Containerfile": "//tools/kubernetes:Containerfile",
-    "share/freeflow/kubernetes/freeflow.yaml": "//tools/kubernetes:freeflow.yaml",
     "share/man/man1/freeflow.1": "//tools/packaging:freeflow.1",
     "share/man/man8/ffo.8": "//tools/packaging:ffo.8",
     "share/man/man8/ffr.8": "//tools/packaging:ffr.8",
@@ -41,15 +37,6 @@ TREE.update({
         "paper-caps",
         "paper-flows",
         "unequal-tenants",
-    ]
-})
-
-TREE.update({
-    "share/freeflow/python/tools/kubernetes/%s.py" % name: "//tools/kubernetes:%s.py" % name
-    for name in [
-        "controller",
-        "network_policy",
-        "translation",
     ]
 })
 

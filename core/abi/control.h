@@ -24,8 +24,8 @@ inline constexpr uint16_t kProtocolVersion = 1;
 
 // A container finds its router and its device through one folder, which this variable names.
 inline constexpr const char* kContainerFolderVariable = "FREEFLOW_CONTAINER";
-// Without it, that folder is here, where the OCI hook mounts it.
-inline constexpr const char* kMountedFolder = "/dev/freeflow/nic";
+// Without it, that folder is where the OCI hook mounts it: at the second place if /dev is a volume.
+inline constexpr std::array kMountedFolders = {"/dev/freeflow/nic", "/.freeflow/nic"};
 inline constexpr const char* kSocketName = "socket";
 inline constexpr const char* kNextSocketName = "socket.next";
 // While this file is there, a process that has detached is about to be frozen and stays away.

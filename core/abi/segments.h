@@ -8,9 +8,8 @@
 
 namespace freeflow::abi {
 
-// In the container's folder under `freeflow run`, and here in an engine's container.
+// In the container's folder under `freeflow run`, and beside that folder in an engine's container.
 inline constexpr const char* kSegmentSocketName = "segments";
-inline constexpr const char* kMountedSegmentFolder = "/dev/freeflow";
 
 struct SegmentRequest {
   int32_t id;

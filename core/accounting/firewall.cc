@@ -14,17 +14,39 @@ Party Firewall::PartyAt(const Container& container, const Gid& address) const {
                        : runtime_.host().OtherAddress(tenant.id, address)};
 }
 
-bool Firewall::Admits(const Container& container, const Gid& own_address, const Gid& peer_address,
-                      const std::optional<Admission>& admission) const {
-  const Rules& rules = container.tenant->grant.rules;
-  const Party own = PartyAt(container, own_address);
-  const Party peer = PartyAt(container, peer_address);
-  if (!admission) return rules.AllowsConnection(own, peer);
+bool Firewall::Allows(const Container& container, const Gid& from, const Gid& to, Protocol protocol,
+                      Port port) const {
+  const Tenant& tenant = *container.tenant;
+  if (!tenant.grant.rules.Allows(PartyAt(container, from), PartyAt(container, to), port))
+    return false;
+  return tenant.grant.profiles == Profiles::kUnused ||
+         FindIsolation(runtime_.host().ProfilesAt(tenant.id, from),
+                       runtime_.host().ProfilesAt(tenant.id, to), protocol, port)
+             .empty();
+}
+
+bool Firewall::Admits(const Container& container, const Gid& own, const Gid& peer,
+                      const std::optional<Admission>& admission, Protocol protocol) const {
+  const auto allows = [&](bool outwards, Port port) {
+    return Allows(container, outwards ? own : peer, outwards ? peer : own, protocol, port);
+  };
+  // Neither of two QPs is the one that starts, so either direction is enough.
+  if (!admission) return allows(true, {}) || allows(false, {});
   const auto& [port, started_here, outside] = *admission;
-  if (!outside) return started_here ? rules.Allows(own, peer, port) : rules.Allows(peer, own, port);
+  if (!outside) return allows(started_here, port);
   const OutsideAccess& access = container.grant.outside;
-  return started_here ? access.AllowsCall(peer_address, port)
-                      : access.AllowsCaller(peer_address, port);
+  return started_here ? access.AllowsCall(peer, port) : access.AllowsCaller(peer, port);
+}
+
+bool Firewall::Knows(const Container& container, const Gid& own, const Gid& peer) const {
+  const Tenant& tenant = *container.tenant;
+  return tenant.grant.profiles == Profiles::kUnused ||
+         (!runtime_.host().ProfilesAt(tenant.id, own).empty() &&
+          !runtime_.host().ProfilesAt(tenant.id, peer).empty());
+}
+
+bool Firewall::MustWait(const Container& container, const Gid& own, const Gid& peer) const {
+  return container.tenant->grant.profiles == Profiles::kStale || !Knows(container, own, peer);
 }
 
 Verdict Firewall::AdmitConnection(QueuePair& qp, const abi::QpAttributes& wanted) const {
@@ -52,9 +74,9 @@ Verdict Firewall::AdmitConnection(QueuePair& qp, const abi::QpAttributes& wanted
 
 bool Firewall::AdmitDatagram(Container& container, const Gid& from, const Gid& to,
                              Port port) const {
-  const Rules& rules = container.tenant->grant.rules;
-  if (rules.empty() || rules.Allows(PartyAt(container, from), PartyAt(container, to), port))
-    return true;
+  if (container.tenant->grant.allows_all()) return true;
+  if (!Knows(container, from, to)) return false;
+  if (Allows(container, from, to, Protocol::kUdp, port)) return true;
   ++container.traffic.denials;
   return false;
 }

@@ -163,7 +163,7 @@ cm::Cause CmCalls::CheckCall(const CmId& id, bool outside) const {
   const Container& container = *id.context->container;
   const abi::CmView& view = id.view;
   if (!outside) {
-    return firewall_.Admits(container, view.own_gid, view.peer_gid, id.admission)
+    return firewall_.Admits(container, view.own_gid, view.peer_gid, id.admission, id.protocol())
                ? cm::Cause::kNone
                : cm::Cause::kRules;
   }
@@ -243,11 +243,14 @@ void CmCalls::OnRequest(NodeId from, cm::Message request) {
   if (outside ? !container.grant.outside.AllowsCaller(request.from.address, admission.port,
                                                       host_port) ||
                     container.virtual_regions != 0
-              : !firewall_.Admits(container, own, request.from.address, admission)) {
+              : !firewall_.Admits(container, own, request.from.address, admission,
+                                  listener->protocol())) {
     ++container.traffic.denials;
     return answer(Denial(cm::Cause::kRules));
   }
-  if (listener->unannounced.size() >= listener->backlog) return answer({.kind = Kind::kBusy});
+  if (listener->unannounced.size() >= listener->backlog ||
+      (!outside && firewall_.MustWait(container, own, request.from.address)))
+    return answer({.kind = Kind::kBusy});
   CmId* callee = CreateCmId(runtime_.limits(), *listener->context, *listener->channel,
                             request.space, request.type);
   if (callee == nullptr)
@@ -442,7 +445,8 @@ void CmCalls::EnforceRules(const Tenant& tenant) {
       continue;
     Admission admission = id.admission;
     if (id.node == kOutside) admission.outside.emplace();  // it may not have answered yet
-    const bool allowed = firewall_.Admits(container, id.view.own_gid, id.view.peer_gid, admission);
+    const bool allowed =
+        firewall_.Admits(container, id.view.own_gid, id.view.peer_gid, admission, id.protocol());
     if (allowed && container.addresses.Has(id.view.own_gid)) continue;
     BreakOff(id, {.status = cm::reject_reason::kByProgram,
                   .cause = allowed ? cm::Cause::kNone : cm::Cause::kRules});

@@ -30,6 +30,9 @@ bool CmResolver::TryToResolve(CmId& id) {
   abi::CmView& view = id.view;
   const Gid& to = view.destination.address;
   const Gid own = CmPorts::OwnAddressLike(container, to);
+  if (const std::optional<cm::Endpoint> backend =
+          runtime_.host().FindBackend(container.tenant->id, own, view.destination, id.protocol()))
+    view.destination = *backend;
   id.by_loopback = MeansItself(container, to);
   const bool bound_elsewhere = !cm::IsWildcard(view.source.address) && view.source.address != own;
   if (!id.by_loopback && (own.IsIpv4() != to.IsIpv4() || bound_elsewhere)) {

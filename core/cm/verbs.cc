@@ -190,7 +190,7 @@ abi::Reply CmVerbs::Answer(Context& context, const abi::CmCreate& request) {
   using enum cm::PortSpace;
   Channel* channel = FindChannel(context, request.channel);
   if (channel == nullptr) return kNoSuchObject.ToReply();
-  if (context.rail->id != RailId{})
+  if (context.rail->id != context.container->grant.rails.first())
     return Refusal{ENODEV, "RDMA-CM runs on the first device; open it with librdmacm"}.ToReply();
   const cm::PortSpace space = request.space;
   const QpType type = cm::TypeIn(space, request.type);

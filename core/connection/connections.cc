@@ -105,6 +105,13 @@ std::optional<QpState> Connections::NextPhysicalState(const QueuePair& qp) const
   return std::nullopt;
 }
 
+// One that is only making its link again was judged before.
+bool Connections::AwaitsProfiles(const QueuePair& qp) const {
+  const peer::Connection connection = ConnectionOf(qp);
+  return !qp.link.peer && qp.link.pause.stage == Pause::Stage::kNone &&
+         firewall_.MustWait(*qp.context->container, connection.from.address, connection.to.address);
+}
+
 void Connections::TellEnd(const QueuePair& qp, bool wants_answer) {
   const Pairing& link = qp.link;
   if (!link.peer_node || qp.attributes.state == kError || qp.context->IsHeld() ||
@@ -261,6 +268,8 @@ void Connections::StartLink(QueuePair& qp) {
 
 void Connections::OfferLink(QueuePair& qp) {
   if (qp.link.IsOutside()) return;
+  // OnDirectoryChanged() makes the offer later.
+  if (AwaitsProfiles(qp)) return qp.link.peer_node.reset();
   const peer::Connection connection = ConnectionOf(qp);
   // The directory may be behind what the peer itself has said.
   if (!qp.link.peer)
@@ -333,6 +342,7 @@ void Connections::OnMessage(NodeId from, const peer::Handshake& message) {
   QueuePair* qp = registry_.FindConnected(from, message.connection);
   if (qp == nullptr || qp->attributes.state == kError) return quiescer_.AnswerInVain(from, message);
   Pairing& link = qp->link;
+  if (AwaitsProfiles(*qp)) return link.peer_node.reset();
   if (link.peer != message.end) {
     quiescer_.OnPeerEndGone(*qp);
   } else if (link.pause.IsUnderWay()) {
@@ -384,7 +394,10 @@ void Connections::EnforceRules(const Tenant& tenant) {
     if (decided != pair || admission)
       allowed = firewall_.Admits(container, ends.first, ends.second, admission);
     decided = admission ? std::nullopt : std::optional(pair);
-    if (allowed && container.addresses.Has(ends.first)) continue;
+    // A pod that has been deleted may still run, on a node that is cut off.
+    const bool has_gone = qp->link.peer && !qp->link.IsOutside() &&
+                          !firewall_.Knows(container, ends.first, ends.second);
+    if (allowed && !has_gone && container.addresses.Has(ends.first)) continue;
     container.traffic.denials += !allowed;
     // The peer's host may be cut off from the orchestrator, and so not know.
     if (qp->link.peer_node) {

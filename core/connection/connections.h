@@ -63,6 +63,7 @@ class Connections {
   nic::QpSettings SettingsFor(const QueuePair& qp, QpState state,
                               const std::optional<peer::End>& peer) const;
   std::optional<QpState> NextPhysicalState(const QueuePair& qp) const;
+  bool AwaitsProfiles(const QueuePair& qp) const;
   void TellEnd(const QueuePair& qp, bool wants_answer);
   void OnPhysicalTransition(QueuePair& qp, QpState from);
   void ModifyPhysical(QueuePair& qp, QpState to);

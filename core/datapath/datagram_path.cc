@@ -50,7 +50,8 @@ DatagramLabel MakeLabel(const QueuePair& qp, const abi::SendWqe& entry, const Gi
                         const abi::DatagramOperands& to) {
   const abi::Path& path = to.path;
   const Container& container = *qp.context->container;
-  const CmId* id = container.tenant->grant.rules.names_ports()
+  const TenantGrant& grant = container.tenant->grant;
+  const CmId* id = grant.rules.names_ports() || grant.profiles != Profiles::kUnused
                        ? FindIntroducer(container, path.destination.Address(), to.qpn)
                        : nullptr;
   const bool has_port = id != nullptr && id->admission.started_here && id->node != kOutside;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/abi/cm_control.h"
+#include "core/policy/profile.h"
 #include "core/types/clock.h"
 
 namespace freeflow {
@@ -85,6 +86,7 @@ struct CmId {
   Duration retry_delay{};  // not 0 while the timer is for asking again
 
   bool IsDatagram() const { return type == QpType::kUd; }
+  Protocol protocol() const { return IsDatagram() ? Protocol::kUdp : Protocol::kTcp; }
   bool InCall() const { return stage >= Stage::kCalling && stage <= Stage::kConnected; }
   CmCallKey CallKey() const { return {call, admission.started_here, node == kOutside}; }
 };

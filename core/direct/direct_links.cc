@@ -142,7 +142,7 @@ bool DirectLinks::NeedsReclaim(const Context& context) const {
   if (exposure.is_stuck != 0) return true;
   if (count == 0) return false;
   if (!container.grant.is_direct) return true;
-  if (count > exposure.entries.size()) return !container.tenant->grant.rules.empty();
+  if (count > exposure.entries.size()) return !container.tenant->grant.allows_all();
   return std::ranges::any_of(
       std::span(exposure.entries).first(count), [&](const abi::Exposure::Entry entry) {
         std::optional<Admission> admission;

@@ -9,6 +9,7 @@
 
 #include "core/host/peer_message.h"
 #include "core/policy/lease.h"
+#include "core/policy/profile.h"
 #include "core/types/ids.h"
 
 namespace freeflow {
@@ -31,6 +32,18 @@ class Host {
 
   // The other address of the container that has this one, if it has two.
   virtual std::optional<Gid> OtherAddress(TenantId /*tenant*/, const Gid& /*address*/) {
+    return std::nullopt;
+  }
+
+  // For a tenant that has profiles. None while no pod is known to have the address. They are valid
+  // until the next Shard::Grant().
+  virtual std::span<const Profile> ProfilesAt(TenantId /*tenant*/, const Gid& /*address*/) {
+    return {};
+  }
+  // Where the client's RDMA-CM calls go, if that address and port are a Kubernetes Service's.
+  virtual std::optional<cm::Endpoint> FindBackend(TenantId /*tenant*/, const Gid& /*client*/,
+                                                  const cm::Endpoint& /*service*/,
+                                                  Protocol /*protocol*/) {
     return std::nullopt;
   }
 

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 
+#include "core/policy/profile.h"
 #include "core/policy/rules.h"
 #include "core/sched/terms.h"
 
@@ -49,6 +51,19 @@ struct TenantGrant {
   Quota quota;
   Terms terms;  // its limit is for all nodes together
   uint64_t ingress_bits = 0;
+  Profiles profiles = Profiles::kUnused;
+
+  bool allows_all() const { return rules.empty() && profiles == Profiles::kUnused; }
+};
+
+// Some of a host's rails: a bit for each.
+struct RailSet {
+  static constexpr uint32_t kAll = UINT32_MAX;
+
+  bool Has(RailId rail) const { return (bits >> Raw(rail) & 1) != 0; }
+  RailId first() const { return RailId{static_cast<uint32_t>(std::countr_zero(bits))}; }
+
+  uint32_t bits = kAll;
 };
 
 struct ContainerGrant {
@@ -61,6 +76,7 @@ struct ContainerGrant {
   uint64_t ingress_bits = 0;
   bool is_direct = false;    // its library may carry its requests
   bool is_confined = false;  // none of its processes can give a device commands
+  RailSet rails;
 };
 
 }  // namespace freeflow

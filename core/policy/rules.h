@@ -115,10 +115,6 @@ class Rules {
   bool Allows(const Party& from, const Party& to, Port port = {}) const {
     return rules_.empty() || Decide(from, to, port).allowed;
   }
-  // Neither of two QPs is the one that starts, so either direction is enough.
-  bool AllowsConnection(const Party& one, const Party& other) const {
-    return Allows(one, other) || Decide(other, one).allowed;
-  }
   // Whether two containers may talk at all: in some direction, family and port.
   bool AllowsAnything(const Addresses& one, const Addresses& other) const;
 

@@ -16,11 +16,11 @@ TEST(Rules, TheFirstMatchDecidesAndTheRestIsDenied) {
   const Rules rules({{false, Only(kOne, 32), {}}, {true, Only(kOne, 24), Only(kTwo, 24)}});
   const Gid neighbour = Gid::FromIpv4(0x0a000102);
   EXPECT_EQ(rules.Decide(kOne, kTwo).rule, 0);
-  EXPECT_FALSE(rules.AllowsConnection(kOne, kTwo));
+  EXPECT_FALSE(rules.Allows(kOne, kTwo));
   EXPECT_EQ(rules.Decide(neighbour, kTwo).rule, 1);
   EXPECT_EQ(rules.Decide(kTwo, neighbour).rule, std::nullopt);
   EXPECT_FALSE(rules.Allows(kTwo, neighbour));
-  EXPECT_TRUE(rules.AllowsConnection(kTwo, neighbour));
+  EXPECT_TRUE(rules.Allows(neighbour, kTwo));
   EXPECT_TRUE(Rules().Decide(kOne, kSix).allowed);
 }
 

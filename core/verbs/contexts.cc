@@ -98,6 +98,8 @@ Verdict Contexts::OpenContext(ContainerId container_id, ContextId id, RailId rai
   }
   if (container->migrating) return kMigrating;
   RETURN_IF_ERROR(CheckRail(rail));
+  if (!container->grant.rails.Has(rail))
+    return Refusal{ENODEV, "the pod has not asked for that rail; add it to its resources"};
   if (!HoldsRing(page, sizeof(abi::DoorbellPage))) return kBadRingMemory;
   if (container->usage.contexts >= runtime_.limits().contexts) {
     return Refusal{ENOMEM, "the container has too many open devices; close some"};

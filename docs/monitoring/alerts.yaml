@@ -43,13 +43,13 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Requests of {{ $labels.tenant }}/{{ $labels.container }} keep failing."
+          summary: "Requests of {{ $labels.tenant }}/{{ or $labels.pod $labels.container }} keep failing."
       - alert: FreeFlowDenials
         expr: rate(freeflow_container_denials_total[5m]) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The rules keep stopping {{ $labels.tenant }}/{{ $labels.container }}. `freeflow explain` names the rule."
+          summary: "The rules keep stopping {{ $labels.tenant }}/{{ or $labels.pod $labels.container }}. `freeflow explain` names the rule."
       - alert: FreeFlowTenantAtItsLimit
         expr: rate(freeflow_tenant_throttled_seconds_total[5m]) > 0.9
         for: 30m

@@ -34,10 +34,19 @@ Channel* FindChannel(int fd) {
   return found == channels->by_descriptor.end() ? nullptr : &found->second;
 }
 
+// A pod may have only some of the host's rails.
+RailId FirstRail() {
+  for (uint32_t i = 0; i < kMaxRails; ++i) {
+    if (HasDevice(RailId{i})) return RailId{i};
+  }
+  return {};
+}
+
 int Greet(CmLink& link) {
-  const abi::Reply reply = link.attachment.Greet(ContainerFolder(), RailId{});
+  const RailId rail = FirstRail();
+  const abi::Reply reply = link.attachment.Greet(ContainerFolder(), rail);
   if (reply.error != 0) return reply.error;
-  link.address = reply.address;
+  link.guid = reply.address.NodeGuid(rail);
   return link.attachment.Watch();
 }
 

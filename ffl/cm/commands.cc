@@ -92,14 +92,14 @@ int ResolveRoute(const Command& command, CmId& /*id*/, const rdma_ucm_resolve_ro
 }
 
 int QueryRoute(const Command& command, CmId& id, const rdma_ucm_query& request) {
-  return command.Respond(request.response, RouteOf(id, command.link.address));
+  return command.Respond(request.response, RouteOf(id, command.link.guid));
 }
 
 int Query(const Command& command, CmId& id, const rdma_ucm_query& request) {
   if (request.option == RDMA_USER_CM_QUERY_PATH)
     return command.Respond(request.response, PathRecordOf(id));
   if (request.option > RDMA_USER_CM_QUERY_GID) return ENOSYS;
-  return command.Respond(request.response, AddressesOf(id, command.link.address,
+  return command.Respond(request.response, AddressesOf(id, command.link.guid,
                                                        request.option == RDMA_USER_CM_QUERY_GID));
 }
 

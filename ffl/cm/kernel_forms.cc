@@ -100,14 +100,14 @@ ib_uverbs_ah_attr PathOf(const CmId& id, const Gid& to) {
   return path;
 }
 
-rdma_ucm_query_route_resp RouteOf(const CmId& id, const Gid& device_address) {
+rdma_ucm_query_route_resp RouteOf(const CmId& id, const NodeGuid& guid) {
   const abi::CmView& view = id.view;
   rdma_ucm_query_route_resp route{.src_addr = ToKernel(view.source),
                                   .dst_addr = ToKernel(view.destination),
                                   .num_paths = view.has_route ? 1U : 0U,
                                   .ibdev_index = UINT32_MAX};
   if (!view.on_device) return route;
-  std::memcpy(&route.node_guid, device_address.NodeGuid().data(), sizeof route.node_guid);
+  std::memcpy(&route.node_guid, guid.data(), sizeof route.node_guid);
   route.port_num = abi::kPort;
   ib_user_path_rec& path = route.ib_route[0];
   path = {.reversible = 1,
@@ -127,7 +127,7 @@ rdma_ucm_query_route_resp RouteOf(const CmId& id, const Gid& device_address) {
 }
 
 // As the kernel's ucma_query_addr() and ucma_query_gid() have them.
-rdma_ucm_query_addr_resp AddressesOf(const CmId& id, const Gid& device_address, bool as_gids) {
+rdma_ucm_query_addr_resp AddressesOf(const CmId& id, const NodeGuid& guid, bool as_gids) {
   const abi::CmView& view = id.view;
   rdma_ucm_query_addr_resp response{.ibdev_index = UINT32_MAX};
   response.src_size =
@@ -137,7 +137,7 @@ rdma_ucm_query_addr_resp AddressesOf(const CmId& id, const Gid& device_address, 
       as_gids ? PutGid(view.peer_gid, ServiceIdOf(id, view.destination.port), response.dst_addr)
               : Put(view.destination, response.dst_addr);
   if (!view.on_device) return response;
-  std::memcpy(&response.node_guid, device_address.NodeGuid().data(), sizeof response.node_guid);
+  std::memcpy(&response.node_guid, guid.data(), sizeof response.node_guid);
   response.port_num = abi::kPort;
   response.pkey = 0xffff;
   return response;

@@ -19,9 +19,9 @@ std::optional<cm::Endpoint> FromKernel(const __kernel_sockaddr_storage& address)
 cm::Offer FromKernel(const rdma_ucm_conn_param& parameters);
 
 ib_uverbs_ah_attr PathOf(const CmId& id, const Gid& to);
-rdma_ucm_query_route_resp RouteOf(const CmId& id, const Gid& device_address);
+rdma_ucm_query_route_resp RouteOf(const CmId& id, const NodeGuid& guid);
 // The same in parts. `as_gids` gives AF_IB addresses.
-rdma_ucm_query_addr_resp AddressesOf(const CmId& id, const Gid& device_address, bool as_gids);
+rdma_ucm_query_addr_resp AddressesOf(const CmId& id, const NodeGuid& guid, bool as_gids);
 struct PathResponse {
   uint32_t num_paths;
   uint32_t reserved;

@@ -42,13 +42,15 @@ struct CmMembership {
   uint32_t events_reported = 0;
 };
 
+using NodeGuid = std::array<uint8_t, 8>;
+
 // All of a process's event channels share one, so that IDs can move between them.
 struct CmLink final : private Attachment::Owner {
   ~CmLink() { attachment.Close(); }
 
   Attachment attachment{*this};
   RouterLink& router = attachment.link;
-  Gid address;               // gives the GUID
+  NodeGuid guid{};           // of the device that every address resolves to
   uint32_t last_handle = 0;  // of a channel or membership
   std::map<ChannelHandle, int> descriptors;
   std::map<CmHandle, CmId> ids;

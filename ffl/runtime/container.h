@@ -11,15 +11,24 @@
 
 namespace freeflow::ffl {
 
+// Null outside an engine's container.
+inline const char* MountedFolder() {
+  constexpr uint8_t kUnknown = UINT8_MAX;
+  static constinit std::atomic<uint8_t> place = kUnknown;
+  const auto& folders = abi::kMountedFolders;
+  if (place == kUnknown) {
+    uint8_t i = 0;
+    while (i < folders.size() && Syscall(SYS_access, folders[i], F_OK) != 0) ++i;
+    place = i;
+  }
+  return place < folders.size() ? folders[place] : nullptr;
+}
+
 // Null outside a container.
 inline const char* ContainerFolder() {
   // The library is in set-user-ID programs too, whose callers must not choose their files.
   if (const char* named = secure_getenv(abi::kContainerFolderVariable)) return named;
-  enum class Mount : uint8_t { kUnknown, kPresent, kAbsent };
-  static constinit std::atomic<Mount> mount = Mount::kUnknown;
-  if (mount == Mount::kUnknown)
-    mount = Syscall(SYS_access, abi::kMountedFolder, F_OK) == 0 ? Mount::kPresent : Mount::kAbsent;
-  return mount == Mount::kPresent ? abi::kMountedFolder : nullptr;
+  return MountedFolder();
 }
 
 inline bool InContainer() { return ContainerFolder() != nullptr; }

@@ -1,6 +1,8 @@
 # The orchestrator's API and records, and the grants that a policy gives.
 load("//tools/build:folder.bzl", "folder_library")
 
+exports_files(glob(["*.proto"]))
+
 genrule(
     name = "message_sources",
     srcs = glob(["*.proto"]),

@@ -63,9 +63,9 @@ const records::TenantPolicy* PolicyGrants::Find(const std::string& tenant) const
 
 TenantGrant PolicyGrants::OfTenant(const std::string& tenant) const {
   const records::TenantPolicy* found = Find(tenant);
-  if (found == nullptr) return {RulesOf(policy_, found)};
+  if (found == nullptr) return {.rules = RulesOf(policy_, found), .profiles = profiles_};
   return {RulesOf(policy_, found), QuotaOf(found->quota()), TermsOf(*found),
-          found->ingress_rate_bps()};
+          found->ingress_rate_bps(), profiles_};
 }
 
 ContainerGrant PolicyGrants::OfContainer(const std::string& tenant, const std::string& name) const {

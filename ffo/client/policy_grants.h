@@ -18,6 +18,9 @@ class PolicyGrants {
                                   const std::vector<std::string>& tenants);
   void SetElsewhere(const records::Usage& usage);
 
+  // True if that is a change.
+  bool SetProfiles(Profiles profiles) { return std::exchange(profiles_, profiles) != profiles; }
+
   TenantGrant OfTenant(const std::string& tenant) const;
   ContainerGrant OfContainer(const std::string& tenant, const std::string& name) const;
   std::optional<bool> FastpathOfHost(const std::string& name) const;
@@ -32,6 +35,7 @@ class PolicyGrants {
   // Null if the policy does not name it.
   const records::TenantPolicy* Find(const std::string& tenant) const;
 
+  Profiles profiles_ = Profiles::kUnused;
   records::Policy policy_;
   std::map<std::string, const records::TenantPolicy*> tenants_;
   std::map<std::pair<std::string, std::string>, const records::ContainerPolicy*> containers_;

@@ -10,8 +10,9 @@ void AddState(metrics::Page& page, View& view) {
   const View::Lock lock(view);
   const ClusterState& cluster = lock.cluster;
   const Revision policy = cluster.At(keys::kPolicy).revision;
-  page.Gauge("freeflow_orchestrator_store_up", "1 if it follows the store's changes.")
-      .Add(cluster.problem.empty() ? 1 : 0);
+  page.Gauge("freeflow_orchestrator_store_up",
+             "1 if it follows the store's changes, and the store takes writes.")
+      .Add(cluster.problem().empty() ? 1 : 0);
   page.Gauge("freeflow_orchestrator_policy_revision", "The store's revision of the policy.")
       .Add(static_cast<double>(policy));
   page.Gauge("freeflow_orchestrator_policy_enforced", "1 if this host's router has that policy.")
@@ -53,7 +54,7 @@ metrics::HttpServer::Routes RoutesOf(View& view, const Server& server) {
               },
           .readiness =
               [&] {
-                const std::string problem = View::Lock(view).cluster.problem;
+                const std::string problem = View::Lock(view).cluster.problem();
                 return problem.empty() ? Result<>() : Failure{problem};
               }};
 }

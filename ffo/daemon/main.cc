@@ -130,7 +130,10 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
   spdlog::info("orchestrator started as the host {}", host.name());
   daemon.SayReady();
   const timespec interval{.tv_sec = kSweepInterval.count()};
-  while (sigtimedwait(&stops, nullptr, &interval) < 0) std::ignore = claims.Sweep();
+  while (sigtimedwait(&stops, nullptr, &interval) < 0) {
+    std::ignore = claims.Sweep();
+    view.CheckWritable();
+  }
   stop();
   std::_Exit(0);
 }

@@ -113,7 +113,7 @@ void Membership::Keep() {
 }
 
 Result<> Membership::Leave(bool for_good) {
-  if (std::string problem = View::Lock(view_).cluster.problem; !problem.empty())
+  if (std::string problem = View::Lock(view_).cluster.problem(); !problem.empty())
     return Failure{std::move(problem)};
   mutex_.lock();
   Transaction transaction;
@@ -125,7 +125,7 @@ Result<> Membership::Leave(bool for_good) {
 }
 
 void Membership::DescribeHosts(api::Reply& reply) {
-  const std::string problem = View::Lock(view_).cluster.problem;
+  const std::string problem = View::Lock(view_).cluster.problem();
   const Result<Entries> reports =
       problem.empty() ? view_.store().List(keys::kReports) : Failure{problem};
   reply.set_store_problem(reports ? "" : reports.error().message);

@@ -71,7 +71,7 @@ void View::Follow() {
       const Revision known = Lock(*this).cluster.revision;
       failure = store_.Watch(keys::kState, known, [this](Entries changes) {
         Lock lock(*this);
-        if (!std::exchange(cluster_.problem, {}).empty())
+        if (!std::exchange(cluster_.watch_problem, {}).empty())
           spdlog::info("in touch with the store again");
         for (Entry& entry : changes.entries) Apply(std::move(entry));
         cluster_.revision = changes.revision;
@@ -80,7 +80,7 @@ void View::Follow() {
       must_list = failure.code == ESTALE;
     }
     const Lock lock(*this);
-    if (std::exchange(cluster_.problem, failure.message).empty() || failure.code == ESTALE)
+    if (std::exchange(cluster_.watch_problem, failure.message).empty() || failure.code == ESTALE)
       spdlog::warn("lost the watch: {}", failure.message);
   }
 }
@@ -93,6 +93,14 @@ Result<> View::AwaitRevision(Revision revision) {
     store_.Interrupt();
   }
   return Failure{"the store takes changes but does not report them; see its log"};
+}
+
+void View::CheckWritable() {
+  if (!Lock(*this).cluster.watch_problem.empty()) return;
+  const Result<> writable = store_.CheckWritable();
+  const Lock lock(*this);
+  if (!writable && cluster_.write_problem.empty()) spdlog::error("{}", writable.error().message);
+  cluster_.write_problem = writable ? "" : writable.error().message;
 }
 
 Result<> View::CatchUp() {

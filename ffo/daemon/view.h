@@ -28,12 +28,17 @@ struct ClusterState {
 
   std::map<std::string, Stored> entries;
   Revision revision = 0;
-  std::string problem;  // why the watch is broken
+  std::string watch_problem;
+  std::string write_problem;
   // It outlasts its key, so that a store that has lost its data opens no firewall.
   std::optional<records::Policy> applied_policy;
   bool has_had_policy = false;     // before this orchestrator started
   std::set<std::string> own_keys;  // those of this host's containers
 
+  // Why the store cannot be used, if it cannot.
+  const std::string& problem() const {
+    return watch_problem.empty() ? write_problem : watch_problem;
+  }
   // The store was replaced while no orchestrator ran. Nothing is allowed until the next `apply`.
   bool has_lost_policy() const { return has_had_policy && !applied_policy; }
   const records::Policy& policy() const;
@@ -91,6 +96,9 @@ class View {
   // False if a condition did not hold. Either way, the view has caught up. One with no writes is
   // true at once.
   Result<bool> Commit(const Transaction& transaction);
+
+  // Asks the store whether it takes writes, for problem().
+  void CheckWritable();
 
   Store& store() { return store_; }
   NodeId self() const { return self_; }

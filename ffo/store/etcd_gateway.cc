@@ -24,6 +24,24 @@ constexpr int kNotFound = 5;
 constexpr int kPermissionDenied = 7;
 constexpr int kResourceExhausted = 8;
 
+constexpr const char* kHasUsers =
+    "it has user authentication on, which FreeFlow does not use; run `etcdctl auth disable`, and "
+    "let --client-cert-auth keep others out";
+// What etcd says, some of it as plain text, and what that means for the operator.
+constexpr std::array<std::pair<std::string_view, const char*>, 4> kKnownRefusals = {{
+    {"404 page not found", "its JSON gateway is off; start it with --enable-grpc-gateway=true"},
+    {"CommonName of client sending a request against gateway", kHasUsers},
+    {"etcdserver: user name is empty", kHasUsers},
+    {"database space exceeded", kEtcdIsFull},
+}};
+
+Result<> KnownRefusalIn(std::string_view line) {
+  for (const auto& [words, meaning] : kKnownRefusals) {
+    if (line.find(words) != std::string_view::npos) return Failure{meaning, EINVAL};
+  }
+  return {};
+}
+
 // A call's error is at the top, and a stream's is an object of its own.
 Result<> ErrorIn(const json& message) {
   if (!message.is_object()) return Failure{"it does not answer as etcd 3.4 or later does"};
@@ -82,9 +100,11 @@ struct EtcdGateway::Exchange {
 
   void EndLine() {
     if (line.empty() || !outcome) return;
-    const json message = json::parse(std::exchange(line, {}), nullptr, false);
+    const std::string text = std::exchange(line, {});
+    const json message = json::parse(text, nullptr, false);
     try {
       outcome = ErrorIn(message);
+      if (!outcome && !KnownRefusalIn(text)) outcome = KnownRefusalIn(text);
       if (outcome) outcome = on_message(message.contains("result") ? message["result"] : message);
     } catch (const json::exception&) {
       outcome = ErrorIn(nullptr);

@@ -126,6 +126,17 @@ class EtcdStore final : public Store {
 
   void Interrupt() override { gateway_.Interrupt(); }
 
+  Result<> CheckWritable() override {
+    const Result<json> status = gateway_.Call("/v3/maintenance/status", json::object());
+    for (const json& error : status ? Field(*status, "errors") : json()) {
+      if (Text(error).find("alarm:NOSPACE") != std::string_view::npos)
+        return Failure{std::string("etcd: ") + kEtcdIsFull};
+      if (Text(error).find("alarm:") != std::string_view::npos)
+        return Failure{"etcd has raised an alarm; see `etcdctl alarm list`"};
+    }
+    return {};
+  }
+
   Result<LeaseId> Grant(std::chrono::seconds life) override {
     const Result<json> reply = gateway_.Call("/v3/lease/grant", {{"TTL", life.count()}});
     if (!reply) return reply.error();

@@ -69,6 +69,9 @@ class Store {
   // Makes the watches that are under way return, within about a second.
   virtual void Interrupt() = 0;
 
+  // Fails if the store answers and says that it takes no writes. It writes nothing to find out.
+  virtual Result<> CheckWritable() { return {}; }
+
   virtual Result<LeaseId> Grant(std::chrono::seconds life) = 0;
   // Starts its life afresh. False if it has run out.
   virtual Result<bool> Renew(LeaseId lease) = 0;

@@ -6,7 +6,9 @@
 namespace freeflow::router {
 
 Directory::Changes Directory::Apply(const api::Update& update) {
-  Changes changes{.hosts = !update.hosts().empty(), .addresses = !update.addresses().empty()};
+  Changes changes{.hosts = !update.hosts().empty(),
+                  .addresses = !update.addresses().empty() || !update.services().empty(),
+                  .profiles_of = pods_.Apply(update)};
   if (update.starts_over()) {
     ++round_;
     starting_over_ = true;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/types/addresses.h"
-#include "ffo/client/api.pb.h"
+#include "ffo/client/pod_table.h"
 
 namespace freeflow::router {
 
@@ -20,6 +20,7 @@ class Directory {
     bool addresses = false;
     std::set<TenantId> nodes_of;  // the tenants whose nodes have changed
     std::set<TenantId> unpaired;  // those in which a container with two addresses has lost one
+    std::set<TenantId> profiles_of;
   };
 
   explicit Directory(NodeId self) : self_(self) {}
@@ -43,6 +44,7 @@ class Directory {
            (counts_.begin()->first.first != tenant || counts_.rbegin()->first.first != tenant);
   }
 
+  const ffo::PodTable& pods() const { return pods_; }
   NodeId self() const { return self_; }
   std::vector<NodeId> hosts() const;
   // Its address, if it has no name.
@@ -69,6 +71,7 @@ class Directory {
   std::map<Key, Marked<Gid>> others_;  // of containers with two addresses, on any host
   std::map<NodeId, Marked<std::string>> hosts_;
   std::map<std::pair<TenantId, NodeId>, int64_t> counts_;
+  ffo::PodTable pods_;
   uint32_t round_ = 0;
   bool starting_over_ = false;
 };

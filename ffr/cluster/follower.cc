@@ -10,10 +10,12 @@ constexpr std::chrono::milliseconds kRedialInterval{100};
 
 }  // namespace
 
-Follower::Follower(EventLoop& loop, std::filesystem::path socket, Handler handler)
+Follower::Follower(EventLoop& loop, std::filesystem::path socket, Handler handler,
+                   std::function<void()> on_lost)
     : loop_(loop),
       socket_(std::move(socket)),
       handler_(std::move(handler)),
+      on_lost_(std::move(on_lost)),
       redial_(loop, [this] { Dial(); }) {
   redial_.Start(kRedialInterval);
 }
@@ -61,6 +63,7 @@ void Follower::Drop(const std::string& why) {
   watch_.reset();
   channel_.reset();
   arriving_since_.reset();
+  on_lost_();
   if (!std::exchange(in_step_, false)) return;
   spdlog::warn("going on with the policy and addresses known now: {}", why);
   redial_.Start(kRedialInterval);

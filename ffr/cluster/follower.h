@@ -14,7 +14,9 @@ class Follower {
   // It acts on an update, which began to arrive at that time, and says what the tenants now hold.
   using Handler = std::function<records::Usage(const api::Update&, Time)>;
 
-  Follower(EventLoop& loop, std::filesystem::path socket, Handler handler);
+  // `on_lost` is called whenever the connection ends.
+  Follower(EventLoop& loop, std::filesystem::path socket, Handler handler,
+           std::function<void()> on_lost);
 
   bool works() const { return redial_.works(); }
   // It is connected, and has been told the whole state.
@@ -32,6 +34,7 @@ class Follower {
   EventLoop& loop_;
   std::filesystem::path socket_;
   Handler handler_;
+  std::function<void()> on_lost_;
   Ticker redial_;
   std::optional<ffo::Channel> channel_;
   std::unique_ptr<EventLoop::Watch> watch_;

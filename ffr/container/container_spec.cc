@@ -34,7 +34,10 @@ Result<ContainerSpec> ReadSpec(const admin::Join& request) {
                        .vni = request.vni,
                        .attached = request.attached,
                        .claim = request.claim,
-                       .confined = request.confined};
+                       .confined = request.confined,
+                       .rails = {request.rails},
+                       .pod_namespace = request.pod_namespace,
+                       .pod = request.pod};
 }
 
 Result<ContainerSpec> ReadSpec(const nlohmann::json& fields) {
@@ -51,7 +54,10 @@ nlohmann::json WriteSpec(const ContainerSpec& spec) {
                       .own_network = spec.own_network,
                       .attached = spec.attached,
                       .vni = spec.vni,
-                      .confined = spec.confined};
+                      .confined = spec.confined,
+                      .rails = spec.rails.bits,
+                      .pod_namespace = spec.pod_namespace,
+                      .pod = spec.pod};
   for (const std::optional<Gid>& address : {spec.addresses.ipv4, spec.addresses.ipv6}) {
     if (address) request.addresses.push_back(ffo::FormatAddress(*address));
   }

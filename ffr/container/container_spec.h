@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "core/policy/grants.h"
 #include "core/types/addresses.h"
 #include "ffr/protocol/protocol.h"
 
@@ -19,6 +20,10 @@ struct ContainerSpec {
   bool attached = false;     // an engine runs it (ffr/protocol/attachment.h)
   std::string claim;         // the file that its supervisor keeps locked, if it has named one
   bool confined = false;     // see tools/freeflow/container/confinement.h
+  RailSet rails;
+  // On Kubernetes.
+  std::string pod_namespace;
+  std::string pod;
 };
 
 Result<ContainerSpec> ReadSpec(const admin::Join& request);

@@ -99,19 +99,19 @@ void Containers::OwnFolder() {
   ShowDevices();
 }
 
-DeviceTree Containers::TreeOf(const std::filesystem::path& folder, const Addresses& addresses,
-                              const std::string& interface) const {
+DeviceTree Containers::TreeOf(const std::filesystem::path& folder,
+                              const ContainerSpec& spec) const {
   std::vector<const backend::Place*> places;
-  for (const Card& card : shards_.rails().cards())
-    places.push_back(card.is_open() ? &card.place() : nullptr);
-  return {folder, addresses, interface, std::move(places)};
+  for (uint32_t rail = 0; const Card& card : shards_.rails().cards())
+    places.push_back(spec.rails.Has(RailId{rail++}) && card.is_open() ? &card.place() : nullptr);
+  return {folder, spec.addresses, spec.interface, std::move(places)};
 }
 
 void Containers::ShowDevices() {
   for (const auto& [id, container] : containers_) {
     const ContainerSpec& spec = container.spec;
-    const Result<> shown = TreeOf(container.folder, spec.addresses, spec.interface)
-                               .Update(container.runner.shard().ReportByRail(id));
+    const Result<> shown =
+        TreeOf(container.folder, spec).Update(container.runner.shard().ReportByRail(id));
     if (!shown) spdlog::warn("container {}: {}", spec.name, shown.error().message);
   }
 }
@@ -131,6 +131,7 @@ Result<std::unique_ptr<EventLoop::Watch>> Containers::Listen(const std::filesyst
 ContainerGrant Containers::GrantOf(const ContainerSpec& spec) const {
   ContainerGrant grant = grants_.OfContainer(spec.tenant, spec.name);
   grant.is_confined = spec.confined;
+  grant.rails = spec.rails;
   return grant;
 }
 
@@ -158,8 +159,7 @@ Result<ContainerId> Containers::Add(const ContainerSpec& spec, Entry entry,
   if (makes_folder && mkdir(folder.c_str(), 0755) != 0)
     return os::SystemFailure("cannot make a folder in " + host_.containers().string());
   const ContainerId id{++last_id_};
-  const Result<> shown =
-      inherited ? Result<>() : TreeOf(folder, spec.addresses, spec.interface).Write();
+  const Result<> shown = inherited ? Result<>() : TreeOf(folder, spec).Write();
   auto listener =
       shown ? Listen(folder / (inherited ? abi::kNextSocketName : abi::kSocketName), runner, id)
             : shown.error();
@@ -191,16 +191,17 @@ Result<> Containers::Readdress(ContainerId id, const Addresses& addresses,
   Container& container = containers_.at(id);
   if (container.admission.is_closed) return Failure{"the container is migrating"};
   const uint32_t shard = container.runner.index();
-  Placement::Resident resident = ResidentOf(container.spec);
-  resident.addresses = addresses;
+  ContainerSpec spec = container.spec;
+  spec.addresses = addresses;
+  spec.interface = interface;
+  const Placement::Resident resident = ResidentOf(spec);
   if (!shards_.placement.Fits(resident, shard)) return Failure{kOnAnotherShard};
   // First, since a program reads the table when it gets the event.
-  RETURN_IF_ERROR(TreeOf(container.folder, addresses, interface).WriteGidTables());
+  RETURN_IF_ERROR(TreeOf(container.folder, spec).WriteGidTables());
   SetHeld(container, false);
   shards_.placement.Remove(ResidentOf(container.spec), shard, /*migrated=*/false, Now());
   shards_.placement.Add(resident, shard);
-  container.spec.addresses = addresses;
-  container.spec.interface = interface;
+  container.spec = std::move(spec);
   SetHeld(container, true);
   container.runner.shard().SetAddresses(id, addresses);
   spdlog::info("container {} is now at {}", container.spec.name,
@@ -277,11 +278,19 @@ std::vector<ShardRunner*> Containers::RunnersOf(TenantId tenant) const {
   return runners;
 }
 
-void Containers::OnPolicyChanged() {
+void Containers::GrantTenant(const std::string& name, TenantId tenant) {
+  for (ShardRunner* runner : RunnersOf(tenant))
+    runner->shard().Grant(tenant, grants_.OfTenant(name));
+}
+
+void Containers::OnProfilesChanged(const std::set<TenantId>& tenants) {
   for (const auto& [name, tenant] : tenants_) {
-    for (ShardRunner* runner : RunnersOf(tenant.id))
-      runner->shard().Grant(tenant.id, grants_.OfTenant(name));
+    if (tenants.contains(tenant.id)) GrantTenant(name, tenant.id);
   }
+}
+
+void Containers::OnPolicyChanged() {
+  for (const auto& [name, tenant] : tenants_) GrantTenant(name, tenant.id);
   for (const auto& [id, container] : containers_)
     container.runner.shard().Grant(id, GrantOf(container.spec));
 }

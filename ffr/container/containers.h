@@ -94,6 +94,7 @@ class Containers {
   void ShowDevices();
   // The grants, or the directory, have changed.
   void OnPolicyChanged();
+  void OnProfilesChanged(const std::set<TenantId>& tenants);
   void OnUsageChanged();
   void OnHostsChanged();
   void OnNodesChanged(const std::set<TenantId>& tenants);
@@ -131,12 +132,12 @@ class Containers {
 
   Overlay::Nodes NodesOf(TenantId tenant) const;
   std::vector<ShardRunner*> RunnersOf(TenantId tenant) const;
-  DeviceTree TreeOf(const std::filesystem::path& folder, const Addresses& addresses,
-                    const std::string& interface) const;
+  DeviceTree TreeOf(const std::filesystem::path& folder, const ContainerSpec& spec) const;
   MemoryMapper NewMapper(ContainerId id);
   Result<std::unique_ptr<EventLoop::Watch>> Listen(const std::filesystem::path& path,
                                                    ShardRunner& runner, ContainerId id);
   ContainerGrant GrantOf(const ContainerSpec& spec) const;
+  void GrantTenant(const std::string& name, TenantId tenant);
   void GrantOn(ShardRunner& runner, ContainerId id, const ContainerSpec& spec);
   void TakeFromShard(Container& container);
   // On the container's shard's thread.

@@ -22,7 +22,10 @@ class Ticker {
   // The first call comes at once. `interval` is under a second.
   void Start(Duration interval) { Set({{.tv_nsec = interval.count()}, {.tv_nsec = 1}}); }
   // One call, after that long.
-  void StartOnce(std::chrono::seconds delay) { Set({.it_value = {.tv_sec = delay.count()}}); }
+  void StartOnce(Duration delay) {
+    constexpr std::chrono::seconds kSecond{1};
+    Set({.it_value = {delay / kSecond, (delay % kSecond).count()}});
+  }
   void Stop() { Set({}); }
 
  private:

@@ -162,11 +162,17 @@ void AddHost(Page& page, const Counts& counts) {
       .Add(static_cast<double>(counts.unlinked_peers), {{"state", "unlinked"}});
 }
 
+// In Kubernetes' metrics, `container` means a part of a pod.
+Labels LabelsOf(const ContainerSpec& spec) {
+  if (spec.pod.empty()) return {{"tenant", spec.tenant}, {"container", spec.name}};
+  return {{"tenant", spec.tenant}, {"namespace", spec.pod_namespace}, {"pod", spec.pod}};
+}
+
 std::string PageOf(const Counts& counts) {
   // A name can pass to a new container while the counts are being copied.
   ByName containers;
   for (const Container& container : counts.containers)
-    containers[{{"tenant", container.tenant}, {"container", container.name}}] = &container;
+    containers[LabelsOf(container.spec)] = &container;
   Page page;
   AddTraffic(page, containers);
   AddUsage(page, containers);

@@ -13,8 +13,7 @@ namespace freeflow::router {
 
 struct Counts {
   struct Container {
-    std::string tenant;
-    std::string name;
+    ContainerSpec spec;
     ContainerReport report;
     uint64_t faults;
   };

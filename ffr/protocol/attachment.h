@@ -8,6 +8,8 @@
 //   network    the name of the CNI network that attached it; absent if the OCI hook did
 //   namespace  its network namespace, in a form that is never used twice
 //   findings   what is wrong with its images, for `freeflow doctor`
+//
+// Kubernetes' node agent writes the records of pods (tools/kubernetes/router/records.go).
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -35,6 +35,16 @@ std::optional<Gid> Switchboard::OtherAddress(TenantId tenant, const Gid& address
   return shards_.directory.OtherAddress(tenant, address);
 }
 
+std::span<const Profile> Switchboard::ProfilesAt(TenantId tenant, const Gid& address) {
+  return shards_.directory.pods().ProfilesAt(tenant, address);
+}
+
+std::optional<cm::Endpoint> Switchboard::FindBackend(TenantId tenant, const Gid& client,
+                                                     const cm::Endpoint& service,
+                                                     Protocol protocol) {
+  return shards_.directory.pods().FindBackend(tenant, client, service, protocol);
+}
+
 bool Switchboard::HasRivals(TenantId tenant) { return shards_.directory.HasOtherTenants(tenant); }
 
 NodeId Switchboard::FabricArbiter() { return shards_.links.FindLowestLinked(); }

@@ -41,6 +41,9 @@ class Switchboard final : public Host {
   uint64_t Random() override;
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::optional<Gid> OtherAddress(TenantId tenant, const Gid& address) override;
+  std::span<const Profile> ProfilesAt(TenantId tenant, const Gid& address) override;
+  std::optional<cm::Endpoint> FindBackend(TenantId tenant, const Gid& client,
+                                          const cm::Endpoint& service, Protocol protocol) override;
   bool HasRivals(TenantId tenant) override;
   NodeId FabricArbiter() override;
   NodeId HostOf(NodeId node) override;

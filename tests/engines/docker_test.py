@@ -7,7 +7,7 @@ import pytest
 
 from tests.engines.machine import TREE
 from tests.system.idle import outcome
-from tests.system.marks import LONG
+from tests.system.marks import slow
 from tools.harness import perftest
 from tools.harness.host import STOCK_PORT, calibrated, finish, wait_until
 from tools.harness.kubernetes import docker, images
@@ -16,7 +16,6 @@ from tools.harness.kubernetes.installation import Installation
 from tools.harness.kubernetes.programs import UnsupportedError
 from tools.harness.kubernetes.sandbox import Sandbox
 
-slow = pytest.mark.skipif(not LONG, reason="it is slow; run it with tools/test --long")
 OWN_NETWORK = "--network=own"
 CONFINED = ["--user=1000", "--read-only", "--cap-drop=all", "--security-opt=no-new-privileges"]
 PINGS = 5

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.engines.machine import TREE
-from tests.system.marks import LONG
+from tests.system.marks import slow
 from tools.harness import perftest
 from tools.harness.host import STOCK_PORT, calibrated, wait_until
 from tools.harness.kubernetes import docker, images
@@ -16,7 +16,6 @@ from tools.harness.kubernetes.node import CONTAINERD_CONFIGURATION, Node
 from tools.harness.kubernetes.programs import UnsupportedError
 from tools.harness.kubernetes.sandbox import Sandbox
 
-slow = pytest.mark.skipif(not LONG, reason="it is slow; run it with tools/test --long")
 PERFTEST_BYTES = 65536 * 5000
 FENCE = re.compile(r"^ *```.*?\n(.*?)^ *```\n", re.MULTILINE | re.DOTALL)
 

@@ -9,6 +9,7 @@ LONG = "LONG_TESTS" in os.environ
 SANITIZED_HEAP = "SANITIZED_HEAP" in os.environ
 
 soft_only = pytest.mark.skipif(not ON_SOFT, reason="it does not depend on the NIC")
+slow = pytest.mark.skipif(not LONG, reason="it is slow; run it with tools/test --long")
 long_on_softroce = pytest.mark.skipif(
     os.environ.get("TEST_NIC", "").startswith("rxe") and not LONG,
     reason="it is slow in an emulated guest; run it with tools/test --long",

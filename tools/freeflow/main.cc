@@ -155,6 +155,9 @@ void AddPolicyCommands(CLI::App& app, Options& options, Commands& commands) {
       ->type_name("FILE");
   commands[backup] = [&] { return Export(options.file, options.as_json); };
 
+  commands[app.add_subcommand("compile-policy", "For Kubernetes' node agent alone")->group("")] =
+      CompilePolicy;
+
   CLI::App* explain = AddReporting(app, options, "explain", "Say which rule decides a connection");
   explain
       ->add_option("from,--from", options.explain.from, "An address, or a running container's name")

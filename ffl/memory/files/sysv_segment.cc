@@ -12,10 +12,12 @@ namespace freeflow::ffl {
 
 int AskForSegment(int id, bool writable) {
   PrivateFd opener;
-  if (ConnectIn(abi::kMountedSegmentFolder, abi::kSegmentSocketName, opener) != 0 &&
-      (!InContainer() || ConnectIn(ContainerFolder(), abi::kSegmentSocketName, opener) != 0)) {
+  const auto connects_in = [&](const std::string& folder) {
+    return ConnectIn(folder.c_str(), abi::kSegmentSocketName, opener) == 0;
+  };
+  if (!(MountedFolder() != nullptr && connects_in(std::string(MountedFolder()) + "/..")) &&
+      !(InContainer() && connects_in(ContainerFolder())))
     return -1;
-  }
   const auto ipc_namespace =
       static_cast<int>(Syscall(SYS_open, "/proc/thread-self/ns/ipc", O_RDONLY | O_CLOEXEC));
   if (ipc_namespace < 0) return -1;

@@ -79,6 +79,16 @@ Result<> HostFolder::Prepare() const {
   return {};
 }
 
+// The node agents elect their leader there.
+bool HostFolder::IsOnKubernetes() const { return access((path_ / "agents").c_str(), F_OK) == 0; }
+
+Result<> HostFolder::CheckIsNotOnKubernetes() const {
+  if (!IsOnKubernetes()) return {};
+  return Failure{
+      "Kubernetes runs the host in " + path_.string() +
+      "; change its router or its policy with `helm upgrade`, and its pods with `kubectl`"};
+}
+
 DaemonFiles HostFolder::FilesOf(const std::string& role, const std::string& program) const {
   const std::string stem = path_ / role;
   return {role, program, stem + ".sock", stem + ".lock", stem + ".log", stem + ".1.log"};

@@ -37,6 +37,11 @@ class HostFolder {
   // Makes the folder if need be, and checks that nobody else can put things in it.
   Result<> Prepare() const;
 
+  // Whether the Helm chart's pod runs this host.
+  bool IsOnKubernetes() const;
+  // Fails for such a host, whose daemons, policy and containers no command may change.
+  Result<> CheckIsNotOnKubernetes() const;
+
   // These remove what FreeFlow has made under containers() and claims(), and nothing else there.
   // The claim of an attached container stays.
   void RemoveContainerFolders(const std::set<std::string>& except = {}) const;
@@ -47,6 +52,7 @@ class HostFolder {
   DaemonFiles orchestrator() const { return FilesOf("orchestrator", "ffo"); }
   // What the daemons were started with, for starting one of them again.
   std::filesystem::path flags() const { return path_ / "flags.json"; }
+  std::filesystem::path metrics_socket() const { return path_ / "metrics.sock"; }
   std::filesystem::path claims() const { return path_ / "claims"; }
   std::filesystem::path containers() const { return path_ / "containers"; }
   // For each container of an engine, a record and a folder (attachment.h). Only the owner may

@@ -91,6 +91,10 @@ Result<> CompleteSettings(Settings& settings) {
   if (!cpus) return cpus.error();
   if (!cpus->empty()) settings.shards = cpus->size();
   if (!settings.store) return {};
+  if (settings.on_kubernetes()) {
+    if (settings.advertise && settings.token_file) return {};
+    return Failure{"--store kubernetes is for the Helm chart; install that"};
+  }
   const Result<ffo::StoreUrl> store = ffo::StoreUrl::Parse(*settings.store);
   if (!store) return store.error();
   Failure needs_token{

@@ -22,6 +22,8 @@ std::optional<Mode> ParseMode(std::string_view name);
 struct Settings {
   // Those that are set, each as one word.
   std::vector<std::string> AsFlags() const;
+  // The Helm chart starts the router so, and its node agent is the orchestrator.
+  bool on_kubernetes() const { return store == "kubernetes"; }
 
   std::optional<std::string> nic;
   // None, one for all priorities, or one each from low to high.

@@ -61,7 +61,7 @@ Result<> Serve(Daemon& daemon, const std::function<Result<>(Daemon&)>& serve) {
 }  // namespace
 
 void Daemon::SayReady() const {
-  if (is_service) sd_notifyf(0, "READY=1\nMAINPID=%d", getpid());
+  if (is_service || settings.on_kubernetes()) sd_notifyf(0, "READY=1\nMAINPID=%d", getpid());
   if (!background) return;
   const os::UniqueFd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
   const os::UniqueFd log(open(files.log.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));

@@ -178,18 +178,39 @@ void CheckAttachments(std::vector<backend::Finding>& findings) {
   }
 }
 
+using Checks = std::vector<std::pair<std::string, Finding>>;
+
+// The other checks are of this process's limits, which say nothing of the router's container.
+Checks CheckNode(const admin::HostFolder& folder, const verbs::HostAttributes& host) {
+  api::Request request;
+  request.mutable_describe();
+  const Result<api::Reply> state = AskOrchestrator(folder, request);
+  const Finding down{kError, "not running; see this node's pod of the DaemonSet `freeflow`"};
+  Finding agent = down;
+  if (state)
+    agent = {kOk, fmt::format("{} nodes, {} pods", state->hosts_size(), state->containers_size())};
+  if (state && !state->store_problem().empty()) agent = {kError, state->store_problem()};
+  return {{"router", admin::Client::Connect(folder) ? CheckRouter() : down},
+          {"orchestrator", agent},
+          {"devices", CheckDevices(host)}};
+}
+
+Checks CheckOwnHost(const verbs::HostAttributes& host) {
+  return {{"installation", CheckInstallation()},
+          {"provider", CheckProvider()},
+          {"router", CheckRouter()},
+          {"orchestrator", CheckOrchestrator()},
+          {"namespaces", CheckNamespaces()},
+          {"cores", CheckCores()},
+          {"realtime", CheckRealtime()},
+          {"descriptors", CheckDescriptors()},
+          {"memory", CheckMemoryLimits()},
+          {"devices", CheckDevices(host)}};
+}
+
 std::vector<backend::Finding> CheckHost(const verbs::HostAttributes& host) {
-  const std::vector<std::pair<std::string, Finding>> checks = {
-      {"installation", CheckInstallation()},
-      {"provider", CheckProvider()},
-      {"router", CheckRouter()},
-      {"orchestrator", CheckOrchestrator()},
-      {"namespaces", CheckNamespaces()},
-      {"cores", CheckCores()},
-      {"realtime", CheckRealtime()},
-      {"descriptors", CheckDescriptors()},
-      {"memory", CheckMemoryLimits()},
-      {"devices", CheckDevices(host)}};
+  const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
+  const Checks checks = folder.IsOnKubernetes() ? CheckNode(folder, host) : CheckOwnHost(host);
   std::vector<backend::Finding> findings;
   findings.reserve(checks.size());
   for (const auto& [name, finding] : checks)

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ffo/base/names/names.h"
+#include "ffo/client/pod_table.h"
 #include "ffo/policy/writer.h"
 #include "tools/freeflow/commands/policy_commands.h"
 #include "tools/freeflow/host/cluster_query.h"
@@ -127,6 +128,44 @@ std::optional<json> DecideOutside(const api::Reply& state, const std::string& te
                              caller ? "outbound" : "publish", entry->name())}};
 }
 
+// On Kubernetes, what the rules allow may still be stopped.
+json JudgeAsPods(json step, const ffo::PodTable& pods, TenantId tenant, const Gid& from,
+                 const Gid& to, Protocol protocol, Port port) {
+  if (step["allowed"] == false) return step;
+  std::string obstacle(
+      FindIsolation(pods.ProfilesAt(tenant, from), pods.ProfilesAt(tenant, to), protocol, port));
+  for (const Gid& end : {to, from}) {
+    if (pods.ProfilesAt(tenant, end).empty())
+      obstacle = ffo::FormatAddress(end) +
+                 " is no pod with a NIC in this tenant, nor a Service with such a pod ready at "
+                 "that --port";
+  }
+  if (!obstacle.empty()) step.update({{"allowed", false}, {"rule", nullptr}, {"reason", obstacle}});
+  return step;
+}
+
+json JudgeDirections(const api::Reply& state, const std::string& tenant,
+                     const ExplainOptions& options, const Gid& source, Gid destination) {
+  ffo::PodTable pods;
+  pods.Apply(state.update());
+  const TenantId id = ffo::TenantIdOf(tenant);
+  const Protocol protocol = options.datagram ? Protocol::kUdp : Protocol::kTcp;
+  Port port = options.port;
+  if (const auto backend =
+          pods.FindBackend(id, source, {destination, port.value_or(0)}, protocol)) {
+    destination = backend->address;
+    port = backend->port;
+  }
+  const auto judge = [&](const Gid& from, const Gid& to) {
+    const json step = Decide(state, tenant, from, to, port);
+    return state.has_update() ? JudgeAsPods(step, pods, id, from, to, protocol, port) : step;
+  };
+  json directions = json::array({DecideOutside(state, tenant, options, source, destination)
+                                     .value_or(judge(source, destination))});
+  if (!options.datagram && !port) directions.push_back(judge(destination, source));
+  return directions;
+}
+
 const char* Verdict(const json& judged) { return judged["allowed"] == true ? "allowed" : "denied"; }
 
 }  // namespace
@@ -147,11 +186,7 @@ Result<int> Explain(const ExplainOptions& options, bool as_json) {
     const bool by_ipv6 = from->ipv6 && to->ipv6 && !(from->ipv4 && to->ipv4);
     const Gid source = by_ipv6 ? *from->ipv6 : from->Primary();
     const Gid destination = by_ipv6 ? *to->ipv6 : to->Primary();
-    answer["directions"].push_back(
-        DecideOutside(*state, *tenant, options, source, destination)
-            .value_or(Decide(*state, *tenant, source, destination, options.port)));
-    if (!options.datagram && !options.port)
-      answer["directions"].push_back(Decide(*state, *tenant, destination, source, {}));
+    answer["directions"] = JudgeDirections(*state, *tenant, options, source, destination);
     answer["allowed"] = std::ranges::any_of(
         answer["directions"], [](const json& step) { return step["allowed"] == true; });
   }

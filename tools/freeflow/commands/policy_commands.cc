@@ -142,6 +142,14 @@ Result<int> Apply(const std::string& file, bool dry_run, bool as_json) {
   return 0;
 }
 
+Result<int> CompilePolicy() {
+  const Result<std::string> text = os::ReadFile("-", ffo::kMaxPolicyFileBytes);
+  const Result<ffo::PolicyFile> read = text ? ffo::ReadPolicy("policy", *text) : text.error();
+  if (!read) return read.error();
+  std::cout << read->policy.SerializeAsString();
+  return 0;
+}
+
 Result<int> Export(const std::string& file, bool as_json) {
   const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
   api::Request request;

@@ -20,12 +20,8 @@ json HookWith(const std::vector<std::string>& flags) {
   json arguments = {"freeflow", "oci-hook",
                     "--dir=" + admin::HostFolder::FromEnvironment().path().string()};
   for (const std::string& flag : flags) arguments.push_back(flag);
-  // On a Kubernetes node, a script starts this program and names itself.
-  const char* script = std::getenv("FREEFLOW_COMMAND");
   const std::string program = Installation::OfThisProgram().programs / "freeflow";
-  return {{"path", script != nullptr ? script : program},
-          {"args", std::move(arguments)},
-          {"timeout", kHookTimeoutSeconds}};
+  return {{"path", program}, {"args", std::move(arguments)}, {"timeout", kHookTimeoutSeconds}};
 }
 
 json CdiDevice(const std::string& name, const std::string& flag,
@@ -62,6 +58,11 @@ Result<int> PrintRuntimeSpec() {
   json spec = json::parse(std::cin, nullptr, false);
   if (!spec.is_object() || !spec.contains("ociVersion"))
     return Failure{"the standard input is not an OCI configuration; give it `ctr oci spec`"};
+  // `ctr oci spec` allows 1,024 open files. Without a base spec, containers get the runtime's
+  // limit.
+  if (json& limits = spec["process"]["rlimits"]; limits.is_array())
+    std::erase(limits.get_ref<json::array_t&>(),
+               json{{"type", "RLIMIT_NOFILE"}, {"hard", 1024}, {"soft", 1024}});
   json& hooks = spec["hooks"]["createRuntime"];
   if (std::count(hooks.begin(), hooks.end(), HookWith({})) == 0) hooks.push_back(HookWith({}));
   PrintJson(spec);
@@ -69,7 +70,9 @@ Result<int> PrintRuntimeSpec() {
 }
 
 Result<int> Detach(const std::string& tenant, const std::string& name) {
-  for (auto& [attachment, record] : Attachment::All(admin::HostFolder::FromEnvironment())) {
+  const admin::HostFolder host = admin::HostFolder::FromEnvironment();
+  RETURN_IF_ERROR(host.CheckIsNotOnKubernetes());
+  for (auto& [attachment, record] : Attachment::All(host)) {
     if (record["tenant"] != tenant || record["name"] != name) continue;
     RETURN_IF_ERROR(attachment.Remove());
     std::cout << "The container has no NIC now, and its name and addresses are free.\n";
@@ -118,6 +121,7 @@ void AddEngineCommands(CLI::App& app, Commands& commands) {
   hook->add_option("--tenant", options->hook.tenant, "For a container that CNI has given no NIC");
   hook->add_flag("--required", options->hook.required, "Fail for such a container");
   hook->add_option("--dir", options->hook.folder, "In place of FREEFLOW_DIR");
+  hook->add_option("--pod", options->hook.pod, "From Kubernetes' node agent");
   commands[hook] = [options] { return RunHook(options->hook); };
 }
 

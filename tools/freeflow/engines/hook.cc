@@ -10,6 +10,8 @@
 #include "tools/freeflow/engines/attachment.h"
 #include "tools/freeflow/engines/mounts.h"
 #include "tools/freeflow/engines/namespaces.h"
+#include "tools/freeflow/host/daemons.h"
+#include "tools/freeflow/host/wait.h"
 
 namespace freeflow::cli {
 namespace {
@@ -18,6 +20,7 @@ using nlohmann::json;
 
 constexpr size_t kMaxRuntimeFileBytes = size_t{16} << 20;
 constexpr std::chrono::seconds kTimeToGetAnAddress{30};
+constexpr std::chrono::seconds kTimeForAgentToReturn{30};
 
 Result<json> ReadRuntimeFile(const std::string& name) {
   const Result<std::string> text = os::ReadFile(name, kMaxRuntimeFileBytes);
@@ -35,6 +38,10 @@ std::string AnnotationOf(const json& state, std::initializer_list<const char*> k
     if (annotations.contains(key)) return annotations[key];
   }
   return "";
+}
+
+std::string NetworkNamespaceOf(const json& state) {
+  return fmt::format("/proc/{}/ns/net", state.at("pid").get<pid_t>());
 }
 
 constexpr int kKeptDescriptor = STDERR_FILENO + 1;
@@ -74,14 +81,24 @@ void FollowFirstAddress(const Attachment& attachment, pid_t container,
   _exit(0);
 }
 
-Result<> InjectMountsInto(const json& state, const Attachment& attachment) {
+bool HasVolumeAtDev(const json& configuration) {
+  bool is_a_volume = false;
+  for (const json& mount : configuration.value("mounts", json::array())) {
+    if (std::filesystem::path(mount.value("destination", "") + "/").lexically_normal() == "/dev/")
+      is_a_volume = mount.value("type", "") != "tmpfs";
+  }
+  return is_a_volume;
+}
+
+// Returns what is wrong with the container's image, if anything.
+Result<std::string> InjectMountsInto(const json& state, const std::filesystem::path& folder) {
   const std::filesystem::path bundle = state.at("bundle").get<std::string>();
   const Result<json> configuration = ReadRuntimeFile(bundle / "config.json");
   if (!configuration) return configuration.error();
   os::UniqueFd segments;
   const Result<Image::Survey> survey =
       MountNic({state.at("pid"), bundle / configuration->at("root").at("path").get<std::string>(),
-                attachment.folder()},
+                folder, HasVolumeAtDev(*configuration)},
                segments);
   if (!survey) return survey.error();
   if (segments && ForkDetached(segments.get())) {
@@ -89,16 +106,50 @@ Result<> InjectMountsInto(const json& state, const Attachment& attachment) {
     _exit(0);
   }
   // Most images in a pod have no use for RDMA.
-  if (!survey->has_verbs || survey->problem.empty()) return {};
+  if (!survey->has_verbs || survey->problem.empty()) return std::string();
   const std::string name =
       AnnotationOf(state, {"io.kubernetes.cri.image-name", "io.kubernetes.cri-o.ImageName"});
-  return attachment.AddFinding(
-      fmt::format("its image {}{}", name.empty() ? "" : ffo::Quoted(name) + " ", survey->problem));
+  return fmt::format("its image {}{}", name.empty() ? "" : ffo::Quoted(name) + " ",
+                     survey->problem);
+}
+
+Result<> InjectMountsInto(const json& state, const Attachment& attachment) {
+  const Result<std::string> finding = InjectMountsInto(state, attachment.folder());
+  if (!finding) return finding.error();
+  return finding->empty() ? Result<>() : attachment.AddFinding(*finding);
+}
+
+Result<> OnCreateInPod(const admin::HostFolder& host, const std::string& pod, const json& state) {
+  api::Request request;
+  api::PodStart& start = *request.mutable_start_pod();
+  start.set_pod(pod);
+  RETURN_IF_ERROR(InNetworkNamespace(NetworkNamespaceOf(state), [&] {
+    for (const InterfaceAddress& found : ListAddresses()) {
+      api::PodStart::Address& address = *start.add_addresses();
+      address.set_address(ffo::BytesOf(found.address));
+      address.set_interface(found.interface);
+    }
+  }));
+  // The agent may be handing over to the next, or starting again.
+  Result<api::Reply> reply = Failure{};
+  const bool answered = WaitUntil(kTimeForAgentToReturn, [&] {
+    reply = AskOrchestrator(host, request);
+    return reply || reply.error().code == 0;
+  });
+  if (!answered) return Failure{"this node's FreeFlow agent is down; see the DaemonSet's pod"};
+  if (!reply) return reply.error();
+  if (!admin::IsContainerId(reply->container().id())) return Failure{"the agent named no NIC"};
+  const Result<std::string> finding =
+      InjectMountsInto(state, host.attachments() / reply->container().id());
+  if (!finding) return finding.error();
+  start.set_finding(*finding);
+  if (!finding->empty()) std::ignore = AskOrchestrator(host, request);
+  return {};
 }
 
 Result<> OnCreate(const admin::HostFolder& host, const HookOptions& options, const json& state) {
   const pid_t process = state.at("pid");
-  const std::string path = fmt::format("/proc/{}/ns/net", process);
+  const std::string path = NetworkNamespaceOf(state);
   // A container that has nothing to do with FreeFlow starts whatever is wrong with it.
   if (!options.tenant && !options.required && host.AttachmentIds().empty()) return {};
   const Result<std::string> network_namespace = NamespaceIdentity(path);
@@ -136,7 +187,9 @@ Result<int> RunHook(const HookOptions& options) {
   if (!state) return state.error();
   const admin::HostFolder host = options.folder ? admin::HostFolder::At(*options.folder)
                                                 : admin::HostFolder::FromEnvironment();
-  if (state->at("status") != "stopped") {
+  if (options.pod) {
+    RETURN_IF_ERROR(OnCreateInPod(host, *options.pod, *state));
+  } else if (state->at("status") != "stopped") {
     RETURN_IF_ERROR(OnCreate(host, options, *state));
   } else if (options.tenant) {
     RETURN_IF_ERROR(Attachment(host, Attachment::Key{.container = state->at("id")}).Remove());

@@ -14,6 +14,8 @@ struct HookOptions {
   std::optional<std::string> tenant;
   bool required = false;
   std::optional<std::string> folder;
+  // On Kubernetes, the node's agent makes the NIC, and this tells it for which pod.
+  std::optional<std::string> pod;
 };
 
 // Reads the container's state from the standard input.

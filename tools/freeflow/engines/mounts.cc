@@ -61,8 +61,8 @@ os::UniqueFd MountPoint(const os::UniqueFd& parent, const std::string& name, mod
 }
 
 Result<> MountAll(const Image& image, const Image::Survey& survey, const os::UniqueFd& library,
-                  const os::UniqueFd& folder, os::UniqueFd& segments) {
-  const std::filesystem::path inside = abi::kMountedFolder;
+                  const os::UniqueFd& folder, const std::filesystem::path& inside,
+                  os::UniqueFd& segments) {
   const std::filesystem::path home = inside.parent_path();
   const os::UniqueFd scratch = NewScratchMount();
   if (!MountOn(scratch, MountPoint(image.Open(home.parent_path(), O_PATH | O_DIRECTORY),
@@ -133,8 +133,9 @@ Result<Image::Survey> MountNic(const MountRequest& mount_request, os::UniqueFd& 
   const Result<Image> image = Image::At(mount_request.root);
   Image::Survey survey = image ? image->Inspect() : Image::Survey();
   Result<> mounted = image ? Result<>() : image.error();
-  if (image && survey.can_load_library && !image->Open(abi::kMountedFolder, O_PATH))
-    mounted = MountAll(*image, survey, library, folder, segments);
+  const char* inside = abi::kMountedFolders.at(mount_request.dev_is_a_volume ? 1 : 0);
+  if (image && survey.can_load_library && !image->Open(inside, O_PATH))
+    mounted = MountAll(*image, survey, library, folder, inside, segments);
   if (setns(home.get(), CLONE_NEWNS) != 0 || fchdir(root.get()) != 0 || chroot(".") != 0)
     return os::SystemFailure("cannot leave the container's mount namespace");
   RETURN_IF_ERROR(mounted);

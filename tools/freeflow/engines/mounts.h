@@ -5,7 +5,8 @@
 //   /dev/freeflow/segments    a socket at which the library asks for SysV segments
 //   /etc/ld.so.preload        the library, and then whatever the image has there
 //
-// All are read-only. The dynamic loader reads that file whatever a program's environment is.
+// All are read-only. The dynamic loader reads that file whatever a program's environment is. If
+// /dev is a volume, which may be read-only or the host's own, /.freeflow replaces /dev/freeflow.
 #pragma once
 
 #include <sys/types.h>
@@ -20,6 +21,7 @@ struct MountRequest {
   pid_t process;  // of the container
   std::filesystem::path root;
   std::filesystem::path folder;
+  bool dev_is_a_volume;
 };
 
 // It does nothing to a container that has all this, or whose programs could not load the library.

@@ -12,17 +12,25 @@
 namespace freeflow::cli {
 namespace {
 
-struct Found {
-  Gid address;
-  std::string interface;
-  bool up = false;
-};
+// Null if there is none. An IPv6 address goes with the IPv4 one's interface.
+const InterfaceAddress* Choose(const std::vector<InterfaceAddress>& all, bool ipv4,
+                               const std::optional<Gid>& current, const InterfaceAddress* partner) {
+  const InterfaceAddress* first = nullptr;
+  for (const InterfaceAddress& found : all) {
+    if (found.address == current) return &found;
+    if (first == nullptr && found.up && found.address.IsIpv4() == ipv4 &&
+        (partner == nullptr || partner->interface == found.interface))
+      first = &found;
+  }
+  return first;
+}
 
-// Empty if the kernel does not say.
-std::vector<Found> ListAddresses() {
+}  // namespace
+
+std::vector<InterfaceAddress> ListAddresses() {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) return {};
-  std::vector<Found> all;
+  std::vector<InterfaceAddress> all;
   for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
     const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
     Gid address;
@@ -41,21 +49,6 @@ std::vector<Found> ListAddresses() {
   return all;
 }
 
-// Null if there is none. An IPv6 address goes with the IPv4 one's interface.
-const Found* Choose(const std::vector<Found>& all, bool ipv4, const std::optional<Gid>& current,
-                    const Found* partner) {
-  const Found* first = nullptr;
-  for (const Found& found : all) {
-    if (found.address == current) return &found;
-    if (first == nullptr && found.up && found.address.IsIpv4() == ipv4 &&
-        (partner == nullptr || partner->interface == found.interface))
-      first = &found;
-  }
-  return first;
-}
-
-}  // namespace
-
 Result<ffo::Prefix> ParseContainerAddress(const std::string& text) {
   if (text == "auto") return ffo::Prefix{};
   const std::optional<ffo::Prefix> prefix = ffo::Prefix::Parse(text, 0);
@@ -70,14 +63,14 @@ NetworkIdentity SurveyAddresses(const NetworkIdentity& current) {
   // No list has the other addresses of loopback, by which hosts on one machine are told apart.
   if (before && ffo::IsLoopback(*before) && before != ffo::kLoopback)
     return {current.addresses, "lo"};
-  const std::vector<Found> all = ListAddresses();
-  const Found* ipv4 = Choose(all, true, before, nullptr);
-  const Found* ipv6 = Choose(all, false, current.addresses.ipv6, ipv4);
+  const std::vector<InterfaceAddress> all = ListAddresses();
+  const InterfaceAddress* ipv4 = Choose(all, true, before, nullptr);
+  const InterfaceAddress* ipv6 = Choose(all, false, current.addresses.ipv6, ipv4);
   if (ipv4 == nullptr && ipv6 == nullptr)
     return current.interface.empty() ? NetworkIdentity{Addresses::Of(ffo::kLoopback), "lo"}
                                      : current;
   NetworkIdentity identity{.interface = (ipv4 != nullptr ? ipv4 : ipv6)->interface};
-  for (const Found* found : {ipv4, ipv6}) {
+  for (const InterfaceAddress* found : {ipv4, ipv6}) {
     if (found != nullptr) identity.addresses.Set(found->address);
   }
   return identity;

@@ -16,6 +16,15 @@ namespace freeflow::cli {
 // (ffo/client/api.proto).
 Result<ffo::Prefix> ParseContainerAddress(const std::string& text);
 
+struct InterfaceAddress {
+  Gid address;
+  std::string interface;
+  bool up = false;
+};
+
+// Those of this namespace that suit a container. Empty if the kernel does not say.
+std::vector<InterfaceAddress> ListAddresses();
+
 struct NetworkIdentity {
   Addresses addresses;
   std::string interface;

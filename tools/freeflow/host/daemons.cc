@@ -31,6 +31,7 @@ constexpr std::chrono::seconds kDeadline{30};
 
 // Held by whoever starts or stops the daemons.
 Result<os::UniqueFd> LockFolder(const HostFolder& folder) {
+  RETURN_IF_ERROR(folder.CheckIsNotOnKubernetes());
   os::UniqueFd fd(open(folder.path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!fd || TEMP_FAILURE_RETRY(flock(fd.get(), LOCK_EX)) != 0) {
     return os::SystemFailure("cannot lock " + folder.path().string());

@@ -1,1 +1,0 @@
-"""Keeps FreeFlow's policy in step with a Kubernetes cluster."""
