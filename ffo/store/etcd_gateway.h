@@ -12,11 +12,11 @@
 
 namespace freeflow::ffo {
 
-// Any thread may call it.
 inline constexpr const char* kEtcdIsFull =
     "it is full; run etcdctl's `compact`, `defrag` and `alarm disarm`, and start it with "
     "--auto-compaction-retention=1";
 
+// Any thread may call it.
 class EtcdGateway {
  public:
   EtcdGateway(std::vector<std::string> urls, std::optional<Token::Credentials> credentials);

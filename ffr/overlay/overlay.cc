@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "ffo/base/names/node_address.h"
+#include "ffo/base/os/capability.h"
 #include "ffo/base/os/system_failure.h"
 #include "ffr/net/nftables.h"
 
@@ -60,6 +61,7 @@ void Overlay::SetMembers(Nodes members) {
   Post([this, members = std::move(members)] {
     if (std::exchange(members_, members) == members) return;
     // A router that may not set up the filter cannot make a tunnel either.
+    if (!os::HasCapability(CAP_NET_ADMIN)) return;
     const Result<> filtered = AdmitOnlyMembers();
     if (!filtered && has_filter_) spdlog::warn("{}", filtered.error().message);
   });

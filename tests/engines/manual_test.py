@@ -1,11 +1,11 @@
 """Runs every example of docs/engines.md as it is printed. Only IMAGE is replaced."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from tests.engines.machine import TREE
+from tests.system.examples import read_examples
 from tests.system.marks import slow
 from tools.harness import perftest
 from tools.harness.host import STOCK_PORT, calibrated, wait_until
@@ -17,21 +17,7 @@ from tools.harness.kubernetes.programs import UnsupportedError
 from tools.harness.kubernetes.sandbox import Sandbox
 
 PERFTEST_BYTES = 65536 * 5000
-FENCE = re.compile(r"^ *```.*?\n(.*?)^ *```\n", re.MULTILINE | re.DOTALL)
-
-
-def read_examples(manual):
-    """The blocks under each heading that has any."""
-    found, heading = {}, None
-    for index, part in enumerate(FENCE.split(manual)):
-        if index % 2 == 0:
-            heading = [heading, *re.findall(r"^#+ (.*)", part, re.MULTILINE)][-1]
-        else:
-            found.setdefault(heading, []).append(part.replace("IMAGE", images.RDMA_TAG))
-    return found
-
-
-EXAMPLES = read_examples(Path("docs/engines.md").read_text())
+EXAMPLES = read_examples("docs/engines.md", IMAGE=images.RDMA_TAG)
 TESTED = set()
 
 

@@ -217,7 +217,9 @@ class Deployment:
             if status["name"] == container
         ]
         task = status["containerID"].split("/")[-1]
-        self.nodes[node].run("ctr", "-n", "k8s.io", "task", "kill", "--all", "-s", name, task)
+        rows = self.nodes[node].run("ctr", "-n", "k8s.io", "task", "ps", task).splitlines()[1:]
+        # One of them may be a probe that has ended.
+        self.nodes[node].machine.succeeds("kill", "-s", name, *(row.split()[0] for row in rows))
 
     def describe(self):
         """For a test that has failed."""

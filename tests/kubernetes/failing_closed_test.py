@@ -14,10 +14,12 @@ from tools.harness.host import wait_until
 NODES = [{"containerd": version, "pod_prefix_length": 28} for version in ["1.7", "2"]]
 AT_ONCE = 10
 FIRST_PORT = 20000
-# Servers for RDMA-CM, and for programs that exchange QP numbers themselves.
+# Servers for RDMA-CM, and for programs that exchange QP numbers themselves. Each client has its own,
+# since rping loses one of two requests that come at once.
 SERVERS = f"""
 for port in $(seq {FIRST_PORT} {FIRST_PORT + AT_ONCE - 1}); do
   while :; do ibv_rc_pingpong -e -g 1 -n 2 -p $port; done &
+  rping -s -P -p $port &
 done
 {RPING_SERVER}
 """
@@ -29,7 +31,7 @@ def start_server(cluster):
     both = ["Ingress", "Egress"]
     policy = network_policy("friends", {"app": "server"}, ingress=FRIENDS, policyTypes=both)
     [address] = cluster.start(policy, pod("server", "n1", SERVERS))
-    cluster.await_listeners("server")
+    cluster.await_listeners("server", AT_ONCE + 1)
     return address
 
 
@@ -37,8 +39,8 @@ def client(number, address):
     """Connects with its first instruction, and once."""
     role = "friend" if number % 3 else "stranger"
     port = FIRST_PORT + number % AT_ONCE
-    programs = [f"rping -c -V -C 2 -a {address}", f"ibv_rc_pingpong -e -g 1 -n 2 -p {port} {address}"]
-    script = "exec " + programs[number // 2 % 2]
+    programs = [f"rping -c -V -C 2 -p {port} -a", f"ibv_rc_pingpong -e -g 1 -n 2 -p {port}"]
+    script = f"exec {programs[number // 2 % 2]} {address}"
     labels = {"labels": {"role": role}}
     node = f"n{number % 2 + 1}"
     return pod(f"{role}{number}", node, script, metadata=labels, restartPolicy="Never")
@@ -125,11 +127,12 @@ def test_with_the_agents_away_a_new_policy_lets_nothing_new_through(cluster, awa
         cluster.create(*(client(number, address) for number in [4, 5]))
         for number, name in enumerate(["on-n1", "on-n2"]):
             assert not connects(name, "rping", "-c", "-C", 1, "-a")
-            assert not connects(name, "ibv_rc_pingpong", "-g", 1, "-n", 2, "-p", FIRST_PORT + number)
-        assert older.poll() is None
+            assert not connects(
+                name, "ibv_rc_pingpong", "-g", 1, "-n", 2, "-p", FIRST_PORT + number
+            )
+        assert away is agents_stopped or older.poll() is None  # the watchdog soon ends those
         cluster.start(*(pod(f"plain-{node}", node, limits={}) for node in cluster.nodes))
-        if away is not agents_stopped:  # the kubelet soon ends a stuck agent
-            cluster.await_warning("freeflow-", namespace="kube-system")
+        cluster.await_warning("freeflow-", namespace="kube-system")
     assert outcome(older)[0] != 124
     cluster.await_agents()
     for name in ["friend4", "friend5"]:
@@ -146,7 +149,15 @@ def test_a_connection_that_waits_out_a_restart_of_the_api_server_is_then_made(cl
     before = outages_of_routers(cluster)
     cluster.plane.stop_api_server()
     await_outage(cluster, before)
-    task = ["ctr", "-n", "k8s.io", "task", "exec", "--exec-id=x", status["containerID"].split("/")[-1]]
+    task = [
+        "ctr",
+        "-n",
+        "k8s.io",
+        "task",
+        "exec",
+        "--exec-id=x",
+        status["containerID"].split("/")[-1],
+    ]
     waiting = node.spawn([*task, "rping", "-c", "-V", "-C", 2, "-a", address])
 
     def ids():

@@ -134,7 +134,9 @@ def test_a_stateful_sets_pod_starts_on_the_other_node_once_its_dead_node_is_dele
     assert not cluster.container("server-0")
     # Kubernetes gives the node up to a minute to come back.
     moved = ["--for=jsonpath={.spec.nodeName}=n1", "--timeout=5s", "-n", cluster.namespace]
-    assert any(cluster.sandbox.succeeds("kubectl", "wait", "pod/server-0", *moved) for _ in range(30))
+    assert any(
+        cluster.sandbox.succeeds("kubectl", "wait", "pod/server-0", *moved) for _ in range(30)
+    )
     cluster.await_listeners("server-0")
     assert cluster.reaches("client", address_of(cluster, "server-0"))
     wait_until(lambda: {nic["spec"]["node"] for nic in cluster.nics()} == {"n1"}, "its NIC to go")

@@ -85,7 +85,19 @@ def test_a_confined_pod_with_a_read_only_dev_has_its_nic_and_its_sidecar_has_non
     cluster.await_listeners("server")
     assert cluster.reaches("client", address)
     assert "freeflow" not in node.run("ls", "/opt/dev")
-    look = ["exec", "-n", cluster.namespace, "client", "-c", "sidecar", "--", "ls", "-A", "/", "/dev"]
+    look = [
+        "exec",
+        "-n",
+        cluster.namespace,
+        "client",
+        "-c",
+        "sidecar",
+        "--",
+        "ls",
+        "-A",
+        "/",
+        "/dev",
+    ]
     assert "freeflow" not in cluster.kubectl(*look)
     cluster.delete("pod/client")
     node.run("rm", "-r", "/opt/dev")
@@ -120,9 +132,9 @@ def test_an_image_that_cannot_use_its_nic_is_an_event(cluster):
 
 def test_other_pods_start_while_the_router_is_down_and_one_that_asks_waits_for_it(cluster):
     cluster.signal("n1", "router", "SIGSTOP")
+    cluster.await_warning("freeflow-", "router is down", namespace="kube-system")
     cluster.create(pod("asks", "n1", "ibv_devinfo", restartPolicy="Never"))
     cluster.start(pod("plain", "n1", limits={}))
-    cluster.await_warning("freeflow-", "router is down", namespace="kube-system")
     assert cluster.status_of("asks")["phase"] == "Pending"
     cluster.signal("n1", "router", "SIGKILL")
     assert cluster.await_phase("asks", "Succeeded", "Failed")["phase"] == "Succeeded"
@@ -182,7 +194,9 @@ def test_a_namespaces_administrator_can_see_its_nics_and_cannot_write_them(clust
 def test_doctor_is_right_in_the_pod_and_on_the_node_and_no_command_starts_a_lone_host(cluster):
     node = cluster.nodes["n2"]
     on_node = ["env", f"FREEFLOW_DIR={FOLDER}", "freeflow"]
-    reports = [finish(cluster.freeflow("doctor", "--json", container=c)) for c in ["agent", "router"]]
+    reports = [
+        finish(cluster.freeflow("doctor", "--json", container=c)) for c in ["agent", "router"]
+    ]
     for report in [*reports, node.run(*on_node, "doctor", "--json")]:
         assert {check["result"] for check in json.loads(report)["checks"]} == {"ok"}
     assert len(json.loads(node.run("freeflow", "status", "--json"))["hosts"]) == 1
@@ -200,8 +214,10 @@ def test_doctor_is_right_in_the_pod_and_on_the_node_and_no_command_starts_a_lone
 def test_a_router_for_cards_is_given_the_nodes_devices(cluster):
     flags = ["--set=nic=mlx5:all", "--show-only=templates/daemonset.yaml"]
     rendered = cluster.plane.helm("template", "freeflow", cluster.chart, SYSTEM, *flags)
-    checked = ["apply", SYSTEM, "--dry-run=server", "--server-side", "--force-conflicts", "-o=json"]
-    spec = json.loads(cluster.kubectl(*checked, "-f", "-", text=rendered))["spec"]["template"]["spec"]
+    checked = ["create", "--dry-run=server", "-o=json"]
+    spec = json.loads(cluster.kubectl(*checked, "-f", "-", text=rendered))["spec"]["template"][
+        "spec"
+    ]
     agent, router = spec["containers"]
     assert router["securityContext"]["privileged"] and "privileged" not in agent["securityContext"]
     assert "/dev/infiniband" in [mount["mountPath"] for mount in router["volumeMounts"]]

@@ -129,7 +129,9 @@ def test_one_namespaces_faults_are_its_events_and_keep_no_policy_from_another(cl
     slow = {"annotations": {"kubernetes.io/egress-bandwidth": "1M"}}
     address, _ = cluster.start(
         network_policy("except", ingress=[{"from": [block]}]),
-        network_policy("huge", ingress=[{"from": [of_app(f"a{i}") for i in range(99)], "ports": ports}]),
+        network_policy(
+            "huge", ingress=[{"from": [of_app(f"a{i}") for i in range(99)], "ports": ports}]
+        ),
         pod("server", "n1", RPING_SERVER),
         pod("slow", "n2", metadata=slow),
         namespace=faulty,
@@ -196,7 +198,9 @@ def test_a_tenants_quota_covers_both_nodes(cluster):
     cluster.start(pod("first", "n1", "exec ibv_rc_pingpong -g 1"), pod("second", "n2"))
 
     def is_refused():
-        return "quota of QPs" in outcome(cluster.spawn("second", "timeout", 1, "ibv_rc_pingpong"))[1]
+        return (
+            "quota of QPs" in outcome(cluster.spawn("second", "timeout", 1, "ibv_rc_pingpong"))[1]
+        )
 
     wait_until(is_refused, "the other node's report")
     cluster.delete("pod/first")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -184,3 +185,29 @@ def test_each_device_counts_its_own_bytes(host):
         cat {DEVICES}/rxe_ff?/ports/1/counters/port_xmit_data"""
     output = finish(host.start(["sh", "-c", script], ip="10.77.0.1"), seconds=60)
     assert output.split()[-2:] == ["0", "204800"]
+
+
+def test_a_pod_has_only_the_rails_that_it_asked_for_and_rdma_cm_on_the_first(host):
+    cards = [host.machine.add_card() for _ in range(3)]
+    finish(host.freeflow("up", "--nic=mlx5:all"))
+    # As the node agent writes it.
+    record = {"version": 1, "id": "a" * 32, "name": "pod", "tenant": "default", "rails": 0b110}
+    folder = host.folder / "attachments" / record["id"]
+    folder.mkdir(parents=True)
+    folder.with_suffix(".json").write_text(json.dumps({**record, "addresses": ["127.0.0.1"]}))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as router:
+        router.connect(str(host.folder / "router.sock"))
+        router.send(json.dumps({"version": 1, "op": "attach", "id": record["id"]}).encode())
+        assert "error" not in json.loads(router.recv(4096))
+
+    def in_pod(*command):
+        variables = [f"FREEFLOW_CONTAINER={folder}", f"LD_PRELOAD={host.tree}/lib/libffl.so"]
+        return host.spawn(["env", *variables, *command])
+
+    assert re.findall(r"rxe_ff\d+", finish(in_pod("ibv_devices"))) == ["rxe_ff1", "rxe_ff2"]
+    assert outcome(in_pod("ibv_devinfo", "-d", "rxe_ff0"))[0] != 0
+    server = in_pod("rping", "-s", "-C", "10")
+    wait_until(lambda: host.container("pod")["cm_listeners"], "the listener")
+    finish(in_pod("rping", "-c", "-V", "-C", "10", "-a", "127.0.0.1"))
+    finish(server)
+    assert [card.sent_bytes() > 1000 for card in cards] == [False, True, False]

@@ -40,10 +40,15 @@ class Node final : public sim::CoreNode<Time> {
   uint64_t key_queries_sent = 0;
   // Where it takes addresses to be, whatever the cluster's directory says.
   sim::Directory beliefs;
+  // What its Kubernetes agent has told it.
+  std::map<Gid, std::vector<Profile>> profiles;
 
  private:
   std::optional<NodeId> Locate(TenantId tenant, const Gid& address) override;
   std::span<const NodeId> NodesOf(TenantId tenant) override;
+  std::span<const Profile> ProfilesAt(TenantId /*tenant*/, const Gid& address) override {
+    return profiles[address];
+  }
   bool HasRivals(TenantId tenant) override;
   NodeId FabricArbiter() override { return NodeId{0}; }
   std::optional<nic::Address> PortOf(NodeId node, RailId rail) override;

@@ -52,8 +52,8 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def start_etcd(self) -> None:
-        self.etcd.start(self._tls_flags)
+    def start_etcd(self, *flags: str) -> None:
+        self.etcd.start([*self._tls_flags, *flags])
 
     def add_host(self) -> ClusterHost:
         address = f"192.0.2.{len(self.hosts) + 1}"

@@ -20,7 +20,7 @@ class Etcd:
         self._namespace = namespace
         self._members: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self, tls_flags: Sequence[str]) -> None:
+    def start(self, more_flags: Sequence[str]) -> None:
         """Starts the members that do not run."""
         members = ",".join(f"{at}=https://{at}:2380" for at in self.addresses)
         for at in set(self.addresses) - set(self._members):
@@ -33,7 +33,7 @@ class Etcd:
                 "initial-advertise-peer-urls": f"https://{at}:2380",
                 "initial-cluster": members,
             }
-            command = ["etcd", *(f"--{name}={value}" for name, value in flags.items()), *tls_flags]
+            command = ["etcd", *(f"--{name}={value}" for name, value in flags.items()), *more_flags]
             with (self.folder / f"{at}.log").open("a") as log:
                 self._members[at] = subprocess.Popen(
                     [*self._namespace.prefix, "setpriv", "--pdeathsig=KILL", *command],

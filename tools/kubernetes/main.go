@@ -19,6 +19,7 @@ import (
 const usage = `usage: kubernetes agent FLAG...
        kubernetes router FLAG... -- FLAG_OF_FFR...
        kubernetes ready|alive FILE
+       kubernetes watchdog FOLDER
 The Helm chart runs these.`
 
 func addSharedFlags(flags *flag.FlagSet, folder *router.Folder, pod *health.PodFolder) {
@@ -79,6 +80,8 @@ func run(arguments []string) error {
 		return health.File(rest[0]).CheckReady()
 	case "alive":
 		return health.File(rest[0]).CheckAlive()
+	case "watchdog":
+		return health.PodFolder(rest[0]).EndStuckAgent()
 	}
 	return errors.New(usage)
 }

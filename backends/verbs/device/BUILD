@@ -6,6 +6,7 @@ folder_library(
     visibility = ["//:backend_users"],
     deps = [
         "//backends/interface",
+        "//ffo/base/os",
         "//third_party:ibverbs",
     ],
 )

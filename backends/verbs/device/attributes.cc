@@ -1,9 +1,6 @@
 #include "backends/verbs/device/attributes.h"
 
-#include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <array>
 #include <filesystem>
@@ -11,6 +8,7 @@
 #include <span>
 
 #include "backends/verbs/device/owned.h"
+#include "ffo/base/os/capability.h"
 
 namespace freeflow::verbs {
 namespace {
@@ -60,13 +58,10 @@ DeviceAttributes SurveyDevice(ibv_device* device) {
 }
 
 uint64_t LockableBytes() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, 2> sets{};
-  syscall(SYS_capget, &header, sets.data());
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
   // The router raises its limit to the hard one.
-  return (sets[0].effective >> CAP_IPC_LOCK & 1) != 0 ? UINT64_MAX : limit.rlim_max;
+  return os::HasCapability(CAP_IPC_LOCK) ? UINT64_MAX : limit.rlim_max;
 }
 
 }  // namespace

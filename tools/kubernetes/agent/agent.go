@@ -58,6 +58,9 @@ type agent struct {
 func Run(terminating context.Context, config Config) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	if err := config.Pod.NoteAgent(); err != nil {
+		return err
+	}
 	client, err := cluster.Connect(config.Kubeconfig)
 	if err != nil {
 		return err

@@ -98,6 +98,15 @@ func (f *Feed) AwaitRouter(ctx context.Context) error {
 	return nil
 }
 
+// markStuck holds until the router next answers.
+func (f *Feed) markStuck(connection net.Conn) {
+	f.change(func() {
+		if _, isThere := f.followers[connection]; isThere {
+			f.followers[connection] = 0
+		}
+	})
+}
+
 func (f *Feed) follow(ctx context.Context, connection net.Conn) {
 	f.change(func() { f.followers[connection] = 0 })
 	defer f.change(func() { delete(f.followers, connection) })
@@ -107,7 +116,9 @@ func (f *Feed) follow(ctx context.Context, connection net.Conn) {
 		update := state.UpdateFrom(sent)
 		update.CurrentForMs = uint32(min(f.currentFor(), longestTrust).Milliseconds())
 		var answer pb.Request
-		if send(connection, &pb.Reply{Update: update}) != nil || receive(connection, &answer) != nil {
+		overdue := time.AfterFunc(longestTrust, func() { f.markStuck(connection) })
+		failed := send(connection, &pb.Reply{Update: update}) != nil || receive(connection, &answer) != nil
+		if overdue.Stop(); failed {
 			return
 		}
 		sent = state

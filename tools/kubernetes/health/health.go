@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -20,6 +22,24 @@ type PodFolder string
 
 func (p PodFolder) Agent() File  { return File(filepath.Join(string(p), "agent")) }
 func (p PodFolder) Router() File { return File(filepath.Join(string(p), "router")) }
+
+func (p PodFolder) agentID() string { return filepath.Join(string(p), "agent.pid") }
+
+// NoteAgent takes the calling process for the agent.
+func (p PodFolder) NoteAgent() error {
+	return renameio.WriteFile(p.agentID(), []byte(strconv.Itoa(os.Getpid())), 0o600)
+}
+
+// EndStuckAgent cannot leave that to the kubelet. The loop that acts on probes also admits pods, and
+// waits for a device plugin without a timeout, so a stuck agent would stop all pods of the node.
+func (p PodFolder) EndStuckAgent() error {
+	problem := p.Agent().CheckAlive()
+	text, _ := os.ReadFile(p.agentID())
+	if pid, _ := strconv.Atoi(string(text)); problem != nil && pid > 1 {
+		return errors.Join(problem, syscall.Kill(pid, syscall.SIGKILL))
+	}
+	return problem
+}
 
 // LeadLock is held while this pod's agent runs the node.
 func (p PodFolder) LeadLock() string { return filepath.Join(string(p), "leads") }

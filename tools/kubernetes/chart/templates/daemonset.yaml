@@ -33,7 +33,8 @@ spec:
       containers:
         - name: agent
           image: {{ quote $image }}
-          command: [{{ $program }}, agent]
+          # The watchdog could not kill a container's first process. `timeout 0` only passes signals on.
+          command: [timeout, --foreground, "0", {{ $program }}, agent]
           args:
             - --node=$(NODE)
             - --advertise=$(NODE_ADDRESS):{{ .Values.port }}
@@ -59,9 +60,8 @@ spec:
             periodSeconds: 3
             timeoutSeconds: 10
           livenessProbe:
-            exec: {command: [{{ $program }}, alive, /run/pod/agent]}
+            exec: {command: [{{ $program }}, watchdog, /run/pod]}
             timeoutSeconds: 10
-            # A stuck agent has nothing to hand over.
             terminationGracePeriodSeconds: 1
           resources: {{ toJson .Values.resources.agent }}
           securityContext:
