@@ -79,7 +79,7 @@ def agents_stopped(cluster):
 @contextmanager
 def agents_cut_off(cluster):
     """From the API server, while the kubelets stay in touch. Both have the node's address."""
-    rule = ["OUTPUT", "-d", "10.96.0.1", "-j", "DROP", "-t", "raw"]
+    rule = ["INPUT", "-m", "conntrack", "--ctorigdst", "10.96.0.1", "-j", "DROP"]
     for node in cluster.nodes.values():
         node.run("iptables", "-I", *rule)
     yield

@@ -31,7 +31,7 @@ def build_image(folder, block):
         f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/images"\nrunroot = "{folder}/run"\n'
     )
     (folder / "storage.conf").write_text(storage)
-    variables = {"CONTAINERS_STORAGE_CONF": "storage.conf", "BUILDAH_ISOLATION": "chroot"}
+    variables = {"CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf", "BUILDAH_ISOLATION": "chroot"}
     script = f"{BASE}\n{block}podman save --output image.tar {TAG}"
     command = ["unshare", "--mount", "bash", "-o", "pipefail", "-ec", script]
     subprocess.run(command, cwd=folder, env={"PATH": os.environ["PATH"], **variables}, check=True)

@@ -192,9 +192,10 @@ def test_a_pod_has_only_the_rails_that_it_asked_for_and_rdma_cm_on_the_first(hos
     finish(host.freeflow("up", "--nic=mlx5:all"))
     # As the node agent writes it.
     record = {"version": 1, "id": "a" * 32, "name": "pod", "tenant": "default", "rails": 0b110}
+    record.update(addresses=["127.0.0.1"], interface="lo")
     folder = host.folder / "attachments" / record["id"]
     folder.mkdir(parents=True)
-    folder.with_suffix(".json").write_text(json.dumps({**record, "addresses": ["127.0.0.1"]}))
+    folder.with_suffix(".json").write_text(json.dumps(record))
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as router:
         router.connect(str(host.folder / "router.sock"))
         router.send(json.dumps({"version": 1, "op": "attach", "id": record["id"]}).encode())
