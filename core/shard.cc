@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/device/inventory.h"
 #include "core/rail_listener.h"
 #include "core/shard_parts.h"
 
@@ -315,6 +316,11 @@ PhysicalKey Shard::FindLentKey(ContextId id, RegionHandle handle) const {
 
 bool Shard::NeedsReclaim(ContainerId id) const {
   return parts_->direct.NeedsReclaim(parts_->registry.ContainerAt(id));
+}
+
+void Shard::ListObjects(ContextId id, const abi::ObjectId& from, abi::ObjectList& list) const {
+  if (const Context* context = parts_->registry.FindContext(id))
+    freeflow::ListObjects(*context, from, list);
 }
 
 void Shard::Execute(ContextId id, const abi::Request& request, SharedMemory memory, ReplyTo reply) {

@@ -82,6 +82,8 @@ class Shard {
   // Up to `most`, from the place that `cursor` names. It starts at 0, and is 0 again after the
   // last.
   std::vector<ConnectionReport> ListConnections(uint32_t& cursor, size_t most) const;
+  // Its part of the answer to abi::ListObjects.
+  void ListObjects(ContextId id, const abi::ObjectId& from, abi::ObjectList& list) const;
 
   // All of it holds at once, but the NIC learns a priority only for QPs that connect from now on.
   void Grant(ContainerId id, const ContainerGrant& grant);

@@ -41,7 +41,7 @@ struct ShardParts final : private ConnectionControl {
   ReceivePath receives{runtime, registry, events, poller};
   Doorbells doorbells{runtime, poller, receives, *this};
   RkeyCache rkeys{runtime, registry, poller};
-  CompletionWriter completions{events, receives, doorbells, *this};
+  CompletionWriter completions{traffic, events, receives, doorbells, *this};
   RelayDatagramPath relay{runtime, registry, poller, completions};
   DatagramPath datagrams{runtime, registry, groups, firewall, traffic, completions, relay};
   SendPath sends{runtime,     registry,  traffic, rates, poller,     doorbells,

@@ -12,6 +12,7 @@
 #include <variant>
 
 #include "core/abi/cm_control.h"
+#include "core/abi/inquiry.h"
 #include "core/abi/limits.h"
 #include "core/abi/relay.h"
 #include "core/abi/ring.h"
@@ -25,12 +26,15 @@ inline constexpr uint16_t kProtocolVersion = 1;
 // A container finds its router and its device through one folder, which this variable names.
 inline constexpr const char* kContainerFolderVariable = "FREEFLOW_CONTAINER";
 // Without it, that folder is where the OCI hook mounts it: at the second place if /dev is a volume.
-inline constexpr std::array kMountedFolders = {"/dev/freeflow/nic", "/.freeflow/nic"};
+// `freeflow run --ip` has a link to it at the third.
+inline constexpr std::array kMountedFolders = {"/dev/freeflow/nic", "/.freeflow/nic",
+                                               "/sys/class/.freeflow/nic"};
 inline constexpr const char* kSocketName = "socket";
 inline constexpr const char* kNextSocketName = "socket.next";
 // While this file is there, a process that has detached is about to be frozen and stays away.
 inline constexpr const char* kPausedName = "paused";
 inline constexpr const char* kSysfsName = "sys";
+inline constexpr const char* kDeviceFilesName = "dev/infiniband";
 // The rail's number follows. libibverbs picks its provider by the start of a device's name.
 inline constexpr const char* kDevicePrefix = "rxe_ff";
 inline std::string DeviceName(RailId rail) { return kDevicePrefix + std::to_string(Raw(rail)); }
@@ -312,6 +316,11 @@ struct FetchLkey {
   RegionHandle region;
 };
 
+// The error is ENODATA unless a peer may have sent to the context, or used one of its rkeys.
+struct AskIfReached {
+  uint32_t reserved;
+};
+
 enum class DirectPath : uint32_t { kNone, kPeerMemory, kCard };
 
 using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
@@ -319,15 +328,14 @@ using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResol
                                CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
 
 // The order is part of the protocol: add new kinds at the end.
-using Request =
-    std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel,
-                 DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp,
-                 ResizeCq, CreateSrq, ResizeSrq, ArmSrq, QuerySrq, DestroySrq, CreateWindow,
-                 DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
-                 CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
-                 CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
-                 ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport,
-                 AskForReclaim, BorrowQueues, FetchCard, FetchLkey>;
+using Request = std::variant<
+    Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel, DestroyChannel,
+    CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp, ResizeCq, CreateSrq, ResizeSrq,
+    ArmSrq, QuerySrq, DestroySrq, CreateWindow, DestroyWindow, JoinGroup, LeaveGroup, CmCreate,
+    CmDestroy, CmSetOption, CmBind, CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept,
+    CmEstablish, CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
+    ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport, AskForReclaim,
+    BorrowQueues, FetchCard, FetchLkey, AskIfReached, ReportRefusal, ListObjects>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);

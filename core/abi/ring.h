@@ -42,7 +42,7 @@ struct Path {
   uint16_t lid;  // counts only without `is_global`
 
   constexpr bool IsValid() const {
-    return port == kPort && (is_global != 0 || lid != 0) && source_index < kGids;
+    return port == kPort && (is_global != 0 || lid != 0) && source_index < kGidTableSize;
   }
   // Fills in the GID of a path that has only a LID.
   constexpr void Complete(const Gid& own_address) {
@@ -229,7 +229,7 @@ struct DoorbellPage {
   // one away and sleep for kNapNanoseconds.
   std::atomic<uint32_t> naps;
   std::atomic<uint32_t> port_down;
-  std::atomic<uint32_t> has_ipv6;  // the last GID is not empty
+  uint32_t reserved;
   std::atomic<uint32_t> lid;
   // One more than the CPU that the program last posted or polled on. Only a hint.
   alignas(kApart) std::atomic<uint32_t> program_cpu;

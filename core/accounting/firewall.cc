@@ -51,13 +51,12 @@ bool Firewall::MustWait(const Container& container, const Gid& own, const Gid& p
 
 Verdict Firewall::AdmitConnection(QueuePair& qp, const abi::QpAttributes& wanted) const {
   Container& container = *qp.context->container;
-  const std::optional<Gid> source = container.addresses.At(wanted.path.source_index);
-  if (!source) return Refusal{EINVAL, "that GID is empty; use sgid_index 0 or 1"};
+  const Gid source = container.addresses.At(wanted.path.source_index);
   const Gid peer = wanted.path.destination.Address();
   CmId* id = FindIntroducer(container, peer, wanted.peer_qpn);
   const std::optional<Admission> admission =
       id == nullptr ? std::nullopt : std::optional(id->admission);
-  if (!Admits(container, *source, peer, admission)) {
+  if (!Admits(container, source, peer, admission)) {
     ++container.traffic.denials;
     return Refusal{
         EACCES,

@@ -20,6 +20,16 @@ TrafficCounters::TrafficCounters(Runtime& runtime, Registry& registry)
 void TrafficCounters::CountOnRail(Container& container, Rail& rail, const Traffic& traffic) {
   rail.traffic += traffic;
   container.traffic_by_rail[Raw(rail.id)] += traffic;
+  NoteNews(container);
+}
+
+void TrafficCounters::CountFailure(Container& container, Status status) {
+  ++container.failures[std::min<size_t>(Raw(status), container.failures.size() - 1)];
+  container.traffic.errors += status != Status::kFlushed;
+  NoteNews(container);
+}
+
+void TrafficCounters::NoteNews(Container& container) {
   if (!std::exchange(container.traffic_is_news, true)) news_.push_back(container.id);
 }
 

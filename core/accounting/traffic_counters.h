@@ -28,6 +28,7 @@ class TrafficCounters {
   }
   // For a datagram, or a message from outside FreeFlow, which no node reports.
   void CountReceive(const Context& context, uint64_t bytes);
+  void CountFailure(Container& container, Status status);
 
   // Reports to the peer now, since the QP is leaving `connection`.
   void Report(QueuePair& qp, const peer::Connection& connection);
@@ -38,6 +39,7 @@ class TrafficCounters {
   std::vector<ContainerId> TakeNews();
 
  private:
+  void NoteNews(Container& container);
   void CountOnRail(Container& container, Rail& rail, const Traffic& traffic);
   Container* FindReceiver(NodeId from, const peer::Connection& connection);
   void ListForReport(QueuePair& qp);

@@ -256,7 +256,7 @@ void Connections::AskNicAbout(const QueuePair& qp, const nic::ControlRequest& re
 
 void Connections::StartLink(QueuePair& qp) {
   qp.link.nonce = runtime_.host().Random() | 1;
-  qp.link.source = *qp.context->container->addresses.At(qp.attributes.path.source_index);
+  qp.link.source = qp.context->container->addresses.At(qp.attributes.path.source_index);
   qp.link.priority = qp.context->container->grant.terms.priority;
   if (!qp.link.IsOutside()) return OfferLink(qp);
   // RDMA-CM has done the agreeing.
@@ -267,7 +267,10 @@ void Connections::StartLink(QueuePair& qp) {
 }
 
 void Connections::OfferLink(QueuePair& qp) {
-  if (qp.link.IsOutside()) return;
+  if (qp.link.IsOutside()) {
+    qp.context->was_reached = true;  // nothing would say so
+    return;
+  }
   // OnDirectoryChanged() makes the offer later.
   if (AwaitsProfiles(qp)) return qp.link.peer_node.reset();
   const peer::Connection connection = ConnectionOf(qp);

@@ -7,11 +7,6 @@
 namespace freeflow {
 namespace {
 
-void CountFailure(Container& container, Status status) {
-  ++container.failures[std::min<size_t>(Raw(status), container.failures.size() - 1)];
-  container.traffic.errors += status != Status::kFlushed;
-}
-
 // Of a connected QP's send, from the program's own entry.
 uint32_t LengthOf(const QueuePair& qp, uint32_t index, const abi::SendWqe& entry) {
   if (entry.opcode > Opcode::kRead && entry.opcode != Opcode::kSendWithInvalidate) [[unlikely]]
@@ -36,9 +31,13 @@ uint32_t Flush(WorkRingReader<Entry>& ring, uint32_t most, auto has_next, auto c
 
 }  // namespace
 
-CompletionWriter::CompletionWriter(Events& events, ReceivePath& receives, Doorbells& doorbells,
-                                   ConnectionControl& control)
-    : events_(events), receives_(receives), doorbells_(doorbells), control_(control) {}
+CompletionWriter::CompletionWriter(TrafficCounters& traffic, Events& events, ReceivePath& receives,
+                                   Doorbells& doorbells, ConnectionControl& control)
+    : traffic_(traffic),
+      events_(events),
+      receives_(receives),
+      doorbells_(doorbells),
+      control_(control) {}
 
 [[gnu::cold]] void CompletionWriter::Overrun(QueuePair& qp, CompletionQueue& cq) {
   if (!cq.overrun) events_.RaiseAsyncEvent(*qp.context, cq, AsyncEvent::kCqError);
@@ -52,7 +51,11 @@ void CompletionWriter::Complete(QueuePair& qp, CompletionQueue& cq, WorkRingRead
                                 uint64_t request_id, const nic::Completion& outcome,
                                 Sender source) {
   const bool failed = outcome.status != Status::kSuccess;
-  if (failed) CountFailure(*qp.context->container, outcome.status);
+  if (failed) {
+    traffic_.CountFailure(*qp.context->container, outcome.status);
+  } else if (std::is_same_v<Entry, abi::ReceiveWqe>) {
+    qp.context->was_reached = true;
+  }
   const bool has_room = cq.ring.HasRoom();
   // Before the library can see that the router has nothing left of the QP's.
   if (failed || !has_room) qp.header->route.ticket = 0;

@@ -1,6 +1,7 @@
 // Writes CQEs to a program's CQs, and retires the WQEs that they complete.
 #pragma once
 
+#include "core/accounting/traffic_counters.h"
 #include "core/datapath/doorbells.h"
 #include "core/datapath/receive_path.h"
 #include "core/device/connection_control.h"
@@ -10,8 +11,8 @@ namespace freeflow {
 
 class CompletionWriter {
  public:
-  CompletionWriter(Events& events, ReceivePath& receives, Doorbells& doorbells,
-                   ConnectionControl& control);
+  CompletionWriter(TrafficCounters& traffic, Events& events, ReceivePath& receives,
+                   Doorbells& doorbells, ConnectionControl& control);
 
   // The NIC has finished the send that `outcome` names.
   void CompleteSend(QueuePair& qp, nic::Completion outcome);
@@ -75,6 +76,7 @@ class CompletionWriter {
                 uint64_t request_id, const nic::Completion& outcome, Sender source);
   void CompleteOwnReceive(QueuePair& qp, const nic::Completion& outcome, Sender source);
 
+  TrafficCounters& traffic_;
   Events& events_;
   ReceivePath& receives_;
   Doorbells& doorbells_;

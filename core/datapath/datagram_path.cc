@@ -42,7 +42,7 @@ bool CanCopy(const Region* region) { return region != nullptr && !region->memory
 std::optional<Gid> SourceFor(const Context& context, const Gid& destination) {
   const Addresses& own = context.container->addresses;
   if (destination.IsIpv4()) return own.ipv4;
-  return destination.Address() == destination && own.ipv6 ? own.ipv6
+  return destination.Address() == destination && own.ipv6 ? *own.ipv6
                                                           : own.GidAt(0, context.rail->id);
 }
 

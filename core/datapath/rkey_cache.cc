@@ -100,6 +100,7 @@ void RkeyCache::ForgetKeysOf(NodeId node) {
 void RkeyCache::OnMessage(NodeId from, const peer::KeyQuery& query) {
   const QueuePair* qp = registry_.FindConnected(from, query.connection);
   if (qp == nullptr) return;
+  qp->context->was_reached = true;
   peer::KeyAnswer answer{ConnectionOf(*qp), qp->pd->domain, query.key};
   if (Region* region = FindRegion(*qp->context, qp->pd, query.key)) {
     answer.physical = Disclose(region->rkey, region->told, from);

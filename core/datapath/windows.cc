@@ -31,6 +31,7 @@ Status BeginWindowChange(QueuePair& qp, const Unchecked<abi::SendWqe>& unchecked
         window->key != entry.rkey || window->region == nullptr) {
       return Status::kLocalQpOperation;
     }
+    if (window->binding.binder != qp.qpn) return Status::kWindowBind;
   } else {
     const auto bind = CopyOut<abi::BindOperands>(qp.send.ring.Payload(request.id)).value;
     if (window == nullptr || !AllowsBind(*window, bind)) return Status::kWindowBind;

@@ -60,6 +60,7 @@ struct Context {
   std::map<CmHandle, CmId> cm_ids;
   std::vector<CmHandle> free_cm_handles;
   uint64_t region_epoch = 1;  // advances when a region goes
+  bool was_reached = true;    // see abi::AskIfReached; one that has migrated may have been
 
   // For the direct path (core/abi/direct.h).
   SharedMemory exported;

@@ -70,6 +70,7 @@ void Events::RaiseAsyncEvent(SharedReceiveQueue& srq, AsyncEvent event) {
 
 void Events::RaisePortEvent(Rail& rail, bool up) {
   rail.port_is_up = up;
+  runtime_.host().OnPortChanged();
   for (Context& context : registry_.contexts()) {
     if (context.rail != &rail) continue;
     ShowPort(context);
@@ -98,9 +99,7 @@ void Events::RetryEventBacklogs() {
 
 void Events::ShowPort(Context& context) {
   context.page->port_down = !context.rail->port_is_up;
-  const Addresses& addresses = context.container->addresses;
-  context.page->has_ipv6 = addresses.ipv6.has_value();
-  context.page->lid = addresses.Primary().Lid();
+  context.page->lid = context.container->addresses.Primary().Lid();
 }
 
 void Events::DrainSoon(const Context& context) {

@@ -73,6 +73,8 @@ class Host {
 
   // One of the shard's NICs has another address, which other nodes need for their datagrams.
   virtual void OnAddressChanged() {}
+  // One has gone up or down.
+  virtual void OnPortChanged() {}
 
   // Shard::NeedsReclaim() has become true for that container.
   virtual void OnReclaimNeeded(ContainerId /*container*/) {}

@@ -27,14 +27,12 @@ struct Addresses {
   }
   constexpr Gid Primary() const { return ipv4 ? *ipv4 : *ipv6; }
 
-  // The address that a GID index stands for. None if that entry is empty.
-  constexpr std::optional<Gid> At(uint8_t index) const {
-    if (index < kIpv6Index) return Primary();
-    return index == kIpv6Index ? ipv6 : std::nullopt;
-  }
+  // The address that a GID index stands for. No entry is empty, since people pin the index that
+  // their own cards have: 3 for NCCL on most, and 5 or 7 on a VLAN.
+  constexpr Gid At(uint8_t index) const { return index == kIpv6Index && ipv6 ? *ipv6 : Primary(); }
 
   // What that device's table shows there. An IPv6 address is too long to have a link-local alias.
-  constexpr std::optional<Gid> GidAt(uint8_t index, RailId rail) const {
+  constexpr Gid GidAt(uint8_t index, RailId rail) const {
     return index == 0 && ipv4 ? ipv4->LinkLocalAlias(rail) : At(index);
   }
 

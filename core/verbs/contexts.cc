@@ -104,7 +104,9 @@ Verdict Contexts::OpenContext(ContainerId container_id, ContextId id, RailId rai
   if (container->usage.contexts >= runtime_.limits().contexts) {
     return Refusal{ENOMEM, "the container has too many open devices; close some"};
   }
-  RingAttachments::MapPage(InsertContext(*container, id, rail, std::move(page)));
+  Context& context = InsertContext(*container, id, rail, std::move(page));
+  context.was_reached = false;
+  RingAttachments::MapPage(context);
   return {};
 }
 
@@ -171,6 +173,9 @@ Verdict Contexts::Dispatch(const Command& command, const Request& request) {
     // In the next poll, which knows the time.
     runtime_.Defer(
         [this, command, request] { command.reply(cm_verbs_.Run(command.context, request)); });
+    return {};
+  } else if constexpr (std::is_same_v<Request, abi::AskIfReached>) {
+    command.reply({.error = command.context.was_reached ? 0 : ENODATA});
     return {};
   } else {
     // The host answers some of the others, and a migration the rest.

@@ -8,6 +8,7 @@
 
 #include "ffl/cm/events.h"
 #include "ffl/cm/kernel_forms.h"
+#include "ffl/router/refusals.h"
 #include "ffl/runtime/diagnostics.h"
 
 namespace freeflow::ffl {
@@ -233,31 +234,33 @@ int Handle(const Command& command) {
 struct Handler {
   uint32_t number;
   int (*run)(const Command&);
+  abi::Verb verb;
 };
 
 constexpr std::array kHandlers = std::to_array<Handler>({
-    {RDMA_USER_CM_CMD_CREATE_ID, Handle<CreateId>},
-    {RDMA_USER_CM_CMD_DESTROY_ID, Handle<DestroyId>},
-    {RDMA_USER_CM_CMD_BIND_IP, Handle<Bind<rdma_ucm_bind_ip>>},
-    {RDMA_USER_CM_CMD_BIND, Handle<Bind<rdma_ucm_bind>>},
-    {RDMA_USER_CM_CMD_RESOLVE_IP, Handle<ResolveAddress<rdma_ucm_resolve_ip>>},
-    {RDMA_USER_CM_CMD_RESOLVE_ADDR, Handle<ResolveAddress<rdma_ucm_resolve_addr>>},
+    {RDMA_USER_CM_CMD_CREATE_ID, Handle<CreateId>, "rdma_create_id"},
+    {RDMA_USER_CM_CMD_DESTROY_ID, Handle<DestroyId>, "rdma_destroy_id"},
+    {RDMA_USER_CM_CMD_BIND_IP, Handle<Bind<rdma_ucm_bind_ip>>, "rdma_bind_addr"},
+    {RDMA_USER_CM_CMD_BIND, Handle<Bind<rdma_ucm_bind>>, "rdma_bind_addr"},
+    {RDMA_USER_CM_CMD_RESOLVE_IP, Handle<ResolveAddress<rdma_ucm_resolve_ip>>, "rdma_resolve_addr"},
+    {RDMA_USER_CM_CMD_RESOLVE_ADDR, Handle<ResolveAddress<rdma_ucm_resolve_addr>>,
+     "rdma_resolve_addr"},
     {RDMA_USER_CM_CMD_QUERY, Handle<Query>},
-    {RDMA_USER_CM_CMD_RESOLVE_ROUTE, Handle<ResolveRoute>},
+    {RDMA_USER_CM_CMD_RESOLVE_ROUTE, Handle<ResolveRoute>, "rdma_resolve_route"},
     {RDMA_USER_CM_CMD_QUERY_ROUTE, Handle<QueryRoute>},
-    {RDMA_USER_CM_CMD_CONNECT, Handle<Connect>},
-    {RDMA_USER_CM_CMD_LISTEN, Handle<Listen>},
-    {RDMA_USER_CM_CMD_ACCEPT, Handle<Accept>},
-    {RDMA_USER_CM_CMD_REJECT, Handle<Reject>},
-    {RDMA_USER_CM_CMD_DISCONNECT, Handle<Disconnect>},
+    {RDMA_USER_CM_CMD_CONNECT, Handle<Connect>, "rdma_connect"},
+    {RDMA_USER_CM_CMD_LISTEN, Handle<Listen>, "rdma_listen"},
+    {RDMA_USER_CM_CMD_ACCEPT, Handle<Accept>, "rdma_accept"},
+    {RDMA_USER_CM_CMD_REJECT, Handle<Reject>, "rdma_reject"},
+    {RDMA_USER_CM_CMD_DISCONNECT, Handle<Disconnect>, "rdma_disconnect"},
     {RDMA_USER_CM_CMD_INIT_QP_ATTR, Handle<InitQpAttributes>},
     {RDMA_USER_CM_CMD_GET_EVENT, Handle<GetEvent>},
-    {RDMA_USER_CM_CMD_SET_OPTION, Handle<SetOption>},
+    {RDMA_USER_CM_CMD_SET_OPTION, Handle<SetOption>, "rdma_set_option"},
     {RDMA_USER_CM_CMD_NOTIFY, Handle<Notify>},
-    {RDMA_USER_CM_CMD_JOIN_IP_MCAST, Handle<Join<rdma_ucm_join_ip_mcast>>},
-    {RDMA_USER_CM_CMD_JOIN_MCAST, Handle<Join<rdma_ucm_join_mcast>>},
-    {RDMA_USER_CM_CMD_LEAVE_MCAST, Handle<Leave>},
-    {RDMA_USER_CM_CMD_MIGRATE_ID, Handle<Migrate>},
+    {RDMA_USER_CM_CMD_JOIN_IP_MCAST, Handle<Join<rdma_ucm_join_ip_mcast>>, "rdma_join_multicast"},
+    {RDMA_USER_CM_CMD_JOIN_MCAST, Handle<Join<rdma_ucm_join_mcast>>, "rdma_join_multicast"},
+    {RDMA_USER_CM_CMD_LEAVE_MCAST, Handle<Leave>, "rdma_leave_multicast"},
+    {RDMA_USER_CM_CMD_MIGRATE_ID, Handle<Migrate>, "rdma_migrate_id"},
 });
 
 std::optional<rdma_ucm_cmd_hdr> HeaderOf(std::span<const std::byte> command) {
@@ -282,7 +285,10 @@ int RunCmCommand(CmLink& link, ChannelHandle channel, std::span<const std::byte>
     Explain("RDMA-CM does not offer that command; see docs/rdma-cm.md");
     return ENOSYS;
   }
-  return handler->run({link, channel, bytes.subspan(sizeof *header), header->out});
+  const Command command{link, channel, bytes.subspan(sizeof *header), header->out};
+  // librdmacm sends those without a name for its own ends, and some in order to see them fail.
+  if (handler->verb.index == 0) return handler->run(command);
+  return RunVerb(handler->verb, [&] { return handler->run(command); });
 }
 
 }  // namespace freeflow::ffl

@@ -48,13 +48,6 @@ constexpr uint32_t kEmptyPollsOfAWait = 4;
   return 0;
 }
 
-// The rxe provider refuses these two faults at once, and programs have come to expect that.
-bool IsSoundAtomic(const ibv_send_wr& request) {
-  uint64_t length = 0;
-  for (int i = 0; i < request.num_sge; ++i) length += request.sg_list[i].length;
-  return length >= kAtomicBytes && request.wr.atomic.remote_addr % kAtomicBytes == 0;
-}
-
 [[gnu::noinline]] int WriteWithOperands(const Qp& qp, abi::SendWqe& entry,
                                         const ibv_send_wr& request) {
   if (qp.type == QpType::kUd) {
@@ -68,7 +61,6 @@ bool IsSoundAtomic(const ibv_send_wr& request) {
   switch (request.opcode) {
     case IBV_WR_ATOMIC_CMP_AND_SWP:
     case IBV_WR_ATOMIC_FETCH_AND_ADD: {
-      if (!IsSoundAtomic(request)) return EINVAL;
       entry.rkey = VirtualKey{request.wr.atomic.rkey};
       const abi::AtomicOperands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
       return WriteData(qp, entry, SetOperands(entry, operands), request);
@@ -148,7 +140,7 @@ template <bool kIsRouted>
 }
 
 int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
-  Qp& qp = queue_pairs[program_qp->handle];
+  Qp& qp = queue_pairs.Of(program_qp);
   qp.send_lock.lock();
   const uint32_t start = qp.sends.produced();
   const int error = WriteSends<true>(qp, requests, bad);
@@ -166,7 +158,7 @@ int PostSend(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
 }
 
 int PostSendToPeer(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
-  Qp& qp = queue_pairs[program_qp->handle];
+  Qp& qp = queue_pairs.Of(program_qp);
   qp.send_lock.lock();
   if (qp.direct == nullptr) return PostRestAndUnlock(qp, requests, bad);
   requests = qp.direct->sender.WritePlain(requests);
@@ -177,7 +169,7 @@ int PostSendToPeer(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad)
 }
 
 int PostSendOnCard(ibv_qp* program_qp, ibv_send_wr* requests, ibv_send_wr** bad) {
-  Qp& qp = queue_pairs[program_qp->handle];
+  Qp& qp = queue_pairs.Of(program_qp);
   qp.send_lock.lock();
   if (qp.lent != nullptr && requests != nullptr) requests = qp.lent->PostPlain(requests);
   if (requests != nullptr) return PostRestAndUnlock(qp, requests, bad);
@@ -204,7 +196,7 @@ inline void RingForReceives(const Context& context, const abi::QpHeader& header,
 }
 
 int PostReceive(ibv_qp* program_qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
-  Qp& qp = queue_pairs[program_qp->handle];
+  Qp& qp = queue_pairs.Of(program_qp);
   std::optional<uint32_t> end;
   qp.receive_lock.lock();
   const int error = PostList(requests, bad, [&](const ibv_recv_wr& request) {
@@ -219,7 +211,7 @@ int PostReceive(ibv_qp* program_qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
 }
 
 int PostSharedReceive(ibv_srq* program_srq, ibv_recv_wr* requests, ibv_recv_wr** bad) {
-  Srq& srq = shared_queues[program_srq->handle];
+  Srq& srq = shared_queues.Of(program_srq);
   std::optional<uint32_t> end;
   srq.lock.lock();
   const int error = PostList(requests, bad, [&](const ibv_recv_wr& request) {
@@ -242,7 +234,7 @@ int BindWindow(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 }
 
 int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
-  Cq& cq = completion_queues[program_cq->handle];
+  Cq& cq = completion_queues.Of(program_cq);
   int count = 0;
   cq.lock.lock();
   for (const abi::WorkCompletion* next = nullptr;
@@ -257,7 +249,7 @@ int PollCq(ibv_cq* program_cq, int most, ibv_wc* completions) {
 }
 
 int PollCqOfPeers(ibv_cq* program_cq, int most, ibv_wc* completions) {
-  Cq& cq = completion_queues[program_cq->handle];
+  Cq& cq = completion_queues.Of(program_cq);
   if (cq.direct == nullptr || most <= 0) return PollCq(program_cq, most, completions);
   const int count = cq.direct->Poll(
       {reinterpret_cast<abi::WorkCompletion*>(completions), static_cast<uint32_t>(most)});
@@ -266,7 +258,7 @@ int PollCqOfPeers(ibv_cq* program_cq, int most, ibv_wc* completions) {
 }
 
 int PollCqOnCard(ibv_cq* program_cq, int most, ibv_wc* completions) {
-  Cq& cq = completion_queues[program_cq->handle];
+  Cq& cq = completion_queues.Of(program_cq);
   if (most <= 0) return 0;
   const int count = cq.direct->Poll<card::LentCq>(
       {reinterpret_cast<abi::WorkCompletion*>(completions), static_cast<uint32_t>(most)});
@@ -275,7 +267,7 @@ int PollCqOnCard(ibv_cq* program_cq, int most, ibv_wc* completions) {
 }
 
 int RequestNotification(ibv_cq* program_cq, int solicited_only) {
-  Cq& cq = completion_queues[program_cq->handle];
+  Cq& cq = completion_queues.Of(program_cq);
   // An event that the last request has earned must not use up this one.
   if (cq.direct != nullptr) cq.direct->RaiseEarnedEvent();
   const uint32_t bits = solicited_only != 0 ? abi::kArmedForSolicited : abi::kArmedForAny;

@@ -91,7 +91,7 @@ std::byte* SetOperands(abi::SendWqe& entry, const Operands& operands) {
 // An address handle of another PD leaves the path invalid, so the request fails.
 inline std::byte* SetDestination(const Qp& qp, abi::SendWqe& entry, const ibv_ah& program_ah,
                                  uint32_t qpn, uint32_t qkey) {
-  const AddressHandle& ah = address_handles[program_ah.handle];
+  const AddressHandle& ah = address_handles.Of(&program_ah);
   const bool usable = ah.pd == qp.pd && program_ah.context == qp.program_qp->context;
   entry.rkey = VirtualKey{qkey};
   return SetOperands(entry, abi::DatagramOperands{usable ? ah.path : abi::Path{}, VirtualQpn{qpn}});

@@ -6,7 +6,7 @@
 namespace freeflow::ffl {
 namespace {
 
-Cq& CqOf(ibv_cq_ex* cq) { return completion_queues[cq->handle]; }
+Cq& CqOf(ibv_cq_ex* cq) { return completion_queues.Of(cq); }
 const abi::WorkCompletion& Current(ibv_cq_ex* cq) { return *CqOf(cq).current; }
 
 int Next(ibv_cq_ex* program_cq) {

@@ -9,7 +9,7 @@
 namespace freeflow::ffl {
 namespace {
 
-Qp& QpOf(ibv_qp_ex* qp) { return queue_pairs[qp->qp_base.handle]; }
+Qp& QpOf(ibv_qp_ex* qp) { return queue_pairs.Of(&qp->qp_base); }
 
 // Null if the batch has failed.
 abi::SendWqe* Begin(ibv_qp_ex* program_qp, Opcode opcode, uint32_t key = 0, uint64_t address = 0,

@@ -6,10 +6,12 @@
 #include <cerrno>
 
 #include "ffl/device/recovery.h"
+#include "ffl/device/unused_notice.h"
 
 namespace freeflow::ffl {
 
 Context::~Context() {
+  NoteUseOf(*this);
   // While the router still says which peers are alive.
   if (direct) direct->Shut();
   attachment.Close();
@@ -81,6 +83,9 @@ void RaiseCompletionEvent(Cq& cq) {
 
 abi::Reply Context::CallToDestroy(const abi::Request& request) {
   abi::Reply reply = link.Call(request);
+  // The kernel's answer for a handle that it does not know (lookup_get_idr_uobject).
+  if (reply.error == EINVAL && !std::holds_alternative<abi::LeaveGroup>(request))
+    reply.error = ENOENT;
   if (reply.error != EIO) return reply;
   // The router may still be closing the context, with the object's memory in use.
   while (!router_gone) Syscall(SYS_sched_yield);

@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 
 #include "core/abi/ring_writer.h"
@@ -71,6 +72,7 @@ struct Qp {
   VirtualQpn qpn{};
   bool signal_all = false;
   bool has_srq = false;
+  bool was_connected = false;
   RingMemory::Block memory;
 
   SpinLock receive_lock;
@@ -99,32 +101,50 @@ struct AddressHandle {
 
 inline constexpr uint32_t kMaxAddressHandles = 262144;
 
-// Handles are unique in the process, so the data path needs one load to find an object.
+// Handles are unique in the process, so the data path finds an object at once.
 template <typename T, uint32_t kEnd, uint32_t kFirst = 0>
 class HandleTable {
  public:
-  T& operator[](uint32_t handle) const { return *objects_[handle]; }
+  // By the program's structure. Hardware providers do not read its handle when they post or poll,
+  // so a damaged one must neither crash nor lead to another object.
+  template <typename Programs>
+  [[gnu::always_inline]] T& Of(const Programs* owner) const {
+    const Entry& entry = entries_[owner->handle % kEnd];
+    return entry.owner == owner ? *entry.object : Search(owner);
+  }
 
   // The lowest free handle, which keeps the doorbell bitmap compact.
-  std::optional<uint32_t> Add(T* object) {
+  std::optional<uint32_t> Add(T* object, uint64_t owner) {
     const std::scoped_lock lock(mutex_);
     lowest_free_ = std::max(lowest_free_, kFirst);
-    while (lowest_free_ < objects_.size() && objects_[lowest_free_] != nullptr) ++lowest_free_;
-    if (lowest_free_ == objects_.size()) return std::nullopt;
-    objects_[lowest_free_] = object;
+    while (lowest_free_ < kEnd && entries_[lowest_free_].object != nullptr) ++lowest_free_;
+    if (lowest_free_ == kEnd) return std::nullopt;
+    entries_[lowest_free_] = {PointerTo<void>(owner), object};
     return lowest_free_;
   }
 
   void Remove(uint32_t handle) {
     const std::scoped_lock lock(mutex_);
-    objects_[handle] = nullptr;
+    entries_[handle] = {};
     if (handle < lowest_free_) lowest_free_ = handle;
   }
 
   void ResetLockInChild() { mutex_.Reset(); }
 
  private:
-  std::array<T*, kEnd> objects_{};
+  struct Entry {
+    const void* owner;
+    T* object;
+  };
+
+  // To use an object that has been destroyed is a crash with any provider.
+  [[gnu::noinline, gnu::cold]] T& Search(const void* owner) const {
+    const auto found = std::ranges::find(entries_, owner, &Entry::owner);
+    if (found == entries_.end()) std::abort();
+    return *found->object;
+  }
+
+  std::array<Entry, kEnd> entries_{};
   uint32_t lowest_free_ = 0;
   Mutex mutex_;
 };

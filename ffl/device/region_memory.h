@@ -25,6 +25,16 @@ class RegionMemory {
   // Brings it to the context's next router. Returns an errno value, or 0.
   int ReturnTo(RouterLink& link, RegionHandle region) const;
 
+  // What the program has asked for. None for a dma-buf.
+  struct Request {
+    uint64_t start;
+    uint64_t length;
+    uint64_t iova;
+    uint32_t pd;
+    uint32_t access;
+  };
+  std::optional<Request> request;
+
  private:
   abi::Reply RegisterRelayed(RouterLink& link, const abi::RegisterMemory& creation, Range bytes);
 

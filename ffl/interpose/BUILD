@@ -16,6 +16,7 @@ library_part(
         "//ffl/memory/hold",
         "//ffl/memory/move",
         "//ffl/memory/relay",
+        "//ffl/netlink",
         "//ffl/runtime",
         "//ffl/uverbs",
     ],

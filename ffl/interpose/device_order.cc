@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "ffl/interpose/sysfs_path.h"
+#include "ffl/runtime/diagnostics.h"
 #include "ffl/runtime/next_symbol.h"
 
 namespace freeflow::ffl {
@@ -22,6 +23,17 @@ struct Listing {
   uint32_t next_rail;
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local Listing listing{};
+
+// A Python wheel's copy has a digest in its name. A provider registers with libibverbs.so.1, so
+// such a copy finds none, unless the system's was loaded first and stands in for it.
+void WarnOfBundledCopy(const void* caller) {
+  Dl_info library{};
+  if (dladdr(caller, &library) != 0 && std::strstr(library.dli_fname, "/libibverbs-") != nullptr)
+    Warn(
+        "this program brings its own libibverbs, which finds no device; run it with "
+        "LD_PRELOAD=libibverbs.so.1 to replace ",
+        library.dli_fname);
+}
 
 // Each device's entry gets the name of the next one in order.
 void Rename(dirent& entry) {
@@ -45,6 +57,7 @@ DIR* opendir(const char* path) {
   const bool lists_devices = folder != nullptr &&
                              std::string_view(path).ends_with("/class/infiniband_verbs") &&
                              ffl::InContainer();
+  if (lists_devices) ffl::WarnOfBundledCopy(__builtin_return_address(0));
   ffl::listing = {lists_devices ? folder : nullptr};
   return folder;
 }

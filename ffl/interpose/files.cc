@@ -4,11 +4,7 @@
 #undef _FORTIFY_SOURCE  // its inline open() would clash with the one below
 
 #include <fcntl.h>
-#include <linux/major.h>
-#include <linux/netlink.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -18,6 +14,7 @@
 
 #include "core/abi/control.h"
 #include "ffl/cm/channel_file.h"
+#include "ffl/interpose/device_status.h"
 #include "ffl/interpose/fork_handlers.h"
 #include "ffl/interpose/sysfs_path.h"
 #include "ffl/memory/move/page_settings.h"
@@ -28,8 +25,6 @@
 
 namespace freeflow::ffl {
 namespace {
-
-constexpr unsigned kCmMinor = 58;  // any; the kernel picks one at boot
 
 constinit NextSymbol<int(const char*, int, ...)> next_open("open");
 constinit NextSymbol<int(const char*, int, ...)> next_open64("open64");
@@ -44,7 +39,6 @@ constinit NextSymbol<int(int, struct stat64*)> next_fstat64("fstat64");
 constinit NextSymbol<int(int, const char*, struct stat*)> next_xstat("__xstat");
 constinit NextSymbol<int(int, int, struct stat*)> next_fxstat("__fxstat");
 constinit NextSymbol<ssize_t(int, const void*, size_t)> next_write("write");
-constinit NextSymbol<int(int, int, int)> next_socket("socket");
 
 // Signal handlers call these, and dlsym() is not safe there.
 [[gnu::constructor]] void ResolveEarly() {
@@ -73,24 +67,6 @@ int Open(Next&& next, const char* path, int flags, Mode... mode) {
 
 mode_t ModeOf(int flags, va_list rest) {
   return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
-}
-
-// With no rail, it is RDMA-CM's.
-template <typename Stat>
-int DescribeDevice(Stat* status, std::optional<RailId> rail) {
-  *status = {};
-  status->st_mode = S_IFCHR | 0666;
-  status->st_nlink = 1;
-  status->st_rdev = rail ? makedev(abi::kDeviceMajor, abi::kFirstDeviceMinor + Raw(*rail))
-                         : makedev(MISC_MAJOR, kCmMinor);
-  return 0;
-}
-
-template <typename Next, typename Stat>
-int StatPath(Next&& next, const char* path, Stat* status) {
-  if (const std::optional<RailId> rail = RailOfPath(path); rail || IsCmPath(path))
-    return DescribeDevice(status, rail);
-  return WithSysfsPath(path, [&](const char* moved) { return next(moved, status); });
 }
 
 template <typename Next, typename Stat>
@@ -182,14 +158,6 @@ ssize_t write(int fd, const void* bytes, size_t size) {
   const int error =
       kind == kDevice ? ffl::WriteToDevice(fd, command) : ffl::WriteToCmChannel(fd, command);
   return error == 0 ? static_cast<ssize_t>(size) : ffl::Fail(error);
-}
-
-// Over netlink, libibverbs would find the host's real devices instead of reading SYSFS_PATH.
-int socket(int domain, int type, int protocol) noexcept {
-  if (domain == AF_NETLINK && protocol == NETLINK_RDMA && ffl::InContainer()) {
-    return ffl::Fail(EPROTONOSUPPORT);
-  }
-  return ffl::next_socket(domain, type, protocol);
 }
 
 }  // extern "C"

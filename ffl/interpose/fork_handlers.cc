@@ -4,6 +4,7 @@
 
 #include "ffl/cm/channel_file.h"
 #include "ffl/device/queues.h"
+#include "ffl/device/unused_notice.h"
 #include "ffl/interpose/fork_calls.h"
 #include "ffl/memory/files/kept_files.h"
 #include "ffl/memory/files/mapped_file.h"
@@ -21,6 +22,7 @@ void ResetLibraryInChild() {
   SeparateMemoryInChild();
   DisownDescriptorsInChild();
   DisownDevicesInChild();
+  ForgetUseInChild();
   direct::DirectContext::ForgetInChild();
   DisownCmChannelsInChild();
   ResetKeptFilesInChild();

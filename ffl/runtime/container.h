@@ -3,33 +3,21 @@
 
 #include <unistd.h>
 
-#include <atomic>
-#include <cstdlib>
+#include <string>
 
 #include "core/abi/control.h"
 #include "ffl/runtime/syscall.h"
 
 namespace freeflow::ffl {
 
-// Null outside an engine's container.
-inline const char* MountedFolder() {
-  constexpr uint8_t kUnknown = UINT8_MAX;
-  static constinit std::atomic<uint8_t> place = kUnknown;
-  const auto& folders = abi::kMountedFolders;
-  if (place == kUnknown) {
-    uint8_t i = 0;
-    while (i < folders.size() && Syscall(SYS_access, folders[i], F_OK) != 0) ++i;
-    place = i;
-  }
-  return place < folders.size() ? folders[place] : nullptr;
-}
+// The entry of the environment that named the container's folder when the program started, or null.
+const char* InheritedSetting();
 
-// Null outside a container.
-inline const char* ContainerFolder() {
-  // The library is in set-user-ID programs too, whose callers must not choose their files.
-  if (const char* named = secure_getenv(abi::kContainerFolderVariable)) return named;
-  return MountedFolder();
-}
+// Null unless the container has mounts of its own.
+const char* MountedFolder();
+
+// Null outside a container, and where the variable is empty.
+const char* ContainerFolder();
 
 inline bool InContainer() { return ContainerFolder() != nullptr; }
 

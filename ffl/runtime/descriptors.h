@@ -14,6 +14,7 @@ enum class DescriptorKind : uint8_t {
   kDevice,     // the program's descriptor of /dev/infiniband/uverbs0, or a later one
   kChannel,    // the program's end of a completion channel
   kCmChannel,  // the program's descriptor of /dev/infiniband/rdma_cm
+  kNetlink,    // the program's socket for NETLINK_RDMA
   kPrivate,    // the library's own
 };
 

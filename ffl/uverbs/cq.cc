@@ -33,7 +33,7 @@ int InsertCq(Context& context, const ib_uverbs_ex_create_cq& request, Cq*& inser
     if (!cq->channel) return EBADF;
   }
   const std::optional<uint32_t> handle =
-      AddQueue(context, completion_queues, *cq, layout.size_bytes());
+      AddQueue(context, completion_queues, *cq, request.user_handle, layout.size_bytes());
   if (!handle) return ENOMEM;
   cq->program_cq = PointerTo<ibv_cq>(request.user_handle);
   cq->handle = CqHandle{*handle};
@@ -129,7 +129,9 @@ int ResizeCq(const Command& command) {
     Explain("a CQ needs from 1 to max_cqe entries");
     return EINVAL;
   }
-  Cq& cq = completion_queues[request.cq_handle];
+  Cq* found = FindIn(context, context.cqs, request.cq_handle);
+  if (found == nullptr) return EINVAL;
+  Cq& cq = *found;
   const abi::CqLayout layout(request.cqe);
   SpinLock unused;
   // Nobody polls meanwhile, or takes over from the router, while it is unclear which slots it uses.

@@ -1,5 +1,4 @@
 // Address handles and multicast groups. The router never hears of an address handle.
-#include "core/types/addresses.h"
 #include "ffl/runtime/diagnostics.h"
 #include "ffl/uverbs/uverbs.h"
 
@@ -30,13 +29,12 @@ int CreateAddressHandle(const Command& command) {
                                                            .lid = request.attr.dlid},
                                                           PdHandle{request.pd_handle}});
   std::ranges::copy(route.dgid, ah->path.destination.bytes.begin());
-  if (!ah->path.IsValid() ||
-      (route.sgid_index == Addresses::kIpv6Index && context.page->has_ipv6 == 0)) {
-    Explain("an address needs a GID or a LID, port_num 1, and sgid_index 0 or 1, or 2 with IPv6");
+  if (!ah->path.IsValid()) {
+    Explain("an address needs a GID or a LID, port_num 1, and an sgid_index from 0 to 7");
     return EINVAL;
   }
   const std::scoped_lock lock(context.mutex);
-  const std::optional<uint32_t> handle = address_handles.Add(ah.get());
+  const std::optional<uint32_t> handle = address_handles.Add(ah.get(), request.user_handle);
   if (!handle) {
     Warn("the process has as many address handles as max_ah allows; destroy some");
     return ENOMEM;
@@ -52,7 +50,7 @@ int DestroyAddressHandle(const Command& command) {
   const uint32_t handle = command.Request<ib_uverbs_destroy_ah>().ah_handle;
   const std::scoped_lock lock(context.mutex);
   const auto destroyed = context.addresses.extract(handle);
-  if (destroyed.empty()) return EINVAL;
+  if (destroyed.empty()) return ENOENT;
   address_handles.Remove(handle);
   const PdHandle pd = destroyed.mapped()->pd;
   if (--context.addresses_in_pd[pd] == 0) context.addresses_in_pd.erase(pd);

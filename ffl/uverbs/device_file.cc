@@ -6,6 +6,7 @@
 
 #include "ffl/cm/channel_file.h"
 #include "ffl/device/context.h"
+#include "ffl/device/unused_notice.h"
 #include "ffl/runtime/container.h"
 #include "ffl/uverbs/provider_stub.h"
 #include "ffl/uverbs/uverbs.h"
@@ -36,6 +37,13 @@ std::shared_ptr<Context> FindContext(int fd) {
   return found == OpenDevices().end() ? nullptr : found->second;
 }
 
+[[gnu::destructor]] void OnExit() {
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  if (!lock || devices == nullptr) return;
+  for (const auto& [fd, context] : *devices) NoteUseOf(*context);
+  SayIfUnused();
+}
+
 }  // namespace
 
 std::optional<RailId> RailOfPath(const char* path) {
@@ -55,7 +63,8 @@ int OpenDevice(RailId rail, int flags) {
   // If opening fails, libibverbs waits five seconds for udev and then loses the error. So the error
   // is kept for the first command.
   auto context = std::make_shared<Context>();
-  context->open_error = context->Open(ContainerFolder(), rail);
+  context->open_error =
+      RunVerb("ibv_open_device", [&] { return context->Open(ContainerFolder(), rail); });
   const std::scoped_lock lock(mutex);
   if (!SetKind(fd, DescriptorKind::kDevice)) {
     Syscall(SYS_close, fd);
@@ -75,8 +84,16 @@ int RegisterDmaBuf(int fd, const ib_uverbs_reg_mr& request, int dma_buf,
                    ib_uverbs_reg_mr_resp& response) {
   const std::shared_ptr<Context> context = FindContext(fd);
   if (!context) return EACCES;
-  const std::scoped_lock inside(context->attachment.gate);
-  return AddRegion(*context, request, dma_buf, response);
+  return RunInside(*context, "ibv_reg_dmabuf_mr",
+                   [&] { return AddRegion(*context, request, dma_buf, response); });
+}
+
+int ReregisterMemory(int fd, RegionHandle region, int flags, const ib_uverbs_reg_mr& changes,
+                     ib_uverbs_reg_mr_resp& response) {
+  const std::shared_ptr<Context> context = FindContext(fd);
+  if (!context) return EACCES;
+  return RunInside(*context, "ibv_rereg_mr",
+                   [&] { return ReplaceRegion(*context, region, flags, changes, response); });
 }
 
 void ReleaseDescriptor(int fd) {

@@ -1,7 +1,32 @@
 // Protection domains, memory regions and memory windows.
+#include <sys/mman.h>
+
 #include "ffl/uverbs/uverbs.h"
 
 namespace freeflow::ffl {
+namespace {
+
+// The kernel takes an empty region unless it starts on a page boundary (ib_umem_get). Its keys
+// must lead to none of the program's bytes, so they get one byte of a page that has no other use.
+ib_uverbs_reg_mr StandInForEmpty(ib_uverbs_reg_mr request) {
+  static const int64_t page = Syscall(SYS_mmap, nullptr, kPageSize, PROT_READ | PROT_WRITE,
+                                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  request.start = request.hca_va = page;
+  request.length = 1;
+  return request;
+}
+
+int RemoveRegion(Context& context, RegionHandle region) {
+  if (context.direct) context.direct->RemoveRegion(region);
+  if (const int error = context.CallToDestroy(abi::DeregisterMemory{region}).error) return error;
+  if (context.card) context.card->RemoveRegion(region);
+  std::unique_lock lock(context.mutex);
+  const auto released = context.regions.extract(region);
+  lock.unlock();  // before any page moves back, which can take long
+  return 0;
+}
+
+}  // namespace
 
 int AllocatePd(const Command& command) {
   const PdHandle pd{++command.context.last_handle};
@@ -28,14 +53,19 @@ int RegisterMemory(const Command& command) {
   return error != 0 ? error : command.Respond(response);
 }
 
-int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<int> dma_buf,
+int AddRegion(Context& context, const ib_uverbs_reg_mr& asked, std::optional<int> dma_buf,
               ib_uverbs_reg_mr_resp& response) {
   constexpr uint32_t kHints =
       (IB_UVERBS_ACCESS_HUGETLB | IB_UVERBS_ACCESS_OPTIONAL_RANGE) & ~access_flag::kRelaxedOrdering;
+  const bool is_empty = asked.length == 0 && asked.start % kPageSize != 0 && !dma_buf;
+  const ib_uverbs_reg_mr request = is_empty ? StandInForEmpty(asked) : asked;
   // NCCL tries the descriptor -1, and uses host buffers if this is the answer.
   if (dma_buf && !context.link.takes_dma_bufs()) return EOPNOTSUPP;
   if ((request.start - request.hca_va) % kPageSize != 0) return EINVAL;
-  if (request.access_flags & IBV_ACCESS_ON_DEMAND) return EOPNOTSUPP;
+  if (request.access_flags & IBV_ACCESS_ON_DEMAND) {
+    Explain("the device has no on-demand paging; leave out IBV_ACCESS_ON_DEMAND");
+    return EOPNOTSUPP;
+  }
   if (request.length > context.limits.registered_bytes) return EINVAL;
 
   const RegionHandle region{++context.last_handle};
@@ -47,6 +77,9 @@ int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<i
                                        {request.start, request.start + request.length})
               : memory->Register(context.link, creation, request.start, request.length);
   if (reply.error != 0) return reply.error;
+  if (!dma_buf)
+    memory->request = {asked.start, asked.length, asked.hca_va, asked.pd_handle,
+                       asked.access_flags};
   if (const std::optional<uint64_t> origin = memory->FindOrigin(); origin && context.direct) {
     context.direct->AddRegion(region,
                               {Raw(reply.key), creation.pd, creation.address, *origin,
@@ -60,16 +93,30 @@ int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<i
   return 0;
 }
 
+// The new region comes first, so a change that fails leaves the old one as it was, and pages that
+// both have do not move.
+int ReplaceRegion(Context& context, RegionHandle region, int flags, const ib_uverbs_reg_mr& changes,
+                  ib_uverbs_reg_mr_resp& response) {
+  const RegionMemory* old = FindIn(context, context.regions, Raw(region));
+  if (old == nullptr) return ENOENT;
+  if (!old->request) return EINVAL;
+  const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+  const ib_uverbs_reg_mr request{
+      .start = moves ? changes.start : old->request->start,
+      .length = moves ? changes.length : old->request->length,
+      .hca_va = moves ? changes.hca_va : old->request->iova,
+      .pd_handle = (flags & IBV_REREG_MR_CHANGE_PD) ? changes.pd_handle : old->request->pd,
+      .access_flags =
+          (flags & IBV_REREG_MR_CHANGE_ACCESS) ? changes.access_flags : old->request->access};
+  if (const int error = AddRegion(context, request, std::nullopt, response)) return error;
+  const int error = RemoveRegion(context, region);
+  if (error != 0) RemoveRegion(context, RegionHandle{response.mr_handle});
+  return error;
+}
+
 int DeregisterMemory(const Command& command) {
-  Context& context = command.context;
-  const RegionHandle region{command.Request<ib_uverbs_dereg_mr>().mr_handle};
-  if (context.direct) context.direct->RemoveRegion(region);
-  if (const int error = context.CallToDestroy(abi::DeregisterMemory{region}).error) return error;
-  if (context.card) context.card->RemoveRegion(region);
-  std::unique_lock lock(context.mutex);
-  const auto released = context.regions.extract(region);
-  lock.unlock();  // before any page moves back, which can take long
-  return 0;
+  return RemoveRegion(command.context,
+                      RegionHandle{command.Request<ib_uverbs_dereg_mr>().mr_handle});
 }
 
 int AllocateWindow(const Command& command) {

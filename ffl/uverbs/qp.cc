@@ -2,6 +2,7 @@
 #include <array>
 
 #include "ffl/datapath/data_path.h"
+#include "ffl/device/unused_notice.h"
 #include "ffl/uverbs/provider_stub.h"
 #include "ffl/uverbs/qp_attributes.h"
 #include "ffl/uverbs/uverbs.h"
@@ -30,7 +31,8 @@ int InsertQp(Context& context, const ib_uverbs_ex_create_qp& request, const abi:
   qp->send_cq = UseCq(context, request.send_cq_handle);
   qp->receive_cq = UseCq(context, request.recv_cq_handle);
   if (qp->send_cq == nullptr || qp->receive_cq == nullptr) return EINVAL;
-  const std::optional<uint32_t> handle = AddQueue(context, queue_pairs, *qp, layout.size_bytes());
+  const std::optional<uint32_t> handle =
+      AddQueue(context, queue_pairs, *qp, request.user_handle, layout.size_bytes());
   if (!handle) return ENOMEM;
   qp->program_qp = PointerTo<ibv_qp>(request.user_handle);
   qp->handle = QpHandle{*handle};
@@ -49,16 +51,10 @@ int InsertQp(Context& context, const ib_uverbs_ex_create_qp& request, const abi:
 
 // The caller holds the context's lock.
 void EraseQp(Context& context, QpHandle handle) {
+  NoteUseOf(*context.qps.at(handle));
   context.ring_memory.Free(context.qps.at(handle)->memory);
   context.qps.erase(handle);
   queue_pairs.Remove(Raw(handle));
-}
-
-// Null if the context has no such QP.
-Qp* FindQp(Context& context, QpHandle handle) {
-  const std::scoped_lock lock(context.mutex);
-  const auto found = context.qps.find(handle);
-  return found == context.qps.end() ? nullptr : found->second.get();
 }
 
 // Returns an errno value, or 0.
@@ -82,10 +78,10 @@ void AddDirectPath(Qp& qp, const abi::CreateQp& creation, VirtualQpn qpn) {
   if (!qp.has_srq)
     qp.offers = context.AddOffers({qp.receive_lock, qp.receives, *qp.header},
                                   qp.capacity.receive_sges, qp.pd);
-  qp.direct = context.AddQp({qp.sends, qp.send_lock, *qp.header, *qp.send_cq->direct,
-                             *qp.receive_cq->direct,
-                             qp.has_srq ? shared_queues[Raw(creation.srq)].offers : qp.offers,
-                             creation, qpn, qp.capacity});
+  qp.direct = context.AddQp(
+      {qp.sends, qp.send_lock, *qp.header, *qp.send_cq->direct, *qp.receive_cq->direct,
+       qp.has_srq ? FindIn(*qp.context, qp.context->srqs, Raw(creation.srq))->offers : qp.offers,
+       creation, qpn, qp.capacity});
   if (qp.direct != nullptr) return;
   qp.header->offers = 0;
   context.Remove(std::exchange(qp.offers, nullptr));
@@ -180,7 +176,7 @@ int CreateQpExtended(const Command& command) {
 int ModifyQp(const Command& command) {
   const auto request = command.Request<ib_uverbs_modify_qp>();
   const abi::ModifyQp change{QpHandle{request.qp_handle}, request.attr_mask, FromKernel(request)};
-  Qp* qp = FindQp(command.context, change.qp);
+  Qp* qp = FindIn(command.context, command.context.qps, request.qp_handle);
   if (qp == nullptr) return EINVAL;
   if (qp->direct != nullptr) direct::DirectContext::Shut(*qp->direct);
   const int error = command.context.link.Call(change).error;
@@ -190,25 +186,28 @@ int ModifyQp(const Command& command) {
   if (qp->lent != nullptr)
     command.context.card->OnModified(*qp->lent, change.mask, change.attributes);
   if (change.mask & abi::qp_mask::kState) qp->state = change.attributes.state;
+  qp->was_connected |= qp->state == QpState::kReadyToReceive && qp->type != QpType::kUd;
   return 0;
 }
 
 int QueryQp(const Command& command) {
   const uint32_t handle = command.Request<ib_uverbs_query_qp>().qp_handle;
+  const Qp* qp = FindIn(command.context, command.context.qps, handle);
+  if (qp == nullptr) return EINVAL;
   const abi::Reply reply = command.context.link.Call(abi::QueryQp{QpHandle{handle}});
   if (reply.error != 0) return reply.error;
   ib_uverbs_query_qp_resp response{};
   ToKernel(reply.attributes, response);
-  SetCapacity(response, queue_pairs[handle]);
-  response.sq_sig_all = queue_pairs[handle].signal_all ? 1 : 0;
+  SetCapacity(response, *qp);
+  response.sq_sig_all = qp->signal_all ? 1 : 0;
   return command.Respond(response);
 }
 
 int DestroyQp(const Command& command) {
   Context& context = command.context;
   const QpHandle handle{command.Request<ib_uverbs_destroy_qp>().qp_handle};
-  Qp* doomed = FindQp(context, handle);
-  if (doomed == nullptr) return EINVAL;
+  Qp* doomed = FindIn(context, context.qps, Raw(handle));
+  if (doomed == nullptr) return ENOENT;
   if (doomed->direct != nullptr) direct::DirectContext::Shut(*doomed->direct);
   if (context.card) context.card->Remove(std::exchange(doomed->lent, nullptr));
   const abi::Reply reply = context.CallToDestroy(abi::DestroyQp{handle});

@@ -21,8 +21,8 @@ Srq* InsertSrq(Context& context, ibv_srq& program_srq, uint32_t receives, uint32
   const abi::SrqLayout layout(receives, sges);
   auto srq = std::make_unique<Srq>();
   const std::scoped_lock lock(context.mutex);
-  const std::optional<uint32_t> handle =
-      AddQueue(context, shared_queues, *srq, layout.size_bytes());
+  const std::optional<uint32_t> handle = AddQueue(
+      context, shared_queues, *srq, reinterpret_cast<uint64_t>(&program_srq), layout.size_bytes());
   if (!handle) return nullptr;
   srq->program_srq = &program_srq;
   srq->handle = SrqHandle{*handle};
@@ -107,7 +107,9 @@ int CreateSrq(const Command& command) {
 
 int ModifySrq(const Command& command) {
   const auto request = command.Request<ib_uverbs_modify_srq>();
-  Srq& srq = shared_queues[request.srq_handle];
+  Srq* found = FindIn(command.context, command.context.srqs, request.srq_handle);
+  if (found == nullptr) return EINVAL;
+  Srq& srq = *found;
   const bool resizes = (request.attr_mask & IBV_SRQ_MAX_WR) != 0;
   const bool arms = (request.attr_mask & IBV_SRQ_LIMIT) != 0;
   if (resizes && arms && request.srq_limit > request.max_wr) return EINVAL;
@@ -123,7 +125,10 @@ int ModifySrq(const Command& command) {
 }
 
 int QuerySrq(const Command& command) {
-  const Srq& srq = shared_queues[command.Request<ib_uverbs_query_srq>().srq_handle];
+  const Srq* found = FindIn(command.context, command.context.srqs,
+                            command.Request<ib_uverbs_query_srq>().srq_handle);
+  if (found == nullptr) return EINVAL;
+  const Srq& srq = *found;
   const abi::Reply reply = command.context.link.Call(abi::QuerySrq{srq.handle});
   if (reply.error != 0) return reply.error;
   return command.Respond(

@@ -1,7 +1,5 @@
 #include "ffl/uverbs/uverbs.h"
 
-#include <mutex>
-
 #include "ffl/runtime/diagnostics.h"
 
 namespace freeflow::ffl {
@@ -10,40 +8,41 @@ namespace {
 struct Handler {
   uint32_t number;
   int (*run)(const Command&);
+  abi::Verb verb;
 };
 
 constexpr uint32_t kExtended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
 
 // What is not here answers EOPNOTSUPP.
 constexpr std::array kHandlers = std::to_array<Handler>({
-    {IB_USER_VERBS_CMD_GET_CONTEXT, GetContext},
-    {IB_USER_VERBS_CMD_QUERY_DEVICE, QueryDevice},
-    {kExtended | IB_USER_VERBS_EX_CMD_QUERY_DEVICE, QueryDeviceExtended},
-    {IB_USER_VERBS_CMD_QUERY_PORT, QueryPort},
-    {IB_USER_VERBS_CMD_ALLOC_PD, AllocatePd},
-    {IB_USER_VERBS_CMD_DEALLOC_PD, DeallocatePd},
-    {IB_USER_VERBS_CMD_REG_MR, RegisterMemory},
-    {IB_USER_VERBS_CMD_DEREG_MR, DeregisterMemory},
-    {IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, CreateChannel},
-    {IB_USER_VERBS_CMD_CREATE_CQ, CreateCq},
-    {kExtended | IB_USER_VERBS_EX_CMD_CREATE_CQ, CreateCqExtended},
-    {IB_USER_VERBS_CMD_DESTROY_CQ, DestroyCq},
-    {IB_USER_VERBS_CMD_CREATE_QP, CreateQp},
-    {kExtended | IB_USER_VERBS_EX_CMD_CREATE_QP, CreateQpExtended},
-    {IB_USER_VERBS_CMD_MODIFY_QP, ModifyQp},
-    {IB_USER_VERBS_CMD_QUERY_QP, QueryQp},
-    {IB_USER_VERBS_CMD_DESTROY_QP, DestroyQp},
-    {IB_USER_VERBS_CMD_RESIZE_CQ, ResizeCq},
-    {IB_USER_VERBS_CMD_ALLOC_MW, AllocateWindow},
-    {IB_USER_VERBS_CMD_DEALLOC_MW, DeallocateWindow},
-    {IB_USER_VERBS_CMD_CREATE_SRQ, CreateSrq},
-    {IB_USER_VERBS_CMD_MODIFY_SRQ, ModifySrq},
-    {IB_USER_VERBS_CMD_QUERY_SRQ, QuerySrq},
-    {IB_USER_VERBS_CMD_DESTROY_SRQ, DestroySrq},
-    {IB_USER_VERBS_CMD_CREATE_AH, CreateAddressHandle},
-    {IB_USER_VERBS_CMD_DESTROY_AH, DestroyAddressHandle},
-    {IB_USER_VERBS_CMD_ATTACH_MCAST, AttachToGroup},
-    {IB_USER_VERBS_CMD_DETACH_MCAST, DetachFromGroup},
+    {IB_USER_VERBS_CMD_GET_CONTEXT, GetContext, "ibv_open_device"},
+    {IB_USER_VERBS_CMD_QUERY_DEVICE, QueryDevice, "ibv_query_device"},
+    {kExtended | IB_USER_VERBS_EX_CMD_QUERY_DEVICE, QueryDeviceExtended, "ibv_query_device"},
+    {IB_USER_VERBS_CMD_QUERY_PORT, QueryPort, "ibv_query_port"},
+    {IB_USER_VERBS_CMD_ALLOC_PD, AllocatePd, "ibv_alloc_pd"},
+    {IB_USER_VERBS_CMD_DEALLOC_PD, DeallocatePd, "ibv_dealloc_pd"},
+    {IB_USER_VERBS_CMD_REG_MR, RegisterMemory, "ibv_reg_mr"},
+    {IB_USER_VERBS_CMD_DEREG_MR, DeregisterMemory, "ibv_dereg_mr"},
+    {IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, CreateChannel, "ibv_create_comp_channel"},
+    {IB_USER_VERBS_CMD_CREATE_CQ, CreateCq, "ibv_create_cq"},
+    {kExtended | IB_USER_VERBS_EX_CMD_CREATE_CQ, CreateCqExtended, "ibv_create_cq"},
+    {IB_USER_VERBS_CMD_DESTROY_CQ, DestroyCq, "ibv_destroy_cq"},
+    {IB_USER_VERBS_CMD_CREATE_QP, CreateQp, "ibv_create_qp"},
+    {kExtended | IB_USER_VERBS_EX_CMD_CREATE_QP, CreateQpExtended, "ibv_create_qp"},
+    {IB_USER_VERBS_CMD_MODIFY_QP, ModifyQp, "ibv_modify_qp"},
+    {IB_USER_VERBS_CMD_QUERY_QP, QueryQp, "ibv_query_qp"},
+    {IB_USER_VERBS_CMD_DESTROY_QP, DestroyQp, "ibv_destroy_qp"},
+    {IB_USER_VERBS_CMD_RESIZE_CQ, ResizeCq, "ibv_resize_cq"},
+    {IB_USER_VERBS_CMD_ALLOC_MW, AllocateWindow, "ibv_alloc_mw"},
+    {IB_USER_VERBS_CMD_DEALLOC_MW, DeallocateWindow, "ibv_dealloc_mw"},
+    {IB_USER_VERBS_CMD_CREATE_SRQ, CreateSrq, "ibv_create_srq"},
+    {IB_USER_VERBS_CMD_MODIFY_SRQ, ModifySrq, "ibv_modify_srq"},
+    {IB_USER_VERBS_CMD_QUERY_SRQ, QuerySrq, "ibv_query_srq"},
+    {IB_USER_VERBS_CMD_DESTROY_SRQ, DestroySrq, "ibv_destroy_srq"},
+    {IB_USER_VERBS_CMD_CREATE_AH, CreateAddressHandle, "ibv_create_ah"},
+    {IB_USER_VERBS_CMD_DESTROY_AH, DestroyAddressHandle, "ibv_destroy_ah"},
+    {IB_USER_VERBS_CMD_ATTACH_MCAST, AttachToGroup, "ibv_attach_mcast"},
+    {IB_USER_VERBS_CMD_DETACH_MCAST, DetachFromGroup, "ibv_detach_mcast"},
 });
 
 template <typename T>
@@ -61,6 +60,7 @@ int Dispatch(Context& context, std::span<const std::byte> bytes) {
   const auto* handler = std::ranges::find(kHandlers, header.command, &Handler::number);
   if (handler == kHandlers.end()) {
     Explain("the device does not offer that verb; see docs/compatibility.md");
+    ReportRefusal({}, EOPNOTSUPP);
     return EOPNOTSUPP;
   }
 
@@ -77,14 +77,7 @@ int Dispatch(Context& context, std::span<const std::byte> bytes) {
     if (!Peek(command.request, response)) return EINVAL;
     command.response = {PointerTo<std::byte>(response), size_t{header.out_words} * 4};
   }
-  std::unique_lock inside(context.attachment.gate);
-  const int error = handler->run(command);
-  if (context.direct) {
-    // A verb that has given up on a peer must not return before the pages have left that peer.
-    inside.unlock();
-    inside.lock();
-  }
-  return error;
+  return RunInside(context, handler->verb, [&] { return handler->run(command); });
 }
 
 }  // namespace freeflow::ffl

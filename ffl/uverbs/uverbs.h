@@ -10,9 +10,11 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstring>
+#include <mutex>
 #include <span>
 
 #include "ffl/device/context.h"
+#include "ffl/router/refusals.h"
 
 namespace freeflow::ffl {
 
@@ -59,17 +61,39 @@ struct Command {
 
 int Dispatch(Context& context, std::span<const std::byte> bytes);
 
+// Runs a verb while the context does not migrate.
+int RunInside(Context& context, abi::Verb verb, auto run) {
+  std::unique_lock inside(context.attachment.gate);
+  const int error = RunVerb(verb, run);
+  if (context.direct) {
+    // A verb that has given up on a peer must not return before the pages have left that peer.
+    inside.unlock();
+    inside.lock();
+  }
+  return error;
+}
+
 // Gives a new queue its context and ring memory, and returns its handle. None if there is no room.
 // The caller holds the context's lock.
 template <typename Table, typename Queue>
-std::optional<uint32_t> AddQueue(Context& context, Table& table, Queue& queue, size_t size_bytes) {
+std::optional<uint32_t> AddQueue(Context& context, Table& table, Queue& queue, uint64_t user_handle,
+                                 size_t size_bytes) {
   const std::optional<RingMemory::Block> block = context.ring_memory.Allocate(size_bytes);
   if (!block) return std::nullopt;
   queue.context = &context;
   queue.memory = *block;
-  const std::optional<uint32_t> handle = table.Add(&queue);
+  const std::optional<uint32_t> handle = table.Add(&queue, user_handle);
   if (!handle) context.ring_memory.Free(*block);
   return handle;
+}
+
+// Null if the context has no such object.
+template <typename Handle, typename Object>
+Object* FindIn(Context& context, std::map<Handle, std::unique_ptr<Object>>& objects,
+               uint32_t handle) {
+  const std::scoped_lock lock(context.mutex);
+  const auto found = objects.find(Handle{handle});
+  return found == objects.end() ? nullptr : found->second.get();
 }
 
 // device.cc
@@ -85,6 +109,9 @@ int RegisterMemory(const Command& command);
 // With a dma-buf's descriptor, the request's `start` is an offset in that.
 int AddRegion(Context& context, const ib_uverbs_reg_mr& request, std::optional<int> dma_buf,
               ib_uverbs_reg_mr_resp& response);
+// `flags` are those of ibv_rereg_mr(3), and say which parts of `changes` count.
+int ReplaceRegion(Context& context, RegionHandle region, int flags, const ib_uverbs_reg_mr& changes,
+                  ib_uverbs_reg_mr_resp& response);
 int DeregisterMemory(const Command& command);
 int AllocateWindow(const Command& command);
 int DeallocateWindow(const Command& command);

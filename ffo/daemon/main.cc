@@ -112,8 +112,12 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
   host.set_folder(daemon.folder.path());
   Membership membership(view, host);
   Claims claims(view, daemon.folder);
-  const auto stop = [&] { return Stop(daemon.folder, view, claims, membership); };
-  Server server(view, claims, membership, stop);
+  HostNames names(view, daemon.folder.host_names());
+  const auto stop = [&] {
+    names.Close();
+    return Stop(daemon.folder, view, claims, membership);
+  };
+  Server server(view, claims, membership, names, stop);
   // Before the host joins, so that a port that is taken leaves nothing behind.
   std::unique_ptr<metrics::HttpServer> http;
   if (const auto& flag = daemon.settings.orchestrator_metrics) {
@@ -126,6 +130,7 @@ api::Reply Stop(const admin::HostFolder& folder, View& view, Claims& claims,
     require(state.MarkAsMember(fmt::format("{}", fmt::join(daemon.settings.AsFlags(), " "))));
   std::thread(&Membership::Keep, &membership).detach();
   require(claims.Sweep());
+  std::thread(&HostNames::Follow, &names).detach();
   std::thread(&Server::Run, &server, listener).detach();
   spdlog::info("orchestrator started as the host {}", host.name());
   daemon.SayReady();

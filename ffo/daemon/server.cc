@@ -78,6 +78,7 @@ Result<> Server::Serve(const api::Request& request, api::Reply& reply) {
       const Result<records::Container> container = claims_.Claim(request.claim());
       if (!container) return container.error();
       *reply.mutable_container() = *container;
+      names_.Refresh();
       AwaitRouter(view_);
       return {};
     }
@@ -101,6 +102,7 @@ Result<> Server::Serve(const api::Request& request, api::Reply& reply) {
                                         ? claims_.Arrive(request.arrive())
                                         : CloseMigration(view_, request.close_migration());
       if (!migrated) return migrated.error();
+      names_.Refresh();
       reply.set_migrated(*migrated);
       return {};
     }

@@ -6,6 +6,7 @@
 
 #include "ffo/client/channel.h"
 #include "ffo/daemon/claims.h"
+#include "ffo/daemon/host_names.h"
 #include "ffo/daemon/membership.h"
 
 namespace freeflow::ffo {
@@ -13,8 +14,13 @@ namespace freeflow::ffo {
 class Server {
  public:
   // `stop` leaves the cluster. The process then exits.
-  Server(View& view, Claims& claims, Membership& membership, std::function<api::Reply()> stop)
-      : view_(view), claims_(claims), membership_(membership), stop_(std::move(stop)) {}
+  Server(View& view, Claims& claims, Membership& membership, HostNames& names,
+         std::function<api::Reply()> stop)
+      : view_(view),
+        claims_(claims),
+        membership_(membership),
+        names_(names),
+        stop_(std::move(stop)) {}
 
   [[noreturn]] void Run(int listener);
 
@@ -35,6 +41,7 @@ class Server {
   View& view_;
   Claims& claims_;
   Membership& membership_;
+  HostNames& names_;
   std::function<api::Reply()> stop_;
   std::counting_semaphore<kMaxConnections> room_{kMaxConnections};
   std::atomic<uint64_t> served_ = 0;

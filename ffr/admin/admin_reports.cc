@@ -91,6 +91,20 @@ json DescribeCards(const Shards& shards) {
   return all;
 }
 
+json DescribeRefusals(const RefusalLog& log) {
+  json all = json::array();
+  for (const RefusalLog::Entry& entry : log.entries()) {
+    all.push_back({{"tenant", entry.tenant},
+                   {"container", entry.container},
+                   {"verb", entry.kind.verb},
+                   {"error", entry.kind.error},
+                   {"cause", entry.cause},
+                   {"count", entry.count},
+                   {"age_ns", Duration(std::chrono::steady_clock::now() - entry.at).count()}});
+  }
+  return all;
+}
+
 json DescribeHost(const AdminReports& of) {
   json peers = json::array();
   for (const auto& [node, problem] : of.links.Problems()) {
@@ -124,6 +138,7 @@ json DescribeHost(const AdminReports& of) {
       {"self_reported_bytes", self_reported.bytes},
       {"errors", traffic.errors},
       {"denials", traffic.denials},
+      {"refusals", DescribeRefusals(of.containers.refusals())},
       {"busy_ns", of.Busy().count()},
       {"throttled_ns", of.Throttled().count()},
       {"sampled_at_ns", Now().count()},

@@ -50,6 +50,14 @@ void RemoveFolder(const std::filesystem::path& folder, ContainerId id, Janitor& 
 
 Placement::Resident Containers::Container::Resident() const { return ResidentOf(spec); }
 
+abi::ObjectList Containers::Container::ListObjects(const abi::ObjectId& from) const {
+  std::set<ContextId> contexts;
+  for (const auto& [key, session] : sessions) contexts.insert(session->context());
+  abi::ObjectList list{};
+  for (const ContextId context : contexts) runner.shard().ListObjects(context, from, list);
+  return list;
+}
+
 Containers::Containers(admin::HostFolder host, EventLoop& loop, Shards& shards,
                        Directory& directory, const ffo::PolicyGrants& grants)
     : host_(std::move(host)),
@@ -101,17 +109,21 @@ void Containers::OwnFolder() {
 
 DeviceTree Containers::TreeOf(const std::filesystem::path& folder,
                               const ContainerSpec& spec) const {
-  std::vector<const backend::Place*> places;
-  for (uint32_t rail = 0; const Card& card : shards_.rails().cards())
-    places.push_back(spec.rails.Has(RailId{rail++}) && card.is_open() ? &card.place() : nullptr);
-  return {folder, spec.addresses, spec.interface, std::move(places)};
+  std::vector<DeviceTree::Card> cards;
+  for (const Card& card : shards_.rails().cards()) {
+    const RailId rail{static_cast<uint32_t>(cards.size())};
+    cards.push_back({spec.rails.Has(rail) && card.is_open() ? &card.place() : nullptr,
+                     shards_.Report(rail).port_is_up});
+  }
+  return {folder, spec.addresses, spec.interface, std::move(cards)};
 }
 
 void Containers::ShowDevices() {
   for (const auto& [id, container] : containers_) {
     const ContainerSpec& spec = container.spec;
     const Result<> shown =
-        TreeOf(container.folder, spec).Update(container.runner.shard().ReportByRail(id));
+        TreeOf(container.folder, spec)
+            .Update(container.runner.shard().ReportByRail(id), container.Report().failures);
     if (!shown) spdlog::warn("container {}: {}", spec.name, shown.error().message);
   }
 }
@@ -416,9 +428,13 @@ void Containers::Accept(Container& container) {
     EventSink* session = sessions.extract(context).mapped();
     sessions[next] = session;
   };
+  const auto note_refusal = [this, &container](const abi::ReportRefusal& report) {
+    refusals_.Add(container.spec.tenant, container.spec.name, report, container.refusals);
+  };
   std::unique_ptr<Session> session = Session::Start(
       {container.runner, shards_.janitor, container.mapper, shards_.exports, shards_.keeper,
-       container.staging, container.id, context, container.admission, rename, end},
+       container.staging, container.id, context, container.admission, rename, end, note_refusal,
+       std::bind_front(&Container::ListObjects, &container)},
       std::move(connection));
   if (!session) return;
   sessions[context] = session.get();

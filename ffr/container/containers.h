@@ -14,6 +14,7 @@
 #include "ffo/client/policy_grants.h"
 #include "ffr/cluster/directory.h"
 #include "ffr/container/container_spec.h"
+#include "ffr/container/refusals.h"
 #include "ffr/container/session.h"
 #include "ffr/loop/event_loop.h"
 #include "ffr/loop/janitor.h"
@@ -43,6 +44,7 @@ class Containers {
     bool is_barred = false;  // from opening a device, since it has spent its allowance of holes
     Traffic brought;         // from other hosts
     std::shared_ptr<StagingBudget> staging = std::make_shared<StagingBudget>();
+    RefusalCounts refusals;
 
     std::optional<ContainerReport> last_report;  // of the shard that it is leaving
 
@@ -50,6 +52,7 @@ class Containers {
       return last_report ? *last_report : runner.shard().Report(id);
     }
     Placement::Resident Resident() const;
+    abi::ObjectList ListObjects(const abi::ObjectId& from) const;
   };
 
   enum class Entry : uint8_t {
@@ -113,6 +116,8 @@ class Containers {
   // Of a tenant that has a container here.
   TenantReport ReportOn(const std::string& tenant) const;
 
+  const RefusalLog& refusals() const { return refusals_; }
+
   // `key` is the session's in its container.
   static void EndSession(Container& container, ContextId key, std::string_view fault);
   ContextId NewContextId() { return ContextId{++last_id_}; }
@@ -158,6 +163,7 @@ class Containers {
   bool owns_folder_ = false;
   std::map<uint32_t, Traffic> ended_traffic_;  // by shard
   SelfReported ended_self_reported_;
+  RefusalLog refusals_;
 };
 
 }  // namespace freeflow::router

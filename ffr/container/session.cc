@@ -15,7 +15,8 @@
 namespace freeflow::router {
 namespace {
 
-static_assert(std::has_unique_object_representations_v<abi::Reply>,
+static_assert(std::has_unique_object_representations_v<abi::Reply> &&
+                  std::has_unique_object_representations_v<abi::ObjectList>,
               "padding would show a container the router's stack");
 static_assert(abi::kMaxFiles <= os::kMaxDescriptorsPerPacket);
 
@@ -114,7 +115,7 @@ void Session::OnRequest() {
     End(parsed.error().reason);
   } else if (packet.descriptors_cut) {
     Reply(kNoDescriptors.ToReply());
-  } else {
+  } else if (!ServeInquiry(parsed->request)) {
     Serve(*parsed, packet.descriptors);
   }
   // Closing a memfd that stays mapped is quick. Any other file may not be.
@@ -122,6 +123,20 @@ void Session::OnRequest() {
     return !file || fcntl(file.get(), F_GET_SEALS) >= 0;
   });
   if (!packet.descriptors.empty()) janitor.Discard(std::move(packet.descriptors));
+}
+
+bool Session::ServeInquiry(const abi::Request& request) {
+  if (const auto* refusal = std::get_if<abi::ReportRefusal>(&request)) {
+    setting_.note_refusal(*refusal);
+    Reply({});
+    return true;
+  }
+  const auto* listing = std::get_if<abi::ListObjects>(&request);
+  if (listing == nullptr) return false;
+  const abi::ObjectList list = setting_.list_objects(listing->from);
+  if (!os::SendPacket(control_->fd(), std::as_bytes(std::span(&list, 1))))
+    shutdown(control_->fd(), SHUT_RDWR);
+  return true;
 }
 
 Verdict Session::Admit(const abi::Request& request) {

@@ -45,6 +45,9 @@ class Session final : public EventSink {
     std::function<void(ContextId)> rename;
     // Destroys the session. `fault` is empty if the program simply went.
     std::function<void(std::string_view fault)> end;
+    // For the requests of core/abi/inquiry.h.
+    std::function<void(const abi::ReportRefusal&)> note_refusal;
+    std::function<abi::ObjectList(const abi::ObjectId& from)> list_objects;
   };
 
   // Null if the router is out of resources.
@@ -73,6 +76,8 @@ class Session final : public EventSink {
   void OnRequest();
 
   void Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files);
+  // False if it is no request of core/abi/inquiry.h.
+  bool ServeInquiry(const abi::Request& request);
   Verdict Admit(const abi::Request& request);
   Result<SharedMemory, Refusal> FindMemory(const ParsedRequest& parsed,
                                            std::span<os::UniqueFd> files);

@@ -75,6 +75,16 @@ void AddFaults(Page& page, const ByName& containers) {
     }
     add("other", others);
   }
+  page.Counter("freeflow_container_refused_verbs_total",
+               "Verbs that have failed, as the container itself has reported them.");
+  for (const auto& [labels, container] : containers) {
+    for (const auto& [kind, count] : container->refusals) {
+      Labels with_kind = labels;
+      with_kind.push_back({"verb", std::string(kind.verb)});
+      with_kind.push_back({"error", std::string(kind.error)});
+      page.Add(static_cast<double>(count), std::move(with_kind));
+    }
+  }
   page.Counter("freeflow_container_protocol_faults_total",
                "Connections to the router that were ended for breaking its protocol.");
   for (const auto& [labels, container] : containers)

@@ -46,7 +46,8 @@ void Snapshot::CopySome() {
   auto next = job_->with_containers ? all.lower_bound(job_->next) : all.end();
   for (int i = 0; i < kContainersPerStep && next != all.end(); ++i, ++next) {
     const ContainerSpec& spec = next->second.spec;
-    job_->counts.containers.push_back({spec, next->second.Report(), next->second.faults});
+    job_->counts.containers.push_back(
+        {spec, next->second.Report(), next->second.faults, next->second.refusals});
     job_->counts.tenants[spec.tenant] = of_.containers.ReportOn(spec.tenant);
   }
   if (next != all.end()) {

@@ -16,6 +16,7 @@ struct Counts {
     ContainerSpec spec;
     ContainerReport report;
     uint64_t faults;
+    RefusalCounts refusals;
   };
 
   bool follows_orchestrator = false;

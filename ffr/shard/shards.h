@@ -40,6 +40,9 @@ class Shards {
   void OnAddressChanged() {
     main_loop_.Soon([this] { UpdatePorts(); });
   }
+  void OnPortChanged() {
+    main_loop_.Soon([this] { on_cards_changed(); });
+  }
   void OnReclaimNeeded(ContainerId id) {
     main_loop_.Soon([this, id] { on_reclaim_needed(id); });
   }
@@ -67,7 +70,7 @@ class Shards {
   Keeper keeper;
   const std::shared_ptr<std::array<Account, kMaxRails>> nic_accounts =
       std::make_shared<std::array<Account, kMaxRails>>();
-  // A card has been closed or opened.
+  // A card has been closed or opened, or its port has gone up or down.
   std::function<void()> on_cards_changed;
   std::function<void(ContainerId)> on_reclaim_needed;
 

@@ -84,6 +84,8 @@ void Switchboard::OnAddressChanged() { shards_.OnAddressChanged(); }
 
 void Switchboard::OnReclaimNeeded(ContainerId container) { shards_.OnReclaimNeeded(container); }
 
+void Switchboard::OnPortChanged() { shards_.OnPortChanged(); }
+
 void Switchboard::ShareDatagram(const ArrivedDatagram& datagram) {
   if (index_ != 0 || ffo::HostOf(datagram.source) == shards_.self()) return;
   const Placement& placement = shards_.placement;

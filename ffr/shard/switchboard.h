@@ -36,6 +36,7 @@ class Switchboard final : public Host {
   std::unordered_map<ContextId, EventSink*> sessions;
 
   void OnReclaimNeeded(ContainerId container) override;
+  void OnPortChanged() override;
 
  private:
   uint64_t Random() override;

@@ -16,19 +16,21 @@ Time PortCounters::Refresh(Time now) {
   if (now < next_) return next_;
   next_ = now + kInterval;
   if (writing_->exchange(true)) return next_;
-  std::vector<std::tuple<std::string, RailId, Traffic>> news;
+  std::vector<std::tuple<std::string, RailId, Traffic, Failures>> news;
   for (const ContainerId id : shard_.TakeTrafficNews()) {
     const auto found = folders_.find(id);
     if (found == folders_.end()) continue;
     const TrafficByRail all = shard_.ReportByRail(id);
+    const Failures failures = shard_.Report(id).failures;
     for (uint32_t i = 0; i < kMaxRails; ++i) {
-      if (all[i].requests + all[i].peer_requests != 0)
-        news.emplace_back(found->second, RailId{i}, all[i]);
+      if (all[i].requests + all[i].peer_requests != 0 || failures != Failures{})
+        news.emplace_back(found->second, RailId{i}, all[i], failures);
     }
   }
   next_ = std::max(next_, now + kIntervalPerContainer * std::ssize(news));
   janitor_.Do([news = std::move(news), writing = writing_] {
-    for (const auto& [folder, rail, traffic] : news) UpdatePortCounters(folder, rail, traffic);
+    for (const auto& [folder, rail, traffic, failures] : news)
+      UpdatePortCounters(folder, rail, traffic, failures);
     *writing = false;
   });
   return kNever;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the std::function owns it

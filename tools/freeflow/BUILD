@@ -10,6 +10,7 @@ folder_binary(
         "//tools/freeflow/commands",
         "//tools/freeflow/engines",
         "//tools/freeflow/host",
+        "//tools/freeflow/launch",
         "//tools/freeflow/migration",
         "//tools/freeflow/runtime",
     ],

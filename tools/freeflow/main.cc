@@ -19,6 +19,8 @@
 #include "tools/freeflow/engines/cni.h"
 #include "tools/freeflow/engines/commands.h"
 #include "tools/freeflow/host/version.h"
+#include "tools/freeflow/launch/launch.h"
+#include "tools/freeflow/launch/member.h"
 #include "tools/freeflow/migration/criu.h"
 #include "tools/freeflow/runtime/adopt.h"
 #include "tools/freeflow/runtime/run.h"
@@ -32,6 +34,7 @@ constexpr const char* kExamples = R"(Examples:
   freeflow run -- ibv_devinfo
   freeflow run --ip 10.0.0.1 -- ib_write_bw &
   freeflow run --ip 10.0.0.2 -- ib_write_bw 10.0.0.1
+  freeflow launch -n 4 -- mpirun ./program
   freeflow apply -f policy.yaml
   freeflow status --json
   freeflow top
@@ -42,6 +45,7 @@ FREEFLOW_DIR names the folder for this host's sockets, state and logs.)";
 
 struct Options {
   RunOptions run;
+  LaunchOptions launch;
   UpOptions up;
   DoctorOptions doctor;
   ExplainOptions explain;
@@ -62,7 +66,8 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   run->add_option("--tenant", options.tenant, "Containers reach only those of their own tenant")
       ->type_name("NAME")
       ->capture_default_str();
-  run->add_option("--name", options.name, "How the policy and `freeflow status` know it")
+  run->add_option("--name", options.name,
+                  "How the policy and `freeflow status` know it; with --ip, its host name")
       ->type_name("NAME");
   run->add_option(
          "--ip", options.ips,
@@ -81,6 +86,27 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
       "  freeflow run --tenant blue --name server --ip 10.1.0.1 -- ib_send_lat\n"
       "  freeflow run --tenant blue --ip auto -- ib_send_lat 10.1.0.1");
   return run;
+}
+
+CLI::App* AddLaunch(CLI::App& app, LaunchOptions& options) {
+  CLI::App* launch =
+      app.add_subcommand("launch", "Run a job in several new containers, one rank in each");
+  launch->add_option("-n,--count", options.count, "The number of containers")
+      ->type_name("N")
+      ->required()
+      ->check(CLI::Range(1, kMaxRanks));
+  launch->add_option("--tenant", options.tenant, "As for `run`")
+      ->type_name("NAME")
+      ->capture_default_str();
+  launch->add_option("--name", options.name, "The containers are PREFIX-0, PREFIX-1 and so on")
+      ->type_name("PREFIX");
+  launch->add_flag("--once", options.once, "Run the command only in the first, as for mpirun");
+  launch->prefix_command();
+  launch->footer(
+      "mpirun runs in the first container, with all as its hosts. Any other command runs in each,\n"
+      "with RANK, WORLD_SIZE and MASTER_ADDR set.\n\nExamples:\n"
+      "  freeflow launch -n 4 -- mpirun ./program\n  freeflow launch -n 2 -- torchrun train.py");
+  return launch;
 }
 
 void AddHostCommands(CLI::App& app, Options& options, Commands& commands) {
@@ -289,25 +315,24 @@ int Finish(const Result<int>& result, int failure_status) {
   return failure_status;
 }
 
-int RunWith(RunOptions options, const std::vector<std::string>& unparsed,
-            std::span<char*> after_dashes) {
-  if (!unparsed.empty() && unparsed[0].starts_with('-')) {
-    return Finish(Failure{"unknown option " + unparsed[0] + "; see `freeflow run --help`"},
-                  kRunFailed);
-  }
-  options.command = unparsed;
+// `start` is Run() or Launch().
+int RunWith(const CLI::App& subcommand, auto start, auto options, std::span<char*> after_dashes) {
+  const std::string help = "see `freeflow " + subcommand.get_name() + " --help`";
+  options.command = subcommand.remaining();
+  if (!options.command.empty() && options.command[0].starts_with('-'))
+    return Finish(Failure{"unknown option " + options.command[0] + "; " + help}, kRunFailed);
   // If the command began earlier, the dashes are its own.
-  const size_t skip = unparsed.empty() && !after_dashes.empty() ? 1 : 0;
+  const size_t skip = options.command.empty() && !after_dashes.empty() ? 1 : 0;
   options.command.insert(options.command.end(), after_dashes.begin() + static_cast<ptrdiff_t>(skip),
                          after_dashes.end());
-  if (options.command.empty()) {
-    return Finish(Failure{"no command; try `freeflow run -- ibv_devinfo`"}, kRunFailed);
-  }
-  return Finish(Run(std::move(options)), kRunFailed);
+  if (options.command.empty()) return Finish(Failure{"no command; " + help}, kRunFailed);
+  return Finish(start(std::move(options)), kRunFailed);
 }
 
 int Main(std::span<char*> arguments) {
   if (const std::optional<int> status = RunAsCriuHook()) return *status;
+  if (const std::optional<Result<int>> status = RunAsMember(arguments))
+    return Finish(*status, kRunFailed);
   if (arguments.size() == 1 && std::getenv("CNI_COMMAND") != nullptr) return RunAsCniPlugin();
   CLI::App app("FreeFlow: virtual RDMA networking for containers.", "freeflow");
   app.require_subcommand(0, 1);
@@ -315,6 +340,7 @@ int Main(std::span<char*> arguments) {
   Options options;
   Commands commands;
   CLI::App* run = AddRun(app, options.run);
+  CLI::App* launch = AddLaunch(app, options.launch);
   AddHostCommands(app, options, commands);
   AddPolicyCommands(app, options, commands);
   AddMigrationCommands(app, options, commands);
@@ -340,11 +366,12 @@ int Main(std::span<char*> arguments) {
     app.parse(static_cast<int>(own), arguments.data());
   } catch (const CLI::ParseError& error) {
     if (app.exit(error) == 0) return 0;
-    return run->parsed() ? kRunFailed : kUsageError;
+    return run->parsed() || launch->parsed() ? kRunFailed : kUsageError;
   }
 
-  if (run->parsed())
-    return RunWith(std::move(options.run), run->remaining(), arguments.subspan(own));
+  if (run->parsed()) return RunWith(*run, Run, std::move(options.run), arguments.subspan(own));
+  if (launch->parsed())
+    return RunWith(*launch, Launch, std::move(options.launch), arguments.subspan(own));
   for (const auto& [command, carry_out] : commands) {
     if (command->parsed()) return Finish(carry_out(), 1);
   }

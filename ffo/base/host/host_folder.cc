@@ -100,6 +100,8 @@ void HostFolder::RemoveContainerFolders(const std::set<std::string>& except) con
 void HostFolder::RemoveClaims() const {
   RemoveByContainerId(claims(), AttachmentIds());
   rmdir(attachments().c_str());
+  std::error_code ignored;
+  std::filesystem::remove_all(host_names(), ignored);
 }
 
 bool HostFolder::IsAttached(const std::string& id) const {

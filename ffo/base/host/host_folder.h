@@ -43,6 +43,7 @@ class HostFolder {
   Result<> CheckIsNotOnKubernetes() const;
 
   // These remove what FreeFlow has made under containers() and claims(), and nothing else there.
+  // host_names() goes with the claims.
   // The claim of an attached container stays.
   void RemoveContainerFolders(const std::set<std::string>& except = {}) const;
   void RemoveClaims() const;
@@ -54,6 +55,8 @@ class HostFolder {
   std::filesystem::path flags() const { return path_ / "flags.json"; }
   std::filesystem::path metrics_socket() const { return path_ / "metrics.sock"; }
   std::filesystem::path claims() const { return path_ / "claims"; }
+  // For each tenant, its containers' /etc/hosts.
+  std::filesystem::path host_names() const { return path_ / "host-names"; }
   std::filesystem::path containers() const { return path_ / "containers"; }
   // For each container of an engine, a record and a folder (attachment.h). Only the owner may
   // enter, since any user can read a mount's source.

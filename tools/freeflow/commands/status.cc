@@ -62,6 +62,21 @@ void PrintCards(json& hosts) {
   if (rows.size() > 1) std::cout << FormatTable(rows) << '\n';
 }
 
+void PrintRefusals(json& hosts) {
+  constexpr std::chrono::minutes kRecent{10};
+  std::vector<Row> rows = {{"REFUSED", "ERROR", "CONTAINER", "TENANT", "TIMES", "LAST", "CAUSE"}};
+  for (json& host : hosts) {
+    for (json& one : host["refusals"]) {
+      const std::chrono::nanoseconds age(one.value("age_ns", int64_t{0}));
+      if (age > kRecent) continue;
+      rows.push_back({Cell(one["verb"]), Cell(one["error"]), Cell(one["container"]),
+                      Cell(one["tenant"]), Cell(one["count"]),
+                      fmt::format("{} s ago", age / std::chrono::seconds(1)), Cell(one["cause"])});
+    }
+  }
+  if (rows.size() > 1) std::cout << '\n' << FormatTable(rows);
+}
+
 void PrintTables(ClusterList& all) {
   std::vector<Row> hosts = {{"HOST", "ADDRESS", "NIC", "MODE", "PID", "STATE"}};
   for (json& host : all.hosts)
@@ -81,6 +96,7 @@ void PrintTables(ClusterList& all) {
   std::cout << FormatTable(hosts) << '\n';
   PrintCards(all.hosts);
   std::cout << (all.items.empty() ? "No containers.\n" : FormatTable(rows));
+  PrintRefusals(all.hosts);
 }
 
 void SortBy(json& items, const std::vector<const char*>& fields) {

@@ -15,5 +15,6 @@ folder_library(
         "//third_party:fmt",
         "//third_party:seccomp",
         "//tools/freeflow/host",
+        "//tools/freeflow/mounts",
     ],
 )

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "tools/freeflow/container/enrolment.h"
+#include "tools/freeflow/container/own_host.h"
 #include "tools/freeflow/container/segment_opener.h"
 
 namespace freeflow::cli {
@@ -20,6 +21,7 @@ struct Residence {
   std::filesystem::path home;
   bool was_restored = false;  // by CRIU, so this process has namespaces of its own
   SegmentSocket segments;
+  OwnHost own_host;
 };
 
 }  // namespace freeflow::cli

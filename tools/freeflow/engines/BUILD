@@ -16,5 +16,6 @@ folder_library(
         "//third_party:json",
         "//tools/freeflow/container",
         "//tools/freeflow/host",
+        "//tools/freeflow/mounts",
     ],
 )

@@ -81,11 +81,12 @@ void FollowFirstAddress(const Attachment& attachment, pid_t container,
   _exit(0);
 }
 
-bool HasVolumeAtDev(const json& configuration) {
+// `folder` ends in a slash. `type` is that of the file system that a runtime would mount there.
+bool HasVolumeAt(const json& configuration, std::string_view folder, std::string_view type) {
   bool is_a_volume = false;
   for (const json& mount : configuration.value("mounts", json::array())) {
-    if (std::filesystem::path(mount.value("destination", "") + "/").lexically_normal() == "/dev/")
-      is_a_volume = mount.value("type", "") != "tmpfs";
+    if (std::filesystem::path(mount.value("destination", "") + "/").lexically_normal() == folder)
+      is_a_volume = mount.value("type", "") != type;
   }
   return is_a_volume;
 }
@@ -98,7 +99,10 @@ Result<std::string> InjectMountsInto(const json& state, const std::filesystem::p
   os::UniqueFd segments;
   const Result<Image::Survey> survey =
       MountNic({state.at("pid"), bundle / configuration->at("root").at("path").get<std::string>(),
-                folder, HasVolumeAtDev(*configuration)},
+                folder, HasVolumeAt(*configuration, "/dev/", "tmpfs"),
+                HasVolumeAt(*configuration, "/sys/", "sysfs") ||
+                    HasVolumeAt(*configuration, "/sys/class/", "") ||
+                    HasVolumeAt(*configuration, "/proc/", "proc")},
                segments);
   if (!survey) return survey.error();
   if (segments && ForkDetached(segments.get())) {

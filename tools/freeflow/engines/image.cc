@@ -1,9 +1,7 @@
 #include "tools/freeflow/engines/image.h"
 
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include <filesystem>
 
@@ -34,18 +32,6 @@ Result<Image> Image::At(const std::string& root) {
   os::UniqueFd folder(open(root.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!folder) return os::SystemFailure("cannot open the root file system " + root);
   return Image(std::move(folder));
-}
-
-os::UniqueFd Image::Open(const std::string& path, int flags) const {
-  const open_how how{.flags = static_cast<unsigned>(flags | O_CLOEXEC),
-                     .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-  int64_t opened = -1;
-  // A mount or a rename anywhere on the host can make the kernel ask for another try.
-  for (int tries = 0; tries < 100; ++tries) {
-    opened = syscall(SYS_openat2, root_.get(), path.c_str(), &how, sizeof how);
-    if (opened >= 0 || errno != EAGAIN) break;
-  }
-  return os::UniqueFd(static_cast<int>(opened));
 }
 
 std::optional<std::string> Image::Read(const std::string& path, size_t limit_bytes) const {

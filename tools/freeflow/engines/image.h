@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/types/result.h"
-#include "ffo/base/os/unique_fd.h"
+#include "tools/freeflow/mounts/mount_calls.h"
 
 namespace freeflow::cli {
 
@@ -24,10 +24,13 @@ class Image {
   static Result<Image> At(const std::string& root);
 
   // With errno set on failure.
-  os::UniqueFd Open(const std::string& path, int flags) const;
+  os::UniqueFd Open(const std::string& path, int flags) const {
+    return OpenInRoot(root_, path, flags);
+  }
   // None unless it is a plain file of at most that size.
   std::optional<std::string> Read(const std::string& path, size_t limit_bytes) const;
   Survey Inspect() const;
+  const os::UniqueFd& root() const { return root_; }
 
  private:
   explicit Image(os::UniqueFd root) : root_(std::move(root)) {}
@@ -39,10 +42,5 @@ class Image {
 
   os::UniqueFd root_;
 };
-
-// Names what a descriptor stands for.
-inline std::string PathOf(const os::UniqueFd& file) {
-  return "/proc/self/fd/" + std::to_string(file.get());
-}
 
 }  // namespace freeflow::cli

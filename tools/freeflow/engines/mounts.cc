@@ -12,6 +12,7 @@
 #include "tools/freeflow/host/claim.h"
 #include "tools/freeflow/host/installation.h"
 #include "tools/freeflow/host/process.h"
+#include "tools/freeflow/mounts/own_classes.h"
 
 namespace freeflow::cli {
 namespace {
@@ -29,22 +30,6 @@ os::UniqueFd CloneMount(int folder, const char* path, uint64_t more_attributes) 
   if (tree && mount_setattr(tree.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes) != 0)
     tree.Close();
   return tree;
-}
-
-bool MountOn(const os::UniqueFd& tree, const os::UniqueFd& point) {
-  return tree && point &&
-         move_mount(tree.get(), "", point.get(), "",
-                    MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
-}
-
-os::UniqueFd NewScratchMount() {
-  const os::UniqueFd context(fsopen("tmpfs", FSOPEN_CLOEXEC));
-  if (!context || fsconfig(context.get(), FSCONFIG_SET_STRING, "size", "64k", 0) != 0 ||
-      fsconfig(context.get(), FSCONFIG_SET_STRING, "mode", "755", 0) != 0 ||
-      fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0) != 0)
-    return {};
-  return os::UniqueFd(
-      fsmount(context.get(), FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV));
 }
 
 // Makes it if need be, as the parent's owner: in a user namespace, root has no id. It follows no
@@ -98,6 +83,26 @@ Result<> MountAll(const Image& image, const Image::Survey& survey, const os::Uni
                  "; put an empty file of that name in its image"};
 }
 
+// For the programs that the library is not in, or that name their files in other ways. A container
+// that lacks /sys or /proc has none of those.
+Result<> ShowDevices(const Image& image, const MountRequest& request,
+                     const std::filesystem::path& inside) {
+  if (const os::UniqueFd dev = image.Open("dev", O_PATH | O_DIRECTORY);
+      dev && !request.dev_is_a_volume) {
+    const AsFolderOwner owner(PathOf(dev));
+    // The engine may have put the host's devices there.
+    if (symlinkat((inside / abi::kDeviceFilesName).c_str(), dev.get(), "infiniband") != 0 &&
+        errno != EEXIST)
+      return os::SystemFailure("cannot make /dev/infiniband in the container");
+  }
+  if (request.kernel_has_volumes || !image.Open("sys/class/net", O_PATH)) return {};
+  const Result<OwnClasses> classes = OwnClasses::Mount(image.root(), inside);
+  if (!classes) return classes.error();
+  if (image.Open("proc/sys/kernel/random", O_PATH))
+    RETURN_IF_ERROR(classes->CoverBootId(image.root(), request.folder.filename().native()));
+  return classes->MakeReadOnly();
+}
+
 // The router's user owns the way there, and must not get root to mount something else.
 os::UniqueFd OpenOwnFolder(const std::filesystem::path& path) {
   const AsFolderOwner owner(path.parent_path().parent_path());
@@ -134,8 +139,10 @@ Result<Image::Survey> MountNic(const MountRequest& mount_request, os::UniqueFd& 
   Image::Survey survey = image ? image->Inspect() : Image::Survey();
   Result<> mounted = image ? Result<>() : image.error();
   const char* inside = abi::kMountedFolders.at(mount_request.dev_is_a_volume ? 1 : 0);
-  if (image && survey.can_load_library && !image->Open(inside, O_PATH))
+  if (image && survey.can_load_library && !image->Open(inside, O_PATH)) {
     mounted = MountAll(*image, survey, library, folder, inside, segments);
+    if (mounted) mounted = ShowDevices(*image, mount_request, inside);
+  }
   if (setns(home.get(), CLONE_NEWNS) != 0 || fchdir(root.get()) != 0 || chroot(".") != 0)
     return os::SystemFailure("cannot leave the container's mount namespace");
   RETURN_IF_ERROR(mounted);

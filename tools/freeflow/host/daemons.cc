@@ -65,8 +65,7 @@ Result<bool> Runs(Result<Connection> connection, const Request& request) {
   if (const int null = open("/dev/null", O_RDONLY); null >= 0) dup2(null, STDIN_FILENO);
   closefrom(STDERR_FILENO + 1);
   setenv("FREEFLOW_DIR", folder.path().c_str(), 1);
-  unsetenv("LD_PRELOAD");
-  unsetenv("SYSFS_PATH");
+  LeaveContainerEnvironment();
   if (chdir("/") == 0) Exec(command);
   std::cerr << os::SystemFailure("cannot run " + command[0]).message << "; run tools/install again";
   _exit(1);

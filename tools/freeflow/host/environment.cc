@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <iostream>
 
 #include "core/abi/control.h"
 #include "ffo/base/os/system_failure.h"
@@ -53,8 +54,12 @@ void SetContainerEnvironment(const std::filesystem::path& library,
   if (has_space) AddToList("LD_LIBRARY_PATH", library.parent_path(), Place::kLast);
   // First, since a library such as tcmalloc has an mremap() of its own that calls no other.
   AddToList("LD_PRELOAD", has_space ? library.filename() : library, Place::kFirst);
-  // AddressSanitizer stops a program in which any library is loaded before its own.
-  AddToList("ASAN_OPTIONS", "verify_asan_link_order=0", Place::kFirst);
+}
+
+void LeaveContainerEnvironment() {
+  setenv(abi::kContainerFolderVariable, "", 1);
+  unsetenv("LD_PRELOAD");
+  unsetenv("SYSFS_PATH");
 }
 
 void Exec(std::vector<std::string>& command) {
@@ -63,6 +68,15 @@ void Exec(std::vector<std::string>& command) {
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
+}
+
+void ExecOrExit(std::vector<std::string>& command) {
+  constexpr int kCannotExecute = 126;
+  constexpr int kNotFound = 127;
+  Exec(command);
+  const int error = errno;
+  std::cerr << "freeflow: " + os::SystemFailure("cannot run " + command[0], error).message + '\n';
+  _exit(error == ENOENT ? kNotFound : kCannotExecute);
 }
 
 }  // namespace freeflow::cli

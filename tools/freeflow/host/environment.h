@@ -19,5 +19,10 @@ void SetContainerEnvironment(const std::filesystem::path& library,
 
 // Searches PATH. Returns only on failure, with errno set.
 void Exec(std::vector<std::string>& command);
+// On failure, it says why, and exits as a shell would.
+[[noreturn]] void ExecOrExit(std::vector<std::string>& command);
+
+// The programs that this process starts from now on are in no container, even if it is.
+void LeaveContainerEnvironment();
 
 }  // namespace freeflow::cli

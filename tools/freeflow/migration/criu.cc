@@ -119,7 +119,7 @@ pid_t Images::StartCriu(const std::string& action, const std::vector<std::string
   // These are the container's.
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
     dup2(os::UniqueFd(open("/dev/null", O_RDWR)).get(), fd);
-  unsetenv("LD_PRELOAD");
+  LeaveContainerEnvironment();
   setenv(kHookVariable, (folder_ / "hook").c_str(), 1);
   Exec(command);
   _exit(1);

@@ -76,6 +76,7 @@ Result<json> MigrateOnThisMachine(ExitSide& exit, Residence& residence,
   json result = {{"freeflow_ns", exit.stopped_ns + relinked_ns},
                  {"relinked_ns", relinked_ns},
                  {"criu_ns", nullptr}};
+  residence.own_host.Follow(*target);
   Result<> settled = Redirect(residence.home, target->folder());
   if (settled) settled = target->TakeNetworkFrom(*residence.enrolment);
   if (!settled) result["warning"] = settled.error().message;

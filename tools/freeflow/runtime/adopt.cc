@@ -113,6 +113,7 @@ Result<pid_t> Land(Tunnel& tunnel, const json& offer, Residence& residence) {
   RETURN_IF_ERROR(InjectMounts(residence.home, enrolment.folder()));
   RETURN_IF_ERROR(enrolment.Expect(offer.value("move", uint64_t{0}), /*travels=*/true));
   RETURN_IF_ERROR(enrolment.EnterNetwork());
+  residence.own_host.Enter(enrolment, residence.home);
   const Result<std::unique_ptr<Images>> images = Images::Create(memory_bytes);
   if (!images) return images.error();
   tunnel.Send({{"expecting", true}});

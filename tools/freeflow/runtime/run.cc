@@ -21,9 +21,6 @@
 namespace freeflow::cli {
 namespace {
 
-constexpr int kCannotExecute = 126;
-constexpr int kNotFound = 127;
-
 // An ordinary user cannot lower the router's score, but can raise its containers'.
 bool MustGoBeforeRouter(const Enrolment& enrolment) {
   const pid_t router = os::PeerCredentials::Of(enrolment.descriptors()[0]).process;
@@ -42,10 +39,7 @@ bool MustGoBeforeRouter(const Enrolment& enrolment) {
     _exit(kRunFailed);
   }
   sigprocmask(SIG_SETMASK, &mask, nullptr);
-  Exec(command);
-  const int error = errno;
-  std::cerr << "freeflow: " << os::SystemFailure("cannot run " + command[0], error).message << '\n';
-  _exit(error == ENOENT ? kNotFound : kCannotExecute);
+  ExecOrExit(command);
 }
 
 Result<int> RunCommand(std::vector<std::string>& command, Residence& residence) {
@@ -87,6 +81,7 @@ Result<int> Run(RunOptions options) {
   Residence residence{std::make_unique<Enrolment>(folder, std::move(requested))};
   RETURN_IF_ERROR(residence.enrolment->Begin());
   residence.home = residence.enrolment->folder();
+  if (!options.ips.empty()) residence.own_host.Enter(*residence.enrolment, residence.home);
   residence.segments.KeepIn(residence.home);
   SetContainerEnvironment(installation.library, residence.home, options.preloads);
   return RunCommand(options.command, residence);

@@ -1,8 +1,9 @@
-// Gives the rxe provider the operation behind ibv_reg_dmabuf_mr(), which it lacks. To replace that
-// function itself would miss programs that look it up with dlvsym(), as NCCL does.
+// Gives the rxe provider the operations behind ibv_rereg_mr() and ibv_reg_dmabuf_mr(), which it
+// lacks. To replace those functions would miss programs that look them up with dlvsym(), as NCCL
+// does.
 //
-// This follows libibverbs' interface for providers (its driver.h), which has no public header. The
-// two facts that it uses hold from rdma-core 34, which brought the verb.
+// This follows libibverbs' interface for providers (its driver.h), which has no public header.
+// Its table of operations is in alphabetical order.
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 
@@ -20,8 +21,8 @@ namespace {
 using Operations = std::array<void*, 256>;
 using SetOperations = void(verbs_context*, void* const*);
 
-// The first fact: a region has its type behind its public part. Only an ordinary region's pages
-// are given back to fork() when it goes.
+// From rdma-core 34, which brought dma-bufs, a region has its type behind its public part. Only an
+// ordinary region's pages are given back to fork() when it goes.
 struct ProvidersRegion {
   static constexpr int kOfDmaBuf = 3;
 
@@ -52,6 +53,32 @@ ibv_mr* RegisterForProvider(ibv_pd* pd, uint64_t offset, size_t length, uint64_t
   return &made->region;
 }
 
+// libibverbs itself changes the region's other fields.
+int ReregisterForProvider(ibv_mr* region, int flags, ibv_pd* pd, void* address, size_t length,
+                          int access) {
+  const auto start = reinterpret_cast<uint64_t>(address);
+  const ib_uverbs_reg_mr changes{.start = start,
+                                 .length = length,
+                                 .hca_va = start,
+                                 .pd_handle = (flags & IBV_REREG_MR_CHANGE_PD) ? pd->handle : 0,
+                                 .access_flags = static_cast<uint32_t>(access)};
+  ib_uverbs_reg_mr_resp response{};
+  if (const int error = ReregisterMemory(region->context->cmd_fd, RegionHandle{region->handle},
+                                         flags, changes, response))
+    return errno = error;
+  region->handle = response.mr_handle;
+  region->lkey = response.lkey;
+  region->rkey = response.rkey;
+  return 0;
+}
+
+// The place of one that the provider has.
+size_t IndexOf(void* const* operations, auto operation) {
+  size_t index = 0;
+  while (operations[index] != reinterpret_cast<void*>(operation)) ++index;
+  return index;
+}
+
 }  // namespace
 }  // namespace freeflow::ffl
 
@@ -70,14 +97,15 @@ extern "C" void verbs_set_ops(verbs_context* context, void* const* operations) {
   // libibverbs itself calls it first, with the defaults.
   Dl_info library{};
   if (ffl::KindOf(context->context.cmd_fd) == ffl::DescriptorKind::kDevice &&
-      dladdr(dlsym(provider, "ibv_reg_dmabuf_mr"), &library) != 0 &&
+      dladdr(reinterpret_cast<void*>(set), &library) != 0 &&
       library.dli_fbase != caller.dli_fbase) {
-    // The second fact: its entry comes just before that of ibv_reg_mr().
-    const auto* plain = reinterpret_cast<void*>(context->context.ops._compat_reg_mr);
-    size_t index = 0;
-    while (operations[index + 1] != plain) ++index;
+    const ibv_context_ops& own = context->context.ops;
     ffl::Operations added{};
-    added.at(index) = reinterpret_cast<void*>(ffl::RegisterForProvider);
+    added.at(ffl::IndexOf(operations, own.req_notify_cq) + 1) =
+        reinterpret_cast<void*>(ffl::ReregisterForProvider);
+    if (dlsym(provider, "ibv_reg_dmabuf_mr") != nullptr)
+      added.at(ffl::IndexOf(operations, own._compat_reg_mr) - 1) =
+          reinterpret_cast<void*>(ffl::RegisterForProvider);
     set(context, added.data());
   }
 }
