@@ -1,0 +1,5 @@
+filegroup(
+    name = "applications",
+    srcs = ["install"] + glob(["*.py"]),
+    visibility = ["//:integrators"],
+)
