@@ -15,8 +15,10 @@ def checksums(rows: DataFrame) -> object:
 
 
 def main() -> None:
-    # SparkUCX needs as many reducers as mappers.
-    spark = SparkSession.builder.config("spark.sql.shuffle.partitions", PARTITIONS).getOrCreate()
+    # SparkUCX needs as many reducers as mappers. It also lacks the bypass writer, and gives wrong
+    # rows where Spark SQL counts on that writer.
+    builder = SparkSession.builder.config("spark.sql.shuffle.partitions", PARTITIONS)
+    spark = builder.config("spark.shuffle.sort.bypassMergeThreshold", 0).getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
     words = ", ".join(f"xxhash64(id, {word})" for word in range(WORDS))
     numbers = spark.range(ROWS, numPartitions=PARTITIONS)
