@@ -1,7 +1,7 @@
 # The tests and the benchmarks run these.
 filegroup(
     name = "recipes",
-    srcs = ["recipes.md"] + glob(["examples/*"]),
+    srcs = ["recipes.md"] + glob(["examples/**"]),
     visibility = ["//:integrators"],
 )
 

@@ -1,6 +1,7 @@
 """The manual, as it is installed."""
 
 PAGES = [
+    "applications.md",
     "architecture.md",
     "bottlenecks.md",
     "cluster.md",

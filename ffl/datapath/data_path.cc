@@ -78,6 +78,15 @@ constexpr uint32_t kEmptyPollsOfAWait = 4;
   }
 }
 
+// For a strong fence, UCX reads 8 bytes at address 0 of a region that it makes only on a ConnectX.
+// Elsewhere it sends its mark for "no key" all the same (uct_rc_verbs_ep_flush_remote). An empty
+// READ is the flush that it wants.
+[[gnu::always_inline]] inline bool IsFlushOfUcx(const ibv_send_wr& request) {
+  constexpr uint32_t kNoFlushKey = 0xff;
+  return request.wr.rdma.rkey == kNoFlushKey && request.opcode == IBV_WR_RDMA_READ &&
+         request.wr.rdma.remote_addr == 0;
+}
+
 // A routed context has functions of its own, which never ask about a direct path.
 template <bool kIsRouted>
 [[gnu::always_inline]] inline int WriteSend(Qp& qp, const ibv_send_wr& request) {
@@ -92,6 +101,8 @@ template <bool kIsRouted>
   const int error = request.opcode > IBV_WR_RDMA_READ || qp.type == QpType::kUd
                         ? WriteWithOperands(qp, *entry, request)
                         : WriteData(qp, *entry, abi::PayloadOf(*entry), request);
+  if (IsFlushOfUcx(request)) [[unlikely]]
+    entry->count = 0;
   if (error != 0 || (!kIsRouted && SendDirectly(qp, *entry))) return error;
   qp.sends.Publish();
   if (const abi::SendWqe* later = qp.sends.KnownFree(kPrefetchAhead)) __builtin_prefetch(later, 1);

@@ -24,11 +24,12 @@ struct Listing {
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local Listing listing{};
 
-// A Python wheel's copy has a digest in its name. A provider registers with libibverbs.so.1, so
-// such a copy finds none, unless the system's was loaded first and stands in for it.
+// A Python wheel's copy has a digest in its name, and is not in the global scope. So the provider
+// registers with libibverbs.so.1, and the copy finds none.
 void WarnOfBundledCopy(const void* caller) {
   Dl_info library{};
-  if (dladdr(caller, &library) != 0 && std::strstr(library.dli_fname, "/libibverbs-") != nullptr)
+  if (dladdr(caller, &library) != 0 && std::strstr(library.dli_fname, "/libibverbs-") != nullptr &&
+      dlsym(RTLD_DEFAULT, "ibv_get_device_list") == nullptr)
     Warn(
         "this program brings its own libibverbs, which finds no device; run it with "
         "LD_PRELOAD=libibverbs.so.1 to replace ",

@@ -45,8 +45,9 @@ const char* own_path = nullptr;
     own_path = own.dli_fname;
 }
 
-// Calls `start` with the environment that the program gets. One that names another folder, or an
-// empty one, is meant to leave this container.
+// Calls `start` with the environment that the program gets. One with an empty folder is meant to
+// leave the container. Another container's folder is an accident: MPICH gives all its ranks the
+// environment of mpirun.
 template <typename Start>
 int InContainerWith(List given, Start start) {
   const char* setting = InheritedSetting();
@@ -57,9 +58,9 @@ int InContainerWith(List given, Start start) {
   bool names_folder = false;
   for (; given != nullptr && given[count] != nullptr; ++count) {
     const std::string_view entry = given[count];
-    if (entry.starts_with(name) && entry != setting) return start(given);
+    if (entry == name) return start(given);
     if (entry.starts_with(kPreload)) preloads = entry.substr(kPreload.size());
-    names_folder |= entry == setting;
+    if (entry.starts_with(name)) names_folder = entry == setting;
   }
   const bool loads_library = preloads.find(std::strrchr(own_path, '/')) != std::string_view::npos;
   if (names_folder && loads_library) return start(given);
@@ -71,7 +72,8 @@ int InContainerWith(List given, Start start) {
   *std::ranges::copy(preloads, end).out = '\0';
   auto** mended = static_cast<char**>(alloca((count + 3) * sizeof(char*)));
   char** next = std::remove_copy_if(given, given + count, mended, [&](std::string_view entry) {
-    return entry.starts_with(kPreload) || entry.starts_with(name);
+    return entry.starts_with(kPreload) || entry.starts_with(name) ||
+           (!names_folder && entry.starts_with("SYSFS_PATH="));
   });
   std::ranges::copy(std::array<char*, 3>{preload, const_cast<char*>(setting), nullptr}, next);
   return start(mended);

@@ -136,13 +136,12 @@ void PutSummary(Messages& out, const std::vector<abi::ObjectRecord>& objects) {
   }
 }
 
-// `rdma` gives up on an entry that lacks one of these, or that has neither a process nor a module.
+// `rdma` gives up on an entry that lacks one of these.
 void PutObject(Messages& out, const Resource& resource, const abi::ObjectRecord& object,
                uint32_t number) {
-  constexpr uint8_t kCmListens = 9;  // of `enum rdma_cm_state`
-  constexpr uint8_t kCmConnects = 5;
+  constexpr uint8_t kCmListens = 8;   // of `enum rdma_cm_state`
+  constexpr uint8_t kCmConnects = 5;  // which stands for all other states here
   out.Put(resource.number, object.id.kind == Kind::kQp ? Raw(object.qpn) : number);
-  out.Put(RDMA_NLDEV_ATTR_RES_KERN_NAME, "freeflow");
   out.Put(RDMA_NLDEV_ATTR_PORT_INDEX, uint32_t{abi::kPort});
   switch (object.id.kind) {
     case Kind::kQp:

@@ -6,7 +6,8 @@
 namespace freeflow::ffl {
 
 void ReportRefusal(abi::Verb verb, int error) {
-  if (error == EAGAIN || error == EINTR || !InContainer()) return;
+  // librdmacm binds to AF_IB to learn whether there is such a family.
+  if (error == EAGAIN || error == EINTR || error == EAFNOSUPPORT || !InContainer()) return;
   abi::ReportRefusal report{verb, error, {}};
   LastCause().copy(report.cause.data(), report.cause.size() - 1);
   RouterLink link;

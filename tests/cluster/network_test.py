@@ -153,3 +153,20 @@ def test_a_killed_router_gives_its_peers_retry_exceeded_and_the_next_one_serves(
     finish(hosts[1].freeflow("up"))
     Transfer(hosts).assert_it_ends_whole()
     assert answers(hosts[0], "10.77.0.9", ip="10.77.0.8")
+
+
+def test_names_resolve_across_hosts_and_after_a_migration(hosts):
+    asker = hosts[0].start(["bash"], name="asker", ip="10.77.0.1")
+
+    def knows(name):
+        print(f"getent -s files hosts {name} | wc -l", file=asker.stdin, flush=True)
+        return asker.stdout.readline() == "1\n"
+
+    idle(hosts[1], name="far", ip="10.77.0.2")
+    wait_until(lambda: knows("far"), "the name")
+    finish(hosts[0].freeflow("migrate", "asker", "--to", hosts[1].address))
+    idle(hosts[0], name="later", ip="10.77.0.3")
+    wait_until(lambda: knows("later"), "the name")
+    print("readlink -f /etc/hosts; hostname", file=asker.stdin, flush=True)
+    assert asker.stdout.readline().startswith(str(hosts[1].folder))
+    assert asker.stdout.readline() == "asker\n"

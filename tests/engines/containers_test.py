@@ -10,6 +10,7 @@ import pytest
 
 from tests.engines import images, podman
 from tests.engines.podman import PODMAN, SERVER, network, pid_of, run_pair, start
+from tests.system.everyday_tools import check_everyday_tools
 from tests.system.idle import outcome
 from tools.harness import perftest
 from tools.harness.host import STOCK_PORT, finish, wait_until
@@ -53,6 +54,15 @@ def test_two_containers_with_no_privilege_run_perftest_and_rping_over_a_cni_netw
 @pytest.mark.parametrize("size", [8, 1 << 20])
 def test_stock_ucx_perftest_runs_with_no_variable(machine, size):
     podman.check_ucx_perftest(machine, size, 1000)
+
+
+def test_the_usual_tools_see_the_device(machine):
+    def run(script):
+        return finish(start(machine, "c", ["bash", "-ec", script], "--network=rdma"))
+
+    check_everyday_tools(run)
+    boot_id = "/proc/sys/kernel/random/boot_id"
+    assert len({run(f"cat {boot_id}"), run(f"cat {boot_id}"), Path(boot_id).read_text()}) == 3
 
 
 def test_a_file_on_the_overlay_root_is_served_by_rdma_read(machine):

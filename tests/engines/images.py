@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from tests.system import everyday_tools
 from tools.harness.kubernetes.layer import libraries_of
 
 PROGRAMS = ["sh", "cat", "env", "grep", "ibv_devinfo", "ib_write_bw", "ib_send_lat", "rping"]
@@ -34,9 +35,11 @@ def from_this_machine(root, with_provider=True):
 
 
 def with_middleware(root):
-    """The same with UCX, the verbs tests and a /tmp."""
+    """The same with UCX, the usual tools, the verbs tests and a /tmp."""
     from_this_machine(root)
     files = [f"/usr/bin/{program}" for program in ["head", "ib_read_bw", "ucx_perftest"]]
+    files += [shutil.which(name, path="/usr/bin:/usr/sbin") for name in everyday_tools.PROGRAMS]
+    copy(["/bin/sh"], root)
     copy_with_libraries([*files, *UCX_MODULES.glob("*.so.0"), VERBS_TESTS], root)
     (root / "usr/bin/verbs_tests").symlink_to(VERBS_TESTS)
     (root / "tmp").mkdir(exist_ok=True)

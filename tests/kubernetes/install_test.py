@@ -14,9 +14,7 @@ from tools.harness.host import STOCK_PORT, calibrated, finish_pair, wait_until
 
 MPIRUN = """
 mpirun --allow-run-as-root --host a.mpi,b.mpi --bind-to none --mca orte_keep_fqdn_hostnames t
-  --mca mpi_yield_when_idle 1 --mca pml ucx --mca osc ucx --mca btl self
-  --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any
-  -x UCX_TLS=rc_verbs,ud_verbs,self hpcc
+  --mca mpi_yield_when_idle 1 hpcc
 """
 
 

@@ -36,7 +36,7 @@ def test_it_works_beside_multus_and_cilium_and_changes_no_setting_of_a_node(clus
     addresses = cluster.start(pod("a", "n1", RPING_SERVER), pod("b", "n2", RPING_SERVER))
     assert "net1" in cluster.run("a", "ip", "address")
     for name, own, other in zip("ab", addresses, reversed(addresses), strict=True):
-        assert cluster.run(name, "sh", "-c", GIDS).split() == [f"::ffff:{own}"]
+        assert set(cluster.run(name, "sh", "-c", GIDS).split()) == {f"::ffff:{own}"}
         cluster.await_listeners("a" if name == "b" else "b")
         assert cluster.reaches(name, other)
     assert settings_of(cluster) == cluster.settings

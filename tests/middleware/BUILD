@@ -16,6 +16,7 @@ filegroup(
         data = [
             ":files",
             "//tests/system:support",
+            "//tools/applications",
         ],
         tags = [
             "exclusive",

@@ -30,6 +30,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(long_on_softroce)
 
 
+@pytest.fixture
+def host():
+    with Host(TREE) as made:
+        yield made
+
+
 @pytest.fixture(scope="session", params=PLACES)
 def shell(request):
     if request.param == "two hosts":

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from tools.harness.recipes import pair, recipe
+from tools.harness.recipes import mpi_settings, pair, recipe
 
 KIB, MIB = 1 << 10, 1 << 20
-TRANSPORTS = pytest.mark.parametrize("transport", ["Over UCX", "Over libfabric"])
+TRANSPORTS = pytest.mark.parametrize("transport", ["UCX", "libfabric"])
 
 
 def test_fi_info_and_the_rma_example(carry):
@@ -47,22 +47,22 @@ def test_ucx_perftest(carry, flags, size):
 
 @TRANSPORTS
 def test_every_kind_of_mpi_communication(carry, transport):
-    output = carry(recipe("Open MPI", transport, "Checking it"), 60 * MIB)
+    output = carry(mpi_settings(transport) + recipe("Checking it"), 60 * MIB)
     assert output.count("on 4 ranks: right") == 6
 
 
 @TRANSPORTS
 def test_hpc_challenge(shell, carry, transport):
     (shell.folder / "hpccoutf.txt").unlink(missing_ok=True)
-    assert "Success=1" in carry(recipe("Open MPI", transport, "HPC Challenge"), 100 * MIB)
+    assert "Success=1" in carry(mpi_settings(transport) + recipe("HPC Challenge"), 100 * MIB)
 
 
 def test_training_gives_the_same_weights_as_over_tcp(shell, carry):
     before = shell.counters("bytes")
     # mpirun may print warnings of its own beside it.
-    [over_tcp] = re.findall(r"loss .*\n", shell.run(recipe("Open MPI", "Over TCP", "Training")))
+    [over_tcp] = re.findall(r"loss .*\n", shell.run(recipe("Over TCP", "Training")))
     assert shell.counters("bytes") == before
     first_loss, last_loss = map(float, re.findall(r"\d\.\d{4}", over_tcp))
     assert last_loss < first_loss / 10
-    for transport in ["Over UCX", "Over libfabric"]:
-        assert over_tcp in carry(recipe("Open MPI", transport, "Training"), 30 * 4 * 256 * KIB)
+    for transport in ["UCX", "libfabric"]:
+        assert over_tcp in carry(mpi_settings(transport) + recipe("Training"), 30 * 4 * 256 * KIB)

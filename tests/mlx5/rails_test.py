@@ -111,6 +111,20 @@ def test_a_card_whose_port_is_down_at_the_start_keeps_its_rail(host):
     wait_until(lambda: devices_of(host) == ["rxe_ff0", "rxe_ff1"], "the device")
 
 
+def test_sysfs_follows_a_port_down_and_up(host):
+    card = host.machine.add_card()
+    finish(host.freeflow("up", "--nic=mlx5:all"))
+    shell = host.start(["sh"])
+
+    def state():
+        print(f"cat {DEVICES}/rxe_ff0/ports/1/state", file=shell.stdin, flush=True)
+        return shell.stdout.readline()
+
+    for is_up, text in [(True, "4: ACTIVE\n"), (False, "1: DOWN\n"), (True, "4: ACTIVE\n")]:
+        card.set_link(is_up)
+        wait_until(lambda wanted=text: state() == wanted, text)
+
+
 def test_all_takes_the_active_cards_of_one_network_in_order(host):
     cards = [host.machine.add_card(infiniband=index != 1) for index in range(13)]
     cards[1].lane_speed = 4

@@ -42,11 +42,11 @@ class Shell:
 
 def test_the_gid_follows_the_address_at_the_same_index_with_an_event(root_host):
     shell = Shell(root_host, ip="10.77.0.1")
-    assert shell.gids()[1:] == ["::ffff:10.77.0.1"]
+    assert shell.gids()[1:] == ["::ffff:10.77.0.1"] * 7
     shell.change("ip address del 10.77.0.1/16 dev eth0; ip address add 10.77.0.5/16 dev eth0")
-    assert shell.gids() == ["fe80::5efe:a4d:5", "::ffff:10.77.0.5"]
+    assert shell.gids() == ["fe80::5efe:a4d:5", *["::ffff:10.77.0.5"] * 7]
     shell.change("ip address add fd77::5/64 dev eth0 nodad")
-    assert shell.gids()[1:] == ["::ffff:10.77.0.5", "fd77::5"]
+    assert shell.gids()[1:4] == ["::ffff:10.77.0.5", "fd77::5", "::ffff:10.77.0.5"]
 
     print("ibv_rc_pingpong -g 1; exit", file=shell.process.stdin, flush=True)
     wait_for_listener(shell.process, STOCK_PORT)

@@ -96,7 +96,7 @@ def test_programs_that_read_sysfs_themselves_find_the_virtual_device(host):
 
 def test_an_ordinary_user_can_start_mpi_ranks_in_containers(user_host):
     shell = Shell([user_host])
-    assert "one-sided on 4 ranks: right" in shell.run(recipe("Open MPI", "Over UCX", "Checking it"))
+    assert "one-sided on 4 ranks: right" in shell.run(recipe("Checking it"))
     assert shell.counters("bytes") != [0]
 
 

@@ -7,6 +7,7 @@ from tools.harness.host import Host
 
 pytest.register_assert_rewrite(
     "tests.system.across",
+    "tests.system.everyday_tools",
     "tests.system.transfer",
     "tests.system.idle",
     "tests.system.peers",

@@ -84,6 +84,8 @@ def test_the_manual_lists_every_metric_and_no_other(host):
     daemons = serve_metrics(host)
     host.apply(POLICY)
     Load(host, "capped", ["ib_write_bw"], "blue")
+    refused = ["sh", "-c", "ibv_rc_pingpong -r 1000000 2>/dev/null; echo; read -r _"]
+    host.start(refused, tenant="blue").stdout.readline()
     pages = "".join(get(address, "/metrics")[1] for address in daemons)
     listed = re.findall(r"`((?:freeflow|process)_\w+)`", Path("docs/metrics.md").read_text())
     assert set(re.findall(r"# TYPE (\w+)", pages)) == set(listed)

@@ -33,12 +33,24 @@ TEST_F(Atomics, EachReturnsTheOldValueAndChangesOneWord) {
   EXPECT_EQ(WordAt(target_, 0) | WordAt(target_, 16), 0);
 }
 
-TEST_F(Atomics, AMisalignedOneIsRefused) {
+TEST_F(Atomics, AMisalignedOneIsRefusedByTheResponder) {
+  if (IsBare()) GTEST_SKIP() << "the rxe provider lacks this";
   Connect();
-  EXPECT_EQ(
-      a_.Post(Atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target_.Address(4), target_.region->rkey, 1),
-              {source_.Entry(0, 8)}),
-      EINVAL);
+  b_.PostReceive(1, {target_.All()});
+  EXPECT_EQ(a_.Do(Atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target_.Address(4), target_.region->rkey, 1),
+                  {source_.Entry(0, 8)}),
+            IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_NE(b_.Await().status, IBV_WC_SUCCESS);
+  EXPECT_TRUE(AllAre(target_.bytes, 0));
+}
+
+TEST_F(Atomics, OneWithTooLittleRoomForItsResultFailsInItsCompletion) {
+  if (IsBare()) GTEST_SKIP() << "the rxe provider lacks this";
+  Connect();
+  EXPECT_EQ(a_.Do(Atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target_.Address(), target_.region->rkey, 1),
+                  {source_.Entry(0, 4)}),
+            IBV_WC_LOC_LEN_ERR);
+  EXPECT_TRUE(AllAre(target_.bytes, 0));
 }
 
 TEST_F(Atomics, IncrementsFromManyQpsEachSeeAnotherValue) {

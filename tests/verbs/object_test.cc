@@ -76,8 +76,7 @@ TEST_F(Object, TheGidTableCanBeReadInEachWay) {
   ibv_context* context = device_a_.context.get();
   std::array<ibv_gid_entry, 8> table{};
   const ssize_t count = ibv_query_gid_table(context, table.data(), table.size(), 0);
-  const bool has_ipv6 = table[2].gid.raw[0] != 0;  // as this machine's network may
-  ASSERT_EQ(count, 2 + has_ipv6);
+  ASSERT_GE(count, IsBare() ? 2 : 8);
   EXPECT_EQ(table[0].gid.raw[0], 0xfe);
   ibv_gid_entry entry{};
   ASSERT_EQ(ibv_query_gid_ex(context, 1, kGidIndex, &entry, 0), 0);
@@ -86,7 +85,22 @@ TEST_F(Object, TheGidTableCanBeReadInEachWay) {
     EXPECT_EQ(found.gid_type, IBV_GID_TYPE_ROCE_V2);
     EXPECT_NE(found.ndev_ifindex, 0);
   }
-  EXPECT_EQ(ibv_query_gid_ex(context, 1, 3, &entry, 0), ENODATA);
+}
+
+TEST_F(Object, EachGidIndexThatPeoplePinConnects) {
+  for (uint8_t index = 0; index < 8 && !IsBare(); ++index) {
+    Endpoint self(device_a_);
+    self.Create();
+    ibv_ah_attr& path = self.attributes.ah_attr;
+    path = {.grh = {.sgid_index = index, .hop_limit = 1}, .is_global = 1, .port_num = 1};
+    ASSERT_EQ(ibv_query_gid(device_a_.context.get(), 1, index, &path.grh.dgid), 0);
+    Own(ibv_create_ah(device_a_.pd.get(), &path), ibv_destroy_ah, "address handle");
+    self.attributes.dest_qp_num = self.qp->qp_num;
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS})
+      ASSERT_EQ(self.Modify(state, self.RequiredMask(state)), 0);
+    EXPECT_EQ(self.Do(Request(IBV_WR_RDMA_READ, *source_.region), {source_.Entry(8, 8)}),
+              IBV_WC_SUCCESS);
+  }
 }
 
 TEST_F(Object, AResizedCqKeepsItsCompletionsInOrder) {

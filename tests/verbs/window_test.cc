@@ -87,6 +87,19 @@ TEST_F(Window, ALocalInvalidationEndsTheKeyAndAllowsAnotherBind) {
   EXPECT_EQ(Write(key_), IBV_WC_REM_ACCESS_ERR);
 }
 
+TEST_F(Window, OnlyTheQpThatBoundItCanInvalidateIt) {
+  if (IsBare()) GTEST_SKIP() << "SoftRoCE does not check for this";
+  Allocate(IBV_MW_TYPE_2);
+  ASSERT_EQ(Bind(), IBV_WC_SUCCESS);
+  Endpoint other(device_b_);
+  Endpoint its_peer(device_a_);
+  test::Connect(other, its_peer);
+  ibv_send_wr invalidate = Request(IBV_WR_LOCAL_INV);
+  invalidate.invalidate_rkey = key_;
+  EXPECT_EQ(other.Do(invalidate), IBV_WC_MW_BIND_ERR);
+  EXPECT_EQ(Write(key_), IBV_WC_SUCCESS);
+}
+
 TEST_F(Window, ASendWithInvalidateEndsTheKeyAndNamesIt) {
   Allocate(IBV_MW_TYPE_2);
   ASSERT_EQ(Bind(), IBV_WC_SUCCESS);

@@ -5,6 +5,7 @@ import json
 import sys
 
 from tools.benchmarks import (
+    applications,
     between_hosts,
     data_path,
     direct,
@@ -52,6 +53,10 @@ BENCHMARKS = {
     "priority": fairness.priority,
     "rsocket": middleware.rsocket,
     "mpi": middleware.mpi,
+    "training": applications.training,
+    "shuffle": applications.shuffle,
+    "graph500": applications.graph500,
+    "key-value": applications.key_value,
     "hosts-bandwidth": between_hosts.bandwidth,
     "hosts-latency": between_hosts.latency,
     "connection": between_hosts.connection_set_up,

@@ -10,7 +10,7 @@ from tools.benchmarks.data_path import GBITS, MEDIAN, RATE, measure, writes
 from tools.benchmarks.figure import TREE, Figure, median_pair, medians
 from tools.benchmarks.idle import cpu_nanoseconds
 from tools.harness.host import Host, RunError
-from tools.harness.recipes import Shell, recipe
+from tools.harness.recipes import Shell
 
 
 def require_direct(host: Host) -> None:
@@ -76,7 +76,7 @@ def mpi() -> Iterator[Figure]:
 
     with Host(TREE, direct=True) as host:
         shell = Shell([host])
-        direct = [*recipe("Open MPI", "Over UCX"), f"$MPIRUN {netpipe}"]
+        direct = [f"freeflow launch -n 2 -- mpirun {netpipe}"]
         shared = [
             f"mpirun --oversubscribe --bind-to none --mca mpi_yield_when_idle 0 "
             f"--mca pml ob1 --mca btl vader,self {netpipe}"

@@ -86,7 +86,14 @@ class NodeWithPod:
         plane.apply(make("v1", "Node", machine.name, {}), make_pod(pod, machine.name, "app0"))
         identity = secrets.token_hex(16)
         self._folder = f"{FOLDER}/attachments/{identity}"
-        record = {"version": 1, "id": identity, "name": pod, "tenant": "default", "rails": 1}
+        record = {
+            "version": 1,
+            "id": identity,
+            "name": pod,
+            "tenant": "default",
+            "rails": 1,
+            "interface": "eth0",
+        }
         record |= {"addresses": [self.address], "pod_namespace": "default", "pod": pod}
         record |= {"pod_uid": plane.get("pod", pod)["metadata"]["uid"]}
         machine.run("mkdir", "-p", self._folder, "/run/pod", "/run/plugins")

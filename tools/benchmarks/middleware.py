@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tools.benchmarks.figure import TREE, Figure, median_pair, medians
 from tools.harness.host import Host, RunError
-from tools.harness.recipes import Shell, pair, recipe
+from tools.harness.recipes import Shell, mpi_settings, pair
 
 MIB = 1 << 20
 PRELOAD = "--preload /usr/lib/x86_64-linux-gnu/rsocket/librspreload.so"
@@ -65,12 +65,12 @@ def mpi() -> Iterator[Figure]:
         """Over each of TRANSPORTS, and then over TCP."""
         # Ranks on separate nodes would otherwise spin, though four of them share two cores.
         spin = f"--mca mpi_yield_when_idle {int(ranks > 2)}"
-        line = f"$MPIRUN -n {ranks} {spin} {command}"
+        line = f"freeflow launch -n {ranks} -- mpirun {spin} {command}"
         return medians(
             lambda: [
                 number(
                     shell,
-                    [*recipe("Open MPI", f"Over {name}"), line],
+                    [*mpi_settings(name), line],
                     pattern,
                     over_tcp=name == "TCP",
                 )

@@ -16,6 +16,7 @@ from tools.harness.host import Host, RunError, finish, listening_ports, wait_unt
 DOCS = Path("docs").absolute()
 # It stands in for `freeflow`, and puts containers with an even address on the last host.
 SPREADER = """#!/bin/sh
+[ "$1" != launch ] || [ {first} = {last} ] || exec {mpi_across_hosts} "$@"
 case "$*" in *--ip\\ 10.0.0.[24]\\ *) FREEFLOW_DIR={last} ;; *) FREEFLOW_DIR={first} ;; esac
 exec {freeflow} "$@"
 """
@@ -28,6 +29,11 @@ def recipe(*headings: str) -> list[str]:
     texts = dict(zip(sections[1::2], sections[2::2], strict=True))
     blocks = (texts[heading].split("```sh\n")[1].split("```")[0] for heading in headings)
     return [line for block in blocks for line in block.splitlines()]
+
+
+def mpi_settings(transport: str) -> list[str]:
+    """UCX is the default."""
+    return [] if transport == "UCX" else recipe(f"Over {transport}")
 
 
 def pair(server: str, client: str, flags: str = "") -> list[str]:
@@ -47,6 +53,7 @@ class Shell:
             spreader.parent.mkdir()
             places = {"first": hosts[0].folder, "last": hosts[-1].folder}
             places["freeflow"] = hosts[0].tree / "bin/freeflow"
+            places["mpi_across_hosts"] = Path(__file__).with_name("mpi_across_hosts.sh").absolute()
             spreader.write_text(
                 SPREADER.format_map({k: shlex.quote(str(v)) for k, v in places.items()})
             )

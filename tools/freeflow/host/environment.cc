@@ -1,5 +1,7 @@
 #include "tools/freeflow/host/environment.h"
 
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -67,7 +69,9 @@ void Exec(std::vector<std::string>& command) {
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
+  // libc's own. In a container, the library's would keep the program in that one.
+  auto* exec = reinterpret_cast<decltype(&execvp)>(dlsym(dlopen(LIBC_SO, RTLD_LAZY), "execvp"));
+  exec(arguments[0], arguments.data());
 }
 
 void ExecOrExit(std::vector<std::string>& command) {

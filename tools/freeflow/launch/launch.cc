@@ -126,7 +126,8 @@ void Job::BecomeContainer(int rank, const sigset_t& mask, pid_t launcher) const 
   sigprocmask(SIG_SETMASK, &mask, nullptr);
   if (rank != 0) dup2(os::UniqueFd(open("/dev/null", O_RDONLY)).get(), STDIN_FILENO);
   if (!options_.once) TellRank(rank);
-  RunOptions run{.tenant = options_.tenant, .name = NameOf(rank), .ips = {"auto"}};
+  RunOptions run{
+      .tenant = options_.tenant, .name = NameOf(rank), .ips = {"auto"}, .ends_descendants = true};
   run.command = {Installation::OfThisProgram().programs / "freeflow", kMemberCommand, NameOf(rank)};
   if (rank == 0 || !options_.once)
     run.command.insert(run.command.end(), options_.command.begin(), options_.command.end());

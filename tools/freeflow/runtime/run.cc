@@ -16,6 +16,7 @@
 #include "tools/freeflow/host/daemons.h"
 #include "tools/freeflow/host/environment.h"
 #include "tools/freeflow/host/installation.h"
+#include "tools/freeflow/host/process.h"
 #include "tools/freeflow/runtime/supervisor.h"
 
 namespace freeflow::cli {
@@ -55,6 +56,15 @@ Result<int> RunCommand(std::vector<std::string>& command, Residence& residence) 
   return Supervise(child, signals.get(), residence);
 }
 
+// As a subreaper, this process gets the children of each one that it kills.
+void EndDescendants() {
+  const std::string list = "/proc/self/task/" + std::to_string(getpid()) + "/children";
+  for (pid_t child = 0; std::ifstream(list) >> child;) {
+    if (kill(child, SIGKILL) != 0) return;
+    AwaitStatus(child);
+  }
+}
+
 }  // namespace
 
 Result<int> Run(RunOptions options) {
@@ -84,7 +94,10 @@ Result<int> Run(RunOptions options) {
   if (!options.ips.empty()) residence.own_host.Enter(*residence.enrolment, residence.home);
   residence.segments.KeepIn(residence.home);
   SetContainerEnvironment(installation.library, residence.home, options.preloads);
-  return RunCommand(options.command, residence);
+  if (options.ends_descendants) prctl(PR_SET_CHILD_SUBREAPER, 1);
+  Result<int> status = RunCommand(options.command, residence);
+  if (options.ends_descendants) EndDescendants();
+  return status;
 }
 
 }  // namespace freeflow::cli

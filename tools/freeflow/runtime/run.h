@@ -19,6 +19,7 @@ struct RunOptions {
   std::vector<std::string> ips;
   std::vector<std::string> preloads;
   std::vector<std::string> command;
+  bool ends_descendants = false;  // when the command has ended
 };
 
 // Returns the command's exit status, or 128 plus the signal that ended it.
