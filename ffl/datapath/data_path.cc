@@ -277,6 +277,16 @@ int PollCqOnCard(ibv_cq* program_cq, int most, ibv_wc* completions) {
   return count;
 }
 
+// UCX drains a CQ, arms it and sleeps without polling again, since a ConnectX raises an event for a
+// completion that came in between.
+void RaiseEventIfNotEmpty(Cq& cq) {
+  if (cq.direct != nullptr) return cq.direct->RaiseEventIfNotEmpty();
+  cq.lock.lock();
+  const bool is_empty = cq.ring.Peek() == nullptr;
+  cq.lock.unlock();
+  if (!is_empty && cq.header->armed.exchange(0) != 0) RaiseCompletionEvent(cq);
+}
+
 int RequestNotification(ibv_cq* program_cq, int solicited_only) {
   Cq& cq = completion_queues.Of(program_cq);
   // An event that the last request has earned must not use up this one.
@@ -284,6 +294,7 @@ int RequestNotification(ibv_cq* program_cq, int solicited_only) {
   const uint32_t bits = solicited_only != 0 ? abi::kArmedForSolicited : abi::kArmedForAny;
   cq.header->armed.fetch_or(bits);
   if (cq.direct != nullptr) cq.direct->Arm(bits);
+  if (cq.was_drained_unarmed.exchange(false) && solicited_only == 0) RaiseEventIfNotEmpty(cq);
   return 0;
 }
 
@@ -294,6 +305,10 @@ void OnFruitfulPoll() { empty_polls_in_a_row = 0; }
 void OnEmptyPoll(Cq& cq) {
   abi::DoorbellPage& page = *cq.context->page;
   if (cq.owes_flushes.load(std::memory_order_relaxed)) FlushAfterRouter(cq);
+  if (cq.channel) {
+    cq.was_drained_unarmed.store(cq.header->armed.load(std::memory_order_relaxed) == 0,
+                                 std::memory_order_relaxed);
+  }
   const abi::RouterState router = page.router_state.load(std::memory_order_relaxed);
   if (cq.direct != nullptr && router == abi::RouterState::kAsleep) {
     if (++empty_polls_in_a_row >= direct_polls_per_yield) YieldOnDirectPath();

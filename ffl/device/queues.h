@@ -26,6 +26,7 @@ struct Cq {
   SpinLock lock;
   abi::CompletionRingReader ring;
   std::atomic<uint32_t> empty_polls{0};
+  std::atomic<bool> was_drained_unarmed{false};  // at its last empty poll since it was last armed
   const abi::WorkCompletion* current = nullptr;  // between ibv_start_poll() and ibv_end_poll()
   Context* context = nullptr;
   abi::CqHeader* header = nullptr;

@@ -138,6 +138,12 @@ void Completions::Arm(uint32_t bits) {
   for (CompletionSource* source : sources_) source->Arm(bits);
 }
 
+void Completions::RaiseEventIfNotEmpty() {
+  lock_.lock();
+  if (Count() != 0) OweEventIfArmed(false);
+  Unlock();
+}
+
 void Completions::AddSource(CompletionSource& source) {
   sources_.push_back(&source);
   lone_source_ = sources_.size() == 1 ? &source : nullptr;

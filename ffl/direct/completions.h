@@ -71,6 +71,7 @@ class Completions {
   // Before and after CqHeader::armed gets those bits.
   void RaiseEarnedEvent();
   void Arm(uint32_t bits);
+  void RaiseEventIfNotEmpty();
 
   void AddReceiver(Receiver& receiver);
   // It is quiet. These take its arrivals first.

@@ -223,10 +223,10 @@ class Deployment:
 
     def describe(self):
         """For a test that has failed."""
+        ours = "app.kubernetes.io/name=freeflow"
         commands = [
             ["get", "pods,nics,routers", "-A", "-o", "wide"],
             ["get", "events", "-A", "--field-selector=type=Warning"],
-            ["logs", SYSTEM, "-l", "app.kubernetes.io/name=freeflow", "--all-containers"]
-            + ["--prefix", "--tail=25"],
+            ["logs", SYSTEM, "-l", ours, "--all-containers", "--prefix", "--tail=25"],
         ]
         return "\n".join(outcome(self.plane.spawn_kubectl(*command))[1] for command in commands)

@@ -14,8 +14,8 @@ from tools.harness.host import wait_until
 NODES = [{"containerd": version, "pod_prefix_length": 28} for version in ["1.7", "2"]]
 AT_ONCE = 10
 FIRST_PORT = 20000
-# Servers for RDMA-CM, and for programs that exchange QP numbers themselves. Each client has its own,
-# since rping loses one of two requests that come at once.
+# Servers for RDMA-CM, and for programs that exchange QP numbers themselves. Each client has its
+# own, since rping loses one of two requests that come at once.
 SERVERS = f"""
 for port in $(seq {FIRST_PORT} {FIRST_PORT + AT_ONCE - 1}); do
   while :; do ibv_rc_pingpong -e -g 1 -n 2 -p $port; done &

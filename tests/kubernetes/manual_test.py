@@ -19,7 +19,9 @@ test "$1 $2" = "--kubernetes --out"
 {PACKAGING}/assemble {TREE} "$3"
 {PACKAGING}/add-kubernetes {PROGRAM} "$3"
 """
-BASE = "mmdebstrap --quiet --variant=minbase bookworm | podman import - docker.io/library/debian:12-slim"
+BASE = """
+mmdebstrap --quiet --variant=minbase bookworm | podman import - docker.io/library/debian:12-slim
+"""
 
 
 def build_image(folder, block):

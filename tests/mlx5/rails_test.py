@@ -179,7 +179,9 @@ def test_each_device_has_its_own_gid_and_its_cards_place_and_shards_sit_there(ho
         assert read(f'python3 -c "{script}"') == [card.pci_address, "pci"]
     assert read("ibv_devinfo -v | grep active_speed | cut -d: -f2")[::3] == ["25.0", "100.0"]
     assert len(set(read("ibv_devices | grep -o '0246.*'"))) == 2
-    placed_by_ucx = read("ucx_info -d | grep -o 'System device: rxe_ff.' | sort -u")[2::3]
+    placed_by_ucx = read("ucx_info -d 2>/dev/null | grep -o 'System device: rxe_ff.' | sort -u")[
+        2::3
+    ]
     assert placed_by_ucx == ["rxe_ff0", "rxe_ff1"]
     allowed = {
         (task / "comm").read_text().strip(): os.sched_getaffinity(int(task.name))

@@ -212,7 +212,8 @@ def test_the_library_needs_only_glibc_and_exports_only_what_it_must(host):
         return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
 
     libc = subprocess.check_output(["cc", "-print-file-name=libc.so.6"], text=True).strip()
-    own = {"ibv_malloc", "ibv_free", "verbs_set_ops", "__asan_default_options", "__tsan_default_suppressions"}
+    own = {"ibv_malloc", "ibv_free", "verbs_set_ops"}
+    own |= {"__asan_default_options", "__tsan_default_suppressions"}
     assert symbols(library) - symbols(libc) == own
 
 

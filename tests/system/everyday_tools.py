@@ -20,7 +20,7 @@ CASES = {
     "cd /dev/infiniband && echo *": ["rdma_cm uverbs0"],
     "ls -l /sys/class/infiniband 2>&1": ["rxe_ff0 -> "],
     f"cd {PORT} && cat state hw_counters/rnr_nak_retry_err gid_attrs/ndevs/3": ["ACTIVE\n0\neth0"],
-    "for n in /sys/class/infiniband/*/device/net/*; do cat /sys/class/net/${n##*/}/operstate; done": [
+    "cd /sys/class; for n in infiniband/*/device/net/*; do cat net/${n##*/}/operstate; done": [
         "up"
     ],
     "rdma link": ["rxe_ff0/1 state ACTIVE physical_state LINK_UP netdev eth0"],

@@ -43,7 +43,8 @@ def test_the_containers_end_with_the_command_that_started_them(host, end):
 
 
 def test_with_once_the_remote_shell_runs_a_command_in_another_container(host):
-    script = "echo in | $HYDRA_LAUNCHER_EXEC job-1 'cat; hostname;' exit 3; echo $?; $HYDRA_LAUNCHER_EXEC far true"
+    shell = "$HYDRA_LAUNCHER_EXEC"
+    script = f"echo in | {shell} job-1 'cat; hostname;' exit 3; echo $?; {shell} far true"
     status, output = outcome(launch(host, 2, script, "--once"))
     assert status == 125 and output.startswith("in\njob-1\n3\n") and "far is none of" in output
 

@@ -1,4 +1,4 @@
-"""A container looks like a host with an RDMA NIC, and keeps the NIC however a program is started."""
+"""A container looks like a host with an RDMA NIC, and keeps it however a program is started."""
 
 import os
 import shutil
@@ -72,7 +72,7 @@ def test_names_resolve_within_a_tenant_for_as_long_as_their_containers_run(user_
         "LD_PRELOAD=libm.so.6 ibv_devices",
         "FREEFLOW_CONTAINER=/another SYSFS_PATH=/another ibv_devices",
         '/usr/bin/python3 -c \'import os; os.posix_spawnp("ibv_devices", ["x"], {}); os.wait()\'',
-        "/usr/bin/python3 -c 'import subprocess; subprocess.run([\"/usr/bin/ibv_devices\"], env={})'",
+        "/usr/bin/python3 -c 'import subprocess as s; s.run([\"/usr/bin/ibv_devices\"], env={})'",
         pytest.param("sudo -u nobody ibv_devices", marks=only_root),
         pytest.param("su - nobody -s /bin/sh -c ibv_devices", marks=only_root),
     ],

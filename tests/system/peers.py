@@ -41,7 +41,8 @@ def connect(host, first, second, *arguments, **options):
 
 
 def findings(peer):
-    words = finish(peer).splitlines()[-1].split()
+    lines = [line for line in finish(peer).splitlines() if not line.startswith("freeflow:")]
+    words = lines[-1].split()
     return {name: int(value) for name, value in (word.split("=") for word in words)}
 
 

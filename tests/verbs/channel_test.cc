@@ -48,6 +48,19 @@ TEST_F(Channel, OneArmingGivesOneEventForALaterCompletion) {
   EXPECT_FALSE(IsReadable(channel_->fd, kBriefly));
 }
 
+TEST_F(Channel, ACompletionBetweenTheLastPollAndTheArmingGivesAnEvent) {
+  if (IsBare()) GTEST_SKIP() << "SoftRoCE does not check for this";
+  ibv_wc completion{};
+  ASSERT_EQ(ibv_poll_cq(b_.cq.get(), 1, &completion), 0);
+  b_.PostReceive(1, {target_.All()});
+  ASSERT_EQ(a_.Do(Request(IBV_WR_SEND), {source_.Entry(0, 8)}), IBV_WC_SUCCESS);
+  b_.State();  // a round trip, so that the receive has completed
+  ibv_req_notify_cq(b_.cq.get(), 0);
+  EXPECT_EQ(TakeEvent(), b_.cq.get());
+  EXPECT_FALSE(IsReadable(channel_->fd, kBriefly));
+  EXPECT_EQ(b_.Await().status, IBV_WC_SUCCESS);
+}
+
 TEST_F(Channel, ArmingForSolicitedIgnoresOtherMessages) {
   if (IsOnSoftRoce() && !IsBare())
     GTEST_SKIP() << "SoftRoCE does not tell the router which messages are solicited";

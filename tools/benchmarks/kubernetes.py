@@ -1,7 +1,7 @@
 """What one change costs in a large Kubernetes cluster. No kubelet runs.
 
-Two nodes have a real agent and router, and one pod each. The other pods are only objects. All are in
-one namespace, where each pod's profile depends on every NetworkPolicy.
+Two nodes have a real agent and router, and one pod each. The other pods are only objects. All are
+in one namespace, where each pod's profile depends on every NetworkPolicy.
 """
 
 import base64

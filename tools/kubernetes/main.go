@@ -16,11 +16,11 @@ import (
 	"freeflow/kubernetes/router"
 )
 
-const usage = `usage: kubernetes agent FLAG...
+const usage = `the Helm chart runs this program as one of:
+       kubernetes agent FLAG...
        kubernetes router FLAG... -- FLAG_OF_FFR...
        kubernetes ready|alive FILE
-       kubernetes watchdog FOLDER
-The Helm chart runs these.`
+       kubernetes watchdog FOLDER`
 
 func addSharedFlags(flags *flag.FlagSet, folder *router.Folder, pod *health.PodFolder) {
 	flags.StringVar((*string)(folder), "dir", "/run/nri/freeflow", "the router's folder, at its path on the node")

@@ -9,11 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-const (
-	// AllRails gives a pod a device for each of its node's cards.
-	AllRails corev1.ResourceName = "freeflow/nic"
-	maxRails                     = 16
-)
+// AllRails gives a pod a device for each of its node's cards.
+const AllRails corev1.ResourceName = "freeflow/nic"
+
+const maxRails = 16
 
 // OneRail gives a pod the device of that card.
 func OneRail(rail int) corev1.ResourceName {
