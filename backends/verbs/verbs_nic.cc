@@ -121,9 +121,9 @@ class Nic final : public nic::Nic {
       device_.borrowers->TellEvents(*device_.listener);
     }
     TellCompletions(device_);
-    if (!more && (!device_.failures.empty() || device_.port_up != device_.reported_port_up))
-      TellEvents();
+    if (!more && HasEvents()) TellEvents();
     device_.workers.RunSequels();
+    more = more || HasEvents();  // an idle router would sleep on what a sequel has found
     const Time held_until = device_.datagrams->Poll(*device_.listener, now);
     if (gateway_) gateway_->Deliver(*device_.listener);
     const Time next = device_.draining.empty() ? kNever : CheckDraining(device_);
@@ -162,6 +162,10 @@ class Nic final : public nic::Nic {
       more = (cq != nullptr && PollDeviceCq(device_, *cq) == DeviceState::kBatch) || more;
     }
     return more;
+  }
+
+  bool HasEvents() const {
+    return !device_.failures.empty() || device_.port_up != device_.reported_port_up;
   }
 
   void TellEvents() {

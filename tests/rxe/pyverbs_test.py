@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.system.marks import long_on_softroce
 from tests.system.pyverbs_outcomes import outcomes
 from tools.harness.host import Host
 
@@ -21,7 +22,7 @@ def passed_on_bare():
         return having("passed", outcomes(host, host.spawn)).keys()
 
 
-@pytest.mark.parametrize("nic", ["soft", os.environ["TEST_NIC"]])
+@pytest.mark.parametrize("nic", [pytest.param("soft", marks=long_on_softroce), os.environ["TEST_NIC"]])
 def test_freeflow_passes_all_that_bare_softroce_passes_and_fails_none(passed_on_bare, nic):
     assert len(passed_on_bare) >= 86
     with Host(TREE, nic=nic) as host:

@@ -13,7 +13,7 @@ import pytest
 from tests.rxe import capture
 from tests.system import rails
 from tests.system.idle import idle
-from tests.system.marks import LONG
+from tests.system.marks import LONG, long_on_softroce
 from tests.system.peers import check_isolation, connect_across, findings, program_pid
 from tests.system.transfer import Transfer
 from tools.harness import perftest
@@ -125,6 +125,7 @@ def sent_by_second_hosts_cards():
     return [int(Path(f"/sys/class/net/end{n}/statistics/tx_bytes").read_text()) for n in [2, 4]]
 
 
+@long_on_softroce
 @pytest.mark.parametrize("hosts", [2], indirect=True)
 def test_each_of_two_devices_carries_its_own_rail_and_a_rate_holds_for_their_sum(hosts):
     rails.check_traffic_stays_on_its_rail(hosts, sent_by_second_hosts_cards)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.system.marks import ON_SOFT, own_allocator
+from tests.system.marks import ON_SOFT, long_on_softroce, own_allocator
 from tests.system.peers import PEER
 from tools.harness.host import finish
 
@@ -28,6 +28,7 @@ def test_a_sysv_segment_of_a_program_with_no_capability_in_an_ipc_namespace_of_i
     run(host, powerless, ["SharedMemory.ASysvSegment*"])
 
 
+@long_on_softroce
 @own_allocator
 def test_a_threaded_program_under_valgrind(host):
     valgrind = ["valgrind", "-q", "--fair-sched=yes", "--error-exitcode=9"]
@@ -37,6 +38,7 @@ def test_a_threaded_program_under_valgrind(host):
     run(host, valgrind, patterns)
 
 
+@long_on_softroce
 def test_under_a_debugger_where_only_a_signal_can_hold_threads(host):
     patterns = ["BlockedCall.*", "Neighbour.AThread*", "Fork.AChildHasItsOwnThread*"]
     if ON_SOFT:
