@@ -1,5 +1,7 @@
 #include "core/migration/checkpoint.h"
 
+#include <algorithm>
+
 #include "core/migration/codec.h"
 
 namespace freeflow::checkpoint {
@@ -14,6 +16,18 @@ static_assert(kFixedSizes<Features, Account, Traffic, Failures, Identity, Region
                           Qp, abi::JoinGroup, Event, CmId, CmEvent> ==
                   std::array<size_t, 14>{8, 24, 64, 184, 24, 40, 72, 72, 48, 200, 20, 24, 360, 248},
               "a record that gains a field needs kFixedBytes; see codec.h");
+
+// Each is added to the clock, which must not overflow.
+bool HasSoundDurations(const Container& container) {
+  const auto is_sound = [](int64_t ns) { return ns >= -1 && ns < int64_t{1} << 60; };
+  for (const Context& context : container.contexts) {
+    for (const CmId& id : context.cm_ids) {
+      if (!std::ranges::all_of(std::array{id.timer_ns, id.waited_ns, id.retry_delay_ns}, is_sound))
+        return false;
+    }
+  }
+  return is_sound(container.account.control_debt_ns);
+}
 
 }  // namespace
 
@@ -36,7 +50,9 @@ Result<Checkpoint> Decode(std::string_view bytes) {
                    "; upgrade the older router"};
   }
   Checkpoint checkpoint;
-  if (!codec::Decode(bytes, checkpoint)) return damaged;
+  if (!codec::Decode(bytes, checkpoint) ||
+      !std::ranges::all_of(checkpoint.containers, HasSoundDurations))
+    return damaged;
   return checkpoint;
 }
 

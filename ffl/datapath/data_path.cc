@@ -277,7 +277,7 @@ int PollCqOnCard(ibv_cq* program_cq, int most, ibv_wc* completions) {
   return count;
 }
 
-// UCX drains a CQ, arms it and sleeps without polling again, since a ConnectX raises an event for a
+// UCX drains a CQ, arms it and sleeps without polling again. It counts on an event for a
 // completion that came in between.
 void RaiseEventIfNotEmpty(Cq& cq) {
   if (cq.direct != nullptr) return cq.direct->RaiseEventIfNotEmpty();

@@ -237,6 +237,21 @@ TEST_F(Migrating, NoPartOfACheckpointPassesForOne) {
             "the checkpoint has format 2 and this router reads 1; upgrade the older router");
 }
 
+TEST(Checkpoint, ADurationThatWouldOverflowTheClockIsDamage) {
+  const auto opens_with = [](int64_t debt_ns, int64_t waited_ns) {
+    checkpoint::Checkpoint whole;
+    checkpoint::Container& container = whole.containers.emplace_back();
+    container.account.control_debt_ns = debt_ns;
+    container.contexts.emplace_back().cm_ids.emplace_back().waited_ns = waited_ns;
+    return checkpoint::Decode(Encode(whole)).has_value();
+  };
+  EXPECT_TRUE(opens_with(1000, 1000));
+  for (const int64_t ns : {INT64_MIN, INT64_MAX}) {
+    EXPECT_FALSE(opens_with(ns, 0));
+    EXPECT_FALSE(opens_with(0, ns));
+  }
+}
+
 // A later router must read what an earlier one hands over, so these never change in format 1.
 TEST(Checkpoint, Format1KeepsItsLayout) {
   namespace cp = checkpoint;
