@@ -175,7 +175,8 @@ Verdict Contexts::Dispatch(const Command& command, const Request& request) {
         [this, command, request] { command.reply(cm_verbs_.Run(command.context, request)); });
     return {};
   } else if constexpr (std::is_same_v<Request, abi::AskIfReached>) {
-    command.reply({.error = command.context.was_reached ? 0 : ENODATA});
+    if (!command.context.was_reached) return Refusal{ENODATA, "no peer has reached the context"};
+    command.reply({});
     return {};
   } else {
     // The host answers some of the others, and a migration the rest.
