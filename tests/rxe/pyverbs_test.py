@@ -22,8 +22,10 @@ def passed_on_bare():
         return having("passed", outcomes(host, host.spawn)).keys()
 
 
-@pytest.mark.parametrize("nic", [pytest.param("soft", marks=long_on_softroce), os.environ["TEST_NIC"]])
-def test_freeflow_passes_all_that_bare_softroce_passes_and_fails_none(passed_on_bare, nic):
+@pytest.mark.parametrize(
+    "nic", [pytest.param("soft", marks=long_on_softroce), os.environ["TEST_NIC"]]
+)
+def test_freeflow_passes_all_that_bare_softroce_passes_and_fails_no_other(passed_on_bare, nic):
     assert len(passed_on_bare) >= 86
     with Host(TREE, nic=nic) as host:
         report = outcomes(host, host.start)

@@ -41,7 +41,7 @@ def test_ibv_devinfo_shows_an_active_port_with_the_containers_address(host):
     output = finish(host.start(["ibv_devinfo", "-v"], ip="10.77.3.4"))
     assert "PORT_ACTIVE" in output
     gids = [line.split(":", 1)[1].strip() for line in output.splitlines() if "GID[" in line]
-    assert gids == ["fe80::5efe:a4d:304, RoCE v2", "::ffff:10.77.3.4, RoCE v2"]
+    assert gids == ["fe80::5efe:a4d:304, RoCE v2", *7 * ["::ffff:10.77.3.4, RoCE v2"]]
 
 
 @NETWORKS
