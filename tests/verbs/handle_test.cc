@@ -11,6 +11,7 @@ class DamagedHandle : public TwoEndpoints {
 };
 
 TEST_F(DamagedHandle, PostingAndPollingGoOnWithTheRightQueues) {
+  if (IsBare()) GTEST_SKIP() << "the rxe provider lacks this";
   b_.srq = device_b_.CreateSrq(4);
   Connect();
   const auto trade = [&](uint32_t& one, uint32_t& other) {
