@@ -34,7 +34,7 @@ TEST_F(DamagedHandle, PostingAndPollingGoOnWithTheRightQueues) {
   }
 }
 
-TEST_F(DamagedHandle, ControlVerbsFailAsInTheKernelAndTheObjectsStay) {
+TEST_F(DamagedHandle, ControlVerbsFailAndTheObjectsStay) {
   const Owned<ibv_srq> srq = device_a_.CreateSrq(4);
   const Owned<ibv_ah> address = device_a_.CreateAddress(device_b_.gid);
   const Owned<ibv_pd> pd = Own(ibv_alloc_pd(device_a_.context.get()), ibv_dealloc_pd, "PD");
@@ -44,11 +44,12 @@ TEST_F(DamagedHandle, ControlVerbsFailAsInTheKernelAndTheObjectsStay) {
   for (uint32_t* handle : handles) *handle ^= kUnknown;
   ibv_srq_attr limit{};
   ibv_qp_attr attributes{};
-  EXPECT_EQ(ibv_query_srq(srq.get(), &limit), EINVAL);
-  EXPECT_EQ(ibv_modify_srq(srq.get(), &limit, IBV_SRQ_LIMIT), EINVAL);
-  EXPECT_EQ(ibv_resize_cq(a_.cq.get(), 1000), EINVAL);
-  EXPECT_EQ(ibv_query_qp(a_.qp.get(), &attributes, IBV_QP_STATE, &a_.init), EINVAL);
-  EXPECT_EQ(a_.Modify(IBV_QPS_ERR), EINVAL);
+  const int unknown = IsBare() ? ENOENT : EINVAL;  // kernels differ in this
+  EXPECT_EQ(ibv_query_srq(srq.get(), &limit), unknown);
+  EXPECT_EQ(ibv_modify_srq(srq.get(), &limit, IBV_SRQ_LIMIT), unknown);
+  EXPECT_EQ(ibv_resize_cq(a_.cq.get(), 1000), unknown);
+  EXPECT_EQ(ibv_query_qp(a_.qp.get(), &attributes, IBV_QP_STATE, &a_.init), unknown);
+  EXPECT_EQ(a_.Modify(IBV_QPS_ERR), unknown);
   for (const int error : {ibv_destroy_srq(srq.get()), ibv_destroy_ah(address.get()),
                           ibv_dealloc_pd(pd.get()), ibv_destroy_qp(a_.qp.get()),
                           ibv_destroy_cq(a_.cq.get()), ibv_dereg_mr(source_.region.get())})

@@ -91,7 +91,9 @@ func (s *State) at(address string) *pb.Update_AddressChange {
 	return s.addresses[addressKey{"shop", netip.MustParseAddr(address)}]
 }
 
-func (s *State) isIsolated(address string) bool { return s.at(address).Profiles[0].IngressIsolation != "" }
+func (s *State) isIsolated(address string) bool {
+	return s.at(address).Profiles[0].IngressIsolation != ""
+}
 
 func TestAPodsChangeIsOneAddressWhateverTheClustersSize(t *testing.T) {
 	var sizes []int
