@@ -321,6 +321,13 @@ struct AskIfReached {
   uint32_t reserved;
 };
 
+// Deregisters `region`. The reply's `key` is the successor's from now on: the region's own, unless
+// the container has the NIC's keys.
+struct ReplaceRegion {
+  RegionHandle region;
+  RegionHandle successor;
+};
+
 enum class DirectPath : uint32_t { kNone, kPeerMemory, kCard };
 
 using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
@@ -335,7 +342,7 @@ using Request = std::variant<
     CmDestroy, CmSetOption, CmBind, CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept,
     CmEstablish, CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
     ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport, AskForReclaim,
-    BorrowQueues, FetchCard, FetchLkey, AskIfReached, ReportRefusal, ListObjects>;
+    BorrowQueues, FetchCard, FetchLkey, AskIfReached, ReportRefusal, ListObjects, ReplaceRegion>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);

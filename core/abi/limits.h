@@ -35,8 +35,9 @@ struct Limits {
 };
 
 inline constexpr uint8_t kPort = 1;
-inline constexpr uint8_t kGidTableSize = 8;  // see core/types/addresses.h
-inline constexpr uint8_t kMaxMtu = 5;        // 4096 bytes
+inline constexpr uint8_t kGids = 8;           // see core/types/addresses.h
+inline constexpr uint8_t kGidTableSize = 16;  // the rest are empty, as on a card
+inline constexpr uint8_t kMaxMtu = 5;         // 4096 bytes
 inline constexpr uint32_t kMaxDatagramBytes = 4096;
 
 }  // namespace freeflow::abi

@@ -42,7 +42,7 @@ struct Path {
   uint16_t lid;  // counts only without `is_global`
 
   constexpr bool IsValid() const {
-    return port == kPort && (is_global != 0 || lid != 0) && source_index < kGidTableSize;
+    return port == kPort && (is_global != 0 || lid != 0) && source_index < kGids;
   }
   // Fills in the GID of a path that has only a LID.
   constexpr void Complete(const Gid& own_address) {

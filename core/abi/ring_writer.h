@@ -98,6 +98,17 @@ class CompletionRingReader {
     return index;
   }
 
+  // Removes that QP's completions. The older ones close the gaps, since the router owns the end.
+  void Purge(VirtualQpn qpn) {
+    uint32_t kept_from = FindEnd();
+    for (uint32_t index = kept_from; index-- != consumed_;) {
+      const Cqe& entry = slots_.At<Cqe>(index);
+      if (entry.completion.qpn != qpn) slots_.At<Cqe>(--kept_from).completion = entry.completion;
+    }
+    consumed_ = kept_from;
+    Release();
+  }
+
   // The router has gone on in other slots, and has left room there for what has not been taken.
   void MoveTo(const Slots& slots) {
     for (uint32_t index = consumed_, end = FindEnd(); index != end; ++index) {

@@ -11,6 +11,7 @@ namespace {
 
 // When the cache is this full it starts afresh.
 constexpr size_t kMaxCachedRkeys = size_t{1} << 20;
+constexpr std::chrono::seconds kBarrierTimeout{1};
 
 VirtualKey CachedAs(VirtualKey key) { return IsWindowKey(key) ? StemOf(key) : key; }
 
@@ -89,6 +90,44 @@ void RkeyCache::RevokeAllKeys(const Context& context) {
   note(context.regions);
   note(context.windows);
   for (const auto& [node, domain] : caches) runtime_.Send(node, peer::KeyRevoked{domain});
+}
+
+// A peer that connects later has read the revocation by then.
+void RkeyCache::AwaitRevocation(const Context& context, const Region& region,
+                                std::function<void()> then) {
+  const uint64_t serial = ++last_serial_;
+  std::set<Gid> asked;
+  for (const auto& [handle, qp] : context.qps) {
+    if (qp.pd != region.pd || !qp.link.peer_node ||
+        std::ranges::find(region.told, *qp.link.peer_node) == region.told.end())
+      continue;
+    if (const peer::Connection connection = ConnectionOf(qp);
+        asked.insert(connection.to.address).second)
+      runtime_.Send(*qp.link.peer_node, peer::Barrier{connection, serial});
+  }
+  if (asked.empty()) return then();
+  waits_[serial] = {asked.size(), kNever, std::move(then)};
+  // In the next poll, which knows the time.
+  runtime_.Defer([this, serial] {
+    if (const auto wait = waits_.find(serial); wait != waits_.end())
+      deadlines_.Add(wait->second.deadline = runtime_.now() + kBarrierTimeout, serial);
+  });
+}
+
+void RkeyCache::EndWait(uint64_t serial) {
+  const Wait wait = std::move(waits_.extract(serial).mapped());
+  deadlines_.Remove(wait.deadline, serial);
+  wait.then();
+}
+
+void RkeyCache::OnMessage(NodeId from, const peer::Barrier& barrier) {
+  if (!barrier.is_returned) {
+    peer::Barrier returned{barrier.connection, barrier.serial, true};
+    std::swap(returned.connection.from, returned.connection.to);
+    return runtime_.Send(from, returned);
+  }
+  const auto wait = waits_.find(barrier.serial);
+  if (wait != waits_.end() && --wait->second.barriers == 0) EndWait(barrier.serial);
 }
 
 void RkeyCache::ForgetKeysOf(NodeId node) {

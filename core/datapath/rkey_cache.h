@@ -5,6 +5,7 @@
 // stem is translated, so binding and invalidating tell no other node anything.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <tuple>
@@ -41,14 +42,24 @@ class RkeyCache {
   void RevokeKey(Context& context, Window& window);
   // For a context that has migrated away, whose objects are then destroyed with no further message.
   void RevokeAllKeys(const Context& context);
+  // Calls `then` once the peers have forgotten the revoked key, or have failed to say so.
+  void AwaitRevocation(const Context& context, const Region& region, std::function<void()> then);
   // Revocations by that node may have been lost.
   void ForgetKeysOf(NodeId node);
 
   void OnMessage(NodeId from, const peer::KeyQuery& query);
   void OnMessage(NodeId from, const peer::KeyAnswer& answer);
   void OnMessage(NodeId from, const peer::KeyRevoked& revoked);
+  void OnMessage(NodeId from, const peer::Barrier& barrier);
 
  private:
+  struct Wait {
+    size_t barriers;
+    Time deadline;
+    std::function<void()> then;
+  };
+
+  void EndWait(uint64_t serial);
   void RememberRkey(QueuePair& qp, VirtualKey key, PhysicalKey physical) const;
   void TellRevoked(const std::vector<NodeId>& told, const Pd& pd, VirtualKey key);
   void RecallLentKeys(NodeId node, peer::DomainId first, peer::DomainId last);
@@ -59,7 +70,10 @@ class RkeyCache {
   SendPoller& poller_;
   std::map<std::tuple<NodeId, peer::DomainId, VirtualKey>, PhysicalKey> cache_;
   std::set<std::tuple<NodeId, peer::DomainId, FlowId>> lent_;
-  uint64_t epoch_ = 1;  // advances when a key is revoked
+  uint64_t epoch_ = 1;              // advances when a key is revoked
+  std::map<uint64_t, Wait> waits_;  // by the barrier's serial
+  uint64_t last_serial_ = 0;
+  Deadlines<uint64_t> deadlines_{runtime_.timers(), [this](uint64_t serial) { EndWait(serial); }};
 };
 
 }  // namespace freeflow

@@ -83,7 +83,7 @@ Verdict CheckValues(uint32_t mask, const abi::QpAttributes& change, const abi::L
     return Refusal{EINVAL,
                    "the path has neither a GID nor a LID; set ah_attr.is_global (often `-g 1`)"};
   }
-  if (bad(bit::kPath, change.path.source_index >= abi::kGidTableSize)) {
+  if (bad(bit::kPath, change.path.source_index >= abi::kGids)) {
     return Refusal{EINVAL, "no such GID; use an sgid_index from 0 to 7"};
   }
   if (bad(bit::kPathMtu, change.path_mtu == 0 || change.path_mtu > abi::kMaxMtu)) {

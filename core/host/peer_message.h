@@ -104,6 +104,13 @@ struct KeyRevoked {
   VirtualKey key{};  // 0 for all
 };
 
+// The shard at the connection's other end returns it, and so has read the earlier messages.
+struct Barrier {
+  Connection connection;
+  uint64_t serial = 0;
+  bool is_returned = false;
+};
+
 // "Since I last said so, my QP has made these requests of yours."
 struct TrafficReport {
   Connection connection;
@@ -160,6 +167,6 @@ struct Allowance {
 };
 
 using Message = std::variant<Handshake, Unlink, KeyQuery, KeyAnswer, KeyRevoked, cm::Message,
-                             TrafficReport, Demand, Pause, Claim, Allowance>;
+                             TrafficReport, Demand, Pause, Claim, Allowance, Barrier>;
 
 }  // namespace freeflow::peer

@@ -27,7 +27,7 @@ struct Addresses {
   }
   constexpr Gid Primary() const { return ipv4 ? *ipv4 : *ipv6; }
 
-  // The address that a GID index stands for. No entry is empty, since people pin the index that
+  // The address that a GID index stands for. None is empty, since people pin the index that
   // their own cards have: 3 for NCCL on most, and 5 or 7 on a VLAN.
   constexpr Gid At(uint8_t index) const { return index == kIpv6Index && ipv6 ? *ipv6 : Primary(); }
 

@@ -15,6 +15,8 @@ constexpr Refusal kCannotPin{
     "6.1 no read-only shared mapping; register it for reading, fill it, or map it writable"};
 constexpr Refusal kNoDmaBuf{
     EINVAL, "the descriptor is no dma-buf, or the range lies past its end; check both"};
+constexpr Refusal kHasWindows{EBUSY,
+                              "windows are bound to the region; unbind or deallocate them first"};
 
 nic::RegisterMemory PhysicalOf(const Region& region) {
   const SharedMemory& memory = region.memory;
@@ -177,22 +179,45 @@ Verdict MemoryVerbs::Run(const Command& command, const abi::ReturnRegion& reques
   return {};
 }
 
+void MemoryVerbs::Release(const Command& command, Region& region, VirtualKey key_in_reply) {
+  const auto finish = [command, &region, key_in_reply](const nic::ControlResult&) {
+    EraseRegion(command.context, region);
+    command.reply({.key = key_in_reply});
+  };
+  if (region.lkey == nic::kNoKey) {
+    finish({});  // its migration was aborted before the program had brought it
+  } else {
+    runtime_.AskNic(*command.context.rail, nic::DeregisterMemory{region.lkey}, finish);
+  }
+}
+
 Verdict MemoryVerbs::Run(const Command& command, const abi::DeregisterMemory& request) {
   Region* region = Find(command.context.regions, request.region);
   if (region == nullptr) return kNoSuchObject;
-  if (region->windows != 0) {
-    return Refusal{EBUSY, "windows are bound to the region; unbind or deallocate them first"};
-  }
+  if (region->windows != 0) return kHasWindows;
   rkeys_.RevokeKey(command.context, *region);
-  const auto finish = [this, command, region](const nic::ControlResult&) {
-    EraseRegion(command.context, *region);
-    command.reply({});
-  };
-  if (region->lkey == nic::kNoKey) {
-    finish({});  // its migration was aborted before the program had brought it
-  } else {
-    runtime_.AskNic(*command.context.rail, nic::DeregisterMemory{region->lkey}, finish);
+  Release(command, *region, {});
+  return {};
+}
+
+Verdict MemoryVerbs::Run(const Command& command, const abi::ReplaceRegion& request) {
+  Context& context = command.context;
+  Container& container = *context.container;
+  Region* region = Find(context.regions, request.region);
+  Region* successor = Find(context.regions, request.successor);
+  if (region == nullptr || successor == nullptr || region == successor) return kNoSuchObject;
+  if (region->windows != 0) return kHasWindows;
+  rkeys_.RevokeKey(context, *region);
+  if (container.grant.outside.empty()) {
+    rkeys_.RevokeKey(context, *successor);
+    successor->key = region->key;
+    container.regions[successor->key] = successor;
+    container.virtual_regions += HasVirtualKey(context, *successor);
   }
+  // A peer that still had the old translation would fail with a key that the program may use again.
+  rkeys_.AwaitRevocation(context, *region, [this, command, region, key = successor->key] {
+    Release(command, *region, key);
+  });
   return {};
 }
 

@@ -15,12 +15,15 @@ class MemoryVerbs {
   Verdict Run(const Command& command, const abi::DestroyPd& request);
   Verdict Run(const Command& command, const abi::RegisterMemory& request);
   Verdict Run(const Command& command, const abi::DeregisterMemory& request);
+  Verdict Run(const Command& command, const abi::ReplaceRegion& request);
   Verdict Run(const Command& command, const abi::ReturnRegion& request);
   Verdict Run(const Command& command, const abi::CreateWindow& request);
   Verdict Run(const Command& command, const abi::DestroyWindow& request);
 
  private:
   Verdict CheckRegion(const Command& command, const abi::RegisterMemory& request);
+  // Its key has been revoked.
+  void Release(const Command& command, Region& region, VirtualKey key_in_reply);
 
   Runtime& runtime_;
   RkeyCache& rkeys_;

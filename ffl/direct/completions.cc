@@ -132,6 +132,19 @@ void Completions::Refresh() {
   Unlock();
 }
 
+void Completions::Purge(VirtualQpn qpn) {
+  lock_.lock();
+  TakeAll();
+  ring_.Purge(qpn);
+  const auto at = [this](uint32_t i) -> auto& { return queue_[(first_ + i) & (room_ - 1)]; };
+  uint32_t kept = 0;
+  for (uint32_t i = 0; i < count_; ++i) {
+    if (at(i).qpn != qpn) at(kept++) = at(i);
+  }
+  count_ = kept;
+  Unlock();
+}
+
 void Completions::Arm(uint32_t bits) {
   signal_.armed.fetch_or(bits);
   const std::scoped_lock lock(lock_);

@@ -68,6 +68,8 @@ class Completions {
   void Complete(const abi::WorkCompletion& completion);
   // Takes in what has come, and raises the event that it calls for.
   void Refresh();
+  // The same, and then removes that QP's completions.
+  void Purge(VirtualQpn qpn);
   // Before and after CqHeader::armed gets those bits.
   void RaiseEarnedEvent();
   void Arm(uint32_t bits);

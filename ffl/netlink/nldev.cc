@@ -50,8 +50,8 @@ constexpr std::array kResources = std::to_array<Resource>({
 
 // The first line of one of the device's files.
 std::string Read(RailId rail, const char* name) {
-  const std::string path = std::string(ContainerFolder()) + "/sys/class/infiniband/" +
-                           abi::DeviceName(rail) + '/' + name;
+  const std::string path = std::string(ContainerFolder()) + '/' + abi::kSysfsName +
+                           "/class/infiniband/" + abi::DeviceName(rail) + '/' + name;
   std::array<char, 128> text{};
   const int64_t file = Syscall(SYS_open, path.c_str(), O_RDONLY | O_CLOEXEC);
   Syscall(SYS_read, file, text.data(), text.size() - 1);

@@ -20,7 +20,7 @@ int OpenDevice(RailId rail, int flags);
 int WriteToDevice(int fd, std::span<const std::byte> command);
 int RegisterDmaBuf(int fd, const ib_uverbs_reg_mr& request, int dma_buf,
                    ib_uverbs_reg_mr_resp& response);
-// The same for ibv_rereg_mr(). The region gets a new handle and new keys.
+// The same for ibv_rereg_mr(). The region gets a new handle.
 int ReregisterMemory(int fd, RegionHandle region, int flags, const ib_uverbs_reg_mr& changes,
                      ib_uverbs_reg_mr_resp& response);
 // The program is about to close, or replace, a descriptor of a device or a channel.

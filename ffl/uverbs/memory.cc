@@ -16,13 +16,73 @@ ib_uverbs_reg_mr StandInForEmpty(ib_uverbs_reg_mr request) {
   return request;
 }
 
-int RemoveRegion(Context& context, RegionHandle region) {
+// Lets the direct paths use the region.
+void ListRegion(Context& context, RegionHandle region, const RegionMemory& memory,
+                const ib_uverbs_reg_mr& request, VirtualKey key) {
+  if (const std::optional<uint64_t> origin = memory.FindOrigin(); origin && context.direct) {
+    context.direct->AddRegion(region,
+                              {Raw(key), PdHandle{request.pd_handle}, request.hca_va, *origin,
+                               request.length << 8 | (request.access_flags & access_flag::kAll)});
+  }
+  if (context.card) context.card->AddRegion(region, key);
+}
+
+// `removal` is the request that deregisters it.
+abi::Reply RemoveRegion(Context& context, RegionHandle region, const abi::Request& removal) {
   if (context.direct) context.direct->RemoveRegion(region);
-  if (const int error = context.CallToDestroy(abi::DeregisterMemory{region}).error) return error;
+  const abi::Reply reply = context.CallToDestroy(removal);
+  if (reply.error != 0) return reply;
   if (context.card) context.card->RemoveRegion(region);
   std::unique_lock lock(context.mutex);
   const auto released = context.regions.extract(region);
   lock.unlock();  // before any page moves back, which can take long
+  return reply;
+}
+
+int RemoveRegion(Context& context, RegionHandle region) {
+  return RemoveRegion(context, region, abi::DeregisterMemory{region}).error;
+}
+
+// With a predecessor, the region takes its place and its keys.
+int Register(Context& context, const ib_uverbs_reg_mr& asked, std::optional<int> dma_buf,
+             std::optional<RegionHandle> predecessor, ib_uverbs_reg_mr_resp& response) {
+  constexpr uint32_t kHints =
+      (IB_UVERBS_ACCESS_HUGETLB | IB_UVERBS_ACCESS_OPTIONAL_RANGE) & ~access_flag::kRelaxedOrdering;
+  const bool is_empty = asked.length == 0 && asked.start % kPageSize != 0 && !dma_buf;
+  const ib_uverbs_reg_mr request = is_empty ? StandInForEmpty(asked) : asked;
+  // NCCL tries the descriptor -1, and uses host buffers if this is the answer.
+  if (dma_buf && !context.link.takes_dma_bufs()) return EOPNOTSUPP;
+  if ((request.start - request.hca_va) % kPageSize != 0) return EINVAL;
+  if (request.access_flags & IBV_ACCESS_ON_DEMAND) {
+    Explain("the device has no on-demand paging; leave out IBV_ACCESS_ON_DEMAND");
+    return EOPNOTSUPP;
+  }
+  if (request.length > context.limits.registered_bytes) return EINVAL;
+
+  const RegionHandle region{++context.last_handle};
+  const abi::RegisterMemory creation{region, PdHandle{request.pd_handle}, request.hca_va,
+                                     request.access_flags & ~kHints, 0};
+  auto memory = std::make_unique<RegionMemory>();
+  abi::Reply reply = dma_buf
+                         ? memory->RegisterDmaBuf(context.link, creation, *dma_buf,
+                                                  {request.start, request.start + request.length})
+                         : memory->Register(context.link, creation, request.start, request.length);
+  if (reply.error != 0) return reply.error;
+  if (!dma_buf)
+    memory->request = {asked.start, asked.length, asked.hca_va, asked.pd_handle,
+                       asked.access_flags};
+  if (predecessor) {
+    reply = RemoveRegion(context, *predecessor, abi::ReplaceRegion{*predecessor, region});
+    if (reply.error != 0) {
+      context.CallToDestroy(abi::DeregisterMemory{region});
+      return reply.error;
+    }
+  }
+  ListRegion(context, region, *memory, request, reply.key);
+
+  const std::scoped_lock lock(context.mutex);
+  context.regions[region] = std::move(memory);
+  response = {.mr_handle = Raw(region), .lkey = Raw(reply.key), .rkey = Raw(reply.key)};
   return 0;
 }
 
@@ -55,42 +115,7 @@ int RegisterMemory(const Command& command) {
 
 int AddRegion(Context& context, const ib_uverbs_reg_mr& asked, std::optional<int> dma_buf,
               ib_uverbs_reg_mr_resp& response) {
-  constexpr uint32_t kHints =
-      (IB_UVERBS_ACCESS_HUGETLB | IB_UVERBS_ACCESS_OPTIONAL_RANGE) & ~access_flag::kRelaxedOrdering;
-  const bool is_empty = asked.length == 0 && asked.start % kPageSize != 0 && !dma_buf;
-  const ib_uverbs_reg_mr request = is_empty ? StandInForEmpty(asked) : asked;
-  // NCCL tries the descriptor -1, and uses host buffers if this is the answer.
-  if (dma_buf && !context.link.takes_dma_bufs()) return EOPNOTSUPP;
-  if ((request.start - request.hca_va) % kPageSize != 0) return EINVAL;
-  if (request.access_flags & IBV_ACCESS_ON_DEMAND) {
-    Explain("the device has no on-demand paging; leave out IBV_ACCESS_ON_DEMAND");
-    return EOPNOTSUPP;
-  }
-  if (request.length > context.limits.registered_bytes) return EINVAL;
-
-  const RegionHandle region{++context.last_handle};
-  const abi::RegisterMemory creation{region, PdHandle{request.pd_handle}, request.hca_va,
-                                     request.access_flags & ~kHints, 0};
-  auto memory = std::make_unique<RegionMemory>();
-  const abi::Reply reply =
-      dma_buf ? memory->RegisterDmaBuf(context.link, creation, *dma_buf,
-                                       {request.start, request.start + request.length})
-              : memory->Register(context.link, creation, request.start, request.length);
-  if (reply.error != 0) return reply.error;
-  if (!dma_buf)
-    memory->request = {asked.start, asked.length, asked.hca_va, asked.pd_handle,
-                       asked.access_flags};
-  if (const std::optional<uint64_t> origin = memory->FindOrigin(); origin && context.direct) {
-    context.direct->AddRegion(region,
-                              {Raw(reply.key), creation.pd, creation.address, *origin,
-                               request.length << 8 | (creation.access & access_flag::kAll)});
-  }
-  if (context.card) context.card->AddRegion(region, reply.key);
-
-  const std::scoped_lock lock(context.mutex);
-  context.regions[region] = std::move(memory);
-  response = {.mr_handle = Raw(region), .lkey = Raw(reply.key), .rkey = Raw(reply.key)};
-  return 0;
+  return Register(context, asked, dma_buf, std::nullopt, response);
 }
 
 // The new region comes first, so a change that fails leaves the old one as it was, and pages that
@@ -108,10 +133,7 @@ int ReplaceRegion(Context& context, RegionHandle region, int flags, const ib_uve
       .pd_handle = (flags & IBV_REREG_MR_CHANGE_PD) ? changes.pd_handle : old->request->pd,
       .access_flags =
           (flags & IBV_REREG_MR_CHANGE_ACCESS) ? changes.access_flags : old->request->access};
-  if (const int error = AddRegion(context, request, std::nullopt, response)) return error;
-  const int error = RemoveRegion(context, region);
-  if (error != 0) RemoveRegion(context, RegionHandle{response.mr_handle});
-  return error;
+  return Register(context, request, std::nullopt, region, response);
 }
 
 int DeregisterMemory(const Command& command) {

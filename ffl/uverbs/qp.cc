@@ -57,6 +57,19 @@ void EraseQp(Context& context, QpHandle handle) {
   queue_pairs.Remove(Raw(handle));
 }
 
+// As a ConnectX's provider does at a reset and a destruction (mlx5_cq_clean). A program may free
+// what those requests' ids point to.
+void PurgeCompletions(const Qp& qp) {
+  for (Cq* cq : {qp.send_cq, qp.receive_cq}) {
+    if (cq->direct != nullptr) {
+      cq->direct->Purge(qp.qpn);
+    } else {
+      const std::scoped_lock lock(cq->lock);
+      cq->ring.Purge(qp.qpn);
+    }
+  }
+}
+
 // Returns an errno value, or 0.
 int BorrowQueues(Qp& qp, VirtualQpn qpn) {
   Context& context = *qp.context;
@@ -185,7 +198,10 @@ int ModifyQp(const Command& command) {
   if (error != 0) return error;
   if (qp->lent != nullptr)
     command.context.card->OnModified(*qp->lent, change.mask, change.attributes);
-  if (change.mask & abi::qp_mask::kState) qp->state = change.attributes.state;
+  if (change.mask & abi::qp_mask::kState) {
+    qp->state = change.attributes.state;
+    if (qp->state == QpState::kReset) PurgeCompletions(*qp);
+  }
   qp->was_connected |= qp->state == QpState::kReadyToReceive && qp->type != QpType::kUd;
   return 0;
 }
@@ -218,11 +234,7 @@ int DestroyQp(const Command& command) {
     context.direct->Remove(doomed->direct);
     context.direct->Remove(doomed->offers);
   }
-  // What the card has flushed meanwhile takes room that the next QP may need.
-  if (context.card) {
-    doomed->send_cq->direct->Refresh();
-    doomed->receive_cq->direct->Refresh();
-  }
+  PurgeCompletions(*doomed);
 
   const std::scoped_lock lock(context.mutex);
   const auto found = context.qps.find(handle);

@@ -183,6 +183,11 @@ struct Writer {
   void operator()(const peer::KeyRevoked& from) const {
     Put({{}, from.domain, from.key}, *frame.mutable_key_revoked());
   }
+  void operator()(const peer::Barrier& from) const {
+    Put(from.connection, *frame.mutable_barrier()->mutable_connection());
+    frame.mutable_barrier()->set_serial(from.serial);
+    frame.mutable_barrier()->set_is_returned(from.is_returned);
+  }
   void operator()(const peer::TrafficReport& from) const {
     wire::TrafficReport& to = *frame.mutable_traffic_report();
     Put(from.connection, *to.mutable_connection());
@@ -287,6 +292,9 @@ std::optional<Frame> Decode(std::string_view bytes) {
     case wire::Frame::kKeyRevoked:
       return peer::KeyRevoked{peer::DomainId{frame.key_revoked().domain()},
                               VirtualKey{frame.key_revoked().key()}};
+    case wire::Frame::kBarrier:
+      return peer::Barrier{Get(frame.barrier().connection()), frame.barrier().serial(),
+                           frame.barrier().is_returned()};
     case wire::Frame::kCall:
       return Get(frame.call());
     case wire::Frame::kPause:

@@ -146,6 +146,10 @@ Result<> WriteGidTable(const DeviceTree& tree, RailId rail) {
   Files files = {{port / "lid", fmt::format("{:#x}", tree.addresses.Primary().Lid())}};
   for (uint8_t index = 0; index < abi::kGidTableSize; ++index) {
     const std::string name = std::to_string(index);
+    if (index >= abi::kGids) {
+      files.emplace_back(port / "gids" / name, ColonHex(Gid{}.bytes));
+      continue;
+    }
     files.emplace_back(port / "gid_attrs/types" / name, "RoCE v2");
     files.emplace_back(port / "gid_attrs/ndevs" / name, tree.interface);
     files.emplace_back(port / "gids" / name, ColonHex(tree.addresses.GidAt(index, rail).bytes));

@@ -9,9 +9,9 @@ namespace {
 void FuzzPeer(FuzzedDataProvider input) {
   Cluster cluster(2, 1, FakeNics(1));
   const std::vector<peer::Message> kinds = {
-      peer::Handshake{},     peer::KeyQuery{},   peer::KeyAnswer{},
-      peer::Unlink{},        peer::KeyRevoked{}, cm::Message{},
-      peer::TrafficReport{}, peer::Demand{},     peer::Pause{}};
+      peer::Handshake{},  peer::KeyQuery{}, peer::KeyAnswer{},     peer::Unlink{},
+      peer::KeyRevoked{}, cm::Message{},    peer::TrafficReport{}, peer::Demand{},
+      peer::Pause{},      peer::Barrier{}};
   Party near(cluster, 0, 1);
   Party far(cluster, 1, 2);
   const peer::Connection connection{

@@ -10,7 +10,6 @@ from tests.system.pyverbs_outcomes import outcomes
 from tools.harness.host import Host
 
 TREE = Path("tools/installed")
-NEEDS_AN_EMPTY_GID = "test_device.DeviceTest.test_query_gid_ex_bad_flow"
 
 
 def having(outcome, report):
@@ -31,5 +30,5 @@ def test_freeflow_passes_all_that_bare_softroce_passes_and_fails_no_other(passed
     with Host(TREE, nic=nic) as host:
         report = outcomes(host, host.start)
     assert having("failed", report) == {}
-    missing = passed_on_bare - having("passed", report).keys() - {NEEDS_AN_EMPTY_GID}
+    missing = passed_on_bare - having("passed", report).keys()
     assert {name: report[name] for name in missing} == {}

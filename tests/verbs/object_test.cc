@@ -74,7 +74,7 @@ TEST_F(Object, RemoteWriteAccessNeedsLocalWriteAccess) {
 
 TEST_F(Object, TheGidTableCanBeReadInEachWay) {
   ibv_context* context = device_a_.context.get();
-  std::array<ibv_gid_entry, 8> table{};
+  std::array<ibv_gid_entry, 16> table{};
   const ssize_t count = ibv_query_gid_table(context, table.data(), table.size(), 0);
   ASSERT_GE(count, IsBare() ? 2 : 8);
   EXPECT_EQ(table[0].gid.raw[0], 0xfe);
@@ -101,6 +101,30 @@ TEST_F(Object, EachGidIndexThatPeoplePinConnects) {
     EXPECT_EQ(self.Do(Request(IBV_WR_RDMA_READ, *source_.region), {source_.Entry(8, 8)}),
               IBV_WC_SUCCESS);
   }
+}
+
+TEST_F(Object, AResetOrDestroyedQpLeavesNoCompletionAndTheOthersStayInOrder) {
+  if (IsBare()) GTEST_SKIP() << "the rxe provider lacks this";
+  Connect();
+  Endpoint reset(device_a_);
+  Endpoint destroyed(device_a_);
+  reset.cq = destroyed.cq = a_.cq;
+  test::Connect(reset, destroyed);
+  for (Endpoint* endpoint : {&reset, &a_, &destroyed}) ASSERT_EQ(endpoint->Modify(IBV_QPS_ERR), 0);
+  for (uint64_t id = 0; id < 5; ++id) {
+    for (Endpoint* endpoint : {&reset, &a_, &destroyed}) {
+      ASSERT_EQ(endpoint->PostReceive(id, {source_.All()}), 0);
+      endpoint->State();  // by the answer, the router has seen the doorbell
+    }
+  }
+  ASSERT_EQ(reset.Modify(IBV_QPS_RESET), 0);
+  destroyed.qp.reset();
+  for (uint64_t id = 0; id < 5; ++id) {
+    const ibv_wc completion = a_.Await();
+    EXPECT_EQ(completion.qp_num, a_.qp->qp_num);
+    EXPECT_EQ(completion.wr_id, id);
+  }
+  EXPECT_TRUE(a_.StaysQuiet());
 }
 
 TEST_F(Object, AResizedCqKeepsItsCompletionsInOrder) {

@@ -29,8 +29,8 @@ TEST_F(RegionChange, NewMemoryTakesTheWritesAndTheOldIsOutOfReach) {
   EXPECT_EQ(region_.addr, other.data());
   EXPECT_EQ(WriteTo(reinterpret_cast<uint64_t>(other.data()), region_.rkey), IBV_WC_SUCCESS);
   EXPECT_TRUE(HasPattern(other, 1));
-  for (const uint32_t key : {old_key, region_.rkey})
-    EXPECT_EQ(WriteTo(target_.Address(), key), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(region_.rkey, old_key);
+  EXPECT_EQ(WriteTo(target_.Address(), old_key), IBV_WC_REM_ACCESS_ERR);
   EXPECT_TRUE(AllAre(target_.bytes, 0));
   target_.region.reset();
 }
@@ -45,6 +45,16 @@ TEST_F(RegionChange, RightsAndThePdChangeByThemselves) {
   ASSERT_EQ(Change(IBV_REREG_MR_CHANGE_PD, device_b_.pd.get(), {}, 0), 0);
   EXPECT_EQ(WriteTo(target_.Address(), region_.rkey), IBV_WC_SUCCESS);
   EXPECT_TRUE(HasPattern(target_.bytes, 1));
+}
+
+TEST_F(RegionChange, AConnectedPeerGoesOnWithTheKeyThatItHasUsed) {
+  const ibv_send_wr write = Request(IBV_WR_RDMA_WRITE, 0, target_.Address(), region_.rkey);
+  for (int i = 0; i < 10; ++i) {
+    ASSERT_EQ(a_.Do(write, {source_.Entry(0, kBytes)}), IBV_WC_SUCCESS);
+    ASSERT_EQ(Change(IBV_REREG_MR_CHANGE_ACCESS, nullptr, {}, kFullAccess), 0);
+  }
+  ASSERT_EQ(Change(IBV_REREG_MR_CHANGE_ACCESS, nullptr, {}, IBV_ACCESS_LOCAL_WRITE), 0);
+  EXPECT_EQ(a_.Do(write, {source_.Entry(0, kBytes)}), IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_F(RegionChange, OneThatFailsLeavesTheRegionAsItWas) {
