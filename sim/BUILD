@@ -2,7 +2,7 @@
 load("//tools/build:folder.bzl", "folder_binary")
 
 exports_files(
-    ["report.py"] + glob(["studies/*"]),
+    glob(["studies/*"]),
     visibility = ["//:integrators"],
 )
 
@@ -16,6 +16,7 @@ folder_binary(
     name = "simulator",
     visibility = ["//:integrators"],
     deps = [
+        "//backends/sim/schemes",
         "//core/types",
         "//ffo/base/os",
         "//sim/results",

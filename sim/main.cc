@@ -8,6 +8,7 @@
 #include <iostream>
 #include <set>
 
+#include "backends/sim/schemes/schemes.h"
 #include "ffo/base/os/system_failure.h"
 #include "sim/results/summary.h"
 #include "sim/results/tables.h"
@@ -50,7 +51,9 @@ Result<> RunOne(const Study& study, size_t run, const Path& folder, const Progre
   const Result<Scenario> scenario = study.ScenarioOf(run);
   if (!scenario) return scenario.error();
   RETURN_IF_ERROR(Prepare(folder));
-  const Observations seen = Run(*scenario, progress);
+  const Result<Observations> ran = Run(*scenario, folder, progress);
+  if (!ran) return ran.error();
+  const Observations& seen = *ran;
   const std::vector<Completion> completions = CompletionsOf(*scenario, seen);
   RETURN_IF_ERROR(WriteTables(folder, *scenario, seen, completions));
   return WriteSummary(folder, Summarize(*scenario, seen, completions));
@@ -91,11 +94,12 @@ void Print(const Json& summary, bool as_json) {
 }
 
 // The plotter is beside this program.
-Result<> WriteReport(const Path& out) {
+Result<> WriteReport(const Path& out, std::string figures) {
   std::string plotter =
       std::filesystem::read_symlink("/proc/self/exe").parent_path() / "sim-report";
   std::string folder = absolute(out);
-  const std::array<char*, 3> words = {plotter.data(), folder.data(), nullptr};
+  const std::array<char*, 4> words = {plotter.data(), folder.data(),
+                                      figures.empty() ? nullptr : figures.data(), nullptr};
   pid_t child = 0;
   int status = 0;
   const int error = posix_spawn(&child, words[0], nullptr, nullptr, words.data(), environ);
@@ -112,6 +116,9 @@ size_t Cores() {
 }
 
 Result<> Serve(const Request& request) {
+  for (const std::string& plugin : request.plugins) {
+    RETURN_IF_ERROR(congestion::LoadPlugin(plugin));
+  }
   Files files;
   const Result<Study> study = Study::Read(request, files);
   if (!study) return study.error();
@@ -129,7 +136,7 @@ Result<> Serve(const Request& request) {
   const Json summary = study->is_sweep() ? SummarizeSweep(*study, out) : ReadSummary(out);
   if (study->is_sweep()) RETURN_IF_ERROR(WriteSummary(out, summary));
   Print(summary, request.as_json);
-  if (!request.no_report) RETURN_IF_ERROR(WriteReport(out));
+  if (!request.no_report) RETURN_IF_ERROR(WriteReport(out, request.figures));
   if (!request.as_json)
     std::cout << "Simulated, not run on hardware. See "
               << (out / (request.no_report ? kSummaryName : kReportName)).string() << '\n';

@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FLAGS = [
-    *["-std=c++20", "-I.", "-Iffl/include", "-isystem/usr/include/libnl3", "-ferror-limit=0"],
+    *["-std=c++20", "-I.", "-Iffl/include", "-Ibackends/sim/include", "-ferror-limit=0"],
+    "-isystem/usr/include/libnl3",
     *["-DSPDLOG_COMPILED_LIB", "-DSPDLOG_FMT_EXTERNAL", "-U_FORTIFY_SOURCE"],
     "-isystem/usr/include/x86_64-linux-gnu/mpi",
 ]

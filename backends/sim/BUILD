@@ -1,4 +1,4 @@
-# A RoCE NIC and fabric on ns-3.
+# A RoCE NIC on the simulated fabric.
 load("//tools/build:folder.bzl", "folder_library")
 
 folder_library(
@@ -6,8 +6,8 @@ folder_library(
     visibility = ["//:backend_users"],
     deps = [
         "//backends/emulated",
+        "//backends/sim/fabric",
         "//core/nic",
         "//core/types",
-        "//third_party:ns3",
     ],
 )

@@ -73,19 +73,27 @@ void Reset(NicState& nic, QueuePair& qp) {
   qp = {.creation = qp.creation, .qpn = qp.qpn, .srq = qp.srq, .in_line = qp.in_line};
 }
 
+Lane LaneOf(const nic::QpSettings& settings) {
+  if (settings.priority == nic::Priority::kNormal) return settings.service_level % kDataLanes;
+  return settings.priority == nic::Priority::kHigh ? kHighLane : kLowLane;
+}
+
 void Connect(NicState& nic, QueuePair& qp, Node peer) {
   qp.header = {.from = nic.host,
                .to = peer,
                .entropy = Mix(Mix(nic.network.seed, Raw(qp.qpn)), Mix(nic.host, peer)),
-               .lane = Raw(qp.settings.priority),
+               .lane = LaneOf(qp.settings),
                .type = qp.creation.type,
                .from_qpn = qp.qpn,
                .to_qpn = qp.settings.peer_qpn};
   qp.responder.expected_psn = qp.settings.receive_psn;
-  const auto scheme = std::ranges::find(Schemes(), nic.settings.congestion_control, &Scheme::name);
-  qp.congestion =
-      scheme->make(nic.settings, {static_cast<double>(UplinkFor(nic, qp.header).port->link().bits),
-                                  nic.network.RoundTrip(nic.host, peer, qp.header.entropy)});
+  qp.round_trip = nic.network.RoundTrip(nic.host, peer, qp.header.entropy);
+  const auto line = static_cast<double>(UplinkOf(nic, qp).port->link().bits);
+  const congestion::Path path{line, std::min(static_cast<double>(nic.settings.least_bits), line),
+                              qp.round_trip, nic.settings.mtu};
+  qp.throttle = std::make_unique<Throttle>(nic.network, path, [&nic, &qp] { Offer(nic, qp); });
+  if (nic.echoes_packets && nic.settings.acks_go_first && peer != nic.host)
+    qp.express = std::make_unique<Express>(nic.network);
 }
 
 ControlResult Apply(NicState& nic, const nic::ModifyQp& request) {

@@ -11,8 +11,10 @@
 #include "backends/emulated/keys.h"
 #include "backends/emulated/slot_table.h"
 #include "backends/emulated/work_queue.h"
-#include "backends/sim/congestion.h"
+#include "backends/sim/fabric/express.h"
+#include "backends/sim/reorder_buffer.h"
 #include "backends/sim/sim_nic.h"
+#include "backends/sim/throttle.h"
 
 namespace freeflow::roce {
 
@@ -23,6 +25,13 @@ inline constexpr uint8_t kMaxFetches = 16;
 struct Send : nic::SendRequest {
   uint64_t first_psn;
   uint64_t end_psn;
+};
+
+// PSNs whose packets, or whose responses, have to be sent again.
+struct Repair {
+  uint64_t psn;
+  uint64_t end_psn;
+  Packet::Cause cause;
 };
 
 struct Requester {
@@ -42,6 +51,8 @@ struct Requester {
   uint8_t rnr_retries = 0;
   Picos resume_at{};
   Picos deadline = kNoTime;
+  std::vector<Repair> repairs;
+  std::unique_ptr<ReorderBuffer> early_responses;
 };
 
 // What a responder owes for one request.
@@ -51,6 +62,7 @@ struct Response {
   uint32_t offset;                    // the same
   uint64_t value = 0;                 // of an atomic
   Status refusal = Status::kSuccess;  // after which the QP fails
+  bool is_one_packet = false;
 };
 
 struct Responder {
@@ -58,15 +70,19 @@ struct Responder {
   uint64_t expected_psn = 0;
   bool skipping = false;  // it has missed the expected packet, and has said so if it is RC
   bool refusing = false;
+  bool owes_ack = false;  // which goes with the packet's echo
   Status receive_failure = Status::kSuccess;
   std::vector<Response> responses;
   std::vector<Response> atomics;  // the latest, for requests that come again
+  std::unique_ptr<ReorderBuffer> early_requests;
 };
 
 struct SharedQueue {
   PhysicalPd pd;
   emulated::WorkQueue<nic::ReceiveRequest> receives;
 };
+
+struct Uplink;
 
 struct QueuePair {
   nic::CreateQp creation;
@@ -80,8 +96,12 @@ struct QueuePair {
 
   // From ReadyToReceive on.
   PacketHeader header;  // of each packet that it sends
-  std::unique_ptr<CongestionControl> congestion;
-  bool in_line = false;  // at a port
+  Picos round_trip{};
+  std::unique_ptr<Throttle> throttle;
+  std::unique_ptr<Express> express;  // for its echoes, if they go first
+  Uplink* uplink = nullptr;
+  uint64_t routes_version = 0;  // of that
+  bool in_line = false;         // at a port
   bool responded_last = false;
   Picos paced_until = kNoTime;
 
@@ -93,12 +113,17 @@ struct QueuePair {
 
 // What waits for one port.
 struct Uplink {
+  struct Line {
+    PacketQueue plain;  // datagrams and TCP, which take turns with all the QPs together
+    std::deque<PhysicalQpn> qps;
+  };
+
   Port* port;
   PacketQueue control;
-  PacketQueue datagrams;
-  std::array<std::deque<PhysicalQpn>, kDataLanes> lines;
+  Lanes busy_lanes = 0;
+  bool sent_plain_last = false;
   LaneTurns turns;
-  bool sent_datagram_last = false;
+  std::array<Line, kDataLanes> lines;
 };
 
 struct NicState {
@@ -111,6 +136,9 @@ struct NicState {
     const std::unique_ptr<QueuePair>* found = qps.Find(Raw(qpn));
     return found == nullptr ? nullptr : found->get();
   }
+  uint32_t ControlBytes(uint32_t extra) const {
+    return std::max(settings.framing.ack_bytes + extra, settings.framing.least_bytes);
+  }
   void Complete(const nic::Completion& completion) {
     completions.push_back(completion);
     hooks.wake();
@@ -120,6 +148,8 @@ struct NicState {
   const Settings& settings;
   const Node host;
   const NicHooks hooks;
+  const bool echoes_packets =
+      settings.acks_each_packet || settings.scheme->feedback == congestion::Feedback::kAcks;
 
   emulated::Keys keys;
   emulated::SlotTable<std::unique_ptr<SharedQueue>, 20, 4> srqs;

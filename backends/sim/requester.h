@@ -1,5 +1,5 @@
 // The half of a QP that sends requests: it cuts them into packets, completes them as answers come,
-// and goes back to the first packet that was lost (go-back-N).
+// and repeats what was lost: from there on (go-back-N), or only that (selective repeat).
 #pragma once
 
 #include "backends/sim/nic_state.h"
@@ -14,7 +14,7 @@ void Settle(NicState& nic, QueuePair& qp);
 
 // When it may send a request's packet, or kNoTime.
 Picos NextRequestAt(const QueuePair& qp);
-// Null if the request has failed. Call Settle() after the packet has left.
+// Null if the request has failed, or is no longer needed. Call Settle() after the packet has left.
 Packet* MakeRequest(NicState& nic, QueuePair& qp);
 
 // An ACK, a NAK or a response.

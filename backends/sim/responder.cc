@@ -117,13 +117,21 @@ Status Take(NicState& nic, QueuePair& qp, const Packet& packet) {
   return Fetches(packet.request.opcode) ? TakeFetch(nic, qp, packet) : TakeWrite(nic, qp, packet);
 }
 
-void Answer(NicState& nic, const QueuePair& qp, Packet::Kind kind) {
+Packet& MakeAnswer(NicState& nic, const QueuePair& qp, Packet::Kind kind) {
   Packet& packet = nic.network.packets.Take(qp.header);
   packet.kind = kind;
   packet.psn = qp.responder.expected_psn;
   packet.rnr_timer = qp.settings.min_rnr_timer;
-  packet.wire_bytes = kAckBytes;
-  SendControl(nic, packet);
+  packet.wire_bytes = nic.ControlBytes(0);
+  return packet;
+}
+
+void Answer(NicState& nic, QueuePair& qp, Packet::Kind kind) {
+  if (kind == Packet::Kind::kAck && nic.echoes_packets) {
+    qp.responder.owes_ack = true;
+  } else {
+    SendControl(nic, qp, MakeAnswer(nic, qp, kind));
+  }
 }
 
 void FailResponder(NicState& nic, QueuePair& qp, Status answer) {
@@ -150,20 +158,27 @@ void OnUnreliable(NicState& nic, QueuePair& qp, const Packet& packet) {
   if (self.receive_failure != Status::kSuccess) FailResponder(nic, qp, status);
 }
 
-// The requester has gone back, and will ask again for all that follows too.
 void OnDuplicate(NicState& nic, QueuePair& qp, const Packet& packet) {
   Responder& self = qp.responder;
   if (!Fetches(packet.request.opcode)) {
     if (packet.wants_ack) Answer(nic, qp, Packet::Kind::kAck);
     return;
   }
+  // Otherwise the request was only late, or its copy was.
+  const bool is_one_packet = packet.cause == Packet::Cause::kMissingResponse;
+  if (!is_one_packet && packet.cause != Packet::Cause::kGoingBack) return;
+  qp.throttle->OnLoss(congestion::Loss::kGap);
+  // A requester that has gone back will ask again for all that follows too.
   const uint64_t first_psn = packet.psn - packet.offset / nic.settings.mtu;
-  std::erase_if(self.responses, [&](const Response& owed) { return owed.psn >= first_psn; });
+  if (!is_one_packet)
+    std::erase_if(self.responses, [&](const Response& owed) { return owed.psn >= first_psn; });
+  const auto place = is_one_packet ? self.responses.begin() : self.responses.end();
   if (packet.request.opcode == Opcode::kRead) {
-    self.responses.emplace_back(packet.request, packet.psn, packet.offset);
+    self.responses.insert(
+        place, {packet.request, packet.psn, packet.offset, 0, Status::kSuccess, is_one_packet});
   } else if (const auto done = std::ranges::find(self.atomics, packet.psn, &Response::psn);
              done != self.atomics.end()) {
-    self.responses.push_back(*done);
+    self.responses.insert(place, *done);
   }
 }
 
@@ -181,6 +196,34 @@ void OnExpected(NicState& nic, QueuePair& qp, const Packet& packet) {
     ++self.expected_psn;
     if (packet.wants_ack) Answer(nic, qp, Packet::Kind::kAck);
   }
+}
+
+void HoldRequest(NicState& nic, QueuePair& qp, const Packet& packet) {
+  Responder& self = qp.responder;
+  if (!self.early_requests) {
+    self.early_requests = std::make_unique<ReorderBuffer>(
+        nic.network, qp.round_trip, self.expected_psn, [&nic, &qp](uint64_t first, uint64_t end) {
+          if (!qp.IsConnected()) return;
+          Packet& nak = MakeAnswer(nic, qp, Packet::Kind::kSelectiveNak);
+          nak.offset = static_cast<uint32_t>(first - nak.psn);
+          nak.length = static_cast<uint32_t>(end - first);
+          SendControl(nic, qp, nak);
+        });
+  }
+  const uint32_t psns = Fetches(packet.request.opcode)
+                            ? PacketsFor(packet.request.length - packet.offset, nic.settings.mtu)
+                            : 1;
+  self.early_requests->Hold(packet, packet.psn + psns);
+}
+
+void TakeHeldRequests(NicState& nic, QueuePair& qp) {
+  Responder& self = qp.responder;
+  while (!self.skipping) {
+    const std::optional<Packet> next = self.early_requests->TakeExpected();
+    if (!next) return;
+    OnExpected(nic, qp, *next);
+  }
+  self.early_requests.reset();  // after an RNR NAK, the requester goes back
 }
 
 Status FillResponse(NicState& nic, const QueuePair& qp, const Response& response, Packet& packet) {
@@ -206,8 +249,11 @@ void OnRequest(NicState& nic, QueuePair& qp, const Packet& packet) {
   if (self.refusing) return;
   if (packet.psn == self.expected_psn) {
     OnExpected(nic, qp, packet);
+    if (self.early_requests) TakeHeldRequests(nic, qp);
   } else if (packet.psn < self.expected_psn) {
     OnDuplicate(nic, qp, packet);
+  } else if (nic.settings.selective_repeat) {
+    if (!self.skipping) HoldRequest(nic, qp, packet);
   } else if (!std::exchange(self.skipping, true)) {
     Answer(nic, qp, Packet::Kind::kSequenceNak);
   }
@@ -222,15 +268,18 @@ Packet& MakeResponse(NicState& nic, QueuePair& qp) {
   packet.refusal = FillResponse(nic, qp, response, packet);
   if (packet.refusal != Status::kSuccess) {
     packet.kind = Packet::Kind::kRefusal;
-    packet.wire_bytes = kAckBytes;
+    packet.wire_bytes = nic.ControlBytes(0);
     FailResponder(nic, qp, packet.refusal);
     return packet;
   }
   response.offset += packet.length;
   const bool last = response.offset == response.request.length;
   packet.kind = Packet::Kind::kResponse;
-  packet.wire_bytes = (packet.offset == 0 || last ? kAckBytes : kFramingBytes) + packet.length;
-  if (last) responses.erase(responses.begin());
+  packet.request = response.request;
+  const Framing& framing = nic.settings.framing;
+  const bool has_aeth = framing.has_extended_headers && (packet.offset == 0 || last);
+  packet.wire_bytes = framing.packet_bytes + (has_aeth ? kAckHeaderBytes : 0) + packet.length;
+  if (last || response.is_one_packet) responses.erase(responses.begin());
   return packet;
 }
 

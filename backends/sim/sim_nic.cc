@@ -33,9 +33,7 @@ class SimNic final : public nic::Nic, private Device {
                      .max_message_bytes = 1U << 31,
                      .max_reads_in_flight = kMaxFetches};
     const uint32_t header_bytes =
-        kFramingBytes +
-        std::ranges::find(Schemes(), network.settings.congestion_control, &Scheme::name)
-            ->header_bytes;
+        network.settings.framing.packet_bytes + network.settings.scheme->header_bytes;
     for (const Uplink& uplink : state_.uplinks) {
       capabilities_.line_bits += uplink.port->link().bits * mtu / (mtu + header_bytes);
       uplink.port->Attach(this);
@@ -101,7 +99,8 @@ class SimNic final : public nic::Nic, private Device {
 
   nic::Address AddressAt(Node host) const {
     return {.gid = Gid::FromIpv4(AddressOf(host)),
-            .mtu = static_cast<uint8_t>(std::countr_zero(state_.settings.mtu) - 7)};
+            .mtu = static_cast<uint8_t>(
+                std::bit_width(std::clamp(state_.settings.mtu, 256U, 4096U)) - 8)};
   }
 
   void Report() {
@@ -121,37 +120,58 @@ class SimNic final : public nic::Nic, private Device {
   }
 
   void Receive(Packet& packet, Port& /*port*/) override {
-    if (packet.to != state_.host) return state_.network.Drop(packet, DropCause::kNoRoute);
-    state_.network.counters.delivered_bytes += packet.wire_bytes;
-    state_.network.counters.data_packets += packet.lane != kControlLane;
+    Network& network = state_.network;
+    if (packet.to != state_.host) return network.Drop(packet, DropCause::kNoRoute);
+    network.counters.delivered_bytes += packet.wire_bytes;
+    network.counters.data_packets += packet.IsData() || packet.kind >= Packet::Kind::kDatagram;
     if (packet.kind == Packet::Kind::kDatagram) {
       state_.datagrams.Push(packet);
       return state_.hooks.wake();
     }
-    QueuePair* qp = state_.FindQp(packet.to_qpn);
-    if (qp != nullptr && qp->IsConnected() && qp->header.to == packet.from &&
-        qp->header.to_qpn == packet.from_qpn && qp->header.type == packet.type)
-      Dispatch(*qp, packet);
-    state_.network.packets.Return(packet);
+    if (packet.kind == Packet::Kind::kIp) {
+      network.ip->OnReceived(packet);
+    } else if (QueuePair* qp = state_.FindQp(packet.to_qpn);
+               qp != nullptr && qp->IsConnected() && qp->header.to == packet.from &&
+               qp->header.to_qpn == packet.from_qpn && qp->header.type == packet.type) {
+      if (packet.IsData()) return OnData(*qp, packet);
+      OnControl(*qp, packet);
+    }
+    network.packets.Return(packet);
   }
 
-  void Dispatch(QueuePair& qp, Packet& packet) {
-    if (packet.kind == Packet::Kind::kNotice) {
-      qp.congestion->OnNotice(packet, state_.now());
-      return Offer(state_, qp);
-    }
+  void OnControl(QueuePair& qp, const Packet& packet) {
+    if (packet.is_echo) qp.throttle->OnEcho(packet);
+    if (packet.kind == Packet::Kind::kCnp) qp.throttle->OnCnp();
+    if (packet.kind < Packet::Kind::kEcho) OnAnswer(state_, qp, packet);
+    Offer(state_, qp);
+  }
+
+  // The packet goes back as its own echo or CNP, if it needs one.
+  void OnData(QueuePair& qp, Packet& packet) {
     packet.kind == Packet::Kind::kRequest ? OnRequest(state_, qp, packet)
                                           : OnAnswer(state_, qp, packet);
-    if (packet.lane == kControlLane) return;
-    if (const uint32_t bytes = qp.congestion->NoticeFor(packet, state_.now())) {
-      Packet& notice = state_.network.packets.Take(qp.header);
-      notice.kind = Packet::Kind::kNotice;
-      notice.wire_bytes = bytes;
-      notice.stamp = packet.stamp;
-      notice.hops.swap(packet.hops);
-      SendControl(state_, notice);
+    const bool reports_mark = packet.marked && qp.throttle->ReportsMark();
+    if (!state_.echoes_packets && !reports_mark) return state_.network.packets.Return(packet);
+    PacketHeader reply = qp.header;
+    if (state_.echoes_packets) {
+      reply.kind =
+          std::exchange(qp.responder.owes_ack, false) ? Packet::Kind::kAck : Packet::Kind::kEcho;
+      reply.wire_bytes = state_.ControlBytes(state_.settings.scheme->header_bytes);
+      reply.is_echo = true;
+      reply.echoes_mark = reports_mark;
+      reply.psn = qp.responder.expected_psn;
+      reply.length = packet.length;
+      reply.sequence = packet.sequence;
+      reply.sent_at = packet.sent_at;
+    } else {
+      reply.kind = Packet::Kind::kCnp;
+      reply.wire_bytes = state_.settings.framing.packet_bytes + kCnpBytes;
     }
+    static_cast<PacketHeader&>(packet) = reply;
+    SendControl(state_, qp, packet);
   }
+
+  void SendIp(Packet& packet) override { SendPlain(state_, packet); }
 
   void Serve(Port& port) override { ServeUplink(state_, state_.uplinks[port.number()]); }
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "backends/sim/network.h"
+#include "backends/sim/fabric/network.h"
 #include "core/nic/nic.h"
 
 namespace freeflow::roce {

@@ -10,10 +10,12 @@ inline constexpr uint32_t kRoomForDatagrams = 64;
 
 // The QP may have a packet to send, or may send it sooner than it could.
 void Offer(NicState& nic, QueuePair& qp);
-void SendControl(NicState& nic, Packet& packet);
+void SendControl(NicState& nic, QueuePair& qp, Packet& packet);
+// A datagram or a TCP segment.
+void SendPlain(NicState& nic, Packet& packet);
 void SendDatagram(NicState& nic, Node to, std::span<const std::byte> datagram);
 
-Uplink& UplinkFor(NicState& nic, const PacketHeader& header);
+Uplink& UplinkOf(NicState& nic, QueuePair& qp);
 void ServeUplink(NicState& nic, Uplink& uplink);
 void RunPacer(NicState& nic);
 

@@ -50,7 +50,12 @@ class SendPath {
   [[gnu::always_inline]] void OnSendsDone(QueuePair& qp, uint32_t end) {
     SendQueue& send = qp.send;
     if (send.window_change && send.window_change->index + 1 == end) FinishWindowChange(qp);
-    if (send.batch_count == 0 || send.batches[send.first_batch].end != end) return;
+    if (send.batch_count == 0) return;
+    if (const SendQueue::Batch& first = send.batches[send.first_batch]; first.end != end) {
+      // Messages that have joined a batch free their places in a full queue long before its end.
+      if (first.bytes > SendWindow::kFullTurnBytes) poller_.Unblock(qp);
+      return;
+    }
     posted_.ForgetFirst(qp);
     poller_.Unblock(qp);
     // Draining, and connecting to a peer's new end, both wait for an empty queue.

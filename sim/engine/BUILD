@@ -6,6 +6,7 @@ folder_library(
     visibility = ["//:sim_parts"],
     deps = [
         "//backends/sim",
+        "//backends/sim/edge",
         "//core",
         "//core/abi",
         "//core/sched",

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/sim/random.h"
+#include "backends/sim/fabric/random.h"
 
 namespace freeflow::sim {
 namespace {
@@ -45,7 +45,8 @@ QueueEnd::Shape Conveyor::ShapeOf(bool posts) const {
           .access = is_written ? access_flag::kAll : access_flag::kRemoteRead,
           .sends = posts ? workload_.depth : 1,
           .receives = !posts && workload_.opcode == Opcode::kSend ? workload_.depth : 1,
-          .cookie = uint64_t{index_} << 1 | !posts};
+          .cookie = uint64_t{index_} << 1 | !posts,
+          .lane = connection_.lane};
 }
 
 uint64_t Conveyor::OffsetOf(uint64_t message) const {

@@ -1,56 +1,28 @@
-// An open connection. It carries its flows in the order of their starts, as messages.
+// A connection of two RC QPs. It posts its flows as messages.
 #pragma once
 
-#include <cerrno>
 #include <deque>
 #include <string_view>
 
+#include "sim/engine/carrier.h"
 #include "sim/engine/cluster.h"
 #include "sim/engine/queue_end.h"
 
 namespace freeflow::sim {
 
-// What has become of a flow. A failed completion gives its status's name instead.
-namespace outcome {
-inline constexpr std::string_view kWaiting = "waiting";
-inline constexpr std::string_view kRunning = "running";
-inline constexpr std::string_view kFinished = "finished";
-inline constexpr std::string_view kStopped = "stopped";      // by its workload's `stop`
-inline constexpr std::string_view kDenied = "denied";        // by the rules
-inline constexpr std::string_view kRefused = "refused";      // by a quota or a limit
-inline constexpr std::string_view kAbandoned = "abandoned";  // the one that it follows has failed
-inline constexpr std::string_view kCorrupt = "corrupt";      // wrong bytes or completions have come
-
-// Of a control request.
-inline std::string_view OfError(int error) { return error == EACCES ? kDenied : kRefused; }
-}  // namespace outcome
-
-class Conveyor {
+class Conveyor final : public Carrier {
  public:
   // A region's address has its connection's index above this bit.
   static constexpr int kAddressBits = 41;
-
-  class Listener {
-   public:
-    // It may call Add() and Close().
-    virtual void OnFlowEnded(uint32_t flow, std::string_view how) = 0;
-    // It may destroy the conveyor.
-    virtual void OnClosed(uint32_t connection) = 0;
-
-   protected:
-    ~Listener() = default;
-  };
 
   // About how much memory one takes.
   static uint64_t CostOf(const Scenario& scenario, uint32_t connection);
 
   Conveyor(Cluster& cluster, uint32_t connection, Listener& listener);
 
-  void Add(uint32_t flow);
-  // `cookie` is twice the connection's index, or one more.
-  void OnCompletions(uint64_t cookie);
-  // The flows that it has, or gets from now on, end so.
-  void Close(std::string_view how);
+  void Add(uint32_t flow) override;
+  void OnCompletions(uint64_t cookie) override;
+  void Close(std::string_view how) override;
 
  private:
   struct Message {

@@ -18,6 +18,7 @@ class SimulatedHost final : public CoreNode<Picos> {
  public:
   SimulatedHost(Cluster& cluster, Node node);
 
+  Picos now() const { return clock_.now(); }
   void Wake() override;
   // Runs it at this same time, when no shard is running and this one knows the time.
   void Later(std::function<void()> task) {

@@ -69,14 +69,16 @@ void Program::Settle(SimulatedHost& host, ContainerId container) {
 }
 
 std::set<uint64_t> Program::Thaw() {
-  held_ = frozen_ = false;
+  held_ = false;
+  frozen_before_ = FrozenTime();
+  frozen_since_.reset();
   MakeFirstCall();
   return std::exchange(deferred_, {});
 }
 
 bool Program::Defers(uint64_t cookie) {
-  if (frozen_) deferred_.insert(cookie);
-  return frozen_;
+  if (frozen_since_) deferred_.insert(cookie);
+  return frozen_since_.has_value();
 }
 
 uint64_t Program::CountWritableBytes() const {

@@ -45,12 +45,15 @@ class Program {
   // For a migration, in this order. Calls wait from Hold() on, and `quiet` is a task for when the
   // last has been answered.
   void Hold(std::function<void()> quiet);
-  void Freeze() { frozen_ = true; }
+  void Freeze() { frozen_since_ = host_->now(); }
   void Settle(SimulatedHost& host, ContainerId container);
   // Returns the cookies that have waited.
   std::set<uint64_t> Thaw();
   // True while it is frozen. The owner of that cookie must then leave its rings alone.
   bool Defers(uint64_t cookie);
+  Picos FrozenTime() const {
+    return frozen_before_ + host_->now() - frozen_since_.value_or(host_->now());
+  }
 
   uint32_t CountQps() const { return qp_rings_.size(); }
   // Of its rings, and of the regions that the NIC may write.
@@ -75,7 +78,8 @@ class Program {
   std::map<QpHandle, SharedMemory> qp_rings_;
   bool calling_ = false;
   bool held_ = false;
-  bool frozen_ = false;
+  std::optional<Picos> frozen_since_;
+  Picos frozen_before_{};
   std::function<void()> on_quiet_;
   std::set<uint64_t> deferred_;
   std::deque<Pending> calls_;

@@ -36,7 +36,10 @@ void QueueEnd::Create(const Done& done) {
 void QueueEnd::Connect(const Gid& address, const QueueEnd& peer, uint8_t timeout,
                        const Done& done) {
   using namespace abi::qp_mask;  // NOLINT(google-build-using-namespace)
-  abi::QpAttributes wanted{.path = {.destination = address, .is_global = 1, .port = abi::kPort},
+  abi::QpAttributes wanted{.path = {.destination = address,
+                                    .service_level = shape_.lane,
+                                    .is_global = 1,
+                                    .port = abi::kPort},
                            .peer_qpn = peer.qpn_,
                            .access = access_flag::kAll,
                            .port = abi::kPort,

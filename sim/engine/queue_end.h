@@ -17,6 +17,7 @@ class QueueEnd {
     uint32_t sends;
     uint32_t receives;
     uint64_t cookie;  // of the CQ's events
+    roce::Lane lane = roce::kUsualLane;
   };
 
   QueueEnd(Program& program, Shape shape);

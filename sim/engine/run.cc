@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sim/engine/captures.h"
+
 namespace freeflow::sim {
 namespace {
 
@@ -22,6 +24,8 @@ Window WindowUpToNow(Traffic& traffic) {
   Window window{{}, now, TotalsOf(traffic.tenants(), now), TotalsOf(traffic.connections(), now)};
   for (const roce::Port& port : traffic.network().ports())
     window.ports.push_back({port.node(), port.peer().node(), port.counters()});
+  for (const InnerLinks::Direction& inner : traffic.inner_links().directions())
+    window.ports.push_back({inner.link.a, inner.link.b, inner.counters, true});
   return window;
 }
 
@@ -39,19 +43,55 @@ Window Between(const Window& earlier, Window later) {
   return later;
 }
 
-Sample SampleOf(Traffic& traffic) {
+Sample SampleOf(const Scenario& scenario, Traffic& traffic) {
   roce::Network& network = traffic.network();
-  return {network.clock.now(), network.TakeLongestQueue(), network.counters,
-          TotalsOf(traffic.tenants(), network.clock.now())};
+  std::vector<roce::Switch::Backlog> queues;
+  for (const auto& [node, peer] : scenario.recording.queues) {
+    roce::Switch::Backlog& sum = queues.emplace_back();
+    for (const roce::Port* port : network.PortsOf(node)) {
+      if (port->peer().node() != peer) continue;
+      sum.bytes += network.BacklogOf(*port).bytes;
+      sum.longest_bytes += network.BacklogOf(*port).longest_bytes;
+    }
+  }
+  return {network.clock.now(),
+          network.EndSample(),
+          network.counters,
+          TotalsOf(traffic.tenants(), network.clock.now()),
+          queues,
+          traffic.TakeDeliveries()};
 }
 
-// There is an odd number of them.
-void KeepEveryOther(std::vector<Sample>& samples) {
+void Absorb(const Sample& earlier, Sample& later) {
+  later.longest_queue = std::max(later.longest_queue, earlier.longest_queue);
+  for (size_t i = 0; i < later.queues.size(); ++i)
+    later.queues[i].longest_bytes =
+        std::max(later.queues[i].longest_bytes, earlier.queues[i].longest_bytes);
+  std::vector<Delivery> both;
+  std::ranges::merge(earlier.deliveries, std::exchange(later.deliveries, {}),
+                     std::back_inserter(both), {}, &Delivery::connection, &Delivery::connection);
+  for (const Delivery& one : both) {
+    if (later.deliveries.empty() || later.deliveries.back().connection != one.connection)
+      later.deliveries.push_back({one.connection, 0});
+    later.deliveries.back().bytes += one.bytes;
+  }
+}
+
+// Returns true if it has made the samples twice as long.
+bool AddSample(Sample sample, size_t most, Observations& seen) {
+  std::vector<Sample>& samples = seen.samples;
+  samples.push_back(std::move(sample));
+  size_t deliveries = 0;
+  for (const Sample& one : samples) deliveries += one.deliveries.size();
+  if (samples.size() % 2 == 0 ||
+      (samples.size() <= most && deliveries <= Observations::kMaxDeliveries))
+    return false;
   for (size_t i = 2; i < samples.size(); i += 2) {
-    samples[i].longest_queue = std::max(samples[i].longest_queue, samples[i - 1].longest_queue);
+    Absorb(samples[i - 1], samples[i]);
     samples[i / 2] = std::move(samples[i]);
   }
   samples.resize(samples.size() / 2 + 1);
+  return true;
 }
 
 // Infinite if a flow is endless.
@@ -65,17 +105,20 @@ double BytesOf(const Scenario& scenario) {
 // For the progress. A flow that is endless has a `stop`, if there is no duration.
 Picos ExpectedEnd(const Scenario& scenario) {
   Picos last{};
-  for (const Workload& workload : scenario.workloads) {
-    if (workload.stop != kNoTime) last = std::max(last, workload.stop);
+  for (const Flow& flow : scenario.flows) {
+    const Picos stop = scenario.connections[flow.connection].stop;
+    if (flow.bytes == Flow::kEndless && stop != kNoTime) last = std::max(last, stop);
   }
   return scenario.duration != kNoTime || last == Picos{} ? scenario.duration : last;
 }
 
 }  // namespace
 
-Observations Run(const Scenario& scenario, const std::function<void(double)>& progress) {
+Result<Observations> Run(const Scenario& scenario, const std::filesystem::path& folder,
+                         const std::function<void(double)>& progress) {
   Observations seen;
   Traffic traffic(scenario);
+  Captures captures(scenario.recording, folder, traffic.network());
   roce::Clock& clock = traffic.network().clock;
   traffic.network().on_pfc = [&](const roce::Port& port, bool pause) {
     if (seen.pfc.size() < Observations::kMaxPfcEvents)
@@ -93,7 +136,7 @@ Observations Run(const Scenario& scenario, const std::function<void(double)>& pr
 
   // Nothing moves before the origin, so the counts of time 0 are its own.
   Window before = WindowUpToNow(traffic);
-  before.end = seen.samples.emplace_back(SampleOf(traffic)).at = origin;
+  before.end = seen.samples.emplace_back(SampleOf(scenario, traffic)).at = origin;
   roce::Alarm warmed_up(clock, [&] { before = WindowUpToNow(traffic); });
   if (scenario.warm_up > origin) warmed_up.Set(scenario.warm_up);
 
@@ -110,19 +153,17 @@ Observations Run(const Scenario& scenario, const std::function<void(double)>& pr
           std::max(roce::SecondsIn(clock.now() - origin) / roce::SecondsIn(expected_end - origin),
                    static_cast<double>(traffic.bytes()) / bytes));
     }
-    seen.samples.push_back(SampleOf(traffic));
-    if (seen.samples.size() > most_samples) {
-      KeepEveryOther(seen.samples);
-      interval *= 2;
-    }
+    if (AddSample(SampleOf(scenario, traffic), most_samples, seen)) interval *= 2;
   } while (goes_on());
 
   using enum Observations::End;
   seen.end = traffic.has_ended() ? kFinished : clock.now() < end ? kStalled : kDuration;
   seen.flows = traffic.records();
+  seen.gates_opened_at = traffic.gates_opened_at();
   seen.migrations = traffic.migrations();
   seen.window = Between(before, WindowUpToNow(traffic));
   seen.bytes_in_fabric = traffic.network().CountBytesInFabric();
+  RETURN_IF_ERROR(captures.Finish(seen.warnings));
   return seen;
 }
 

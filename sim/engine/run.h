@@ -1,7 +1,9 @@
 // Runs one scenario to its end, and returns what was observed.
 #pragma once
 
+#include <filesystem>
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "sim/engine/traffic.h"
@@ -23,12 +25,15 @@ struct Sample {
   uint64_t longest_queue;  // since the sample before
   roce::FabricCounters counters;
   std::vector<Total> tenants;
+  std::vector<roce::Switch::Backlog> queues;  // those that are recorded
+  std::vector<Delivery> deliveries;           // since the sample before
 };
 
 struct PortUse {
   Node from;
   Node to;
   roce::Port::Counters counters;
+  bool is_inner = false;
 };
 
 // From the end of the warm-up, or the first flow's or move's start if that is later, to the end.
@@ -49,6 +54,7 @@ struct PfcEvent {
 
 struct Observations {
   static constexpr size_t kMaxPfcEvents = 2'000'000;
+  static constexpr size_t kMaxDeliveries = 8'000'000;
 
   enum class End : uint8_t {
     kFinished,  // no flow or move is left
@@ -58,14 +64,17 @@ struct Observations {
 
   End end;
   std::vector<FlowRecord> flows;
+  std::vector<Picos> gates_opened_at;
   std::deque<MigrationRecord> migrations;
   std::vector<Sample> samples;  // the first is at the first start, and the last at the end
   Window window;
   std::vector<PfcEvent> pfc;  // the first ones
   uint64_t bytes_in_fabric;   // at the end
+  std::set<std::string> warnings;
 };
 
-// `progress` gets the part that is done.
-Observations Run(const Scenario& scenario, const std::function<void(double)>& progress);
+// The pcap files go into `folder`. `progress` gets the part that is done.
+Result<Observations> Run(const Scenario& scenario, const std::filesystem::path& folder,
+                         const std::function<void(double)>& progress);
 
 }  // namespace freeflow::sim

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "sim/engine/tcp_carrier.h"
+
 namespace freeflow::sim {
 namespace {
 
-constexpr uint64_t kMaxConveyorBytes = uint64_t{8} << 30;
+constexpr uint64_t kMaxCarrierBytes = uint64_t{8} << 30;
 
 }  // namespace
 
@@ -16,17 +18,22 @@ Traffic::Traffic(const Scenario& scenario)
       records_(scenario.flows.size()),
       connections_(scenario.connections.size()),
       tenants_(scenario.tenants.size()),
-      carriers_(scenario.connections.size()) {
+      slots_(scenario.connections.size()) {
   for (uint32_t flow = 0; flow < scenario.flows.size(); ++flow) {
     if (scenario.flows[flow].start != kNoTime) starts_.push_back(flow);
   }
   std::ranges::stable_sort(starts_, {}, [&](uint32_t flow) { return scenario.flows[flow].start; });
+  for (uint32_t connection = 0; connection < scenario.connections.size(); ++connection) {
+    if (scenario.connections[connection].stop != kNoTime) stops_.push_back(connection);
+  }
+  std::ranges::stable_sort(stops_, {},
+                           [&](uint32_t one) { return scenario.connections[one].stop; });
   start_.Set(first_start());
-  for (const Workload& workload : scenario.workloads) stop_.Set(workload.stop);
+  StopDueConnections();
 }
 
 Picos Traffic::first_start() const {
-  return std::min(scenario_.flows[starts_.front()].start,
+  return std::min(scenario_.FirstStart(),
                   scenario_.relocations.empty() ? kNoTime : scenario_.relocations.front().at);
 }
 
@@ -46,64 +53,87 @@ void Traffic::StartDueFlows() {
   }
 }
 
-void Traffic::StopDueWorkloads() {
-  for (size_t i = 0; i < carriers_.size(); ++i) {
-    if (carriers_[i].conveyor &&
-        scenario_.workloads[scenario_.connections[i].workload].stop <= now())
-      carriers_[i].conveyor->Close(outcome::kStopped);
+void Traffic::StopDueConnections() {
+  for (; next_stop_ < stops_.size(); ++next_stop_) {
+    const Picos at = scenario_.connections[stops_[next_stop_]].stop;
+    if (at > now()) return stop_.Set(at);
+    if (Carrier* open = slots_[stops_[next_stop_]].carrier.get()) open->Close(outcome::kStopped);
   }
-  for (const Workload& workload : scenario_.workloads) {
-    if (workload.stop > now()) stop_.Set(workload.stop);
-  }
+}
+
+// A tenant's figures are about the network, so they leave out what stays inside a server.
+void Traffic::SetBusy(uint32_t connection, bool is_busy) {
+  const auto set = is_busy ? &Stopwatch::Start : &Stopwatch::Stop;
+  (connections_[connection].busy.*set)(roce::TimeOf(now()));
+  if (!scenario_.connections[connection].inner)
+    (TenantOf(connection).busy.*set)(roce::TimeOf(now()));
+}
+
+std::unique_ptr<Carrier> Traffic::Open(uint32_t connection) {
+  const Connection& of = scenario_.connections[connection];
+  Carrier::Listener& listener = *this;
+  if (of.inner) return inner_links_.Open(connection, listener);
+  if (!scenario_.workloads[of.workload].uses_tcp)
+    return std::make_unique<Conveyor>(cluster_, connection, listener);
+  if (!tcp_) tcp_ = roce::TcpStacks::Make(network(), scenario_.tcp);
+  return std::make_unique<TcpCarrier>(scenario_, connection, listener, *tcp_, network().clock);
 }
 
 void Traffic::Start(uint32_t flow) {
   const uint32_t connection = scenario_.flows[flow].connection;
-  records_[flow] = {now(), kNoTime, outcome::kRunning};
-  for (Meter* meter : {&connections_[connection], &TenantOf(connection)})
-    meter->busy.Start(roce::TimeOf(now()));
-  Carrier& carrier = carriers_[connection];
-  if (!carrier.failure.empty()) return OnFlowEnded(flow, carrier.failure);
-  if (!carrier.conveyor) {
-    const uint64_t cost = Conveyor::CostOf(scenario_, connection);
-    if (conveyor_bytes_ + cost > kMaxConveyorBytes) return OnFlowEnded(flow, outcome::kRefused);
-    conveyor_bytes_ += cost;
-    carrier.conveyor =
-        std::make_unique<Conveyor>(cluster_, connection, static_cast<Listener&>(*this));
+  if (now() >= scenario_.workloads[scenario_.connections[connection].workload].last_start) {
+    End(flow, outcome::kStopped);
+    return dependencies_.OnFailed(flow, outcome::kStopped);
   }
-  carrier.conveyor->Add(flow);
+  records_[flow] = {now(), kNoTime, outcome::kRunning};
+  SetBusy(connection, true);
+  Slot& slot = slots_[connection];
+  if (!slot.failure.empty()) return OnFlowEnded(flow, slot.failure);
+  if (!slot.carrier) {
+    const uint64_t cost = Conveyor::CostOf(scenario_, connection);
+    if (carrier_bytes_ + cost > kMaxCarrierBytes) return OnFlowEnded(flow, outcome::kRefused);
+    carrier_bytes_ += cost;
+    slot.carrier = Open(connection);
+  }
+  slot.carrier->Add(flow);
 }
 
 void Traffic::End(uint32_t flow, std::string_view how) {
   const uint32_t connection = scenario_.flows[flow].connection;
   records_[flow].end = now();
   records_[flow].outcome = how;
-  Carrier& carrier = carriers_[connection];
-  if (++carrier.ended_flows == scenario_.connections[connection].flows && carrier.conveyor)
-    carrier.conveyor->Close(outcome::kFinished);
+  Slot& slot = slots_[connection];
+  if (++slot.ended_flows == scenario_.connections[connection].flows && slot.carrier)
+    slot.carrier->Close(outcome::kFinished);
   ++ended_flows_;
   InterruptIfEnded();
 }
 
 void Traffic::OnFlowEnded(uint32_t flow, std::string_view how) {
   const uint32_t connection = scenario_.flows[flow].connection;
-  for (Meter* meter : {&connections_[connection], &TenantOf(connection)})
-    meter->busy.Stop(roce::TimeOf(now()));
+  SetBusy(connection, false);
   End(flow, how);
-  uint32_t next = scenario_.flows[flow].next;
-  if (how == outcome::kFinished) return next == Flow::kNone ? void() : Start(next);
-  carriers_[connection].failure = how;
-  for (; next != Flow::kNone; next = scenario_.flows[next].next) End(next, outcome::kAbandoned);
+  if (how == outcome::kFinished) return dependencies_.OnFinished(flow);
+  slots_[connection].failure = how;
+  dependencies_.OnFailed(flow, outcome::kAbandoned);
+  InterruptIfEnded();
 }
 
 void Traffic::OnClosed(uint32_t connection) {
-  carriers_[connection].conveyor.reset();
-  conveyor_bytes_ -= Conveyor::CostOf(scenario_, connection);
+  closed_.push_back(connection);
+  destroy_.Set(now());
+}
+
+void Traffic::DestroyClosed() {
+  for (const uint32_t connection : std::exchange(closed_, {})) {
+    slots_[connection].carrier.reset();
+    carrier_bytes_ -= Conveyor::CostOf(scenario_, connection);
+  }
 }
 
 void Traffic::OnCompletions(uint64_t cookie) {
-  if (cookie / 2 >= carriers_.size()) return migrations_.OnCompletions(cookie / 2);
-  if (Conveyor* open = carriers_[cookie / 2].conveyor.get()) open->OnCompletions(cookie);
+  if (cookie / 2 >= slots_.size()) return migrations_.OnCompletions(cookie / 2);
+  if (Carrier* open = slots_[cookie / 2].carrier.get()) open->OnCompletions(cookie);
 }
 
 void Traffic::OnPlaced(uint64_t address, uint32_t bytes) {
@@ -116,9 +146,23 @@ void Traffic::OnPlaced(uint64_t address, uint32_t bytes) {
     migrations_.OnPayload(scenario_.connections[connection].from);
     migrations_.OnPayload(scenario_.connections[connection].to);
   }
+  OnPayload(connection, bytes);
+}
+
+void Traffic::OnPayload(uint32_t connection, uint64_t bytes) {
+  if (bytes != 0 && (slots_[connection].untaken_bytes += bytes) == bytes)
+    receivers_.push_back(connection);
   connections_[connection].bytes += bytes;
-  TenantOf(connection).bytes += bytes;
+  if (!scenario_.connections[connection].inner) TenantOf(connection).bytes += bytes;
   bytes_ += bytes;
+}
+
+std::vector<Delivery> Traffic::TakeDeliveries() {
+  std::ranges::sort(receivers_);
+  std::vector<Delivery> deliveries;
+  for (const uint32_t connection : std::exchange(receivers_, {}))
+    deliveries.push_back({connection, std::exchange(slots_[connection].untaken_bytes, 0)});
+  return deliveries;
 }
 
 }  // namespace freeflow::sim

@@ -17,12 +17,14 @@ struct Request {
   std::string out;
   std::vector<std::string> settings;
   std::vector<std::string> sweeps;
-  unsigned jobs = 0;  // 0 for one on each core
+  std::vector<std::string> plugins;
+  std::string figures;  // their format, if they are wanted as files
+  unsigned jobs = 0;    // 0 for one on each core
   bool no_report = false;
   bool as_json = false;
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, scenario, topology, flows, policy, out, settings,
-                                   sweeps, jobs, no_report, as_json)
+                                   sweeps, plugins, figures, jobs, no_report, as_json)
 
 }  // namespace freeflow::sim

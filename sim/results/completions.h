@@ -1,4 +1,5 @@
-// The flows that have finished, each beside the time that it would take on an idle fabric.
+// The flows that have finished, each beside the time that it would take on an idle fabric, and
+// the iterations of jobs that have finished.
 #pragma once
 
 #include <vector>
@@ -17,5 +18,13 @@ struct Completion {
 
 // In the order of their ends.
 std::vector<Completion> CompletionsOf(const Scenario& scenario, const Observations& seen);
+
+// From the end of the one before until all ranks have finished this one.
+struct Iteration {
+  Picos start;
+  Picos end;
+};
+
+std::vector<Iteration> IterationsOf(const Workload& workload, const Observations& seen);
 
 }  // namespace freeflow::sim

@@ -34,6 +34,7 @@ Json AtHosts(const Scenario& scenario, const Window& window, bool leaving) {
   std::map<Node, std::map<uint32_t, Total>> hosts;
   for (size_t i = 0; i < scenario.connections.size(); ++i) {
     const Connection& connection = scenario.connections[i];
+    if (connection.inner) continue;
     const bool reads = scenario.workloads[connection.workload].opcode == Opcode::kRead;
     const Container& end = scenario.containers[leaving != reads ? connection.from : connection.to];
     Total& total = hosts[end.host][end.tenant];
@@ -41,8 +42,10 @@ Json AtHosts(const Scenario& scenario, const Window& window, bool leaving) {
              std::max(total.busy, window.connections[i].busy)};
   }
   std::map<Node, std::vector<double>> busy;
-  for (const PortUse& port : window.ports)
-    busy[leaving ? port.from : port.to].push_back(PartOf(port.counters.busy, SpanOf(window)));
+  for (const PortUse& port : window.ports) {
+    if (!port.is_inner)
+      busy[leaving ? port.from : port.to].push_back(PartOf(port.counters.busy, SpanOf(window)));
+  }
   std::vector<double> indices;
   std::vector<double> uses;
   for (const auto& [host, tenants] : hosts) {
@@ -89,9 +92,19 @@ Json TenantsOf(const Scenario& scenario, const Observations& seen) {
   return tenants;
 }
 
+// Those that began after the warm-up.
+Json IterationTimesOf(const Workload& workload, const Observations& seen) {
+  std::vector<double> times_us;
+  for (const Iteration& iteration : IterationsOf(workload, seen)) {
+    if (iteration.start >= seen.window.begin)
+      times_us.push_back(Microseconds(iteration.end - iteration.start));
+  }
+  return SpreadOf(times_us);
+}
+
 Json WorkloadsOf(const Scenario& scenario, const Observations& seen,
                  const std::vector<Completion>& completions) {
-  struct TrafficReport {
+  struct Figures {
     uint64_t flows = 0;
     uint64_t bytes = 0;
     Picos first = kNoTime;
@@ -99,38 +112,40 @@ Json WorkloadsOf(const Scenario& scenario, const Observations& seen,
     std::vector<double> times_us;
     std::vector<double> slowdowns;
   };
-  std::vector<TrafficReport> totals(scenario.workloads.size());
+  std::vector<Figures> totals(scenario.workloads.size());
   for (size_t i = 0; i < scenario.connections.size(); ++i) {
-    TrafficReport& traffic_report = totals[scenario.connections[i].workload];
-    traffic_report.flows += scenario.connections[i].flows;
-    traffic_report.bytes += seen.window.connections[i].bytes;
+    Figures& figures = totals[scenario.connections[i].workload];
+    figures.flows += scenario.connections[i].flows;
+    figures.bytes += seen.window.connections[i].bytes;
   }
   for (const Completion& done : completions) {
-    TrafficReport& traffic_report =
-        totals[scenario.connections[scenario.flows[done.flow].connection].workload];
+    Figures& figures = totals[scenario.connections[scenario.flows[done.flow].connection].workload];
     const FlowRecord& record = seen.flows[done.flow];
-    traffic_report.first = std::min(traffic_report.first, record.start);
-    traffic_report.last = record.end;
+    figures.first = std::min(figures.first, record.start);
+    figures.last = record.end;
     if (record.start < seen.window.begin) continue;
-    traffic_report.times_us.push_back(Microseconds(done.time));
-    traffic_report.slowdowns.push_back(done.slowdown());
+    figures.times_us.push_back(Microseconds(done.time));
+    figures.slowdowns.push_back(done.slowdown());
   }
   Json workloads = Json::array();
-  for (size_t i = 0; const TrafficReport& traffic_report : totals)
+  for (size_t i = 0; const Figures& figures : totals) {
+    const Workload& workload = scenario.workloads[i++];
     workloads.push_back(
-        {{"name", scenario.workloads[i++].name},
-         {"flows", traffic_report.flows},
-         {"gbps", Gigabits(traffic_report.bytes, SpanOf(seen.window))},
-         {"span_us", traffic_report.first == kNoTime
-                         ? Json()
-                         : Json(Microseconds(traffic_report.last - traffic_report.first))},
-         {"fct_us", SpreadOf(traffic_report.times_us)},
-         {"slowdown", SpreadOf(traffic_report.slowdowns)}});
+        {{"name", workload.name},
+         {"flows", figures.flows},
+         {"gbps", Gigabits(figures.bytes, SpanOf(seen.window))},
+         {"span_us",
+          figures.first == kNoTime ? Json() : Json(Microseconds(figures.last - figures.first))},
+         {"fct_us", SpreadOf(figures.times_us)},
+         {"slowdown", SpreadOf(figures.slowdowns)},
+         {"iteration_us", IterationTimesOf(workload, seen)}});
+  }
   return workloads;
 }
 
 Json WarningsOf(const Scenario& scenario, const Observations& seen) {
   Json warnings = scenario.warnings;
+  std::ranges::copy(seen.warnings, std::back_inserter(warnings));
   if (seen.end == Observations::End::kStalled)
     warnings.push_back(
         "the fabric has stopped with flows unfinished, as in a deadlock of PFC; links.csv shows "
@@ -162,7 +177,7 @@ Json Summarize(const Scenario& scenario, const Observations& seen,
           {"title", scenario.title},
           {"seed", scenario.seed},
           {"scheduler", scenario.scheduler},
-          {"congestion_control", scenario.fabric.congestion_control},
+          {"congestion_control", scenario.fabric.scheme->name},
           {"hosts", std::ssize(scenario.topology.is_switch) - switches},
           {"switches", switches},
           {"ended", std::array{"finished", "duration", "stalled"}.at(Raw(seen.end))},
@@ -189,9 +204,15 @@ std::string Describe(const Json& summary) {
     outcomes.push_back(fmt::format("{} {}", outcome.value().get<uint64_t>(), outcome.key()));
   uint64_t drops = 0;
   for (const Json& count : summary["fabric"]["drops"]) drops += count.get<uint64_t>();
-  std::string text = fmt::format("Flows: {}. {:.4g} Gbit/s, {} pauses, {} drops.",
-                                 fmt::join(outcomes, ", "), summary["gbps"].get<double>(),
-                                 summary["fabric"]["pauses"].get<uint64_t>(), drops);
+  std::string text;
+  for (const Json& workload : summary["workloads"]) {
+    if (const Json& time = workload["iteration_us"]; !time.is_null())
+      text += fmt::format("An iteration of {} takes {:.5g} ms. ",
+                          workload["name"].get<std::string>(), time["mean"].get<double>() / 1000);
+  }
+  text += fmt::format("Flows: {}. {:.4g} Gbit/s, {} pauses, {} drops.", fmt::join(outcomes, ", "),
+                      summary["gbps"].get<double>(), summary["fabric"]["pauses"].get<uint64_t>(),
+                      drops);
   std::map<std::string, uint64_t> migrations;
   for (const Json& migration : summary["moves"])
     ++migrations[migration["outcome"].get<std::string>()];

@@ -1,5 +1,7 @@
 #include "sim/results/tables.h"
 
+#include <fnmatch.h>
+
 #include <bit>
 #include <map>
 #include <numeric>
@@ -70,7 +72,7 @@ void WriteConnections(TextFile& file, const Results& of) {
 void WriteLinks(TextFile& file, const Results& of) {
   file.Line("from,to,bytes,busy,pauses,paused");
   const Picos span = of.seen.window.end - of.seen.window.begin;
-  for (const auto& [from, to, counters] : of.seen.window.ports)
+  for (const auto& [from, to, counters, is_inner] : of.seen.window.ports)
     file.Line("{},{},{},{:.6g},{},{:.6g}", from, to, counters.sent_bytes,
               PartOf(counters.busy, span), counters.pauses, PartOf(counters.paused, span));
 }
@@ -84,6 +86,36 @@ void WriteThroughput(TextFile& file, const Results& of) {
       file.Line("{},{},{:.6g}", Microseconds(samples[i].at), of.scenario.tenants[tenant],
                 Gigabits(total.bytes, samples[i].at - samples[i - 1].at));
     }
+  }
+}
+
+void WriteRates(TextFile& file, const Results& of) {
+  file.Line("time_us,connection,gbps");
+  const std::vector<Sample>& samples = of.seen.samples;
+  for (size_t i = 1; i < samples.size(); ++i) {
+    for (const auto& [connection, bytes] : samples[i].deliveries)
+      file.Line("{},{},{:.6g}", Microseconds(samples[i].at), connection,
+                Gigabits(bytes, samples[i].at - samples[i - 1].at));
+  }
+}
+
+void WriteQueues(TextFile& file, const Results& of) {
+  file.Line("time_us,from,to,bytes,longest_bytes");
+  for (const Sample& sample : std::span(of.seen.samples).subspan(1)) {
+    for (size_t i = 0; const auto& [from, to] : of.scenario.recording.queues) {
+      const roce::Switch::Backlog& queue = sample.queues[i++];
+      file.Line("{},{},{},{},{}", Microseconds(sample.at), from, to, queue.bytes,
+                queue.longest_bytes);
+    }
+  }
+}
+
+void WriteIterations(TextFile& file, const Results& of) {
+  file.Line("workload,iteration,start_us,time_us");
+  for (const Workload& workload : of.scenario.workloads) {
+    for (size_t i = 0; const Iteration& iteration : IterationsOf(workload, of.seen))
+      file.Line("{},{},{},{}", workload.name, ++i, Microseconds(iteration.start),
+                Microseconds(iteration.end - iteration.start));
   }
 }
 
@@ -136,7 +168,7 @@ void WriteMigrations(TextFile& file, const Results& of) {
   }
 }
 
-constexpr std::array<std::pair<const char*, void (*)(TextFile&, const Results&)>, 9> kTables = {
+constexpr std::array<std::pair<const char*, void (*)(TextFile&, const Results&)>, 12> kTables = {
     {{"fct.txt", WriteFct},
      {"pfc.txt", WritePfc},
      {"flows.csv", WriteFlows},
@@ -144,6 +176,9 @@ constexpr std::array<std::pair<const char*, void (*)(TextFile&, const Results&)>
      {"moves.csv", WriteMigrations},
      {"links.csv", WriteLinks},
      {"throughput.csv", WriteThroughput},
+     {"rates.csv", WriteRates},
+     {"queues.csv", WriteQueues},
+     {"iterations.csv", WriteIterations},
      {"fabric.csv", WriteFabric},
      {"slowdown.csv", WriteSlowdown}}};
 
@@ -161,6 +196,13 @@ Result<> WriteTables(const std::filesystem::path& folder, const Scenario& scenar
 
 void RemoveTables(const std::filesystem::path& folder) {
   for (const auto& table : kTables) unlink((folder / table.first).c_str());
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    for (const char* pattern :
+         {"link-[0-9]*-[0-9]*.pcap", "freeflow-plot-*.pdf", "freeflow-plot-*.svg"}) {
+      if (fnmatch(pattern, entry.path().filename().c_str(), 0) == 0) unlink(entry.path().c_str());
+    }
+  }
 }
 
 }  // namespace freeflow::sim

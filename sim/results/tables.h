@@ -11,7 +11,7 @@ namespace freeflow::sim {
 Result<> WriteTables(const std::filesystem::path& folder, const Scenario& scenario,
                      const Observations& seen, const std::vector<Completion>& completions);
 
-// Those that an earlier run has left.
+// Those that an earlier run has left, with its captures and figures.
 void RemoveTables(const std::filesystem::path& folder);
 
 }  // namespace freeflow::sim

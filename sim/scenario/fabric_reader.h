@@ -1,11 +1,11 @@
-// Reads the parts of a scenario that describe the hardware.
+// Reads a scenario's `fabric`.
 #pragma once
 
 #include "sim/scenario/source.h"
 
 namespace freeflow::sim {
 
-void ReadTopology(Source& source, const Source::Value& value, Scenario& scenario);
+// After the topology.
 void ReadFabric(Source& source, const Source::Value& value, Scenario& scenario);
 
 }  // namespace freeflow::sim

@@ -113,6 +113,8 @@ void ReadRelocations(Source& source, const std::vector<Source::Value>& events, R
                                          "limit; use fewer drains or containers",
                                          kMaxMoves));
   }
+  if (const Result<> kept = roster.KeepMigrantsOffInnerLinks(); !kept)
+    source.Complain(events.front(), kept.error().message);
   std::ranges::stable_sort(scenario.relocations, {}, &Relocation::at);
 }
 

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/sim/random.h"
+#include "backends/sim/fabric/random.h"
 
 namespace freeflow::sim {
 namespace {
 
 // Rounds come at fixed times, or else each when the last has finished.
 Result<> AddRounds(const Pattern& pattern, Roster& roster, uint32_t connection) {
+  if (pattern.bytes == Flow::kEndless)
+    roster.scenario().connections[connection].stop = pattern.stop;
   Result<uint32_t> flow = roster.AddFlow(connection, pattern.bytes, pattern.start);
   Picos at = pattern.start;
   const uint64_t rounds = pattern.rounds.value_or(pattern.every ? UINT64_MAX : 1);
@@ -52,28 +54,6 @@ Result<> AddEveryPair(const Pattern& pattern, Roster& roster) {
     for (const Node to : pattern.to) {
       if (from != to) RETURN_IF_ERROR(AddPair(pattern, roster, from, to));
     }
-  }
-  return {};
-}
-
-Result<> AddAllReduce(const Pattern& pattern, Roster& roster) {
-  const size_t ranks = pattern.from.size();
-  if (ranks < 2) return Failure{"a ring needs two hosts or more"};
-  std::vector<uint32_t> ring;
-  for (size_t rank = 0; rank < ranks; ++rank) {
-    const Result<uint32_t> connection =
-        roster.Connect(pattern.owner, pattern.from[rank], pattern.from[(rank + 1) % ranks]);
-    if (!connection) return connection.error();
-    ring.push_back(*connection);
-  }
-  // Each part goes round: a rank passes it on when it has come.
-  const uint64_t steps = 2 * (ranks - 1) * pattern.rounds.value_or(1);
-  for (size_t part = 0; part < ranks; ++part) {
-    const uint64_t bytes = (pattern.bytes + part) / ranks;
-    Result<uint32_t> flow = roster.AddFlow(ring[part], bytes, pattern.start);
-    for (uint64_t step = 1; flow && step < steps; ++step)
-      flow = roster.AddFollower(ring[(part + step) % ranks], bytes, *flow);
-    if (!flow) return flow.error();
   }
   return {};
 }

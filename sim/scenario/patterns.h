@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "sim/scenario/field_files.h"
+#include "sim/field/size_distribution.h"
 #include "sim/scenario/roster.h"
 
 namespace freeflow::sim {
@@ -19,7 +19,8 @@ struct Pattern {
   std::optional<uint64_t> rounds;
   std::optional<Picos> every;
   Picos start{};
-  Picos end = kNoTime;  // nothing starts from then on
+  Picos stop = kNoTime;
+  Picos end = kNoTime;  // that, or the run's
   double load = 0;
   std::optional<SizeDistribution> sizes;
 };
@@ -28,8 +29,6 @@ struct Pattern {
 Result<> AddPairs(const Pattern& pattern, Roster& roster);
 // Every host in `from` sends to every other in `to`.
 Result<> AddEveryPair(const Pattern& pattern, Roster& roster);
-// On the ring of `from`, each step moves one rank's part of the bytes to the next rank.
-Result<> AddAllReduce(const Pattern& pattern, Roster& roster);
 Result<> AddPoisson(const Pattern& pattern, Roster& roster);
 
 }  // namespace freeflow::sim

@@ -9,6 +9,7 @@
 #include "ffo/policy/reader.h"
 #include "sim/scenario/fabric_reader.h"
 #include "sim/scenario/migration_reader.h"
+#include "sim/scenario/topology_reader.h"
 #include "sim/scenario/workload_reader.h"
 
 namespace freeflow::sim {
@@ -16,6 +17,8 @@ namespace {
 
 constexpr size_t kMaxWorkloads = 4096;
 constexpr size_t kMaxEvents = 4096;
+constexpr size_t kMaxRecordedQueues = 256;
+constexpr size_t kMaxCaptures = 16;
 constexpr size_t kMaxTitleBytes = 200;
 // A QP waits 50 ms for its peer's router.
 constexpr Picos kLongestControlDelay = std::chrono::milliseconds(5);
@@ -35,26 +38,19 @@ records::Policy ReadPolicyAt(Source& source, const Source::Value& value, Scenari
   return read->policy;
 }
 
-// Those between two nodes, or all of one.
-std::vector<uint32_t> ReadLinks(Source& source, const Source::Value& value, size_t count,
-                                const roce::Topology& topology) {
-  std::vector<Node> nodes;
-  const Source::Handler add =
-      source.Number(ffo::ParseCount, 0, UINT32_MAX, [&](uint64_t node) { nodes.push_back(node); });
-  count == 1 ? add(value) : source.ReadList(value, count, add);
-  std::vector<uint32_t> links;
-  for (uint32_t i = 0; i < topology.links.size() && nodes.size() == count; ++i) {
-    const roce::Link& link = topology.links[i];
-    if (count == 1 ? link.a == nodes[0] || link.b == nodes[0]
-                   : std::minmax(link.a, link.b) == std::minmax(nodes[0], nodes[1]))
-      links.push_back(i);
-  }
-  if (links.empty() && source.outcome())
-    source.Complain(
-        value,
-        fmt::format("the topology has no link {} {}; links.csv of a run lists them",
-                    count == 1 ? "at node" : "between the nodes", fmt::join(nodes, " and ")));
-  return links;
+void ReadRecording(Source& source, const Source::Value& value, Scenario& scenario) {
+  Recording& recording = scenario.recording;
+  const auto queue = [&](const Source::Value& item) {
+    recording.queues.push_back(ReadSwitchPort(source, item, scenario.topology));
+  };
+  const auto capture = [&](const Source::Value& item) {
+    const std::vector<Node> nodes = ReadLinks(source, item, 2, scenario.topology).nodes;
+    const Recording::Ends ends = std::minmax(nodes[0], nodes[1]);
+    if (std::ranges::count(recording.captures, ends) == 0) recording.captures.push_back(ends);
+  };
+  source.ReadMap(value, "`record`",
+                 {{"queues", source.List(kMaxRecordedQueues, queue)},
+                  {"pcap", source.List(kMaxCaptures, capture)}});
 }
 
 void ReadEvent(Source& source, const Source::Value& value, Scenario& scenario) {
@@ -66,7 +62,7 @@ void ReadEvent(Source& source, const Source::Value& value, Scenario& scenario) {
   const auto links = [&](size_t nodes) {
     return [&, nodes](const Value& given) {
       ++subjects;
-      change.links = ReadLinks(source, given, nodes, scenario.topology);
+      change.links = ReadLinks(source, given, nodes, scenario.topology).links;
     };
   };
   source.ReadMap(
@@ -124,13 +120,13 @@ void CheckWhole(Source& source, const Source::Value& root, const Scenario& scena
     source.Complain(place("title"), fmt::format("a title may have {} bytes", kMaxTitleBytes));
   if (scenario.warm_up >= scenario.duration)
     source.Complain(place("warm_up"), "`warm_up` must be shorter than `duration`");
-  const auto first = std::ranges::min_element(scenario.flows, {}, &Flow::start);
-  if (first == scenario.flows.end()) {
+  const Picos first = scenario.FirstStart();
+  if (first == kNoTime) {
     source.Complain(place("workloads"), "there is no flow to simulate; add some");
-  } else if (first->start >= scenario.duration) {
+  } else if (first >= scenario.duration) {
     source.Complain(place("duration"),
                     fmt::format("the first flow starts at {}; make `duration` longer than that",
-                                ffo::FormatDuration(first->start.count())));
+                                ffo::FormatDuration(first.count())));
   }
 }
 
@@ -141,6 +137,7 @@ Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
   Scenario scenario{.title = std::filesystem::path(source.name()).stem(),
                     .scheduler = Policies().front().name};
   std::optional<Value> fabric;
+  std::optional<Value> recording;
   std::optional<Value> events;
   std::optional<Value> workloads;
   uint64_t version = 0;
@@ -154,6 +151,7 @@ Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
        {"sample", source.Span(scenario.sample, std::chrono::nanoseconds(100))},
        {"topology", [&](const Value& value) { ReadTopology(source, value, scenario); }},
        {"fabric", Source::Keep(fabric)},
+       {"record", Source::Keep(recording)},
        {"router", [&](const Value& value) { ReadRouter(source, value, scenario); }},
        {"policy",
         [&](const Value& value) { scenario.policy = ReadPolicyAt(source, value, scenario); }},
@@ -163,6 +161,7 @@ Result<Scenario> ReadScenario(Source source, const Source::Value& root) {
        {"sweep", [](const Value&) {}}},
       "topology");
   if (fabric) ReadFabric(source, *fabric, scenario);
+  if (recording) ReadRecording(source, *recording, scenario);
   RETURN_IF_ERROR(source.outcome());
 
   std::vector<Value> relocations;

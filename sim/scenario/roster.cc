@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "ffo/base/names/names.h"
 
 namespace freeflow::sim {
@@ -26,6 +28,25 @@ Failure TooMany(std::string_view what, size_t most) {
 
 }  // namespace
 
+Roster::Roster(Scenario& scenario)
+    : scenario_(scenario),
+      routes_(scenario.topology),
+      inner_links_(scenario.topology.is_switch.size()) {
+  for (uint32_t i = 0; const roce::Link& link : scenario.topology.inner_links)
+    inner_links_[link.a].push_back(i++);
+}
+
+std::vector<InnerPath> Roster::InnerPaths(Node from, Node to) const {
+  const std::vector<roce::Link>& links = scenario_.topology.inner_links;
+  std::vector<InnerPath> paths;
+  for (const uint32_t up : inner_links_[from]) {
+    for (const uint32_t down : inner_links_[to]) {
+      if (from != to && links[up].b == links[down].b) paths.push_back({up, down});
+    }
+  }
+  return paths;
+}
+
 uint64_t Roster::BitsOf(Node host) const {
   uint64_t bits = 0;
   for (const roce::Routes::Exit& exit : routes_.ExitsOf(host))
@@ -48,9 +69,6 @@ Result<> Roster::CheckHost(uint64_t node) const {
 }
 
 Result<> Roster::CheckPair(Node from, Node to) {
-  for (const Node node : {from, to}) {
-    RETURN_IF_ERROR(CheckHost(node));
-  }
   if (from == to ? BitsOf(from) != 0 : routes_.NextPort(from, to, 0).has_value()) return {};
   return Failure{fmt::format(
       "no path leads from host {} to host {}; add links, and mind that only switches forward", from,
@@ -88,24 +106,56 @@ Result<uint32_t> Roster::FindContainer(Tenant& tenant, const std::string& name, 
   return entry->second;
 }
 
+Result<uint32_t> Roster::ContainerOf(const Owner& owner, Node host) {
+  const size_t number = scenario_.connections.size() - first_connection_;
+  const Result<Tenant*> tenant = FindTenant(Fill(owner.tenant, host, number));
+  if (!tenant) return tenant.error();
+  return FindContainer(**tenant, Fill(owner.container, host, number), host);
+}
+
 Result<uint32_t> Roster::Connect(const Owner& owner, Node from, Node to, uint16_t port) {
   const auto index = static_cast<uint32_t>(scenario_.connections.size());
   if (index == kMaxFlows) return TooMany("flows", kMaxFlows);
+  for (const Node node : {from, to}) {
+    RETURN_IF_ERROR(CheckHost(node));
+  }
+  const bool uses_tcp = scenario_.workloads.back().uses_tcp;
+  if (uses_tcp && from == to) return Failure{"TCP needs two hosts; name another as the receiver"};
+  const std::vector<InnerPath> inner = uses_tcp ? std::vector<InnerPath>() : InnerPaths(from, to);
+  if (inner.empty()) RETURN_IF_ERROR(CheckPair(from, to));
+  const Result<uint32_t> sender = ContainerOf(owner, from);
+  if (!sender) return sender;
+  const Container posting = scenario_.containers[*sender];
+  const Result<uint32_t> receiver =
+      FindContainer(tenants_.at(scenario_.tenants[posting.tenant]), posting.name, to);
+  if (!receiver) return receiver;
   const uint32_t earlier = connections_of_pairs_[uint64_t{from} << 32 | to]++;
-  if (earlier == 0) RETURN_IF_ERROR(CheckPair(from, to));
-  const Result<Tenant*> tenant = FindTenant(Fill(owner.tenant, from, index - first_connection_));
-  if (!tenant) return tenant.error();
-  const std::string name = Fill(owner.container, from, index - first_connection_);
-  const Result<uint32_t> sender = FindContainer(**tenant, name, from);
-  const Result<uint32_t> receiver = sender ? FindContainer(**tenant, name, to) : sender;
-  if (!receiver) return receiver.error();
   scenario_.connections.push_back(
       {.workload = static_cast<uint32_t>(scenario_.workloads.size() - 1),
        .from = *sender,
        .to = *receiver,
        .source_port = static_cast<uint16_t>(kFirstSourcePort + earlier),
-       .port = port});
+       .port = port,
+       .lane = owner.lane,
+       .inner = inner.empty() ? std::nullopt : std::optional(inner[earlier % inner.size()])});
   return index;
+}
+
+Result<> Roster::KeepMigrantsOffInnerLinks() {
+  std::set<uint32_t> moved;
+  std::set<Node> drained;
+  for (const Relocation& relocation : scenario_.relocations)
+    relocation.container ? moved.insert(*relocation.container) : drained.insert(relocation.from);
+  const auto host_of = [this](uint32_t container) { return scenario_.containers[container].host; };
+  const auto migrates = [&](uint32_t container) {
+    return moved.contains(container) || drained.contains(host_of(container));
+  };
+  for (Connection& connection : scenario_.connections) {
+    if (!connection.inner || !(migrates(connection.from) || migrates(connection.to))) continue;
+    connection.inner.reset();
+    RETURN_IF_ERROR(CheckPair(host_of(connection.from), host_of(connection.to)));
+  }
+  return {};
 }
 
 Result<> Roster::AddCopiers(Node from, Node to) {
@@ -133,7 +183,7 @@ Result<uint32_t> Roster::AddFlow(uint32_t connection, uint64_t bytes, Picos star
 
 Result<uint32_t> Roster::AddFollower(uint32_t connection, uint64_t bytes, uint32_t leader) {
   Result<uint32_t> flow = AddFlow(connection, bytes, kNoTime);
-  if (flow) scenario_.flows[leader].next = *flow;
+  if (flow) scenario_.flows[scenario_.flows[leader].next = *flow].waits = 1;
   return flow;
 }
 

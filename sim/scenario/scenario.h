@@ -9,31 +9,21 @@
 #include <variant>
 #include <vector>
 
-#include "backends/sim/settings.h"
-#include "backends/sim/topology.h"
+#include "backends/sim/edge/tcp_stacks.h"
+#include "backends/sim/fabric/settings.h"
+#include "backends/sim/fabric/topology.h"
 #include "core/types/ids.h"
 #include "core/types/verbs.h"
 #include "ffo/client/records.h"
+#include "sim/field/limits.h"
 
 namespace freeflow::sim {
 
-using roce::kNoTime;
-using roce::Node;
-using roce::Picos;
-
 inline constexpr uint64_t kScenarioVersion = 1;
-inline constexpr Picos kLongestTime = std::chrono::days(1);
-inline constexpr uint32_t kMaxHosts = 8192;
-inline constexpr uint32_t kMaxSwitches = 2048;
-inline constexpr uint32_t kMaxLinks = 65536;
-inline constexpr uint64_t kLeastLinkBits = 1'000'000;
-inline constexpr uint64_t kMostLinkBits = 10'000'000'000'000;
-inline constexpr Picos kLongestLinkDelay = std::chrono::seconds(1);
-inline constexpr uint32_t kMaxFlows = 4'000'000;
-inline constexpr uint64_t kMaxFlowBytes = uint64_t{1} << 40;
+inline constexpr uint32_t kMaxGates = 8'000'000;
 inline constexpr uint32_t kMaxMoves = 1'000'000;
 inline constexpr std::string_view kCopyTenant = "migration";
-inline constexpr uint16_t kDefaultPort = 100;  // as in the field's files
+inline constexpr uint32_t kNone = UINT32_MAX;  // of an index
 
 // As a policy has it.
 inline std::string HostName(Node host) { return "host" + std::to_string(host); }
@@ -43,7 +33,10 @@ struct Workload {
   Opcode opcode = Opcode::kWrite;
   uint32_t message_bytes = 1 << 20;
   uint32_t depth = 16;
-  Picos stop = kNoTime;  // when its programs are killed
+  bool uses_tcp = false;
+  Picos last_start = kNoTime;  // no flow starts from then on
+  // Of a job: the gate of its start, and that of each iteration's end.
+  std::vector<uint32_t> milestones;
 };
 
 struct Container {
@@ -53,7 +46,14 @@ struct Container {
   Gid address;
 };
 
-// A pair of RC QPs. It is made for its first flow, and destroyed after its last.
+// Indices in Topology::inner_links.
+struct InnerPath {
+  uint32_t up;
+  uint32_t down;
+};
+
+// A pair of RC QPs, unless it uses TCP or stays inside a server. It is made for its first flow, and
+// destroyed after its last.
 struct Connection {
   uint32_t workload;
   uint32_t from;  // the container that posts
@@ -63,17 +63,39 @@ struct Connection {
   // These two only label it in fct.txt.
   uint16_t source_port;
   uint16_t port;
+  roce::Lane lane;
+  std::optional<InnerPath> inner;
+  Picos stop = kNoTime;  // when its programs are killed
 };
 
 // So many bytes on a connection, as messages.
 struct Flow {
   static constexpr uint64_t kEndless = UINT64_MAX;
-  static constexpr uint32_t kNone = UINT32_MAX;
 
   uint32_t connection;
   uint64_t bytes;
-  Picos start;            // kNoTime if it follows another
-  uint32_t next = kNone;  // starts when this one has finished
+  Picos start;         // kNoTime if it waits
+  uint32_t waits = 0;  // for so many flows and gates
+  // These wait for it to finish.
+  uint32_t next = kNone;
+  uint32_t gate = kNone;
+};
+
+// A point in a job. It opens `delay` after the flows and gates that it waits for, or after time 0.
+struct Gate {
+  Picos delay{};
+  uint32_t container = kNone;  // that computes meanwhile
+  uint32_t waits = 0;
+  // These wait for it.
+  std::vector<uint32_t> flows;
+  std::vector<uint32_t> gates;
+};
+
+struct Recording {
+  using Ends = std::pair<Node, Node>;
+
+  std::vector<Ends> queues;    // of a switch, towards a peer
+  std::vector<Ends> captures;  // of both directions
 };
 
 struct LinkChange {
@@ -114,14 +136,27 @@ struct Scenario {
     return tenants[of.tenant] + "/" + of.name + "@" + std::to_string(of.host);
   }
 
+  // Of a flow or a job; kNoTime if there is neither.
+  Picos FirstStart() const {
+    Picos first = kNoTime;
+    for (const Flow& flow : flows) first = std::min(first, flow.start);
+    for (const Workload& workload : workloads) {
+      if (!workload.milestones.empty())
+        first = std::min(first, gates[workload.milestones[0]].delay);
+    }
+    return first;
+  }
+
   std::string title;
   uint32_t seed = 1;
   Picos duration = kNoTime;
   Picos warm_up{};
   std::optional<Picos> sample;
+  Recording recording;
 
   roce::Topology topology;
   roce::Settings fabric;
+  roce::TcpSettings tcp;
   uint8_t ack_timeout = 14;  // as a QP's `timeout`
   std::string_view scheduler;
   Picos message_delay{};  // between routers
@@ -138,6 +173,7 @@ struct Scenario {
   std::map<Node, uint32_t> copiers;  // its container on each host that a migration may touch
   std::vector<Connection> connections;
   std::vector<Flow> flows;
+  std::vector<Gate> gates;
 
   std::vector<std::string> warnings;
 };

@@ -6,7 +6,7 @@
 
 #include "ffo/policy/document.h"
 #include "ffo/policy/units.h"
-#include "sim/scenario/rows.h"
+#include "sim/field/rows.h"
 #include "sim/scenario/scenario.h"
 
 namespace freeflow::sim {
@@ -57,6 +57,17 @@ class Source : public ffo::Document {
     return [=, this, &target](const Value& value) { target = ReadFraction(value, may_be_0); };
   }
   Handler Text(std::string& target);
+  template <typename Target>
+  Handler Switch(Target& target) {
+    return [this, &target](const Value& value) { target = ReadSwitch(value); };
+  }
+  // The target gets the word's index.
+  template <typename Target>
+  Handler Choice(Target& target, const std::vector<std::string_view>& words) {
+    return [=, this, &target](const Value& value) {
+      target = static_cast<Target>(ReadChoice(value, words).value_or(0));
+    };
+  }
   // The name is one of a table's.
   template <typename Table>
   Handler Among(std::string_view& target, const Table& table) {

@@ -51,4 +51,24 @@ roce::Topology FatTree(uint32_t k, uint32_t hosts_per_leaf, const Cabling& cabli
   return topology;
 }
 
+roce::Topology RailOptimised(const Rails& shape, const Cabling& cabling) {
+  const roce::Node first_leaf = shape.servers * shape.rails;
+  const roce::Node first_spine = first_leaf + shape.leaves();
+  const roce::Node first_inner = first_spine + shape.spines;
+  roce::Topology topology{std::vector<bool>(first_leaf, false)};
+  topology.is_switch.resize(first_inner + shape.servers, true);
+  for (roce::Node host = 0; host < first_leaf; ++host) {
+    const uint32_t server = host / shape.rails;
+    const uint32_t rail = server / shape.servers_per_leaf * shape.rails + host % shape.rails;
+    for (uint32_t port = 0; port < shape.ports; ++port)
+      topology.links.push_back(
+          {host, first_leaf + rail * shape.ports + port, cabling.host_bits, cabling.delay});
+    topology.inner_links.push_back(
+        {host, first_inner + server, shape.inner_bits, shape.inner_delay});
+  }
+  for (roce::Node leaf = first_leaf; leaf < first_spine; ++leaf)
+    Join(topology, leaf, first_spine, shape.spines, cabling);
+  return topology;
+}
+
 }  // namespace freeflow::sim

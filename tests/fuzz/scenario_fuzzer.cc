@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include "ffo/base/os/unique_fd.h"
-#include "sim/scenario/field_files.h"
+#include "sim/field/flow_file.h"
+#include "sim/field/size_distribution.h"
+#include "sim/field/topology_file.h"
 #include "sim/scenario/study.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -12,7 +14,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   sim::Warnings warnings;
   static_cast<void>(sim::ReadTopologyFile({"t", text}, warnings));
   sim::ReadFlowFile(
-      {"f", text}, [](const sim::FlowRow&) { return freeflow::Result<>(); }, warnings);
+      {"f", text}, std::nullopt, 1000, [](const sim::FlowRow&) { return freeflow::Result<>(); },
+      warnings);
   if (const auto sizes = sim::SizeDistribution::Read({"s", text});
       sizes && sizes->At(0.25) > sizes->At(0.75))
     std::abort();

@@ -11,18 +11,13 @@ namespace freeflow::test {
 class RoceNics {
  public:
   // Two switches lie between them. The first host has two links, and the rest is slower.
-  explicit RoceNics(uint32_t seed, double loss = 0, std::string_view congestion_control = "dcqcn")
+  explicit RoceNics(uint32_t seed, double loss = 0, roce::Settings settings = {})
       : network({{false, false, true, true},
                  {{0, 2, 100'000'000'000, kDelay},
                   {0, 2, 100'000'000'000, kDelay},
                   {2, 3, 25'000'000'000, kDelay, loss},
                   {3, 1, 40'000'000'000, kDelay}}},
-                {.mtu = 1024,
-                 .carries_bytes = true,
-                 .control_delay = std::chrono::microseconds(100),
-                 .buffer_bytes = 2'000'000,
-                 .congestion_control = congestion_control},
-                seed) {}
+                ForTests(std::move(settings)), seed) {}
 
   // Its Poll() brings the fabric's clock up to the caller's.
   std::unique_ptr<nic::Nic> MakeNic(uint32_t host, std::function<void()> wake) {
@@ -33,6 +28,14 @@ class RoceNics {
 
  private:
   static constexpr Duration kDelay = std::chrono::microseconds(1);
+
+  static roce::Settings ForTests(roce::Settings settings) {
+    settings.mtu = 1024;
+    settings.carries_bytes = true;
+    settings.control_delay = std::chrono::microseconds(100);
+    settings.buffer_bytes = 2'000'000;
+    return settings;
+  }
 
   class Driven final : public nic::Nic {
    public:

@@ -9,7 +9,7 @@ using std::chrono::milliseconds;
 
 TEST(LostClaims, CapsForSharesLapseAndComeBack) {
   constexpr uint64_t kSlowestLink = 25 * kGbit;
-  RoceNics nics(1, 0, "hpcc");
+  RoceNics nics(1, 0, {.scheme = &congestion::SchemeNamed("hpcc")});
   Bench bench(NicsOn(nics), 2);
   const Load& one = bench.Add({.tenant = 1, .receiver_node = 1});
   const Load& many = bench.Add({.tenant = 2, .qps = 8, .receiver_node = 1});

@@ -1,7 +1,7 @@
 // The NICs of two hosts, and what can go wrong between them.
 #include <cstring>
 
-#include "backends/sim/congestion.h"
+#include "backends/sim/schemes/schemes.h"
 #include "backends/soft/frame.h"
 #include "tests/seeds.h"
 #include "tests/sim/piped_nics.h"
@@ -152,7 +152,10 @@ TEST(BreakingWire, LongMessagesAndAtomicsTakeEffectExactlyOnce) {
 TEST(LossyFabric, LongMessagesAndAtomicsTakeEffectExactlyOnce) {
   uint64_t timeouts = 0;
   ForEachSeed(12, [&](uint64_t seed) {
-    RoceNics nics(seed, seed % 2 == 0 ? 0.002 : 0.05, roce::Schemes()[seed % 3].name);
+    const std::vector<congestion::Scheme>& schemes = congestion::Schemes();
+    RoceNics nics(
+        seed, seed % 2 == 0 ? 0.002 : 0.05,
+        {.selective_repeat = seed / 2 % 2 == 0, .scheme = &schemes[seed % schemes.size()]});
     MoveLongMessagesAndCount(seed, NicsOn(nics));
     EXPECT_GT(nics.network.counters.resent_packets, 0);
     timeouts += nics.network.counters.timeouts;

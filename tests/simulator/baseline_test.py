@@ -43,6 +43,11 @@ def test_a_long_path_is_filled(sim, scheme, opcode, message, depth):
     assert ratio_of_times(runs, "p50") <= 1.1
 
 
+def test_a_full_queue_takes_a_message_as_soon_as_one_completes(sim, scheme):
+    runs = ours_and_bare(sim, scheme, {**STAR, "delay": "250us"}, flow(1, bytes="60MB"))
+    assert runs[1]["workloads"][0]["slowdown"]["max"] < (1.01 if scheme == "dcqcn" else 1.1)
+
+
 @pytest.mark.parametrize(("tenant", "most"), [("bulk", 1.1), ("other", 1.5)])
 @pytest.mark.parametrize("opcode", ["write", "send"])
 def test_small_messages_pass_bulk_from_the_same_host(sim, scheme, tenant, most, opcode):

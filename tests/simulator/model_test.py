@@ -4,21 +4,9 @@ import math
 
 import pytest
 
+from tests.simulator.shapes import FAT_TREE, LEAF_SPINE, drops, flow, star
+
 SCHEMES = ["dcqcn", "hpcc", "pfc-only"]
-FAT_TREE = {"kind": "fat-tree", "k": 4}
-LEAF_SPINE = {"kind": "leaf-spine", "leaves": 2, "spines": 2}  # switches 4 and 5, under 6 and 7
-
-
-def star(hosts):
-    return {"kind": "star", "hosts": hosts}
-
-
-def flow(source, target, **rest):
-    return {"kind": "long", "from": source, "to": target, **rest}
-
-
-def drops(summary):
-    return {cause: count for cause, count in summary["fabric"]["drops"].items() if count}
 
 
 @pytest.mark.parametrize("opcode", ["write", "send", "read"])

@@ -48,7 +48,7 @@ def results(sim, *flags):
 
 def test_a_seed_gives_the_same_bytes_alone_or_in_a_sweep_and_another_does_not(sim):
     first = results(sim)
-    assert (results(sim), len(first)) == (first, 11)
+    assert (results(sim), len(first)) == (first, 14)
     swept = results(sim, "--sweep", "seed=1,2", "--no-report")
     assert swept["run-1/fct.txt"] == first["fct.txt"] != swept["run-2/fct.txt"]
     assert not {"fct.txt", "report.html"} & set(swept), "an earlier run's files are gone"
@@ -62,6 +62,23 @@ def test_the_report_is_one_file_with_its_plots_and_users_text_stays_text(sim):
     assert (page.tags.count("svg") >= 12, page.text.count("<i>$a^$</i>") > 4) == (True, True)
     for plot in ["Throughput of each tenant", "Fairness", "Slowdown by size", "queue", "pauses"]:
         assert plot in page.text
+
+
+@pytest.mark.parametrize(("kind", "start"), [("pdf", b"%PDF"), ("svg", b"<?xml")])
+def test_a_sweeps_curves_are_overlaid_and_saved_as_files(sim, kind, start):
+    sweeps = ["--sweep", "seed=1..7", "--sweep", "fabric.congestion_control=dcqcn,hpcc"]
+    tail = results(sim, *sweeps, "--figures", kind)[f"freeflow-plot-slowdown-p99.{kind}"]
+    assert tail.startswith(start)
+    if kind == "svg":
+        assert (tail.count(b"PolyCollection"), b">dcqcn<" in tail, b">hpcc<" in tail) == (2, True, True)
+    assert not [name for name in results(sim, "--no-report") if name.endswith(kind)]
+
+
+def test_a_collectives_time_is_the_headline(sim):
+    scenario = "{topology: {kind: star, hosts: 4}, workloads: [{kind: all-reduce, name: a, hosts: all, bytes: 8MB}]}"
+    shown = sim.command(sim.write("s.yaml", scenario)).stdout
+    assert shown.startswith("An iteration of a takes 1.00")
+    assert "An iteration of a takes 1.00" in Page(sim.out / "report.html").text
 
 
 def test_the_manuals_example_runs_and_the_manual_names_every_file_and_field(sim):
@@ -80,6 +97,11 @@ def test_time_series_add_up_to_the_bytes_however_long_the_run(sim):
     times = [0, *(float(row["time_us"]) for row in rows)]
     bits = sum(1000 * float(row["gbps"]) * (times[i + 1] - times[i]) for i, row in enumerate(rows))
     assert (100 <= len(rows) <= 200, round(bits / 8e3)) == (True, summary["bytes"] / 1000)
+    lengths = {row["time_us"]: times[i + 1] - times[i] for i, row in enumerate(rows)}
+    each = [0, 0]
+    for row in sim.rows("rates.csv"):
+        each[int(row["connection"])] += float(row["gbps"]) * lengths[row["time_us"]] * 125
+    assert each == pytest.approx([1e7, 1e7], rel=1e-4)
 
 
 def test_a_terminal_shows_the_time_left_and_no_run_outlives_the_command(sim):

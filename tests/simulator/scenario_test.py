@@ -137,6 +137,11 @@ def test_rounds_come_by_the_clock_or_one_after_another_and_a_stop_kills(sim):
     assert int(sim.rows("connections.csv")[2]["bytes"]) == pytest.approx(98e9 / 8e4, rel=0.01)
 
 
+def test_no_round_starts_after_the_stop(sim):
+    rounds = {"kind": "incast", "from": 0, "to": 1, "bytes": "1kB", "rounds": 9, "stop": "10us"}
+    assert sim.run(STAR, rounds)["outcomes"] == {"finished": 3, "stopped": 6}
+
+
 def test_set_up_takes_time_if_routers_do(sim):
     workload = {"kind": "long", "from": 0, "to": 1, "bytes": "1B"}
     sim.run(STAR, workload, router={"message_delay": "50us", "control_delay": "1ms"})

@@ -6,12 +6,14 @@ import random
 import pytest
 
 SEEDS = [int(os.environ["FREEFLOW_SEED"])] if "FREEFLOW_SEED" in os.environ else range(1, 61)
+TOPOLOGIES = [{"kind": "leaf-spine", "leaves": 2}, {"kind": "rail", "servers": 2, "rails": 2}]
 ONE_OF_EACH = {
     "long": {"from": "0-2", "to": "2-3", "flows": 2},
     "periodic": {"from": 1, "to": [1, 3], "every": "7us", "rounds": 9},
     "incast": {"from": "all", "to": 3, "rounds": 2},
     "all-to-all": {"hosts": "0-3"},
     "all-reduce": {"hosts": [3, 0, 2], "rounds": 2},
+    "training": {"hosts": "0-3", "rounds": 2},
 }
 
 
@@ -31,11 +33,14 @@ def policy(choose):
 
 def workload(choose):
     kind = choose(list(ONE_OF_EACH))
+    size = {"bytes": choose(["0B", "1B", "4097B", "300kB"])}
+    step = {"compute": "5us", "collective": choose(["all-gather", "all-to-all"]), **size}
     return {
         "kind": kind,
         **ONE_OF_EACH[kind],
         "tenant": choose("ab"),
-        "bytes": choose(["0B", "1B", "4097B", "300kB"]),
+        **({"steps": [step, {**step, "after": []}]} if kind == "training" else size),
+        "priority_group": choose([0, 3, 7]),
         "message": choose(["1000B", "64KiB", "1MiB"]),
         "depth": choose([1, 3, 16]),
         "opcode": choose(["write", "send", "read"]),
@@ -63,7 +68,7 @@ def drain(choose):
 def test_every_flow_comes_to_an_end_and_a_finished_one_is_whole(sim, seed):
     choose = random.Random(seed).choice
     summary = sim.run(
-        {"kind": "leaf-spine", "leaves": 2, "delay": choose(["0", "1us", "30us"])},
+        {**choose(TOPOLOGIES), "delay": choose(["0", "1us", "30us"])},
         *(workload(choose) for _ in range(choose([1, 2, 4]))),
         seed=seed,
         policy=policy(choose),
@@ -77,14 +82,19 @@ def test_every_flow_comes_to_an_end_and_a_finished_one_is_whole(sim, seed):
         },
         fabric={
             "payload": "bytes",
-            "mtu": choose([256, 4096]),
+            "mtu": choose([256, 1000, 4096]),
             "pfc": choose(["on", "off"]),
             "buffer": choose(["16KiB", "1MB"]),
             "ecn_min": "0B",
             "ecn_max": choose(["0B", "200kB"]),
             "timeout": choose(["20us", "1ms"]),
             "reroute_delay": choose(["0", "100us"]),
-            "congestion_control": choose(["dcqcn", "hpcc", "pfc-only"]),
+            "congestion_control": choose(["dcqcn", "hpcc", "pfc-only", "timely", "dctcp", "swift"]),
+            "load_balancing": choose(["ecmp", "flowlet", "spray", "adaptive"]),
+            "recovery": choose(["go-back-n", "selective-repeat"]),
+            "reorder_delay": choose(["0", "10us"]),
+            "ack_each_packet": choose(["on", "off"]),
+            "ack_priority": choose(["on", "off"]),
         },
     )
     assert summary["ended"] == "finished"

@@ -66,6 +66,7 @@ BENCHMARKS = {
     "addresses": population.many_addresses,
     "kubernetes": kubernetes.one_change,
     "sim-speed": simulator.speed,
+    "sim-schemes": simulator.schemes,
     "sim-size": simulator.size,
     "softroce": softroce.beside_softroce,
     "instructions": instructions.verbs_path,

@@ -17,7 +17,7 @@
 #include <iostream>
 #include <set>
 
-#include "backends/sim/routes.h"
+#include "backends/sim/fabric/routes.h"
 #include "sim/scenario/topologies.h"
 
 namespace freeflow::udp_peer {

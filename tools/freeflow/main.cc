@@ -293,12 +293,18 @@ void AddSimCommands(CLI::App& app, sim::Request& request, Commands& commands) {
   run->add_option("-j,--jobs", request.jobs, "Runs at once; by default one on each core")
       ->type_name("N")
       ->check(CLI::Range(1, 1024));
-  run->add_flag("--no-report", request.no_report, "Leave out report.html");
+  run->add_option("--plugin", request.plugins, "Load a congestion control scheme")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  CLI::Option* no_report = run->add_flag("--no-report", request.no_report, "Leave out report.html");
+  run->add_option("--figures", request.figures, "Also save each plot as a file")
+      ->check(CLI::IsMember({"pdf", "svg"}))
+      ->excludes(no_report);
   run->add_flag("--json", request.as_json, "Print summary.json");
   run->footer(R"(Examples:
   freeflow sim run unequal-tenants --out results
   freeflow sim run scenario.yaml --out results --sweep seed=1..8
-  freeflow sim run --topology fat.txt --flows flow.txt --out results --set fabric.mtu=1024
+  freeflow sim run --topology fat.txt --flows flow.txt --out results --set fabric.preset=hpcc
 
 Example of a scenario:
   duration: 5ms
