@@ -33,6 +33,13 @@ Result<> WriteSummary(const Path& folder, const Json& summary) {
                          [&](TextFile& file) { file.Line("{}", Dump(summary)); });
 }
 
+std::string NameOf(size_t run) { return fmt::format("run-{}", run + 1); }
+
+void RemoveResults(const Path& folder) {
+  for (const char* name : {kSummaryName, kReportName}) unlink((folder / name).c_str());
+  RemoveTables(folder);
+}
+
 // No result of an earlier run is left to be taken for this one's.
 Result<> Prepare(const Path& folder) {
   std::error_code error;
@@ -40,12 +47,13 @@ Result<> Prepare(const Path& folder) {
   if (error) return os::SystemFailure("cannot make the folder " + folder.string(), error.value());
   if (access(folder.c_str(), W_OK) != 0)
     return os::SystemFailure("cannot write in " + folder.string());
-  for (const char* name : {kSummaryName, kReportName}) unlink((folder / name).c_str());
-  RemoveTables(folder);
+  RemoveResults(folder);
+  for (size_t run = 0; is_directory(symlink_status(folder / NameOf(run), error)); ++run) {
+    RemoveResults(folder / NameOf(run));
+    rmdir((folder / NameOf(run)).c_str());
+  }
   return {};
 }
-
-std::string NameOf(size_t run) { return fmt::format("run-{}", run + 1); }
 
 Result<> RunOne(const Study& study, size_t run, const Path& folder, const Progress& progress) {
   const Result<Scenario> scenario = study.ScenarioOf(run);

@@ -40,7 +40,11 @@ void FailFirst(NicState& nic, QueuePair& qp, Status status) {
 void RestartTimer(NicState& nic, QueuePair& qp) {
   Requester& self = qp.requester;
   const bool runs = self.done_psn < self.asked_psn && qp.settings.timeout != 0;
-  self.deadline = runs ? nic.now() + AckTimeout(qp.settings.timeout) : kNoTime;
+  // Up to 1/64 late, as a real NIC's coarse timer is. Otherwise QPs that have lost packets together
+  // would collide again at each retry.
+  const Picos timeout = AckTimeout(qp.settings.timeout);
+  const Picos lateness = timeout / 65536 * (Mix(qp.header.entropy, self.retries) % 1024);
+  self.deadline = runs ? nic.now() + timeout + lateness : kNoTime;
   nic.timeout.Set(self.deadline);
 }
 

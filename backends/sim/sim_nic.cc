@@ -140,10 +140,11 @@ class SimNic final : public nic::Nic, private Device {
   }
 
   void OnControl(QueuePair& qp, const Packet& packet) {
+    const Picos next_send_at = qp.throttle->next_send_at();
     if (packet.is_echo) qp.throttle->OnEcho(packet);
     if (packet.kind == Packet::Kind::kCnp) qp.throttle->OnCnp();
     if (packet.kind < Packet::Kind::kEcho) OnAnswer(state_, qp, packet);
-    Offer(state_, qp);
+    if (qp.throttle->next_send_at() < next_send_at) Offer(state_, qp);
   }
 
   // The packet goes back as its own echo or CNP, if it needs one.

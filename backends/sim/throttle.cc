@@ -26,13 +26,9 @@ Throttle::Throttle(Network& network, const congestion::Path& path, std::function
 }
 
 void Throttle::Follow() {
-  // In this order, a rate that is not a number gives the least.
-  const double rate = std::max(path_.least_bits, control_->rate_bits);
-  Picos gap = rate < path_.line_bits ? TimeToSend(last_wire_bytes_, rate) : Picos{};
-  if (scheme_.feedback == Feedback::kAcks && sent_ != echoed_ &&
-      static_cast<double>(sent_ - echoed_) >= control_->window_bytes)
-    gap = std::max(gap, kProbeTrips * path_.round_trip);
-  next_send_at_ = last_send_at_ + gap;
+  const bool is_full = scheme_.feedback == Feedback::kAcks && sent_ != echoed_ &&
+                       static_cast<double>(sent_ - echoed_) >= control_->window_bytes;
+  next_send_at_ = paced_until_ + (is_full ? kProbeTrips * path_.round_trip : Picos{});
 
   if (control_->timer == congestion::kNoTimer) return;
   if (!timer_) {
@@ -52,10 +48,14 @@ void Throttle::OnSend(Packet& packet) {
   packet.markable = scheme_.uses_ecn;
   packet.records_hops = scheme_.records_hops;
   if (packet.records_hops) packet.hops.clear();
-  last_wire_bytes_ = packet.wire_bytes += scheme_.header_bytes;
-  packet.sent_at = last_send_at_ = clock_.now();
+  packet.wire_bytes += scheme_.header_bytes;
+  packet.sent_at = clock_.now();
   packet.sequence = sent_ += CountedBytesOf(packet);
   control_->OnSend(CountedBytesOf(packet), clock_.now());
+  // In this order, a rate that is not a number gives the least.
+  const double rate = std::max(path_.least_bits, control_->rate_bits);
+  paced_until_ =
+      clock_.now() + (rate < path_.line_bits ? TimeToSend(packet.wire_bytes, rate) : Picos{});
   Follow();
 }
 

@@ -32,8 +32,7 @@ class Throttle {
   const congestion::Scheme& scheme_;
   const congestion::Path path_;
   const std::unique_ptr<congestion::Control> control_;
-  Picos last_send_at_{};
-  uint32_t last_wire_bytes_ = 0;
+  Picos paced_until_{};
   uint64_t sent_ = 0;  // payload
   uint64_t echoed_ = 0;
   std::function<void()> on_timer_;

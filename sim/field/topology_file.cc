@@ -100,30 +100,16 @@ Result<roce::Topology> ReadAs(const Header& header, Rows rows, Warnings& warning
   return topology;
 }
 
-// SimAI's sixth value is the kind of GPU, whose name may be a number.
-Result<roce::Topology> ReadSixNumbers(Rows rows, Warnings& warnings) {
-  Warnings of_simai;
-  Result<roce::Topology> datacenter = ReadAs(kDatacenterHeader, rows, warnings);
-  Result<roce::Topology> simai = ReadAs(kSimAiHeader, rows, of_simai);
-  if (datacenter && simai) {
-    rows.Complain(
-        "this could be ns3-datacenter's `nodes switches tors links rate rate` or SimAI's `nodes "
-        "gpus_per_server nvswitches switches links gpu_type`; remove the two rates, or write the "
-        "GPU's type with a letter");
-    return rows.outcome().error();
-  }
-  if (datacenter || (!simai && ParseReal(rows.words()[4]) >= kLeastLinkBits)) return datacenter;
-  warnings.insert(warnings.end(), of_simai.begin(), of_simai.end());
-  return simai;
-}
-
 }  // namespace
 
 Result<roce::Topology> ReadTopologyFile(Rows rows, Warnings& warnings) {
   rows.Next();
   if (rows.words().size() == 4) return ReadAs(kDatacenterHeader, rows, warnings);
+  // The fifth of six values is a rate in bit/s, or else SimAI's count of links.
+  static_assert(kMaxLinks < kLeastLinkBits);
   if (rows.words().size() == 6)
-    return rows.IsNumbers() ? ReadSixNumbers(rows, warnings) : ReadAs(kSimAiHeader, rows, warnings);
+    return ReadAs(ParseReal(rows.words()[4]) >= kLeastLinkBits ? kDatacenterHeader : kSimAiHeader,
+                  rows, warnings);
   if (!rows.HasColumns(3, "nodes switches links")) return rows.outcome().error();
   return ReadAs(kPlainHeader, rows, warnings);
 }

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.simulator.shapes import PAYLOAD, drops, flow, star
+from tests.simulator.shapes import BARE, PAYLOAD, drops, flow, star
 
 JUMBO = {"mss": 8960}
 TCP_PAYLOAD = 8960 / 9038
@@ -65,6 +65,7 @@ def test_tshark_decodes_every_frame_of_a_link(sim, scheme):
         flow(2, 0, bytes="100001B", opcode="read"),
         tcp(0, 2, bytes="10kB"),
         fabric={"buffer": "300kB", "ecn_min": "0B", "ecn_max": "20kB", "congestion_control": scheme},
+        router=BARE,
         record={"pcap": [[3, 0]]},
     )
     fields = ["frame.time_epoch", "frame.protocols", "infiniband.bth.opcode", "_ws.expert.message"]

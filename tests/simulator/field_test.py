@@ -34,12 +34,6 @@ def test_simais_gpus_use_their_nvswitch_within_a_server(sim, gpu):
     assert [int(row[6]) for row in sim.fct()] == [53, 2047]
 
 
-def test_a_header_that_fits_two_simulators_names_both(sim):
-    complaint = sim.complaint(*files(sim, f"3 1 0 1 2 4090\n{LINKS}"))
-    assert complaint.startswith("t.txt:1: this could be ns3-datacenter's")
-    assert "or SimAI's" in complaint
-
-
 @pytest.mark.parametrize(
     ("times", "flags"), [("2.0 9.5", []), ("2 9.5", ["--set", "workloads.flows.format=ns3-rdma"])]
 )

@@ -40,7 +40,7 @@ def test_only_an_incasts_own_priority_group_waits_behind_it(sim, group, is_held_
 
 @pytest.mark.parametrize("mtu", [64, 1000, 1500, 9000])
 def test_a_packet_has_any_payload_and_48_bytes_of_framing(sim, mtu):
-    summary = sim.run(star(2), flow(0, 1, bytes=f"{2000 * mtu}B"), fabric={"preset": "hpcc", "mtu": mtu})
+    summary = sim.run(star(2), flow(0, 1, bytes=f"{2000 * mtu}B"), fabric={"preset": "hpcc", "mtu": mtu}, router=BARE)
     assert summary["fabric"]["wire_bytes"]["sent"] == 2000 * (mtu + 48 + 60)
 
 

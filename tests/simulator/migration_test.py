@@ -166,7 +166,7 @@ def test_a_drain_fills_the_emptiest_hosts_so_many_at_once_and_the_report_shows_i
     spans = [(m["start_us"], m["start_us"] + m["total_us"] - 1e-3) for m in moves]
     assert max(sum(a <= start < b for a, b in spans) for start, _ in spans) == 2
     report = (sim.out / "report.html").read_text()
-    assert ("default/c4@0" in report, "Memory copy" in report) == (True, True)
+    assert ("default/c4@0" in report, "Blackout" in report) == (True, True)
 
 
 SCENARIO = """duration: 1s

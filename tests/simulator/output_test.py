@@ -52,6 +52,8 @@ def test_a_seed_gives_the_same_bytes_alone_or_in_a_sweep_and_another_does_not(si
     swept = results(sim, "--sweep", "seed=1,2", "--no-report")
     assert swept["run-1/fct.txt"] == first["fct.txt"] != swept["run-2/fct.txt"]
     assert not {"fct.txt", "report.html"} & set(swept), "an earlier run's files are gone"
+    (sim.out / "run-2/notes.txt").write_text("mine")
+    assert results(sim) == {**first, "run-2/notes.txt": b"mine"}
 
 
 def test_the_report_is_one_file_with_its_plots_and_users_text_stays_text(sim):

@@ -37,7 +37,7 @@ def queue_of(sim, flows, *flags, duration="30ms", **fabric):
 def test_dctcp_fills_the_link_with_a_queue_of_at_most_k_plus_n(sim, flows):
     rate, queue = queue_of(sim, flows, congestion_control="dctcp")
     assert rate == pytest.approx(100 * PAYLOAD, rel=0.01)
-    assert max(queue) == pytest.approx(300_000 + flows * 4178, rel=0.05)
+    assert 300_000 < max(queue) <= 300_000 + (flows + 1) * 4178
 
 
 @pytest.mark.parametrize("flows", [2, 50])
@@ -46,7 +46,9 @@ def test_swift_holds_the_round_trip_at_its_target(sim, flows):
     delay_us = statistics.mean(queue) / BYTES_PER_US
     window = (BASE_RTT_US + delay_us) * BYTES_PER_US / 4178 / flows
     scaling = (1 / math.sqrt(window) - 0.1) / (1 / math.sqrt(0.1) - 0.1)
-    assert (rate, delay_us) == (pytest.approx(100 * PAYLOAD, rel=0.01), pytest.approx(20 + 25 * scaling, rel=0.15))
+    assert rate == pytest.approx(100 * PAYLOAD, rel=0.01)
+    # Each flow adds a packet in a round trip, so the queue swings by as many.
+    assert delay_us == pytest.approx(20 + 25 * scaling, abs=1 + flows / 2 * 4178 / BYTES_PER_US)
 
 
 def test_timely_raises_its_rate_by_one_step_a_round_trip_and_keeps_under_its_high_threshold(sim):

@@ -92,8 +92,8 @@ def test_shares_follow_a_tenant_that_joins_and_leaves(sim, scheme, place, visito
         duration=f"{end}ms",
         sample="1ms",
     )
-    # HPCC takes each SEND's burst for a full link.
-    least_use = 0.93 if (scheme, opcode) == ("hpcc", "send") else 0.95
+    # HPCC takes the burst of each SEND or READ response for a full link.
+    least_use = 0.93 if scheme == "hpcc" and opcode != "write" else 0.95
     assert_shares(rates_between(sim, leaves - window, leaves), scheme, least_use, small=4, big=1)
     alone = {name: int(name != visitor) for name in workloads}
     assert_shares(rates_between(sim, end - window, end), scheme, **alone)

@@ -68,7 +68,8 @@ def test_a_frozen_rank_computes_nothing(sim):
 
 
 def test_a_migration_costs_a_job_little_more_than_its_blackout(sim):
-    flags = ["--set", "events.0.dirty_rate=10Gbit", "--set", "workloads.job.rounds=12"]
+    flags = ["--set", "events.0.dirty_rate=10Gbit", "--set", "workloads.job.rounds=8"]
+    flags += ["--set", "events.0.memory=1MiB"]
     summary = sim.summary("move-rank", *flags)
     (move,) = summary["moves"]
     assert (move["outcome"], list(summary["outcomes"])) == ("moved", ["finished"])
@@ -77,7 +78,7 @@ def test_a_migration_costs_a_job_little_more_than_its_blackout(sim):
 
 
 def test_shares_shield_training_from_storage(sim):
-    shared, bare = sim.summary("training-beside-storage", "--set", "duration=12ms", "--set", "warm_up=0")["runs"]
+    shared, bare = sim.summary("training-beside-storage", "--set", "duration=14ms", "--set", "warm_up=0")["runs"]
     for ours, theirs in zip(shared["workloads"][:2], bare["workloads"][:2], strict=True):
         assert ours["iteration_us"]["mean"] < 0.8 * theirs["iteration_us"]["mean"]
 

@@ -132,6 +132,7 @@ class Stream final : public TcpStream {
 class Stacks final : public TcpStacks, private IpStacks {
  public:
   Stacks(Network& network, const TcpSettings& settings) : network_(network), mss_(settings.mss) {
+    network.clock.JoinNs3();
     Configure(settings);
     network.ip = this;
   }

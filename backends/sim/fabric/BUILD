@@ -1,4 +1,4 @@
-# The links and switches of a RoCE fabric, on ns-3's event loop.
+# The links and switches of a RoCE fabric.
 load("//tools/build:folder.bzl", "folder_library")
 
 folder_library(

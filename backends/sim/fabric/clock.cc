@@ -1,6 +1,5 @@
 #include "backends/sim/fabric/clock.h"
 
-#include <ns3/event-impl.h>
 #include <ns3/simulator.h>
 
 #include <algorithm>
@@ -8,62 +7,76 @@
 
 namespace freeflow::roce {
 
-// One event is scheduled again and again. ns-3 cannot move an event cheaply, so those for a time
-// that no longer holds are left to pass.
-class Alarm::Event final : public ns3::EventImpl {
- public:
-  explicit Event(Alarm& alarm) : alarm_(alarm) {}
-
- private:
-  void Notify() override {
-    const Picos now(ns3::Simulator::Now().GetTimeStep());
-    if (now != alarm_.due_) return;
-    alarm_.clock_.now_ = now;
-    alarm_.Unset();
-    alarm_.ring_();
+Alarm::Alarm(Clock& clock, std::function<void()> ring) : clock_(clock), ring_(std::move(ring)) {
+  if (clock.free_slots_.empty()) {
+    clock.free_slots_.push_back(clock.slots_.size());
+    clock.slots_.emplace_back();
   }
-
-  Alarm& alarm_;
-};
-
-Alarm::Alarm(Clock& clock, std::function<void()> ring)
-    : clock_(clock), ring_(std::move(ring)), event_(new Event(*this)) {}
+  slot_ = clock.free_slots_.back();
+  clock.free_slots_.pop_back();
+  clock.slots_[slot_] = this;
+}
 
 Alarm::~Alarm() {
   Unset();
-  event_->Cancel();
-  event_->Unref();
+  clock_.slots_[slot_] = nullptr;
+  clock_.free_slots_.push_back(slot_);
 }
 
-void Alarm::Unset() { clock_.alarms_set_ -= std::exchange(due_, kNoTime) != kNoTime; }
+void Alarm::Unset() {
+  clock_.alarms_set_ -= std::exchange(due_, kNoTime) != kNoTime;
+  order_ = 0;
+}
 
 void Alarm::Schedule(Picos at) {
   at = std::max(at, clock_.now_);
   if (at == due_) return;
   clock_.alarms_set_ += std::exchange(due_, at) == kNoTime;
-  event_->Ref();
-  ns3::Simulator::ScheduleWithContext(ns3::Simulator::NO_CONTEXT,
-                                      ns3::TimeStep((at - clock_.now_).count()), event_);
+  clock_.queue_.push({at, order_ = ++clock_.last_order_, slot_});
+  if (at < clock_.ns3_runs_until_) ns3::Simulator::Stop();
 }
 
 Clock::Clock() {
   if (ns3::Time::GetResolution() != ns3::Time::PS) ns3::Time::SetResolution(ns3::Time::PS);
-  ns3::Simulator::SetScheduler(ns3::ObjectFactory("ns3::PriorityQueueScheduler"));
 }
 
 Clock::~Clock() { ns3::Simulator::Destroy(); }
 
 void Clock::RunUntil(Picos end) {
   end_.Set(end);
-  running_ = true;
-  ns3::Simulator::Run();
+  for (running_ = true; running_ && !queue_.empty();) {
+    if (has_joined_ns3_ && (!RunNs3Until(queue_.top().at) || !running_)) continue;
+    const Entry next = queue_.top();
+    queue_.pop();
+    Alarm* alarm = slots_[next.slot];
+    if (alarm == nullptr || alarm->order_ != next.order) continue;
+    now_ = next.at;
+    alarm->Unset();
+    alarm->ring_();
+  }
   end_.Unset();
 }
 
-void Clock::CatchUp() { now_ = Picos(ns3::Simulator::Now().GetTimeStep()); }
-
 void Clock::Interrupt() {
-  if (std::exchange(running_, false)) ns3::Simulator::Stop();
+  running_ = false;
+  if (ns3_runs_until_ != Picos::min()) ns3::Simulator::Stop();
 }
+
+bool Clock::RunNs3Until(Picos end) {
+  if (end == Picos(ns3::Simulator::Now().GetTimeStep())) return true;
+  ns3::Simulator::Stop(ns3::TimeStep(end.count()) - ns3::Simulator::Now());
+  ns3_runs_until_ = end;
+  ns3::Simulator::Run();
+  ns3_runs_until_ = Picos::min();
+  CatchUp();
+  return now_ == end;
+}
+
+void Clock::JoinNs3() {
+  has_joined_ns3_ = true;
+  RunNs3Until(now_);
+}
+
+void Clock::CatchUp() { now_ = Picos(ns3::Simulator::Now().GetTimeStep()); }
 
 }  // namespace freeflow::roce

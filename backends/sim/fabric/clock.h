@@ -1,9 +1,12 @@
-// ns-3's simulator, as the fabric uses it: time in picoseconds, and alarms that allocate nothing.
+// The fabric's events: time in picoseconds, and alarms that allocate nothing. They have a queue of
+// their own, which is faster than ns-3's. If ns-3's models are in use, the two take turns.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <queue>
+#include <vector>
 
 #include "core/types/clock.h"
 
@@ -38,14 +41,15 @@ class Alarm {
   void Unset();
 
  private:
-  class Event;
+  friend class Clock;
 
   void Schedule(Picos at);
 
+  Picos due_ = kNoTime;
+  uint64_t order_ = 0;  // of its entry in the queue; 0 if it is not set
   Clock& clock_;
   std::function<void()> ring_;
-  Picos due_ = kNoTime;
-  Event* event_;  // ns-3 holds it too, while it is scheduled
+  uint32_t slot_;
 };
 
 // ns-3 has one simulator in a process, so there is one of these at a time. It starts at 0.
@@ -61,15 +65,38 @@ class Clock {
   // Rings the alarms in order, until that time or Interrupt().
   void RunUntil(Picos end);
   void Interrupt();
-  // From an event of ns-3's own, before anything else here is called.
+
+  // From now on, ns-3's events run too, and its time is this clock's.
+  void JoinNs3();
+  // From an event of ns-3's, before anything else here is called.
   void CatchUp();
 
  private:
   friend class Alarm;
 
+  // One for a time that no longer holds is left to pass.
+  struct Entry {
+    Picos at;
+    uint64_t order;  // among those of one time
+    uint32_t slot;
+
+    bool operator>(const Entry& other) const {
+      return (at > other.at) | ((at == other.at) & (order > other.order));
+    }
+  };
+
+  // False if it has stopped sooner.
+  bool RunNs3Until(Picos end);
+
   Picos now_{};
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue_;
+  std::vector<Alarm*> slots_;
+  std::vector<uint32_t> free_slots_;
+  uint64_t last_order_ = 0;
   uint64_t alarms_set_ = 0;
   bool running_ = false;
+  bool has_joined_ns3_ = false;
+  Picos ns3_runs_until_ = Picos::min();
   Alarm end_{*this, [this] { Interrupt(); }};
 };
 

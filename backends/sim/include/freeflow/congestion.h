@@ -64,7 +64,7 @@ class Control {
   // At the receiver, for a marked packet.
   virtual bool ShouldSendCnp(Picos /*now*/) { return true; }
 
-  double rate_bits = kUnlimited;
+  double rate_bits = kUnlimited;  // as of OnSend(), it sets the gap after that packet
   // A packet may leave while less than this is unacknowledged. It needs Feedback::kAcks.
   double window_bytes = kUnlimited;
   Picos timer = kNoTimer;  // when to call OnTimer()
