@@ -24,6 +24,7 @@ PAGES = [
     "scheduling.md",
     "security.md",
     "simulator-model.md",
+    "simulator-studies.md",
     "simulator.md",
     "testing.md",
 ]

@@ -93,7 +93,10 @@ def table_of_figures(runs: list[Any], figures: dict[str, Callable[[Any], Any]]) 
     keys = list(runs[0].get("settings", []))
     had = {name: f for name, f in figures.items() if any(f(run) is not None for run in runs)}
     rows = [
-        [*([run["folder"], *run["settings"].values()] if keys else []), *(f(run) for f in had.values())]
+        [
+            *([run["folder"], *run["settings"].values()] if keys else []),
+            *(f(run) for f in had.values()),
+        ]
         for run in runs
     ]
     return table([*(["Run", *keys] if keys else []), *had], rows, len(rows))
@@ -175,7 +178,8 @@ def page(folder: Path, file_format: str | None) -> str:
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{title}</title><style>{STYLE}</style>
 <h1>{title}</h1>
-<p class="note">Simulated with FreeFlow's model of RoCE. Not run on hardware. Rates count payload.</p>
+<p class="note">Simulated with FreeFlow's model of RoCE. Not run on hardware.
+Rates count payload.</p>
 {body}
 </html>
 """

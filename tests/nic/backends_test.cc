@@ -46,7 +46,10 @@ class PipedRig final : public Rig {
 
 class RoceRig final : public Rig {
  public:
-  RoceRig(uint32_t hosts, std::string_view scheme) : fabric_(1, 0, scheme) {
+  RoceRig(uint32_t hosts, std::string_view scheme)
+      : fabric_(1, 0,
+                {.scheme = &congestion::SchemeNamed(scheme),
+                 .scheme_values = congestion::DefaultsOf(congestion::SchemeNamed(scheme))}) {
     for (uint32_t host = 0; host < hosts; ++host)
       nics_.push_back(fabric_.MakeNic(host, [this] { woken_ = true; }));
   }

@@ -1,4 +1,4 @@
-// Two hosts on the ns-3 fabric, for a test that has a clock of its own.
+// Two hosts on the simulated fabric, for a test that has a clock of its own.
 #pragma once
 
 #include <algorithm>
@@ -62,7 +62,7 @@ class RoceNics {
     }
     bool HasRoomForDatagrams() const override { return inner_->HasRoomForDatagrams(); }
 
-    // ns-3 does not tell when its next event is, so this looks less often as the fabric stays
+    // The clock does not tell when its next event is, so this looks less often as the fabric stays
     // quiet.
     Time Poll(Time now) override {
       network_.clock.RunUntil(now);

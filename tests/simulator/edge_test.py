@@ -23,7 +23,11 @@ def test_a_lone_tcp_flow_fills_the_link(sim, variant):
 
 
 def test_tcp_and_roce_share_a_port_by_their_queues_weights(sim):
-    fabric = {"tcp": JUMBO, "queue_weights": [1, 1, 1, 3, 1, 1, 1, 1], "congestion_control": "pfc-only"}
+    fabric = {
+        "tcp": JUMBO,
+        "queue_weights": [1, 1, 1, 3, 1, 1, 1, 1],
+        "congestion_control": "pfc-only",
+    }
     summary = sim.run(star(3), tcp(0, 2), flow(1, 2), fabric=fabric, duration="6ms", warm_up="2ms")
     rates = [tenant["gbps"] for tenant in summary["tenants"]]
     assert rates == pytest.approx([25 * TCP_PAYLOAD, 75 * PAYLOAD], rel=0.02)
@@ -38,7 +42,11 @@ def test_tcp_is_dropped_and_never_pauses_and_every_byte_comes(sim):
 
 
 def test_switches_mark_for_dctcp(sim):
-    fabric = {"tcp": {**JUMBO, "congestion_control": "dctcp"}, "ecn_min": "200kB", "ecn_max": "200kB"}
+    fabric = {
+        "tcp": {**JUMBO, "congestion_control": "dctcp"},
+        "ecn_min": "200kB",
+        "ecn_max": "200kB",
+    }
     sim.run(star(3), tcp("0-1", 2), fabric=fabric, duration="10ms")
     longest = max(int(row["longest_queue_bytes"]) for row in sim.rows("fabric.csv")[50:])
     assert longest == pytest.approx(200_000 + 2 * 9038, rel=0.2)
@@ -64,7 +72,12 @@ def test_tshark_decodes_every_frame_of_a_link(sim, scheme):
         *(flow("0-1", 2, bytes="100001B", opcode=opcode) for opcode in ["write", "send"]),
         flow(2, 0, bytes="100001B", opcode="read"),
         tcp(0, 2, bytes="10kB"),
-        fabric={"buffer": "300kB", "ecn_min": "0B", "ecn_max": "20kB", "congestion_control": scheme},
+        fabric={
+            "buffer": "300kB",
+            "ecn_min": "0B",
+            "ecn_max": "20kB",
+            "congestion_control": scheme,
+        },
         router=BARE,
         record={"pcap": [[3, 0]]},
     )
@@ -80,5 +93,7 @@ def test_tshark_decodes_every_frame_of_a_link(sim, scheme):
     assert (counts["12"], counts["17"] > 0, counts["129"] > 0) == (1, True, scheme == "dcqcn")
     assert set(sizes) == {"", "100001"}
     if scheme == "dcqcn":
-        on_wire = sum(int(row["bytes"]) for row in sim.rows("links.csv") if "0" in (row["from"], row["to"]))
+        on_wire = sum(
+            int(row["bytes"]) for row in sim.rows("links.csv") if "0" in (row["from"], row["to"])
+        )
         assert sum(int(length) + 24 for length in lengths) == pytest.approx(on_wire, rel=0.001)

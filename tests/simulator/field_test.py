@@ -54,7 +54,9 @@ def test_flows_that_fit_two_simulators_name_both(sim):
 
 def test_sizes_in_percent_in_fractions_and_in_three_columns_mean_the_same(sim):
     def drawn(sizes):
-        sim.run(star(4), {"kind": "poisson", "load": 0.3, "sizes": sim.write("z", sizes), "stop": "1ms"})
+        sim.run(
+            star(4), {"kind": "poisson", "load": 0.3, "sizes": sim.write("z", sizes), "stop": "1ms"}
+        )
         return [int(row[4]) for row in sim.fct()]
 
     sizes = drawn("0 0\n100 1\n10000 50\n90000 100\n")

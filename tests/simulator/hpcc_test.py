@@ -40,7 +40,12 @@ def test_only_an_incasts_own_priority_group_waits_behind_it(sim, group, is_held_
 
 @pytest.mark.parametrize("mtu", [64, 1000, 1500, 9000])
 def test_a_packet_has_any_payload_and_48_bytes_of_framing(sim, mtu):
-    summary = sim.run(star(2), flow(0, 1, bytes=f"{2000 * mtu}B"), fabric={"preset": "hpcc", "mtu": mtu}, router=BARE)
+    summary = sim.run(
+        star(2),
+        flow(0, 1, bytes=f"{2000 * mtu}B"),
+        fabric={"preset": "hpcc", "mtu": mtu},
+        router=BARE,
+    )
     assert summary["fabric"]["wire_bytes"]["sent"] == 2000 * (mtu + 48 + 60)
 
 
@@ -66,7 +71,13 @@ def test_eight_queues_share_a_port_by_their_weights(sim):
 )
 def test_a_port_pauses_at_its_own_share_of_the_free_buffer(sim, fabric, share):
     sim.run(
-        {**LEAF_SPINE, "spines": 1, "hosts_per_leaf": 2, "fabric_rate": "400Gbit", "delay": "100ns"},
+        {
+            **LEAF_SPINE,
+            "spines": 1,
+            "hosts_per_leaf": 2,
+            "fabric_rate": "400Gbit",
+            "delay": "100ns",
+        },
         flow("0-1", 2),
         fabric={"congestion_control": "pfc-only", "buffer": "8MB", **fabric},
         record={"queues": [[5, 2]]},

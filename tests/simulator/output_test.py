@@ -72,12 +72,17 @@ def test_a_sweeps_curves_are_overlaid_and_saved_as_files(sim, kind, start):
     tail = results(sim, *sweeps, "--figures", kind)[f"freeflow-plot-slowdown-p99.{kind}"]
     assert tail.startswith(start)
     if kind == "svg":
-        assert (tail.count(b"PolyCollection"), b">dcqcn<" in tail, b">hpcc<" in tail) == (2, True, True)
+        assert (tail.count(b"PolyCollection"), b">dcqcn<" in tail, b">hpcc<" in tail) == (
+            2,
+            True,
+            True,
+        )
     assert not [name for name in results(sim, "--no-report") if name.endswith(kind)]
 
 
 def test_a_collectives_time_is_the_headline(sim):
-    scenario = "{topology: {kind: star, hosts: 4}, workloads: [{kind: all-reduce, name: a, hosts: all, bytes: 8MB}]}"
+    workload = "{kind: all-reduce, name: a, hosts: all, bytes: 8MB}"
+    scenario = f"{{topology: {{kind: star, hosts: 4}}, workloads: [{workload}]}}"
     shown = sim.command(sim.write("s.yaml", scenario)).stdout
     assert shown.startswith("An iteration of a takes 1.00")
     assert "An iteration of a takes 1.00" in Page(sim.out / "report.html").text

@@ -51,7 +51,7 @@ def test_swift_holds_the_round_trip_at_its_target(sim, flows):
     assert delay_us == pytest.approx(20 + 25 * scaling, abs=1 + flows / 2 * 4178 / BYTES_PER_US)
 
 
-def test_timely_raises_its_rate_by_one_step_a_round_trip_and_keeps_under_its_high_threshold(sim):
+def test_timely_keeps_the_round_trip_near_its_low_threshold(sim):
     rate, queue = queue_of(sim, 4, congestion_control="timely", duration="34ms")
     assert rate > 0.8 * 100
     assert max(queue) / BYTES_PER_US + BASE_RTT_US == pytest.approx(50, rel=0.5)

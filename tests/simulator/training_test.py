@@ -34,18 +34,24 @@ def test_rings_use_every_rail_of_a_server_and_no_spine(sim):
 
 def test_inside_a_server_a_collective_runs_at_the_inner_rate_and_no_router_sees_it(sim):
     policy = {"tenants": [{"name": "default", "rate": "1Gbit"}]}
-    summary = sim.run(RAILS, {"kind": "all-gather", "hosts": "0-3", "bytes": "360MB"}, policy=policy)
+    summary = sim.run(
+        RAILS, {"kind": "all-gather", "hosts": "0-3", "bytes": "360MB"}, policy=policy
+    )
     assert iteration_us(summary) == pytest.approx(3 / 4 * 360e6 / 360_000, rel=0.01)
     assert (summary["bytes"], summary["fabric"]["data_packets"]) == (0, 0)
 
 
 def test_groups_are_made_of_ranks_a_stride_apart(sim):
-    sim.run(star(8), job("all", {"collective": "all-gather", "bytes": "1kB", "group": 2, "stride": 2}))
+    sim.run(
+        star(8), job("all", {"collective": "all-gather", "bytes": "1kB", "group": 2, "stride": 2})
+    )
     pairs = {tuple(sorted((row["from"], row["to"]))) for row in sim.rows("connections.csv")}
     assert pairs == {("0", "2"), ("1", "3"), ("4", "6"), ("5", "7")}
 
 
-@pytest.mark.parametrize(("after", "expected_us"), [({}, 5000), ({"after": "first"}, 3000), ({"after": []}, 3000)])
+@pytest.mark.parametrize(
+    ("after", "expected_us"), [({}, 5000), ({"after": "first"}, 3000), ({"after": []}, 3000)]
+)
 def test_an_iteration_takes_its_longest_chain_of_steps(sim, after, expected_us):
     gather = {"collective": "all-gather", "bytes": f"{int(2 * 2000 * BYTES_PER_US)}B", **after}
     steps = [{"name": "first", "compute": "1ms"}, {"compute": "2ms"}, gather]
@@ -57,14 +63,18 @@ def test_an_iteration_takes_its_longest_chain_of_steps(sim, after, expected_us):
 def test_a_job_may_only_compute_and_a_failed_one_ends_the_run(sim):
     assert iteration_us(sim.run(star(1), job(0, {"compute": "1ms"}, rounds=2))) == 1000
     steps = [{"compute": "1ms", "collective": "all-to-all", "bytes": "1MB"}]
-    summary = sim.run(star(4), job("all", *steps, rounds=5), events=[{"at": "1.5ms", "node": 3, "state": "down"}])
+    summary = sim.run(
+        star(4), job("all", *steps, rounds=5), events=[{"at": "1.5ms", "node": 3, "state": "down"}]
+    )
     assert (summary["ended"], len(sim.rows("iterations.csv"))) == ("finished", 1)
 
 
 def test_a_frozen_rank_computes_nothing(sim):
     move = {"at": "1ms", "move": "default/main@0", "to": 2, "memory": "1MB"}
     summary = sim.run(star(3), job("0-1", {"compute": "10ms"}), events=[move])
-    assert iteration_us(summary) == pytest.approx(10_000 + summary["moves"][0]["blackout_us"], abs=1)
+    assert iteration_us(summary) == pytest.approx(
+        10_000 + summary["moves"][0]["blackout_us"], abs=1
+    )
 
 
 def test_a_migration_costs_a_job_little_more_than_its_blackout(sim):
@@ -78,7 +88,9 @@ def test_a_migration_costs_a_job_little_more_than_its_blackout(sim):
 
 
 def test_shares_shield_training_from_storage(sim):
-    shared, bare = sim.summary("training-beside-storage", "--set", "duration=14ms", "--set", "warm_up=0")["runs"]
+    shared, bare = sim.summary(
+        "training-beside-storage", "--set", "duration=14ms", "--set", "warm_up=0"
+    )["runs"]
     for ours, theirs in zip(shared["workloads"][:2], bare["workloads"][:2], strict=True):
         assert ours["iteration_us"]["mean"] < 0.8 * theirs["iteration_us"]["mean"]
 
