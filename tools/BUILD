@@ -10,6 +10,7 @@ TREE = {
     "include/freeflow/congestion.h": "//backends/sim/include:freeflow/congestion.h",
     "include/freeflow/ibv_malloc.h": "//ffl/include:freeflow/ibv_malloc.h",
     "lib/libffl.so": "//ffl:libffl.so",
+    "lib/systemd/system/freeflow-agent.service": "//tools/packaging:systemd/freeflow-agent.service",
     "lib/systemd/system/freeflow-orchestrator.service": "//tools/packaging:systemd/freeflow-orchestrator.service",
     "lib/systemd/system/freeflow.service": "//tools/packaging:systemd/freeflow.service",
     "lib/sysusers.d/freeflow.conf": "//tools/packaging:systemd/sysusers.conf",

@@ -45,12 +45,23 @@ bool Keys::CanInvalidate(PhysicalPd pd, PhysicalQpn qpn, PhysicalKey key) {
   return window != nullptr && window->type == WindowType::kType2;
 }
 
+Buffer Keys::ResolveRuns(const Region& region, uint64_t offset, uint32_t length) {
+  const uint64_t size = region.unmapped_bytes;
+  if (region.runs == nullptr || offset >= size || length > size - offset) return {};
+  const std::span<std::byte> first = region.runs->PieceAt(offset, length);
+  return {first.data(), length, nullptr, first.size() == length ? nullptr : region.runs, offset};
+}
+
 RegionPart Keys::Locate(PhysicalPd pd, PhysicalKey key, uint64_t address, uint32_t length,
                         uint32_t rights) {
   const Region* region = regions_.Find(Raw(key));
   if (region == nullptr || region->relayed == nullptr) {
     const Buffer buffer = Resolve(pd, key, address, length, rights);
-    return {.data = buffer.data, .loss = buffer.loss, .length = buffer.length};
+    return {.data = buffer.data,
+            .loss = buffer.loss,
+            .offset = buffer.offset,
+            .length = buffer.length,
+            .runs = buffer.runs};
   }
   const uint64_t offset = address - region->address;
   if (region->pd != pd || (region->access & rights) != rights || offset > region->unmapped_bytes ||

@@ -52,7 +52,8 @@ class Keys {
     }
     const uint64_t offset = address - region->address;
     const size_t size = region->memory.size();
-    if (offset > size || length > size - offset) return {};
+    if (offset > size || length > size - offset) [[unlikely]]
+      return ResolveRuns(*region, offset, length);
     return {region->memory.data() + offset, length, region->loss};
   }
 
@@ -61,7 +62,7 @@ class Keys {
                        uint32_t rights) {
     if (Raw(request.rkey) & kWindowBit) {
       const RegionPart part = LocateRemote(pd, qpn, request, rights);
-      return {part.data, part.length, part.loss};
+      return {part.data, part.length, part.loss, part.runs, part.offset};
     }
     return Resolve(pd, request.rkey, request.remote_address, request.length, rights);
   }
@@ -76,6 +77,7 @@ class Keys {
   // A window's key is this bit, its number, and a tag.
   static constexpr uint32_t kWindowBit = 1U << 31;
 
+  static Buffer ResolveRuns(const Region& region, uint64_t offset, uint32_t length);
   static uint32_t NumberOf(PhysicalKey key) { return (Raw(key) ^ kWindowBit) >> 8; }
   Window* FindWindow(PhysicalKey key) { return windows_.Find(NumberOf(key)); }
   const Window* FindBound(PhysicalPd pd, PhysicalQpn qpn, PhysicalKey key);

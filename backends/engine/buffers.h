@@ -6,6 +6,7 @@
 
 #include "backends/engine/copy.h"
 #include "core/nic/memory_loss.h"
+#include "core/nic/page_runs.h"
 
 namespace freeflow::engine {
 
@@ -16,8 +17,26 @@ struct Buffer {
   std::byte* data;
   uint32_t length;
   const MemoryLoss* loss;
+  // Set if it spans several runs, from `offset` on. `data` is then only its first byte.
+  const PageRuns* runs;
+  uint64_t offset;
 };
 using Buffers = std::array<Buffer, kMaxSges>;
+
+// A position in a list of buffers that is known to be long enough.
+struct Cursor {
+  const Buffer* buffer;
+  uint32_t offset;
+
+  // As many of the next `most` bytes as lie in one piece.
+  std::span<std::byte> Peek(uint32_t most) {
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the list is long enough
+    for (; offset >= buffer->length; ++buffer) offset -= buffer->length;
+    most = std::min(most, buffer->length - offset);
+    if (buffer->runs == nullptr) return {buffer->data + offset, most};
+    return buffer->runs->PieceAt(buffer->offset + offset, most);
+  }
+};
 
 // The bytes of a message that one step moves.
 struct Slice {
@@ -39,7 +58,8 @@ Copied CopyScattered(const Buffer* to, const Buffer* from, Slice slice, CacheByp
 [[gnu::always_inline]] inline Copied Copy(const Buffer* to, const Buffer* from, Slice slice,
                                           CacheBypass& bypass) {
   const uint32_t end = slice.offset + slice.length;
-  if (end > to->length || end > from->length) return CopyScattered(to, from, slice, bypass);
+  if (end > to->length || end > from->length || to->runs != nullptr || from->runs != nullptr)
+    return CopyScattered(to, from, slice, bypass);
   Place(to->data + slice.offset, from->data + slice.offset, slice.length, bypass);
   return Judge(*to, *from);
 }

@@ -14,7 +14,7 @@
 #pragma once
 
 #include <atomic>
-#include <cstring>
+#include <tuple>
 
 #include "backends/engine/buffers.h"
 #include "core/nic/nic.h"
@@ -129,8 +129,9 @@ Answer RespondToAtomic(Side& side, const nic::SendRequest& request, const Buffer
 
   const std::atomic_ref word(*reinterpret_cast<uint64_t*>(remote.data));
   uint64_t value = request.compare_or_add;
+  const Buffer operand{reinterpret_cast<std::byte*>(&value), kAtomicBytes, nullptr};
   if (request.opcode == Opcode::kAtomicWrite) {
-    std::memcpy(&value, buffers[0].data, sizeof value);
+    std::ignore = Copy(&operand, buffers, kWord, side.bypass());
     word.store(value);
   } else if (request.opcode == Opcode::kFetchAndAdd) {
     value = word.fetch_add(value);
@@ -138,8 +139,7 @@ Answer RespondToAtomic(Side& side, const nic::SendRequest& request, const Buffer
     word.compare_exchange_strong(value, request.swap);
   }
   if (IsLost(remote.loss)) return side.Refuse(Fault::kLostRegion, request, kWord, buffers);
-  const Buffer before{reinterpret_cast<std::byte*>(&value), kAtomicBytes, nullptr};
-  return !IsAtomic(request.opcode) || Copy(buffers, &before, kWord, side.bypass()) == Copied::kAll
+  return !IsAtomic(request.opcode) || Copy(buffers, &operand, kWord, side.bypass()) == Copied::kAll
              ? Answer::kDone
              : Answer::kLostBuffer;
 }

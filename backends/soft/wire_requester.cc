@@ -19,12 +19,12 @@ constexpr uint32_t kLongestUnprobed = 128;
 // A QP's retry time may be microseconds, but TCP takes 200 ms to repair the loss of a last packet.
 constexpr Duration kLeastSilence = std::chrono::seconds(1);
 
-void AddPayload(Outbox& out, const Buffer* buffer, Slice slice) {
-  for (uint32_t skip = slice.offset, left = slice.length; left != 0; ++buffer) {
-    const uint32_t skipped = std::min(skip, buffer->length);
-    const std::span piece(buffer->data + skipped, std::min(left, buffer->length - skipped));
+void AddPayload(Outbox& out, const Buffer* buffers, Slice slice) {
+  engine::Cursor cursor{buffers, slice.offset};
+  for (uint32_t left = slice.length; left != 0;) {
+    const std::span<std::byte> piece = cursor.Peek(left);
     piece.size() < kShortestLoan ? out.Append(piece) : out.Borrow(piece);
-    skip -= skipped;
+    cursor.offset += piece.size();
     left -= piece.size();
   }
 }

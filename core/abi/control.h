@@ -2,7 +2,7 @@
 //
 // Each context is one connection to its container's SOCK_SEQPACKET socket. A request is one packet:
 // a RequestHeader, the body that `kind` names, then `extent_count` Extents, whose files come along
-// as descriptors. The first request is Hello or Return. Each gets one Reply before the next is
+// as descriptors. Hello or Return opens the context. Each gets one Reply before the next is
 // read.
 #pragma once
 
@@ -56,6 +56,7 @@ enum class ExtentKind : uint32_t {
   kSysvSegment,  // `source` is the segment's id
   kRelayed,      // `source` is a RelayedId. It is a region's only extent, and follows OpenRelay.
   kDmaBuf,       // `source` is as for a file. It is a region's only extent.
+  kGathered,  // a request's only extent, after GatherPages. `offset` is a ring's place in Return.
 };
 
 // A request's extents, laid end to end, are its memory. They meet on page boundaries.
@@ -328,6 +329,15 @@ struct ReplaceRegion {
   RegionHandle successor;
 };
 
+// For a virtual machine, whose pages are scattered. Memory: the next runs of a ring or a region, in
+// the one file of the machine's RAM. It may come before Hello or Return.
+struct GatherPages {
+  uint64_t bytes;  // of all the runs
+  uint32_t runs;
+  uint16_t is_ring;
+  uint16_t is_first;  // the other fields count only then
+};
+
 enum class DirectPath : uint32_t { kNone, kPeerMemory, kCard };
 
 using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResolveAddress,
@@ -335,14 +345,16 @@ using CmRequest = std::variant<CmCreate, CmDestroy, CmSetOption, CmBind, CmResol
                                CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent>;
 
 // The order is part of the protocol: add new kinds at the end.
-using Request = std::variant<
-    Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel, DestroyChannel,
-    CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp, ResizeCq, CreateSrq, ResizeSrq,
-    ArmSrq, QuerySrq, DestroySrq, CreateWindow, DestroyWindow, JoinGroup, LeaveGroup, CmCreate,
-    CmDestroy, CmSetOption, CmBind, CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept,
-    CmEstablish, CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
-    ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport, AskForReclaim,
-    BorrowQueues, FetchCard, FetchLkey, AskIfReached, ReportRefusal, ListObjects, ReplaceRegion>;
+using Request =
+    std::variant<Hello, CreatePd, DestroyPd, RegisterMemory, DeregisterMemory, CreateChannel,
+                 DestroyChannel, CreateCq, DestroyCq, CreateQp, ModifyQp, QueryQp, DestroyQp,
+                 ResizeCq, CreateSrq, ResizeSrq, ArmSrq, QuerySrq, DestroySrq, CreateWindow,
+                 DestroyWindow, JoinGroup, LeaveGroup, CmCreate, CmDestroy, CmSetOption, CmBind,
+                 CmResolveAddress, CmResolveRoute, CmListen, CmConnect, CmAccept, CmEstablish,
+                 CmReject, CmDisconnect, CmJoin, CmLeave, CmMigrate, CmTakeEvent, AtRest, Return,
+                 ReturnRegion, ConnectChannel, Resume, OpenRelay, OfferExport, FetchExport,
+                 AskForReclaim, BorrowQueues, FetchCard, FetchLkey, AskIfReached, ReportRefusal,
+                 ListObjects, ReplaceRegion, GatherPages>;
 
 inline constexpr size_t kMaxRequestBytes =
     sizeof(RequestHeader) + sizeof(Request) + kMaxExtents * sizeof(Extent);

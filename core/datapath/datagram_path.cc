@@ -24,9 +24,10 @@ struct DatagramBuffers {
     entries[count++] = entry;
   }
   std::span<const abi::Sge> list() const { return std::span(entries).first(count); }
-  std::span<std::byte> BytesAt(uint32_t i) const {
-    return {regions[i]->memory.data + (entries[i].address - regions[i]->creation.address),
-            entries[i].length};
+  // The bytes of an entry after the first `done`, as far as they lie in one piece.
+  std::span<std::byte> PieceOf(uint32_t i, size_t done) const {
+    return regions[i]->memory.PieceAt(entries[i].address - regions[i]->creation.address + done,
+                                      entries[i].length - done);
   }
 
   std::array<abi::Sge, abi::kMaxSges> entries;
@@ -89,11 +90,12 @@ Status FindTargets(ReceiveQueue& receive, size_t length, DatagramBuffers& target
 bool Scatter(const DatagramBuffers& targets, std::span<const std::byte> grh,
              std::span<const std::byte> payload) {
   for (uint32_t i = 0; i < targets.count; ++i) {
-    for (std::span<std::byte> to = targets.BytesAt(i); !to.empty();) {
+    for (size_t done = 0; done < targets.entries[i].length;) {
+      const std::span<std::byte> to = targets.PieceOf(i, done);
       std::span<const std::byte>& from = grh.empty() ? payload : grh;
       const size_t length = std::min(to.size(), from.size());
       std::memcpy(to.data(), from.data(), length);
-      to = to.subspan(length);
+      done += length;
       from = from.subspan(length);
     }
     if (IsLost(targets.regions[i]->memory.loss)) return false;
@@ -158,7 +160,8 @@ std::optional<Status> DatagramPath::Gather(QueuePair& qp, const abi::SendWqe& en
   if (length > abi::kMaxDatagramBytes) return Status::kSuccess;
   if (sources.relayed) return relay_.GatherByRelay(qp, sources.list(), {to, length});
   for (uint32_t i = 0; i < sources.count; ++i) {
-    to = std::ranges::copy(sources.BytesAt(i), to).out;
+    for (const std::byte* start = to; to != start + sources.entries[i].length;)
+      to = std::ranges::copy(sources.PieceOf(i, to - start), to).out;
     if (IsLost(sources.regions[i]->memory.loss)) return Status::kLocalProtection;
   }
   return Status::kSuccess;

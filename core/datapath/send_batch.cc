@@ -116,7 +116,7 @@ inline uint32_t SendBatch::EagerInlineBytes(SendQueue& send) const {
     send.last_fenced.reset();
   }
   const SharedMemory& memory = send.keys.recent->memory;
-  return memory.loss == nullptr && !memory.dma_buf ? eager_inline_bytes_ : 0;
+  return memory.loss == nullptr && memory.data != nullptr ? eager_inline_bytes_ : 0;
 }
 
 template <bool kIsInline, Opcode kOpcode>

@@ -83,6 +83,7 @@ Datapath DirectLinks::CheckOwnEnd(const QueuePair& qp) const {
   const ContainerGrant& grant = qp.context->container->grant;
   const bool lends = qp.context->nic().capabilities().lends_queues;
   if (qp.lent) return qp.srq == nullptr ? Datapath::kLent : Datapath::kLentButForSrq;
+  if (grant.is_machine) return Datapath::kByMachine;
   if (!grant.is_direct) return Datapath::kByPolicy;
   if (!runtime_.nic_copies() && !lends) return Datapath::kByNic;
   if (qp.creation.type != QpType::kRc) return Datapath::kByType;

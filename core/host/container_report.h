@@ -110,6 +110,7 @@ enum class Datapath : uint8_t {
   kByDistance,
   kByPeer,
   kByConfinement,
+  kByMachine,
   kLent,
   kLentButForSrq,
 };
@@ -123,6 +124,7 @@ inline constexpr std::array kDatapathReasons = {
     "its peer is on another host",
     "its peer is routed",
     "its processes are not confined",
+    "a virtual machine has no direct path",
     "its library has the card's queues",
     "its SRQ's receives are routed",
 };

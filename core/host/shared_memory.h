@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/nic/memory_loss.h"
+#include "core/nic/page_runs.h"
 #include "core/nic/relay.h"
 
 namespace freeflow {
@@ -21,8 +22,17 @@ struct SharedMemory {
   const RelayedRegion* relayed = nullptr;  // of a region, in place of `data`; `mapping` owns it
   // Of a region, in place of `data`: a descriptor that `mapping` owns.
   std::optional<int> dma_buf;
+  const PageRuns* runs = nullptr;  // of a region, in place of `data`; `mapping` owns it
+  // Those runs end to end, until a NIC has pinned them.
+  std::shared_ptr<std::byte> joined;
 
-  bool IsPresent() const { return data != nullptr || relayed != nullptr || dma_buf; }
+  bool IsPresent() const {
+    return data != nullptr || relayed != nullptr || dma_buf || runs != nullptr;
+  }
+  // As many of the `most` bytes from `offset` on as lie in one piece, unless the router has none.
+  std::span<std::byte> PieceAt(uint64_t offset, uint64_t most) const {
+    return runs == nullptr ? std::span(data + offset, most) : runs->PieceAt(offset, most);
+  }
 };
 
 }  // namespace freeflow

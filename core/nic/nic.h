@@ -66,6 +66,7 @@
 
 #include "core/abi/card.h"
 #include "core/nic/memory_loss.h"
+#include "core/nic/page_runs.h"
 #include "core/nic/relay.h"
 #include "core/types/clock.h"
 #include "core/types/cm_terms.h"
@@ -193,8 +194,10 @@ struct RegisterMemory {
   uint64_t address;
   uint32_t access;
   const MemoryLoss* loss = nullptr;
-  // Either takes the place of `memory`, which is then empty.
+  // Each takes the place of `memory`, which is then empty. A NIC that takes relayed memory takes
+  // runs too. Any other pins the pages, and must not need `memory` to stay mapped.
   const RelayedRegion* relayed = nullptr;
+  const PageRuns* runs = nullptr;
   std::optional<DmaBuf> dma_buf;
   uint64_t unmapped_bytes = 0;
 };

@@ -11,6 +11,7 @@
 
 #include "core/abi/relay.h"
 #include "core/nic/memory_loss.h"
+#include "core/nic/page_runs.h"
 
 namespace freeflow {
 
@@ -50,8 +51,10 @@ struct RegionPart {
   std::byte* data = nullptr;
   const MemoryLoss* loss = nullptr;
   const RelayedRegion* relayed = nullptr;
-  uint64_t offset = 0;  // in a relayed region
+  uint64_t offset = 0;  // in a relayed region, or in `runs`
   uint32_t length = 0;
+  // Set if the bytes span several runs. A context that has runs has no relay.
+  const PageRuns* runs = nullptr;
 };
 
 // Null if all are mapped.

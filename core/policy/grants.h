@@ -76,6 +76,7 @@ struct ContainerGrant {
   uint64_t ingress_bits = 0;
   bool is_direct = false;    // its library may carry its requests
   bool is_confined = false;  // none of its processes can give a device commands
+  bool is_machine = false;   // a virtual machine, which is never direct
   RailSet rails;
 };
 

@@ -20,13 +20,15 @@ constexpr Refusal kHasWindows{EBUSY,
 
 nic::RegisterMemory PhysicalOf(const Region& region) {
   const SharedMemory& memory = region.memory;
-  const bool mapped = memory.data != nullptr;
+  std::byte* data = memory.joined ? memory.joined.get() : memory.data;
+  const bool mapped = data != nullptr;
   return {.pd = region.pd->physical,
-          .memory = {memory.data, mapped ? memory.size : 0},
+          .memory = {data, mapped ? memory.size : 0},
           .address = region.creation.address,
           .access = region.creation.access,
           .loss = memory.loss,
           .relayed = memory.relayed,
+          .runs = mapped ? nullptr : memory.runs,
           .dma_buf = memory.dma_buf ? std::optional(nic::DmaBuf{*memory.dma_buf, memory.origin})
                                     : std::nullopt,
           .unmapped_bytes = mapped ? 0 : memory.size};
@@ -36,6 +38,7 @@ abi::Reply FinishRegistering(const Context& context, Region& region,
                              const nic::ControlResult& result, bool may_change_key) {
   // The NIC holds a dma-buf from here on, so the descriptor can go.
   if (region.memory.dma_buf) region.memory.mapping.reset();
+  region.memory.joined.reset();
   if (region.memory.dma_buf && result.error == EINVAL) return kNoDmaBuf.ToReply();
   if (result.error != 0)
     return result.error == EFAULT ? kCannotPin.ToReply() : NicRefusal(result.error);

@@ -30,6 +30,7 @@ json Describe(const AdminReports& of, const Containers::Container& container) {
            spec.addresses.ipv6 ? json(ffo::FormatAddress(*spec.addresses.ipv6)) : json()},
           {"own_network", spec.own_network},
           {"attached", spec.attached},
+          {"virtual_machine", spec.virtual_machine},
           {"shard", container.runner.index()},
           {"contexts", report.usage.contexts},
           {"pds", report.usage.pds},

@@ -35,6 +35,7 @@ Result<ContainerSpec> ReadSpec(const admin::Join& request) {
                        .attached = request.attached,
                        .claim = request.claim,
                        .confined = request.confined,
+                       .virtual_machine = request.virtual_machine,
                        .rails = {request.rails},
                        .pod_namespace = request.pod_namespace,
                        .pod = request.pod};
@@ -55,6 +56,7 @@ nlohmann::json WriteSpec(const ContainerSpec& spec) {
                       .attached = spec.attached,
                       .vni = spec.vni,
                       .confined = spec.confined,
+                      .virtual_machine = spec.virtual_machine,
                       .rails = spec.rails.bits,
                       .pod_namespace = spec.pod_namespace,
                       .pod = spec.pod};

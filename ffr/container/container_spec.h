@@ -20,6 +20,7 @@ struct ContainerSpec {
   bool attached = false;     // an engine runs it (ffr/protocol/attachment.h)
   std::string claim;         // the file that its supervisor keeps locked, if it has named one
   bool confined = false;     // see tools/freeflow/container/confinement.h
+  bool virtual_machine = false;
   RailSet rails;
   // On Kubernetes.
   std::string pod_namespace;

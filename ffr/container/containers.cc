@@ -112,8 +112,11 @@ DeviceTree Containers::TreeOf(const std::filesystem::path& folder,
   std::vector<DeviceTree::Card> cards;
   for (const Card& card : shards_.rails().cards()) {
     const RailId rail{static_cast<uint32_t>(cards.size())};
-    cards.push_back({spec.rails.Has(rail) && card.is_open() ? &card.place() : nullptr,
-                     shards_.Report(rail).port_is_up});
+    std::optional<backend::Place> place;
+    // The host's PCI paths and CPUs mean nothing in a virtual machine.
+    if (spec.rails.Has(rail) && card.is_open())
+      place = spec.virtual_machine ? backend::Place{.rate = card.place().rate} : card.place();
+    cards.push_back({std::move(place), shards_.Report(rail).port_is_up});
   }
   return {folder, spec.addresses, spec.interface, std::move(cards)};
 }
@@ -143,6 +146,8 @@ Result<std::unique_ptr<EventLoop::Watch>> Containers::Listen(const std::filesyst
 ContainerGrant Containers::GrantOf(const ContainerSpec& spec) const {
   ContainerGrant grant = grants_.OfContainer(spec.tenant, spec.name);
   grant.is_confined = spec.confined;
+  grant.is_machine = spec.virtual_machine;
+  grant.is_direct = grant.is_direct && !grant.is_machine;
   grant.rails = spec.rails;
   return grant;
 }
@@ -434,7 +439,7 @@ void Containers::Accept(Container& container) {
   std::unique_ptr<Session> session = Session::Start(
       {container.runner, shards_.janitor, container.mapper, shards_.exports, shards_.keeper,
        container.staging, container.id, context, container.admission, rename, end, note_refusal,
-       std::bind_front(&Container::ListObjects, &container)},
+       std::bind_front(&Container::ListObjects, &container), container.spec.virtual_machine},
       std::move(connection));
   if (!session) return;
   sessions[context] = session.get();

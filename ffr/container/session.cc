@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <optional>
 
 #include "ffo/base/os/packet_socket.h"
 #include "ffr/container/descriptor_reserve.h"
@@ -23,44 +22,10 @@ static_assert(abi::kMaxFiles <= os::kMaxDescriptorsPerPacket);
 constexpr Refusal kNoDescriptors{
     EMFILE, "the router is out of descriptors; raise its limit (`ulimit -Hn`) and start it again"};
 
-struct SocketPair {
-  os::UniqueFd near;
-  os::UniqueFd far;
-};
-
-std::optional<SocketPair> MakeSocketPair() {
-  std::array<int, 2> fds{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds.data()) != 0) return std::nullopt;
-  return SocketPair{os::UniqueFd(fds[0]), os::UniqueFd(fds[1])};
-}
-
-MemoryUse UseOf(const abi::Request& request) {
-  const auto* region = std::get_if<abi::RegisterMemory>(&request);
-  const auto* returned = std::get_if<abi::ReturnRegion>(&request);
-  if (region == nullptr && returned == nullptr) return MemoryUse::kRing;
-  // The core refuses every other right to write without this one.
-  return (region != nullptr ? region->access : returned->access) & access_flag::kLocalWrite
-             ? MemoryUse::kWritableRegion
-             : MemoryUse::kReadOnlyRegion;
-}
-
-// Whoever listens at a name could take the router's writes for its own word.
-bool IsEndOfSocketPair(int fd) {
-  int type = 0;
-  socklen_t size = sizeof type;
-  if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) != 0 || type != SOCK_STREAM) return false;
-  return std::ranges::all_of(std::array{getsockname, getpeername}, [fd](auto name_of) {
-    sockaddr_storage name{};
-    socklen_t length = sizeof name;
-    return name_of(fd, reinterpret_cast<sockaddr*>(&name), &length) == 0 &&
-           name.ss_family == AF_UNIX && length == sizeof name.ss_family;
-  });
-}
-
 }  // namespace
 
 struct Session::Bells {
-  SocketPair lifeline;
+  os::SocketPair lifeline;
   std::unique_ptr<EventLoop::Watch> doorbell;
 };
 
@@ -115,6 +80,8 @@ void Session::OnRequest() {
     End(parsed.error().reason);
   } else if (packet.descriptors_cut) {
     Reply(kNoDescriptors.ToReply());
+  } else if (const auto* gather = std::get_if<abi::GatherPages>(&parsed->request)) {
+    Gather(*gather, parsed->extents, packet.descriptors);
   } else if (!ServeInquiry(parsed->request)) {
     Serve(*parsed, packet.descriptors);
   }
@@ -137,6 +104,15 @@ bool Session::ServeInquiry(const abi::Request& request) {
   if (!os::SendPacket(control_->fd(), std::as_bytes(std::span(&list, 1))))
     shutdown(control_->fd(), SHUT_RDWR);
   return true;
+}
+
+void Session::Gather(const abi::GatherPages& request, std::span<const abi::Extent> extents,
+                     std::span<os::UniqueFd> files) {
+  const Verdict added = setting_.is_machine
+                            ? gathering_.Add(setting_.mapper, request, extents, files,
+                                             {.peer = peer_, .is_pinned = Pins()})
+                            : Refusal{EOPNOTSUPP, "only a virtual machine's memory comes in runs"};
+  Reply(added ? abi::Reply{} : added.error().ToReply());
 }
 
 Verdict Session::Admit(const abi::Request& request) {
@@ -200,9 +176,10 @@ Result<SharedMemory, Refusal> Session::FindMemory(const ParsedRequest& parsed,
   if (use != MemoryUse::kRing && parsed.extents.size() == 1 &&
       parsed.extents[0].kind == abi::ExtentKind::kDmaBuf)
     return TakeDmaBuf(parsed.extents[0], files);
+  if (parsed.extents.size() == 1 && parsed.extents[0].kind == abi::ExtentKind::kGathered)
+    return gathering_.Take(parsed.extents[0], use);
   if (parsed.extents.size() != 1 || parsed.extents[0].kind != abi::ExtentKind::kRelayed) {
-    return setting_.mapper.Map(parsed.extents, files,
-                               {use, peer_, /*is_pinned=*/!CanRelay(), &recent_mapping_});
+    return setting_.mapper.Map(parsed.extents, files, {use, peer_, Pins(), &recent_mapping_});
   }
   if (!relay_ || use == MemoryUse::kRing)
     return Refusal{EINVAL, "only a region can be relayed, and only once the relay is open"};
@@ -238,7 +215,7 @@ void Session::OpenRelay() {
 }
 
 bool Session::MakeBells(Bells& bells) {
-  std::optional<SocketPair> lifeline = MakeSocketPair();
+  Result<os::SocketPair> lifeline = os::MakeSocketPair(SOCK_STREAM);
   if (!lifeline) return false;
   // The container could send it descriptors, which would be slow to close.
   shutdown(lifeline->near.get(), SHUT_RD);
@@ -269,7 +246,7 @@ void Session::Greet(RailId rail, SharedMemory doorbell_page) {
 
 void Session::TakeChannel(const abi::Request& request, ChannelHandle channel,
                           std::span<os::UniqueFd> files) {
-  if (files.size() != 1 || !IsEndOfSocketPair(files[0].get())) {
+  if (files.size() != 1 || !os::IsEndOfSocketPair(files[0].get())) {
     Reply(Refusal{EINVAL, "a channel must be one end of an unnamed pair of stream sockets"}
               .ToReply());
     return;
@@ -308,7 +285,7 @@ void Session::Execute(const abi::Request& request, SharedMemory memory, Shard::R
 
 void Session::Reply(abi::Reply reply, std::span<const int> descriptors) {
   reply.has_relay = CanRelay();
-  reply.takes_dma_bufs = nic().takes_dma_bufs;
+  reply.takes_dma_bufs = nic().takes_dma_bufs && !setting_.is_machine;
   serving_ = false;
   if (reply.error != 0 && has_context_ && !is_open() && setting_.admission.on_failed_return)
     setting_.admission.on_failed_return(reply.reason.data());

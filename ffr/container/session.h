@@ -13,6 +13,7 @@
 #include "core/host/request_parser.h"
 #include "ffr/keeper/keeper.h"
 #include "ffr/loop/janitor.h"
+#include "ffr/memory/gathering.h"
 #include "ffr/memory/memory_mapper.h"
 #include "ffr/memory/socket_relay.h"
 #include "ffr/shard/exports.h"
@@ -48,6 +49,7 @@ class Session final : public EventSink {
     // For the requests of core/abi/inquiry.h.
     std::function<void(const abi::ReportRefusal&)> note_refusal;
     std::function<abi::ObjectList(const abi::ObjectId& from)> list_objects;
+    bool is_machine;  // the container is a virtual machine
   };
 
   // Null if the router is out of resources.
@@ -78,13 +80,16 @@ class Session final : public EventSink {
   void Serve(const ParsedRequest& parsed, std::span<os::UniqueFd> files);
   // False if it is no request of core/abi/inquiry.h.
   bool ServeInquiry(const abi::Request& request);
+  void Gather(const abi::GatherPages& request, std::span<const abi::Extent> extents,
+              std::span<os::UniqueFd> files);
   Verdict Admit(const abi::Request& request);
   Result<SharedMemory, Refusal> FindMemory(const ParsedRequest& parsed,
                                            std::span<os::UniqueFd> files);
   Result<SharedMemory, Refusal> TakeDmaBuf(const abi::Extent& extent,
                                            std::span<os::UniqueFd> files) const;
   const nic::Capabilities& nic() const { return setting_.runner.shard().capabilities(); }
-  bool CanRelay() const { return nic().takes_relayed_memory; }
+  bool Pins() const { return !nic().takes_relayed_memory; }
+  bool CanRelay() const { return !Pins() && !setting_.is_machine; }
   void OpenRelay();
   // False if it is no request about a direct path.
   bool ServeDirect(const abi::Request& request, SharedMemory& memory,
@@ -108,6 +113,7 @@ class Session final : public EventSink {
   os::UniqueFd lifeline_;
   std::shared_ptr<SocketRelay> relay_;
   std::shared_ptr<void> recent_mapping_;
+  Gathering gathering_;
   std::shared_ptr<const Exports::Files> export_;
   std::shared_ptr<void> kept_;
   std::map<ChannelHandle, os::UniqueFd> channels_;

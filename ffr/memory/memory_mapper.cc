@@ -9,8 +9,6 @@
 #include <optional>
 #include <vector>
 
-#include "ffr/memory/loss_guard.h"
-
 namespace freeflow::router {
 namespace {
 
@@ -26,7 +24,6 @@ constexpr Refusal kUnguarded{
     "the soft NIC maps a file in memory only if it is open for writing, and "
     "the libffl.so of 0.1.0 cannot relay another; start the program again"};
 
-uint64_t PageSize() { return static_cast<uint64_t>(getpagesize()); }
 uint64_t RoundDown(uint64_t value, uint64_t unit) { return value / unit * unit; }
 uint64_t RoundUp(uint64_t value, uint64_t unit) { return RoundDown(value + unit - 1, unit); }
 
@@ -69,49 +66,6 @@ bool IsJoinable(const MemorySource& source) {
 
 }  // namespace
 
-// A range of the router's address space, charged to two budgets.
-class MemoryMapper::Mapping {
- public:
-  Mapping(std::array<std::shared_ptr<MappingBudget>, 2> budgets, uint64_t size, int64_t count)
-      : budgets_(std::move(budgets)), size_(size), count_(count) {
-    Charge(1);
-  }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() {
-    guard_.reset();
-    hole_watches.clear();
-    if (!range_.empty()) munmap(range_.data(), range_.size());
-    Charge(-1);
-  }
-
-  // False if the range is empty.
-  bool Own(std::span<std::byte> range, bool can_be_lost) {
-    range_ = range;
-    if (can_be_lost && !range.empty()) guard_.emplace(range);
-    return !range.empty();
-  }
-
-  std::byte* data() const { return range_.data(); }
-  const MemoryLoss* loss() const { return guard_ ? &guard_->loss() : nullptr; }
-
-  std::vector<std::shared_ptr<void>> hole_watches;
-
- private:
-  void Charge(int64_t sign) {
-    for (const auto& budget : budgets_) {
-      budget->mappings -= sign * count_;
-      budget->bytes -= sign * static_cast<int64_t>(size_);
-    }
-  }
-
-  std::array<std::shared_ptr<MappingBudget>, 2> budgets_;
-  uint64_t size_;
-  int64_t count_;
-  std::span<std::byte> range_;
-  std::optional<LossGuard> guard_;
-};
-
 MemoryMapper::MemoryMapper(Janitor& janitor, std::shared_ptr<MappingBudget> router_budget,
                            std::shared_ptr<HoleGuard> hole_guard,
                            std::function<void()> on_too_many_holes)
@@ -150,7 +104,7 @@ Result<SharedMemory, Refusal> MemoryMapper::Map(std::span<const abi::Extent> ext
   return mapped;
 }
 
-std::shared_ptr<MemoryMapper::Mapping> MemoryMapper::Charge(uint64_t size_bytes, int64_t mappings) {
+std::shared_ptr<Mapping> MemoryMapper::Charge(uint64_t size_bytes, int64_t mappings) {
   const int64_t own_left = own_budget_->mappings - mappings;
   const int64_t reserve = kContainerMappings - own_left > kFewMappings ? kReservedMappings : 0;
   const int64_t bytes_left = std::min<int64_t>(own_budget_->bytes, router_budget_->bytes);
@@ -212,23 +166,46 @@ Result<SharedMemory, Refusal> MemoryMapper::MapJoined(std::span<const abi::Exten
     length += extent.length;
   }
   const uint64_t lead = extents.front().offset % page;
-  const uint64_t total = RoundUp(lead + length, page);
-  const std::shared_ptr<Mapping> joined = Charge(total, static_cast<int64_t>(extents.size()));
-  if (!joined) return kOverBudget;
-  void* room = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (room == MAP_FAILED) return kOverBudget;
-  joined->Own({static_cast<std::byte*>(room), total},
+  const std::shared_ptr<Mapping> joined =
+      Reserve(PageUp(lead + length), std::ssize(extents),
               std::ranges::any_of(sources, &MemorySource::can_be_lost));
-
-  std::byte* next = joined->data();
-  for (size_t i = 0; i < extents.size(); ++i) {
-    const uint64_t from = RoundDown(extents[i].offset, page);
-    const uint64_t size = RoundUp(extents[i].offset + extents[i].length, page) - from;
-    if (MapFile(next, size, sources[i], from).empty()) return kCannotMap;
-    if (!WatchHoles(*joined, {next, size}, sources[i]) && !is_pinned) return kUnguarded;
-    next += size;
-  }
+  if (!joined) return kOverBudget;
+  uint64_t position = lead;
+  for (size_t i = 0; i < extents.size(); position += extents[i++].length)
+    RETURN_IF_ERROR(Place(*joined, PageDown(position), extents[i], sources[i], is_pinned));
   return SharedMemory{joined->data() + lead, length, joined, joined->loss()};
+}
+
+std::shared_ptr<Mapping> MemoryMapper::Reserve(uint64_t size_bytes, int64_t extents,
+                                               bool can_be_lost) {
+  std::shared_ptr<Mapping> room = Charge(size_bytes, extents);
+  if (!room) return nullptr;
+  void* address =
+      mmap(nullptr, size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (address == MAP_FAILED) return nullptr;
+  room->Own({static_cast<std::byte*>(address), size_bytes}, can_be_lost);
+  return room;
+}
+
+Verdict MemoryMapper::Place(Mapping& room, uint64_t position, const abi::Extent& extent,
+                            const MemorySource& source, bool is_pinned) {
+  const uint64_t from = PageDown(extent.offset);
+  const std::span<std::byte> part =
+      MapFile(room.data() + position, PageUp(extent.offset + extent.length) - from, source, from);
+  if (part.empty()) return kCannotMap;
+  return WatchHoles(room, part, source) || is_pinned ? Verdict() : kUnguarded;
+}
+
+std::shared_ptr<PageRuns> MemoryMapper::NewRuns(uint32_t count, std::shared_ptr<void> mapping) {
+  if (count > *runs_left_) return nullptr;
+  *runs_left_ -= count;
+  std::shared_ptr<PageRuns> runs(new PageRuns, [&janitor = janitor_, left = runs_left_, count,
+                                                mapping = std::move(mapping)](PageRuns* unused) {
+    *left += count;
+    janitor.Discard(std::unique_ptr<PageRuns>(unused));
+  });
+  runs->Reserve(count);
+  return runs;
 }
 
 }  // namespace freeflow::router

@@ -20,20 +20,17 @@
 #include "ffo/base/os/unique_fd.h"
 #include "ffr/loop/janitor.h"
 #include "ffr/memory/hole_guard.h"
+#include "ffr/memory/mapping.h"
 #include "ffr/memory/memory_source.h"
 
 namespace freeflow::router {
-
-// The janitor's thread gives back what the router's thread takes.
-struct MappingBudget {
-  std::atomic<int64_t> mappings;
-  std::atomic<int64_t> bytes;  // of address space
-};
 
 inline constexpr int64_t kRouterMappings = 48'000;
 inline constexpr int64_t kRouterMappedBytes = int64_t{96} << 40;
 inline constexpr int64_t kContainerMappings = 9216;
 inline constexpr int64_t kContainerMappedBytes = int64_t{4} << 40;
+// Of a virtual machine's pages. Each costs the router 16 bytes.
+inline constexpr int64_t kContainerRuns = int64_t{1} << 22;
 // The router's last mappings are only for containers that have few.
 inline constexpr int64_t kReservedMappings = 16'384;
 inline constexpr int64_t kFewMappings = 64;
@@ -52,8 +49,15 @@ class MemoryMapper {
                                     std::span<const os::UniqueFd> files,
                                     const MemoryRequest& request);
 
+  // Room in which Place() lays that many extents end to end. Null if it is over budget.
+  std::shared_ptr<Mapping> Reserve(uint64_t size_bytes, int64_t extents, bool can_be_lost = false);
+  // Maps the extent's whole pages, from `position` on.
+  Verdict Place(Mapping& room, uint64_t position, const abi::Extent& extent,
+                const MemorySource& source, bool is_pinned);
+  // An empty list with room for `count` runs in `mapping`. Null if it is over budget.
+  std::shared_ptr<PageRuns> NewRuns(uint32_t count, std::shared_ptr<void> mapping);
+
  private:
-  class Mapping;
   using WindowKey = std::tuple<MemorySource::Identity, uint64_t, uint64_t>;  // from, to
 
   // Null if it is over budget.
@@ -68,6 +72,8 @@ class MemoryMapper {
   Janitor& janitor_;
   std::shared_ptr<MappingBudget> router_budget_;
   std::shared_ptr<MappingBudget> own_budget_;
+  std::shared_ptr<std::atomic<int64_t>> runs_left_ =
+      std::make_shared<std::atomic<int64_t>>(kContainerRuns);
   std::shared_ptr<HoleGuard> hole_guard_;
   std::shared_ptr<HoleGuard::Allowance> hole_allowance_;
   std::map<WindowKey, std::weak_ptr<Mapping>> windows_;

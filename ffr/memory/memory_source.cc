@@ -102,6 +102,16 @@ Result<MemorySource, Refusal> InspectSegment(int id, const MemoryRequest& reques
 
 }  // namespace
 
+MemoryUse UseOf(const abi::Request& request) {
+  const auto* region = std::get_if<abi::RegisterMemory>(&request);
+  const auto* returned = std::get_if<abi::ReturnRegion>(&request);
+  if (region == nullptr && returned == nullptr) return MemoryUse::kRing;
+  // The core refuses every other right to write without this one.
+  return (region != nullptr ? region->access : returned->access) & access_flag::kLocalWrite
+             ? MemoryUse::kWritableRegion
+             : MemoryUse::kReadOnlyRegion;
+}
+
 Credentials Credentials::OfPeer(int socket) {
   static std::atomic<uint64_t> sessions = 0;
   const os::PeerCredentials ids = os::PeerCredentials::Of(socket);

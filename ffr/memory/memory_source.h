@@ -21,6 +21,8 @@ namespace freeflow::router {
 
 enum class MemoryUse : uint8_t { kRing, kReadOnlyRegion, kWritableRegion };
 
+MemoryUse UseOf(const abi::Request& request);
+
 // The process at the other end of a session.
 struct Credentials {
   static Credentials OfPeer(int socket);

@@ -38,6 +38,8 @@ Result<json> Migrations::Order(admin::Migrate request) {
                    "; see `freeflow status`"};
   if (found->second.spec.attached)
     return Failure{"a container engine runs it, and only those of `freeflow run` can migrate"};
+  if (found->second.spec.virtual_machine)
+    return Failure{"it is a virtual machine, and only containers of `freeflow run` can migrate"};
   const auto is_open = [](const Report& report) { return report.result.is_null(); };
   if (found->second.admission.is_closed || std::ranges::any_of(reports_, [&](const Report& report) {
         return is_open(report) && report.container == found->first;

@@ -161,6 +161,11 @@ Result<> Netlink::Rename(const std::string& name, const std::string& new_name) {
                "rename " + name);
 }
 
+Result<> Netlink::SetMtu(const std::string& name, uint32_t mtu) {
+  return Check(Change(socket_.get(), name, [&](rtnl_link* link) { rtnl_link_set_mtu(link, mtu); }),
+               "change the MTU of " + name);
+}
+
 Result<> Netlink::SetMac(const std::string& name, const Mac& mac) {
   return Check(Change(socket_.get(), name,
                       [&](rtnl_link* link) { rtnl_link_set_addr(link, AddressOf(mac).get()); }),
@@ -182,7 +187,7 @@ Result<> Netlink::AwaitCarrier(const std::string& name) {
   return Failure{"the link " + name + " did not come up"};
 }
 
-Result<> Netlink::AddAddress(const std::string& name, const ffo::Prefix& address) {
+Result<> Netlink::AddAddress(const std::string& name, const ffo::Prefix& address, uint32_t metric) {
   const int index = IndexOf(socket_.get(), name);
   const Owned<rtnl_addr> entry{rtnl_addr_alloc(), rtnl_addr_put};
   rtnl_addr_set_ifindex(entry.get(), index);
@@ -196,6 +201,7 @@ Result<> Netlink::AddAddress(const std::string& name, const ffo::Prefix& address
   rtnl_route_set_dst(
       route.get(),
       AddressOf(ffo::Prefix{address.address.IsIpv4() ? Gid::FromIpv4(0) : Gid{}}).get());
+  rtnl_route_set_priority(route.get(), metric);
   rtnl_route_set_scope(route.get(), RT_SCOPE_LINK);
   rtnl_nexthop* hop = rtnl_route_nh_alloc();  // the route takes it
   rtnl_route_nh_set_ifindex(hop, index);

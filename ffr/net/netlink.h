@@ -51,6 +51,7 @@ class Netlink {
   Result<> SetDown(const std::string& name, const std::string& bridge = "");
   // It leaves the link down.
   Result<> Rename(const std::string& name, const std::string& new_name);
+  Result<> SetMtu(const std::string& name, uint32_t mtu);
   Result<> SetMac(const std::string& name, const Mac& mac);
   // To another network namespace. It leaves the link down.
   Result<> HandOver(const std::string& name, int network);
@@ -59,8 +60,8 @@ class Netlink {
   // The kernel notes a link's carrier a moment after it comes, and drops packets until then.
   Result<> AwaitCarrier(const std::string& name);
 
-  // Also makes every address of that family a neighbour on the link.
-  Result<> AddAddress(const std::string& name, const ffo::Prefix& address);
+  // Also makes every address of that family a neighbour on the link, by a route with that metric.
+  Result<> AddAddress(const std::string& name, const ffo::Prefix& address, uint32_t metric = 0);
 
  private:
   explicit Netlink(std::shared_ptr<nl_sock> socket) : socket_(std::move(socket)) {}

@@ -93,12 +93,13 @@ struct Join {
   // gives them one if the reply says `confined`.
   bool confined = false;
   bool can_confine = false;
+  bool virtual_machine = false;
   std::optional<MigrationTerms> move;  // if the container is migrating here
   uint32_t rails = UINT32_MAX;         // a bit for each that it may use
   std::string pod_namespace;
   std::string pod;
   JSON_FIELDS(Join, id, claim, name, tenant, addresses, interface, own_network, attached, vni,
-              confined, can_confine, move, rails, pod_namespace, pod)
+              confined, can_confine, virtual_machine, move, rails, pod_namespace, pod)
 };
 
 // The caller's container has other addresses.

@@ -177,12 +177,11 @@ Result<> WriteDevice(const DeviceTree& tree, RailId rail, const Traffic& traffic
 // Removes the device unless it is in its card's place. True if it is still there.
 bool KeepIfInPlace(const DeviceTree& tree, RailId rail) {
   const fs::path root = tree.folder / abi::kSysfsName;
-  const backend::Place* place =
-      Raw(rail) < tree.cards.size() ? tree.cards[Raw(rail)].place : nullptr;
+  const std::optional<backend::Place> place =
+      Raw(rail) < tree.cards.size() ? tree.cards[Raw(rail)].place : std::nullopt;
   std::error_code ignored;
   if (!fs::exists(root / VerbsFolder(rail), ignored)) return false;
-  if (place != nullptr &&
-      fs::read_symlink(root / DeviceFolder(rail), ignored) == TargetOf(rail, *place))
+  if (place && fs::read_symlink(root / DeviceFolder(rail), ignored) == TargetOf(rail, *place))
     return true;
   // A link's target stays, unlisted, since the container may have made the link lead anywhere.
   for (const fs::path& gone :
@@ -199,8 +198,7 @@ Result<> DeviceTree::Write() const {
                                       {DeviceFile("rdma_cm"), "The library opens this device."}}));
   for (uint32_t i = 0; i < kMaxRails; ++i) {
     KeepIfInPlace(*this, RailId{i});
-    if (i < cards.size() && cards[i].place != nullptr)
-      RETURN_IF_ERROR(WriteDevice(*this, RailId{i}, {}, {}));
+    if (i < cards.size() && cards[i].place) RETURN_IF_ERROR(WriteDevice(*this, RailId{i}, {}, {}));
   }
   return {};
 }
@@ -209,7 +207,7 @@ Result<> DeviceTree::Update(const TrafficByRail& traffic, const Failures& failur
   for (uint32_t i = 0; i < kMaxRails; ++i) {
     if (KeepIfInPlace(*this, RailId{i})) {
       RETURN_IF_ERROR(WriteFiles(folder, StateFiles(RailId{i}, cards[i].port_is_up)));
-    } else if (i < cards.size() && cards[i].place != nullptr) {
+    } else if (i < cards.size() && cards[i].place) {
       RETURN_IF_ERROR(WriteDevice(*this, RailId{i}, traffic[i], failures));
     }
   }
@@ -218,7 +216,7 @@ Result<> DeviceTree::Update(const TrafficByRail& traffic, const Failures& failur
 
 Result<> DeviceTree::WriteGidTables() const {
   for (uint32_t i = 0; i < cards.size(); ++i) {
-    if (cards[i].place != nullptr) RETURN_IF_ERROR(WriteGidTable(*this, RailId{i}));
+    if (cards[i].place) RETURN_IF_ERROR(WriteGidTable(*this, RailId{i}));
   }
   return {};
 }

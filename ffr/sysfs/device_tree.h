@@ -7,6 +7,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,7 @@ namespace freeflow::router {
 
 struct DeviceTree {
   struct Card {
-    const backend::Place* place;  // null unless it is open
+    std::optional<backend::Place> place;  // none unless it is open
     bool port_is_up;
   };
 

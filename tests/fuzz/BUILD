@@ -16,6 +16,7 @@ FUZZERS = {
         "//core/datapath",
         "//tests/sim:cluster",
     ],
+    "guest": ["//tools/freeflow/vm/proxy"],
     "peer": [
         "//ffr/peers",
         "//tests/sim:cluster",

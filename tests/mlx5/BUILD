@@ -1,5 +1,7 @@
 # Tests of `--nic mlx5` on the stock provider, over the model in card/. The cards' threads and the
 # programs spin, so each test has the machine to itself.
+exports_files(["on_model.py"])
+
 PYTEST = "tests/system/pytest.sh "
 
 CONTRACT = "tools/installed/libexec/freeflow/nic-check mlx5"

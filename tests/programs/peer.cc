@@ -43,6 +43,7 @@ int main(int argc, char** argv) {
       {"count-out", [=] { test::CountOut(count); }},
       {"count-in", [=] { test::CountIn(count); }},
       {"last", test::Last},
+      {"obey", [=] { test::Obey(count); }},
       {"stall", test::StallOnAPageFault},
       {"many-files", [=] { test::RegisterManyFiles(count); }},
       {"fill-private", [=] { test::FillByWrites(test::Untouched::kPrivate, count); }},

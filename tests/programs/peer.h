@@ -52,6 +52,9 @@ void RegisterManyFiles(size_t count);
 enum class Untouched : uint8_t { kPrivate, kShared, kFile, kPunched };
 void FillByWrites(Untouched kind, size_t mebibytes);
 
+// obeying_role.cc
+void Obey(size_t mebibytes);
+
 // cm_roles.cc
 void ResolveInThreads();
 void AcceptConnections();

@@ -8,8 +8,8 @@ def idle(host, **options):
     return container
 
 
-def outcome(process):
-    output, _ = process.communicate(timeout=60)
+def outcome(process, seconds=60):
+    output, _ = process.communicate(timeout=seconds)
     return process.returncode, output
 
 

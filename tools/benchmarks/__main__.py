@@ -21,6 +21,7 @@ from tools.benchmarks import (
     scale,
     simulator,
     softroce,
+    virtual_machine,
 )
 from tools.benchmarks.figure import REPEATS, Figure
 from tools.harness.host import RunError
@@ -69,6 +70,7 @@ BENCHMARKS = {
     "sim-schemes": simulator.schemes,
     "sim-size": simulator.size,
     "softroce": softroce.beside_softroce,
+    "guest": virtual_machine.to_container,
     "instructions": instructions.verbs_path,
     "mlx5-instructions": instructions.on_connectx,
     "direct-instructions": instructions.direct_on_connectx,

@@ -13,5 +13,7 @@ folder_binary(
         "//tools/freeflow/launch",
         "//tools/freeflow/migration",
         "//tools/freeflow/runtime",
+        "//tools/freeflow/vm/agent",
+        "//tools/freeflow/vm/machine",
     ],
 )

@@ -24,6 +24,8 @@
 #include "tools/freeflow/migration/criu.h"
 #include "tools/freeflow/runtime/adopt.h"
 #include "tools/freeflow/runtime/run.h"
+#include "tools/freeflow/vm/agent/agent.h"
+#include "tools/freeflow/vm/machine/machine.h"
 
 namespace freeflow::cli {
 namespace {
@@ -86,6 +88,26 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
       "  freeflow run --tenant blue --name server --ip 10.1.0.1 -- ib_send_lat\n"
       "  freeflow run --tenant blue --ip auto -- ib_send_lat 10.1.0.1");
   return run;
+}
+
+CLI::App* AddMachineCommands(CLI::App& app, RunOptions& options, Commands& commands) {
+  CLI::App* machine = app.add_subcommand(
+      "vm", "Run QEMU with a virtual NIC for its guest, and exit with its status");
+  machine->add_option("--tenant", options.tenant, "As for `run`")
+      ->type_name("NAME")
+      ->capture_default_str();
+  machine->add_option("--name", options.name, "As for `run`")->type_name("NAME");
+  machine->add_option("--ip", options.ips, "The guest's address; twice for IPv4 and IPv6")
+      ->type_name("ADDR[/LEN]|auto")
+      ->allow_extra_args(false)
+      ->required();
+  machine->prefix_command();
+  machine->footer(
+      "In the guest, root starts `freeflow agent`, and any user then has `freeflow run`.\n\n"
+      "Example:\n  freeflow vm --ip 10.0.0.3 -- qemu-system-x86_64 -accel kvm -m 4G disk.qcow2");
+  commands[app.add_subcommand("agent", "In a guest of `freeflow vm`, give all users its NIC")] =
+      vm::RunAgent;
+  return machine;
 }
 
 CLI::App* AddLaunch(CLI::App& app, LaunchOptions& options) {
@@ -321,7 +343,7 @@ int Finish(const Result<int>& result, int failure_status) {
   return failure_status;
 }
 
-// `start` is Run() or Launch().
+// `start` is such as Run().
 int RunWith(const CLI::App& subcommand, auto start, auto options, std::span<char*> after_dashes) {
   const std::string help = "see `freeflow " + subcommand.get_name() + " --help`";
   options.command = subcommand.remaining();
@@ -347,6 +369,7 @@ int Main(std::span<char*> arguments) {
   Commands commands;
   CLI::App* run = AddRun(app, options.run);
   CLI::App* launch = AddLaunch(app, options.launch);
+  CLI::App* machine = AddMachineCommands(app, options.run, commands);
   AddHostCommands(app, options, commands);
   AddPolicyCommands(app, options, commands);
   AddMigrationCommands(app, options, commands);
@@ -372,10 +395,12 @@ int Main(std::span<char*> arguments) {
     app.parse(static_cast<int>(own), arguments.data());
   } catch (const CLI::ParseError& error) {
     if (app.exit(error) == 0) return 0;
-    return run->parsed() || launch->parsed() ? kRunFailed : kUsageError;
+    return run->parsed() || launch->parsed() || machine->parsed() ? kRunFailed : kUsageError;
   }
 
   if (run->parsed()) return RunWith(*run, Run, std::move(options.run), arguments.subspan(own));
+  if (machine->parsed())
+    return RunWith(*machine, vm::RunMachine, std::move(options.run), arguments.subspan(own));
   if (launch->parsed())
     return RunWith(*launch, Launch, std::move(options.launch), arguments.subspan(own));
   for (const auto& [command, carry_out] : commands) {

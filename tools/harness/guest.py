@@ -53,12 +53,15 @@ def _export(path: Path, tag: str, *extra: str) -> list[str]:
     return ["-virtfs", ",".join([*options, "multidevs=remap"])]
 
 
-def _qemu(control: Path, share: Path | None, memory: str, outputs: Sequence[int]) -> list[str]:
+def qemu_command(
+    control: Path, share: Path | None, memory: str, outputs: Sequence[object]
+) -> list[str]:
+    """`outputs` are the files for the command's stdout and stderr."""
     image = guest_image.ensure()
     command = [
-        *["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"],
+        *["qemu-system-x86_64", "-nodefaults", "-display", "none"],
         *["-accel", "kvm" if _has_kvm() else "tcg,thread=multi", "-cpu", "max"],
-        *["-smp", "2", "-m", memory, "-kernel", str(image.kernel), "-initrd", str(image.initramfs)],
+        *["-m", memory, "-kernel", str(image.kernel), "-initrd", str(image.initramfs)],
         # On a busy host the kernel would give up on the TSC, and patch its running scheduler.
         *["-append", "console=ttyS0 panic=-1 oops=panic quiet mitigations=off tsc=reliable"],
         *["-serial", f"file:{control / 'console'}", "-device", "virtio-serial-pci"],
@@ -67,13 +70,13 @@ def _qemu(control: Path, share: Path | None, memory: str, outputs: Sequence[int]
         *_export(control, "control"),
         *(_export(share, "share") if share else []),
     ]
-    for number, fd in enumerate(outputs, 1):
-        command += ["-chardev", f"file,id=out{number},path=/proc/self/fd/{fd}"]
+    for number, path in enumerate(outputs, 1):
+        command += ["-chardev", f"file,id=out{number},path={path}"]
         command += ["-device", f"virtserialport,chardev=out{number},nr={number}"]
     return command
 
 
-def _write_job(control: Path, command: Sequence[str], share: Path | None, cwd: Path) -> None:
+def write_job(control: Path, command: Sequence[str], share: Path | None, cwd: Path) -> None:
     shutil.copy(Path(__file__).with_name("guest_boot.sh"), control / "boot")
     guest_image.make_disk(control / "disk")
     environment = [f"{name}={value}" for name, value in os.environ.items()]
@@ -126,7 +129,7 @@ def _boot(
         raise RunError("QEMU is missing; run `tools/setup guest`")
     with ExitStack() as stack:
         control = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="freeflow-guest-")))
-        _write_job(control, command, share, cwd)
+        write_job(control, command, share, cwd)
         outputs = []
         for target in (1, 2):
             reading_end, writing_end = os.pipe()
@@ -135,7 +138,9 @@ def _boot(
             stack.callback(relay.join)
             stack.callback(os.close, writing_end)
             outputs.append(writing_end)
-        qemu = ["setpriv", "--pdeathsig", "KILL", *_qemu(control, share, memory, outputs)]
+        qemu = ["setpriv", "--pdeathsig", "KILL"]
+        qemu += qemu_command(control, share, memory, [f"/proc/self/fd/{fd}" for fd in outputs])
+        qemu += ["-no-reboot", "-smp", "2"]
         cause = "stopped before the command ended"
         try:
             subprocess.run(qemu, stdin=subprocess.DEVNULL, pass_fds=outputs, timeout=seconds)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <cassert>
 #include <cstring>
@@ -72,6 +73,25 @@ Result<> CheckOwner(int connection, const std::filesystem::path& path) {
   getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size);
   if (peer.uid == geteuid() || peer.uid == 0 || geteuid() == 0) return {};
   return Failure{path.string() + " is another user's; set FREEFLOW_DIR to a folder of your own"};
+}
+
+Result<SocketPair> MakeSocketPair(int type) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return SystemFailure("cannot create a socket");
+  return SocketPair{UniqueFd(ends[0]), UniqueFd(ends[1])};
+}
+
+bool IsEndOfSocketPair(int fd) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) != 0 || type != SOCK_STREAM) return false;
+  return std::ranges::all_of(std::array{getsockname, getpeername}, [fd](auto name_of) {
+    sockaddr_storage name{};
+    socklen_t length = sizeof name;
+    return name_of(fd, reinterpret_cast<sockaddr*>(&name), &length) == 0 &&
+           name.ss_family == AF_UNIX && length == sizeof name.ss_family;
+  });
 }
 
 bool SendPacket(int socket, std::span<const std::byte> bytes, std::span<const int> descriptors) {

@@ -21,6 +21,15 @@ Result<UniqueFd> Connect(const std::filesystem::path& path, int type = SOCK_SEQP
 // In a shared folder, someone else could have put a socket of their own at `path` first.
 Result<> CheckOwner(int connection, const std::filesystem::path& path);
 
+struct SocketPair {
+  UniqueFd near;
+  UniqueFd far;
+};
+
+Result<SocketPair> MakeSocketPair(int type);
+// Of stream sockets. Whoever listens at a name could take a daemon's writes for its own word.
+bool IsEndOfSocketPair(int fd);
+
 // False, with errno set, unless the whole packet was sent.
 bool SendPacket(int socket, std::span<const std::byte> bytes,
                 std::span<const int> descriptors = {});

@@ -13,6 +13,7 @@
 #include <iostream>
 
 #include "ffo/base/host/settings_flags.h"
+#include "ffo/base/os/limits.h"
 #include "ffo/base/os/system_failure.h"
 #include "ffo/base/os/unique_fd.h"
 
@@ -20,13 +21,6 @@ namespace freeflow::admin {
 namespace {
 
 constexpr size_t kLogBytes = size_t{4} << 20;
-
-void RaiseLimit(int resource) {
-  rlimit limit{};
-  getrlimit(resource, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(resource, &limit);
-}
 
 Result<> Serve(Daemon& daemon, const std::function<Result<>(Daemon&)>& serve) {
   const DaemonFiles& files = daemon.files;
@@ -50,8 +44,8 @@ Result<> Serve(Daemon& daemon, const std::function<Result<>(Daemon&)>& serve) {
     spdlog::set_default_logger(spdlog::rotating_logger_mt(files.program, files.log, kLogBytes, 1));
   }
   spdlog::flush_on(spdlog::level::info);
-  RaiseLimit(RLIMIT_NOFILE);
-  RaiseLimit(RLIMIT_MEMLOCK);
+  os::RaiseLimit(RLIMIT_NOFILE);
+  os::RaiseLimit(RLIMIT_MEMLOCK);
   // The router maps all registered memory, so the kernel takes it for the largest process. This
   // needs CAP_SYS_RESOURCE; without it, `freeflow run` puts its containers first.
   std::ofstream("/proc/self/oom_score_adj") << kOomScoreOfDaemons;

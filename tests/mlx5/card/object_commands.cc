@@ -6,6 +6,7 @@
 
 #include "tests/mlx5/card/command.h"
 #include "tests/mlx5/card/memory.h"
+#include "tests/mlx5/card/pins.h"
 
 namespace freeflow::model {
 namespace {
@@ -45,7 +46,8 @@ int RegisterMemory(Command& command) {
                                                  .access = access,
                                                  .start = request.hca_va,
                                                  .length = request.length,
-                                                 .target = request.start});
+                                                 .target = request.start,
+                                                 .pin = HoldMapping(request.start)});
   return command.Reply(ib_uverbs_reg_mr_resp{key >> 8, key, key});
 }
 

@@ -40,6 +40,7 @@ struct Mkey {
   uint64_t length = 0;
   uint64_t target = 0;            // where `start` is in the process, or in a window's region
   std::shared_ptr<void> dma_buf;  // the model's mapping of it
+  std::shared_ptr<void> pin;
 
   uint8_t window_type = 0;
   bool is_free = false;

@@ -16,6 +16,7 @@
 #include <string_view>
 
 #include "tests/mlx5/card/device_files.h"
+#include "tests/mlx5/card/pins.h"
 
 namespace {
 
@@ -37,6 +38,7 @@ int ModelClose(int descriptor) __asm__("close");
 int ModelGetrlimit(__rlimit_resource_t resource, rlimit* limit) __asm__("getrlimit");
 void* ModelMmap(void* at, size_t size, int rights, int flags, int descriptor,
                 off_t offset) __asm__("mmap");
+int ModelMunmap(void* at, size_t size) __asm__("munmap");
 
 int ModelOpen(const char* path, int flags, mode_t mode) {
   return std::string_view(path).starts_with(kDevices) ? model::OpenDevice(path + kDevices.size())
@@ -88,6 +90,10 @@ void* ModelMmap(void* at, size_t size, int rights, int flags, int descriptor, of
   if (const auto page = model::MapDoorbellPage(descriptor, offset)) return *page;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<void*>(syscall(SYS_mmap, at, size, rights, flags, descriptor, offset));
+}
+
+int ModelMunmap(void* at, size_t size) {
+  return model::DeferUnmapping(at, size) ? 0 : static_cast<int>(syscall(SYS_munmap, at, size));
 }
 
 int mlx5dv_init_obj(mlx5dv_obj* objects, uint64_t kinds) {

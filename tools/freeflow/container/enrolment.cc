@@ -57,6 +57,19 @@ Result<> Enrolment::Begin() {
   return port_->Open();
 }
 
+Result<os::UniqueFd> Enrolment::BeginMachine() {
+  is_machine_ = true;
+  interface_ = kMachineLink;
+  RETURN_IF_ERROR(Join());
+  os::UniqueFd tap;
+  Result<BridgePort> port = BridgePort::AddTap(network_, prefixes(), mtu_, tap);
+  if (!port) return port.error();
+  port_ = std::move(*port);
+  RETURN_IF_ERROR(FilterNewPort());
+  RETURN_IF_ERROR(port_->Open());
+  return tap;
+}
+
 Result<> Enrolment::Expect(uint64_t migration, bool travels) {
   return Join(admin::MigrationTerms{.id = migration, .from = record_.node(), .travels = travels});
 }
@@ -90,13 +103,21 @@ Result<> Enrolment::UpdateFilter() {
   return port_->CutOff(network_, peers);
 }
 
-Result<> Enrolment::EnterNetwork() {
+std::vector<ffo::Prefix> Enrolment::prefixes() const {
   std::vector<ffo::Prefix> addresses;
   std::ranges::transform(record_.addresses(), std::back_inserter(addresses), ffo::PrefixOf);
-  Result<BridgePort> port = BridgePort::Enter(network_, addresses, mtu_, record_.vni() != 0);
+  return addresses;
+}
+
+Result<> Enrolment::EnterNetwork() {
+  Result<BridgePort> port = BridgePort::Enter(network_, prefixes(), mtu_, record_.vni() != 0);
   if (!port) return port.error();
   port_ = std::move(*port);
   address_watch_ = WatchAddresses();
+  return FilterNewPort();
+}
+
+Result<> Enrolment::FilterNewPort() {
   for (;;) {
     Result<> updated = UpdateFilter();
     if (updated || updated.error().code != ECONNRESET) return updated;
@@ -142,6 +163,7 @@ Result<> Enrolment::Join(const std::optional<admin::MigrationTerms>& migration) 
                             .vni = record_.vni(),
                             .confined = is_confined_,
                             .can_confine = can_confine_,
+                            .virtual_machine = is_machine_,
                             .move = migration};
   for (;;) {
     std::vector<int> offered;

@@ -22,6 +22,8 @@ class Enrolment {
 
   // With its own network, this process moves there.
   Result<> Begin();
+  // The same for a virtual machine. Returns its tap device.
+  Result<os::UniqueFd> BeginMachine();
   // After Begin(), whether the caller has to confine the container's processes (confinement.h).
   bool is_confined() const { return is_confined_; }
   void InheritConfinement(const Enrolment& earlier) { is_confined_ = earlier.is_confined_; }
@@ -48,6 +50,8 @@ class Enrolment {
   std::filesystem::path folder() const { return host_.containers() / secret_; }
   const admin::HostFolder& host() const { return host_; }
   const records::Container& record() const { return record_; }
+  std::vector<ffo::Prefix> prefixes() const;
+  uint32_t mtu() const { return mtu_; }
   // Null while there is none.
   admin::Client* router() { return router_ ? &*router_ : nullptr; }
   // Does not wait. A router that has gone leaves a migration in doubt, which this says once.
@@ -66,6 +70,7 @@ class Enrolment {
   Result<> FollowAddresses();
   // A newcomer's filter covers all containers that are there before it, so theirs need no change.
   Result<> UpdateFilter();
+  Result<> FilterNewPort();
   std::vector<std::string> AddressTexts() const;
 
   admin::HostFolder host_;
@@ -80,6 +85,7 @@ class Enrolment {
   os::UniqueFd address_watch_;
   bool can_confine_ = false;
   bool is_confined_ = false;
+  bool is_machine_ = false;
   bool address_news_ = false;
   bool filter_is_stale_ = false;
   std::optional<admin::Migrate> order_;

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/if_tun.h>
 #include <net/ethernet.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <netpacket/packet.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -15,6 +17,7 @@
 
 #include "ffo/base/names/names.h"
 #include "ffo/base/os/packet_socket.h"
+#include "ffo/base/os/system_failure.h"
 #include "ffr/net/nftables.h"
 
 #ifdef __SANITIZE_THREAD__
@@ -22,7 +25,6 @@
 
 #include <thread>
 
-#include "ffo/base/os/system_failure.h"
 #include "tools/freeflow/host/wait.h"
 #endif
 
@@ -85,33 +87,59 @@ Result<TenantNetwork> MakeHere() {
   _exit(os::SendPacket(socket, std::as_bytes(std::span(text)), descriptors) ? 0 : 1);
 }
 
-net::Mac MacOf(const Gid& address) {
-  const uint64_t hash = Raw(ffo::TenantIdOf(ffo::BytesOf(address)));
-  net::Mac mac = {
-      0x02, 0xff, address.bytes[12], address.bytes[13], address.bytes[14], address.bytes[15]};
-  if (address.IsIpv4()) return mac;
-  mac[0] = 0x06;
-  for (size_t i = 1; i < mac.size(); ++i) mac[i] = static_cast<uint8_t>(hash >> (8 * i));
-  return mac;
-}
-
 std::string PortNameOf(const Gid& address) {
   return fmt::format("ff{:02x}", fmt::join(MacOf(address), ""));
 }
 
+std::string MacTextOf(const Gid& address) {
+  return fmt::format("{:02x}", fmt::join(MacOf(address), ":"));
+}
+
+// A guest's root can send any frame, and the other ports' filters trust its source.
+std::string SourceChecksOf(const std::vector<ffo::Prefix>& addresses) {
+  std::vector<std::string> types;
+  std::string rules;
+  for (const ffo::Prefix& prefix : addresses) {
+    const Gid& address = prefix.address;
+    types.emplace_back(address.IsIpv4() ? "ip, arp" : "ip6");
+    rules += address.IsIpv4() ? fmt::format("ip saddr != {0} drop; arp saddr ip != {0} drop;",
+                                            ffo::FormatAddress(address))
+                              : fmt::format(
+                                    "ip6 saddr != {{ {}, fe80::/10, :: }} drop;"
+                                    "icmpv6 type {{ nd-router-advert, nd-redirect }} drop;"
+                                    "icmpv6 type nd-neighbor-advert @th,64,128 != 0x{:02x} drop;",
+                                    ffo::FormatAddress(address), fmt::join(address.bytes, ""));
+  }
+  return fmt::format("ether saddr != {} drop; ether type != {{ {} }} drop; {}",
+                     MacTextOf(addresses.front().address), fmt::join(types, ", "), rules);
+}
+
 // It goes by MAC addresses, so it covers both families, link-local addresses and multicast.
-std::string FilterOf(const std::string& port, const std::vector<Gid>& peers) {
+std::string FilterOf(const std::string& port, const std::vector<Gid>& peers,
+                     const std::string& source_checks) {
   std::vector<std::string> macs;
-  macs.reserve(peers.size());
-  for (const Gid& peer : peers) macs.push_back(fmt::format("{:02x}", fmt::join(MacOf(peer), ":")));
+  std::ranges::transform(peers, std::back_inserter(macs), MacTextOf);
+  const std::string elements =
+      macs.empty() ? "" : fmt::format("elements = {{ {} }};", fmt::join(macs, ","));
   return fmt::format(R"(
       table netdev {0}; delete table netdev {0}
       table netdev {0} {{
-        set peers {{ type ether_addr; elements = {{ {1} }}; }}
-        chain sent {{ type filter hook ingress device "{0}" priority 0; ether daddr @peers drop; }}
+        set peers {{ type ether_addr; {1} }}
+        chain sent {{ type filter hook ingress device "{0}" priority 0; {2} ether daddr @peers drop; }}
         chain received {{ type filter hook egress device "{0}" priority 0; ether saddr @peers drop; }}
       }})",
-                     port, fmt::join(macs, ","));
+                     port, elements, source_checks);
+}
+
+// For good, since there is no way back out of a user namespace.
+Result<Netlink> JoinNetwork(const TenantNetwork& network) {
+  if (network.size() > 1) EndSanitizersThread();
+  if (network.empty() || (network.size() > 1 && setns(network[1].get(), CLONE_NEWUSER) != 0) ||
+      setns(network[0].get(), CLONE_NEWNET) != 0) {
+    return os::SystemFailure(
+        "cannot join the tenant's network; start all its containers as one user");
+  }
+  return Netlink::Open();
 }
 
 Result<> InNetwork(const TenantNetwork& network, const std::function<Result<>()>& work) {
@@ -141,14 +169,21 @@ void Announce() {
 
 }  // namespace
 
+net::Mac MacOf(const Gid& address) {
+  const uint64_t hash = Raw(ffo::TenantIdOf(ffo::BytesOf(address)));
+  net::Mac mac = {
+      0x02, 0xff, address.bytes[12], address.bytes[13], address.bytes[14], address.bytes[15]};
+  if (address.IsIpv4()) return mac;
+  mac[0] = 0x06;
+  for (size_t i = 1; i < mac.size(); ++i) mac[i] = static_cast<uint8_t>(hash >> (8 * i));
+  return mac;
+}
+
 Result<TenantNetwork> CreateTenantNetwork() {
   // In a child, because there is no way back out of a user namespace.
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return os::SystemFailure("cannot create a socket");
-  }
-  const os::UniqueFd near(ends[0]);
-  os::UniqueFd far(ends[1]);
+  Result<os::SocketPair> ends = os::MakeSocketPair(SOCK_SEQPACKET);
+  if (!ends) return ends.error();
+  auto& [near, far] = *ends;
   const pid_t child = fork();
   if (child < 0) return os::SystemFailure("cannot start a process");
   if (child == 0) MakeAndSend(far.get());
@@ -164,13 +199,7 @@ Result<TenantNetwork> CreateTenantNetwork() {
 Result<BridgePort> BridgePort::Enter(const TenantNetwork& network,
                                      const std::vector<ffo::Prefix>& addresses, uint32_t mtu,
                                      bool spans_hosts) {
-  if (network.size() > 1) EndSanitizersThread();
-  if (network.empty() || (network.size() > 1 && setns(network[1].get(), CLONE_NEWUSER) != 0) ||
-      setns(network[0].get(), CLONE_NEWNET) != 0) {
-    return os::SystemFailure(
-        "cannot join the tenant's network; start all its containers as one user");
-  }
-  Result<Netlink> tenant = Netlink::Open();
+  Result<Netlink> tenant = JoinNetwork(network);
   if (!tenant) return tenant.error();
   if (unshare(CLONE_NEWNET) != 0) return os::SystemFailure("cannot make a network namespace");
   Result<Netlink> own = Netlink::Open();
@@ -187,6 +216,28 @@ Result<BridgePort> BridgePort::Enter(const TenantNetwork& network,
   for (const ffo::Prefix& address : addresses)
     RETURN_IF_ERROR(own->AddAddress(kContainerLink, address));
   return BridgePort(*tenant, *own, first, spans_hosts);
+}
+
+Result<BridgePort> BridgePort::AddTap(const TenantNetwork& network,
+                                      const std::vector<ffo::Prefix>& addresses, uint32_t mtu,
+                                      os::UniqueFd& tap) {
+  Result<Netlink> tenant = JoinNetwork(network);
+  if (!tenant) return tenant.error();
+  const std::string name = PortNameOf(addresses.front().address);
+  tenant->DeleteIfPresent(name);
+  tap = os::UniqueFd(open("/dev/net/tun", O_RDWR | O_CLOEXEC));
+  ifreq device{};
+  name.copy(device.ifr_name, IFNAMSIZ - 1);
+  device.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
+  if (!tap || ioctl(tap.get(), TUNSETIFF, &device) != 0)
+    return Failure{os::SystemFailure("cannot make a tap device").message +
+                   "; run `modprobe tun`, and let this user open /dev/net/tun"};
+  tenant->GoWithoutLinkLocal(name);
+  RETURN_IF_ERROR(tenant->SetMtu(name, mtu));
+  RETURN_IF_ERROR(tenant->SetDown(name, kBridge));
+  BridgePort port(*tenant, std::nullopt, addresses.front().address, /*spans_hosts=*/false);
+  port.source_checks_ = SourceChecksOf(addresses);
+  return port;
 }
 
 Result<> BridgePort::HandOver(const TenantNetwork& network) {
@@ -209,7 +260,8 @@ Result<> BridgePort::HandOver(const TenantNetwork& network) {
 Result<> BridgePort::CutOff(const TenantNetwork& network, const std::vector<Gid>& peers) {
   const std::string name = PortNameOf(address_);
   const Result<> filtered = InNetwork(network, [&]() -> Result<> {
-    if (!peers.empty()) return net::RunNftables(FilterOf(name, peers));
+    if (!peers.empty() || !source_checks_.empty())
+      return net::RunNftables(FilterOf(name, peers, source_checks_));
     // There is a table only if this or an earlier container had a filter.
     std::ignore = net::RunNftables("delete table netdev " + name);
     return {};
@@ -228,8 +280,9 @@ Result<> BridgePort::Open() {
   is_open_ = true;
   if (lacks_filter_) return {};
   RETURN_IF_ERROR(tenant_.SetUp(PortNameOf(address_)));
+  if (!own_) return {};
   RETURN_IF_ERROR(tenant_.AwaitCarrier(PortNameOf(address_)));
-  RETURN_IF_ERROR(own_.AwaitCarrier(kContainerLink));
+  RETURN_IF_ERROR(own_->AwaitCarrier(kContainerLink));
   if (spans_hosts_) Announce();
   return {};
 }
@@ -240,7 +293,7 @@ Result<> BridgePort::MoveTo(const Gid& address) {
   tenant_.DeleteIfPresent(PortNameOf(address));
   is_open_ = false;
   RETURN_IF_ERROR(tenant_.Rename(PortNameOf(before), PortNameOf(address)));
-  return own_.SetMac(kContainerLink, MacOf(address));
+  return own_->SetMac(kContainerLink, MacOf(address));
 }
 
 }  // namespace freeflow::cli

@@ -2,6 +2,7 @@
 // container. It touches nothing of the host's, and goes when the last descriptor of it closes.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ffo/base/os/unique_fd.h"
@@ -15,9 +16,12 @@ using TenantNetwork = std::vector<os::UniqueFd>;
 Result<TenantNetwork> CreateTenantNetwork();
 
 inline constexpr const char* kContainerLink = "eth0";
+inline constexpr const char* kMachineLink = "freeflow0";  // in the guest
 
-// A container's veth pair. Its name and its MAC address follow from the container's address, so
-// neighbours' ARP entries stay right when that is used again.
+net::Mac MacOf(const Gid& address);
+
+// A container's veth pair, or a virtual machine's tap device. Its name and its MAC address follow
+// from the container's address, so neighbours' ARP entries stay right when that is used again.
 class BridgePort {
  public:
   // Moves this process, which has one thread, to a new network namespace on that network. No
@@ -25,6 +29,11 @@ class BridgePort {
   static Result<BridgePort> Enter(const TenantNetwork& network,
                                   const std::vector<ffo::Prefix>& addresses, uint32_t mtu,
                                   bool spans_hosts);
+  // Moves this process to that network itself, and makes a tap device there for `tap`. Only frames
+  // from those addresses pass.
+  static Result<BridgePort> AddTap(const TenantNetwork& network,
+                                   const std::vector<ffo::Prefix>& addresses, uint32_t mtu,
+                                   os::UniqueFd& tap);
 
   // The container has given itself this address in place of its first.
   Result<> MoveTo(const Gid& address);
@@ -37,14 +46,16 @@ class BridgePort {
   void Remove();
 
  private:
-  BridgePort(net::Netlink tenant, net::Netlink own, const Gid& address, bool spans_hosts)
+  BridgePort(net::Netlink tenant, std::optional<net::Netlink> own, const Gid& address,
+             bool spans_hosts)
       : tenant_(std::move(tenant)),
         own_(std::move(own)),
         address_(address),
         spans_hosts_(spans_hosts) {}
 
   net::Netlink tenant_;
-  net::Netlink own_;
+  std::optional<net::Netlink> own_;  // none for a tap device
+  std::string source_checks_;        // rules of nftables
   Gid address_;
   bool spans_hosts_;
   bool is_open_ = false;  // or would be, if its filter were in place

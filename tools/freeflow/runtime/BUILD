@@ -14,5 +14,6 @@ folder_library(
         "//tools/freeflow/container",
         "//tools/freeflow/host",
         "//tools/freeflow/migration",
+        "//tools/freeflow/vm/link",
     ],
 )

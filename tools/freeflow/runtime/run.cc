@@ -8,27 +8,19 @@
 #include <fstream>
 #include <iostream>
 
-#include "ffo/base/host/settings.h"
 #include "ffo/base/names/names.h"
+#include "ffo/base/os/packet_socket.h"
 #include "ffo/base/os/system_failure.h"
-#include "ffo/base/os/sysv_segment.h"
 #include "tools/freeflow/container/confinement.h"
 #include "tools/freeflow/host/daemons.h"
 #include "tools/freeflow/host/environment.h"
 #include "tools/freeflow/host/installation.h"
 #include "tools/freeflow/host/process.h"
 #include "tools/freeflow/runtime/supervisor.h"
+#include "tools/freeflow/vm/link/port.h"
 
 namespace freeflow::cli {
 namespace {
-
-// An ordinary user cannot lower the router's score, but can raise its containers'.
-bool MustGoBeforeRouter(const Enrolment& enrolment) {
-  const pid_t router = os::PeerCredentials::Of(enrolment.descriptors()[0]).process;
-  int score = 0;
-  std::ifstream("/proc/" + std::to_string(router) + "/oom_score_adj") >> score;
-  return score > admin::kOomScoreOfDaemons;
-}
 
 [[noreturn]] void BecomeCommand(std::vector<std::string>& command, const sigset_t& mask,
                                 pid_t parent, bool is_confined) {
@@ -65,30 +57,49 @@ void EndDescendants() {
   }
 }
 
+// The whole machine is the container, so the command needs no supervisor.
+Result<int> RunInGuest(RunOptions& options, const std::filesystem::path& library) {
+  if (!options.ips.empty() || options.name || options.tenant != RunOptions().tenant)
+    return Failure{
+        "in a virtual machine, the host chooses the address, the name and the tenant; leave out "
+        "--ip, --name and --tenant, or set FREEFLOW_DIR for a router of the guest's own"};
+  if (!os::Connect(std::filesystem::path(vm::kGuestFolder) / abi::kSocketName))
+    return Failure{"this virtual machine's agent does not run; start `freeflow agent` as root"};
+  SetContainerEnvironment(library, vm::kGuestFolder, options.preloads);
+  ExecOrExit(options.command);
+}
+
 }  // namespace
 
-Result<int> Run(RunOptions options) {
+Result<records::Container> DescribeContainer(const RunOptions& options) {
   records::Container requested;
   requested.set_name(options.name.value_or("c-" + RandomHex(8)));
   requested.set_tenant(options.tenant);
   requested.set_own_network(!options.ips.empty());
-  const Installation installation = Installation::OfThisProgram();
   RETURN_IF_ERROR(ffo::CheckName("container", requested.name()));
   RETURN_IF_ERROR(ffo::CheckName("tenant", requested.tenant()));
-  RETURN_IF_ERROR(CheckLibrary(installation.library));
-  for (const std::string& library : options.preloads) {
-    RETURN_IF_ERROR(CheckPreload(library));
-  }
   for (const std::string& text : options.ips) {
     const Result<ffo::Prefix> address = ParseContainerAddress(text);
     if (!address) return address.error();
     *requested.add_addresses() = ffo::RecordOf(*address);
   }
+  return requested;
+}
+
+Result<int> Run(RunOptions options) {
+  Result<records::Container> requested = DescribeContainer(options);
+  if (!requested) return requested.error();
+  const Installation installation = Installation::OfThisProgram();
+  RETURN_IF_ERROR(CheckLibrary(installation.library));
+  for (const std::string& library : options.preloads) {
+    RETURN_IF_ERROR(CheckPreload(library));
+  }
+  if (vm::IsGuest()) return RunInGuest(options, installation.library);
 
   std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, children's statuses would be lost
   const admin::HostFolder folder = admin::HostFolder::FromEnvironment();
   RETURN_IF_ERROR(EnsureDaemons(folder));
-  Residence residence{std::make_unique<Enrolment>(folder, std::move(requested))};
+  Residence residence{std::make_unique<Enrolment>(folder, std::move(*requested))};
   RETURN_IF_ERROR(residence.enrolment->Begin());
   residence.home = residence.enrolment->folder();
   if (!options.ips.empty()) residence.own_host.Enter(*residence.enrolment, residence.home);

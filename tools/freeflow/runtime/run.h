@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/types/result.h"
+#include "ffo/client/records.h"
 
 namespace freeflow::cli {
 
@@ -21,6 +22,9 @@ struct RunOptions {
   std::vector<std::string> command;
   bool ends_descendants = false;  // when the command has ended
 };
+
+// As Enrolment takes it.
+Result<records::Container> DescribeContainer(const RunOptions& options);
 
 // Returns the command's exit status, or 128 plus the signal that ended it.
 Result<int> Run(RunOptions options);
