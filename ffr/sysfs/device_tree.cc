@@ -147,6 +147,8 @@ Result<> WriteGidTable(const DeviceTree& tree, RailId rail) {
   for (uint8_t index = 0; index < abi::kGidTableSize; ++index) {
     const std::string name = std::to_string(index);
     if (index >= abi::kGids) {
+      // libibverbs reads the type first, and takes the kernel's refusal to give one for this.
+      files.emplace_back(port / "gid_attrs/types" / name, "IB/RoCE v1");
       files.emplace_back(port / "gids" / name, ColonHex(Gid{}.bytes));
       continue;
     }

@@ -13,7 +13,7 @@ class DiskFile : public MemoryFixture, public testing::WithParamInterface<const 
   bool CanBeWritten() const {
     ibv_mr* region = ibv_reg_mr(device_b_.pd.get(), memory_.bytes.data(), kSize, kFullAccess);
     if (region != nullptr) return ibv_dereg_mr(region) == 0;
-    EXPECT_TRUE(IsOnVerbsDevice() && errno == EFAULT);
+    EXPECT_TRUE(IsPinning() && errno == EFAULT);
     return false;
   }
   Owned<ibv_mr> RegisterForReading() const {

@@ -38,7 +38,7 @@ class DmaBuf : public TwoEndpoints {
     close(fd);
     return region;
   }
-  bool IsOffered() const { return IsOnVerbsDevice() && !IsOnSoftRoce(); }
+  bool IsOffered() const { return IsOnVerbsDevice() && !IsOnSoftRoce() && !IsInGuest(); }
 
   int fd_ = memfd_create("dma-buf", MFD_CLOEXEC);
   std::span<std::byte> exported_;

@@ -45,7 +45,10 @@ class TwoEndpoints : public testing::Test {
            (IsOnVerbsDevice() && std::string_view(std::getenv("TEST_NIC")).starts_with("rxe"));
   }
   static bool IsDirect() { return std::getenv("TEST_DATAPATH") != nullptr; }
-  bool IsVirtualOnVerbsDevice() const { return IsOnVerbsDevice() && !IsBare(); }
+  static bool IsInGuest() { return std::getenv("TEST_GUEST") != nullptr; }
+  // Regions' pages are pinned, and never relayed.
+  bool IsPinning() const { return IsOnVerbsDevice() || IsInGuest(); }
+  bool IsVirtualAndPinning() const { return IsPinning() && !IsBare(); }
   // SoftRoCE in Linux 6.12 reports a request that fails on the sending side as flushed.
   void ExpectLocalFailure(ibv_wc_status status, ibv_wc_status expected) const {
     EXPECT_EQ(IsBare() && status == IBV_WC_WR_FLUSH_ERR ? expected : status, expected);

@@ -215,7 +215,7 @@ class MixedMemory : public MemoryFixture {
     const auto bytes = rest.first(1 + Below(std::min(rest.size(), size_t{16} << Below(14))));
     ibv_mr* region = ibv_reg_mr(device_b_.pd.get(), bytes.data(), bytes.size(), kFullAccess);
     if (region != nullptr) return run_->regions.push_back(Own(region, ibv_dereg_mr, "region"));
-    EXPECT_TRUE(errno == EBUSY && IsVirtualOnVerbsDevice() && Overlap(bytes, run_->pinned));
+    EXPECT_TRUE(errno == EBUSY && IsVirtualAndPinning() && Overlap(bytes, run_->pinned));
   }
 
   void Deregister() {

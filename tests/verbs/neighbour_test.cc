@@ -61,7 +61,7 @@ TEST_F(Neighbour, PagesThatAThreadAlreadyWatchesRegisterOrAreRefusedAndNothingHa
   uffdio_register range{{reinterpret_cast<uintptr_t>(page_.bytes.data()), kPage},
                         UFFDIO_REGISTER_MODE_MISSING};
   ASSERT_EQ(ioctl(watch, UFFDIO_REGISTER, &range), 0);
-  if (IsVirtualOnVerbsDevice()) {
+  if (IsVirtualAndPinning()) {
     EXPECT_TRUE(IsRefusedAsBusy(page_.bytes));
   } else {
     Exercise(page_.bytes);

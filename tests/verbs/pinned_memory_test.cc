@@ -93,7 +93,7 @@ class FixedBuffer : public MemoryFixture {
 
 TEST_F(FixedBuffer, StaysCoherentWhenItIsThenRegistered) {
   uring_->Pin(memory_.bytes);
-  if (IsVirtualOnVerbsDevice()) {
+  if (IsVirtualAndPinning()) {
     EXPECT_TRUE(IsRefusedAsBusy(memory_.bytes));
   } else {
     const Owned<ibv_mr> region = device_b_.Register(memory_.bytes);

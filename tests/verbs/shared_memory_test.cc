@@ -98,7 +98,7 @@ TEST_F(SharedMemory, TruncatingAFileHarmsOnlyTheQpThatUsesIt) {
   const Mapped memory(kSize, MAP_SHARED, MakeFile());
   const Owned<ibv_mr> region = device_b_.Register(memory.bytes);
   ASSERT_EQ(ftruncate(file_, 0), 0);
-  EXPECT_EQ(RemoteWrite(*region, 1), IsOnVerbsDevice()) << "only pinned pages outlive their file";
+  EXPECT_EQ(RemoteWrite(*region, 1), IsPinning()) << "only pinned pages outlive their file";
   Reconnect();
   EXPECT_TRUE(RemoteWrite(*target_.region, 2));
 }

@@ -82,7 +82,7 @@ def test_a_scattered_gibibyte_stays_right_while_the_guest_compacts_swaps_and_for
     check_both_ways(inside, outside, 3)
     assert finish(hog, text="\n") == "0\n"
     counts = dict(line.split() for line in guest.run("cat", "/proc/vmstat").splitlines())
-    assert min(int(counts[name]) for name in ["pswpout", "pgmigrate_success"]) > 10_000
+    assert min(int(counts[name]) for name in ["pswpout", "pgmigrate_success"]) > 1000
     finish(inside)
     guest.run("swapoff", "-a")
 

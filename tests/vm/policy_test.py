@@ -78,12 +78,11 @@ def test_qemus_own_complaint_and_status_are_passed_on(host):
 
 
 @slow
-def test_it_neither_migrates_nor_goes_direct(host, guest, policy):
+def test_it_does_not_go_direct(host, guest, policy):
     policy("datapath: direct")
     transfer = GuestTransfer(host, guest, guest_sends=True)
     assert ("guest", "routed", "a virtual machine has no direct path") in paths(host)
     transfer.assert_it_ends_whole()
-    assert "a virtual machine" in outcome(host.freeflow("migrate", "guest", "--to", "other"))[1]
 
 
 @slow
@@ -173,11 +172,15 @@ def test_two_tenants_guests_with_one_address_see_nothing_of_each_other(host, gue
 
 
 @slow
-def test_a_guest_reaches_a_container_on_another_host():
-    with Cluster(TREE) as cluster, VirtualMachine(cluster.hosts[0], PROGRAMS, ip=GUEST_IP) as guest:
-        for guest_sends in [True, False]:
-            GuestTransfer(cluster.hosts[1], guest, guest_sends).assert_it_ends_whole()
-        assert perftest.rows(run_perftest(cluster.hosts[1], guest, "ib_read_bw", "-F"))
+def test_a_guest_reaches_a_container_on_another_host_and_does_not_migrate_there():
+    with Cluster(TREE) as cluster:
+        here, there = cluster.hosts
+        with VirtualMachine(here, PROGRAMS, name="guest", ip=GUEST_IP) as guest:
+            for guest_sends in [True, False]:
+                GuestTransfer(there, guest, guest_sends).assert_it_ends_whole()
+            assert perftest.rows(run_perftest(there, guest, "ib_read_bw", "-F"))
+            _, complaint = outcome(here.freeflow("migrate", "guest", "--to", there.address))
+            assert "it is a virtual machine" in complaint
 
 
 @slow

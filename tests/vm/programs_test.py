@@ -1,6 +1,5 @@
 """Stock programs of an ordinary user in a guest."""
 
-import os
 from functools import partial
 
 import pytest
@@ -11,6 +10,7 @@ from tests.system.peers import PEER, findings, introduce
 from tests.system.restart_test import restart
 from tests.vm.guests import (
     GUEST_IP,
+    PROGRAMS,
     VERBS_TESTS,
     GuestTransfer,
     await_all_freed,
@@ -77,9 +77,11 @@ def test_every_byte_is_right(host, guest, roles, count):
 
 
 @slow
-def test_the_verbs_tests(guest):
-    settings = ["TEST_GUEST=1", *(f"{k}={v}" for k, v in os.environ.items() if k == "GTEST_FILTER")]
-    status, output = outcome(guest.start(["env", *settings, VERBS_TESTS, "--gtest_brief=1"]), 1500)
+def test_the_verbs_tests(host):
+    """On one processor, a case's second process would always be preempted with a page pinned."""
+    command = ["env", "-u", "XML_OUTPUT_FILE", "-u", "GTEST_OUTPUT", "TEST_GUEST=1", VERBS_TESTS]
+    with VirtualMachine(host, PROGRAMS, qemu_flags=["-smp", "2"], ip=new_address()) as guest:
+        status, output = outcome(guest.start([*command, "--gtest_brief=1"]), 1500)
     assert (status, "[  PASSED  ]" in output) == (0, True), output
 
 

@@ -57,11 +57,10 @@ def qemu_command(
     control: Path, share: Path | None, memory: str, outputs: Sequence[object]
 ) -> list[str]:
     """`outputs` are the files for the command's stdout and stderr."""
-    image = guest_image.ensure()
     command = [
         *["qemu-system-x86_64", "-nodefaults", "-display", "none"],
         *["-accel", "kvm" if _has_kvm() else "tcg,thread=multi", "-cpu", "max"],
-        *["-m", memory, "-kernel", str(image.kernel), "-initrd", str(image.initramfs)],
+        *["-m", memory, "-kernel", str(control / "kernel"), "-initrd", str(control / "initramfs")],
         # On a busy host the kernel would give up on the TSC, and patch its running scheduler.
         *["-append", "console=ttyS0 panic=-1 oops=panic quiet mitigations=off tsc=reliable"],
         *["-serial", f"file:{control / 'console'}", "-device", "virtio-serial-pci"],
@@ -78,6 +77,9 @@ def qemu_command(
 
 def write_job(control: Path, command: Sequence[str], share: Path | None, cwd: Path) -> None:
     shutil.copy(Path(__file__).with_name("guest_boot.sh"), control / "boot")
+    image = guest_image.ensure()  # whose folder QEMU's user may not be able to enter
+    shutil.copy(image.kernel, control / "kernel")
+    shutil.copy(image.initramfs, control / "initramfs")
     guest_image.make_disk(control / "disk")
     environment = [f"{name}={value}" for name, value in os.environ.items()]
     words = shlex.join(["env", "-i", "--", *environment, "setsid", "--", *command])

@@ -62,7 +62,11 @@ class VirtualMachine:
         self.supervisor = host.freeflow("vm", *flags, "--", *qemu)
 
     def __enter__(self) -> VirtualMachine:
-        self.await_boot()
+        try:
+            self.await_boot()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,9 +1,10 @@
-// Pins pages as io_uring's registered buffers. Unlike mlock(), that also stops the kernel from
-// moving them, and it lasts while any process has the ring's descriptor.
+// Pins pages. Unlike mlock(), a pin also stops the kernel from moving them. It lasts while any
+// process has the descriptor behind it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -14,13 +15,16 @@ namespace freeflow::vm {
 
 class PinTable {
  public:
-  using Slot = uint32_t;
+  using Pinned = std::shared_ptr<void>;
 
-  // At most 1 GiB of one file, mapped for writing. The pin outlasts the mapping.
-  Result<Slot> Pin(std::span<std::byte> pages);
-  void Unpin(Slot slot);
+  // Some MiB of one file. The pin outlasts the mapping, and ends with the result.
+  Result<Pinned> Pin(std::span<std::byte> pages, bool for_writing);
 
  private:
+  using Slot = uint32_t;
+
+  // As an io_uring's registered buffer, which the kernel pins for writing.
+  Result<Pinned> PinInRing(std::span<std::byte> pages);
   Result<> AddRing();
   bool Set(Slot slot, std::span<std::byte> pages);
 

@@ -14,10 +14,9 @@ constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
 constexpr uint64_t kPieceBytes = uint64_t{32} << 20;
 constexpr int kTriesForPiece = 32;
 
-constexpr Refusal kCannotPin{
-    EFAULT,
-    "in a virtual machine, a MAP_SHARED file must be in memory and open for writing; map it with "
-    "MAP_PRIVATE, or put it on tmpfs"};
+constexpr Refusal kCannotPin{EFAULT,
+                             "the guest's kernel pins no MAP_SHARED file on a disk for writing; "
+                             "register it for reading, or put it on tmpfs"};
 constexpr Refusal kCannotHold{ENOMEM, "the guest cannot pin those pages; free some of its memory"};
 constexpr Refusal kTooScattered{
     ENOMEM,
@@ -42,12 +41,11 @@ Pinner::Pinner(EventLoop& loop)
 
 Result<> Pinner::Check() {
   alignas(kPageBytes) static std::array<std::byte, kPageBytes> page;
-  const Result<PinTable::Slot> slot = table_.Pin(page);
-  if (!slot)
-    return Failure{slot.error().message +
+  const Result<PinTable::Pinned> pin = table_.Pin(page, /*for_writing=*/true);
+  if (!pin)
+    return Failure{pin.error().message +
                    "; the guest needs Linux 5.19, with kernel.io_uring_disabled below 2"};
   const std::vector<uint64_t> found = FindPages(page);
-  table_.Unpin(*slot);
   if (found.empty() || found[0] == 0)
     return Failure{
         "cannot read pages' addresses in /proc/self/pagemap; the agent needs CAP_SYS_ADMIN"};
@@ -70,12 +68,9 @@ Result<Pinner::Pinned, Refusal> Pinner::PinNow(const Job& job) {
   if (!mapped) return mapped.error();
   if (use == router::MemoryUse::kRing) CollapseRings(job);
 
-  const std::shared_ptr<Slots> slots(new Slots, [this](Slots* unused) {
-    thread_.Do([this, owned = std::shared_ptr<Slots>(unused)] {
-      for (const PinTable::Slot slot : *owned) table_.Unpin(slot);
-    });
-  });
-  Pinned pinned{slots};
+  const std::shared_ptr<Pieces> pieces(
+      new Pieces, [this](Pieces* unused) { thread_.Discard(std::unique_ptr<Pieces>(unused)); });
+  Pinned pinned{pieces};
   pinned.memory.set_offset(extents[0].offset);
   pinned.memory.set_length(mapped->size);
   std::byte* next = mapped->data - extents[0].offset % kPageBytes;
@@ -83,7 +78,8 @@ Result<Pinner::Pinned, Refusal> Pinner::PinNow(const Job& job) {
     for (uint64_t left = PageUp(extent.offset + extent.length) - PageDown(extent.offset);
          left != 0;) {
       const uint64_t length = std::min(left, kPieceBytes);
-      RETURN_IF_ERROR(PinPiece({next, length}, *slots, pinned.memory));
+      RETURN_IF_ERROR(PinPiece({next, length}, use != router::MemoryUse::kReadOnlyRegion, *pieces,
+                               pinned.memory));
       if (pinned.memory.first_pages_size() > kMaxRuns) return kTooScattered;
       next += length;
       left -= length;
@@ -94,19 +90,18 @@ Result<Pinner::Pinned, Refusal> Pinner::PinNow(const Job& job) {
 
 // Nothing touches the pages between the two steps. If the program has punched a hole meanwhile, a
 // touch would bring a page that is not pinned.
-Verdict Pinner::PinPiece(std::span<std::byte> pages, Slots& slots, frames::Memory& memory) {
+Verdict Pinner::PinPiece(std::span<std::byte> pages, bool for_writing, Pieces& pieces,
+                         frames::Memory& memory) {
   for (int tries = 0; tries < kTriesForPiece; ++tries) {
-    const Result<PinTable::Slot> slot = table_.Pin(pages);
-    if (!slot)
-      return slot.error().code == EFAULT || slot.error().code == EOPNOTSUPP ? kCannotPin
-                                                                            : kCannotHold;
+    const Result<PinTable::Pinned> pin = table_.Pin(pages, for_writing);
+    if (!pin)
+      return pin.error().code == EFAULT || pin.error().code == EOPNOTSUPP ? kCannotPin
+                                                                          : kCannotHold;
     const std::vector<uint64_t> found = FindPages(pages);
+    if (found.empty()) continue;
     for (const uint64_t page : found) AddPage(page, memory);
-    if (!found.empty()) {
-      slots.push_back(*slot);
-      return {};
-    }
-    table_.Unpin(*slot);
+    pieces.push_back(*pin);
+    return {};
   }
   return kCannotHold;
 }

@@ -38,10 +38,11 @@ class Pinner {
   router::Janitor& janitor() { return janitor_; }
 
  private:
-  using Slots = std::vector<PinTable::Slot>;
+  using Pieces = std::vector<PinTable::Pinned>;
 
   Result<Pinned, Refusal> PinNow(const Job& job);
-  Verdict PinPiece(std::span<std::byte> pages, Slots& slots, frames::Memory& memory);
+  Verdict PinPiece(std::span<std::byte> pages, bool for_writing, Pieces& pieces,
+                   frames::Memory& memory);
   // Empty unless all are present.
   std::vector<uint64_t> FindPages(std::span<std::byte> pages) const;
   void CollapseRings(const Job& job);
