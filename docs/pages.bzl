@@ -27,4 +27,5 @@ PAGES = [
     "simulator-studies.md",
     "simulator.md",
     "testing.md",
+    "virtual-machines.md",
 ]

@@ -48,6 +48,7 @@ sh_test(
     },
     tags = [
         "exclusive",
+        "long",
         "manual",
     ],
 )

@@ -56,6 +56,12 @@ QUICK = [
     "verbs",
 ]
 
+# CI runs the same cases on `soft`.
+LONG = [
+    "direct_programs",
+    "middleware",
+]
+
 [
     sh_test(
         name = name + "_test",
@@ -71,7 +77,7 @@ QUICK = [
             "//tests/verbs:sanitized_tests",
         ],
         env = {"PYTEST_ADDOPTS": "-k 'SWAP or not -a'"} if name == "direct_programs" else {},
-        tags = ["exclusive"] + ([] if name in QUICK else ["manual"]),
+        tags = ["exclusive"] + ([] if name in QUICK else ["manual"]) + (["long"] if name in LONG else []),
     )
     for name, command in COMMANDS.items()
 ]

@@ -22,12 +22,11 @@ COMMANDS = {
     "memory_pressure": "--guest " + PYTEST + "tests/rxe/memory_pressure_test.py",
     "middleware": PYTEST + "tests/middleware",
     "outside": "--guest " + PYTEST + "tests/rxe/outside_test.py",
+    "pyverbs": PYTEST + "tests/rxe/pyverbs_test.py tests/system/doctor_test.py",
     "service": "--guest " + PYTEST + "tests/rxe/service_test.py",
     "stock_programs": PYTEST + "tests/system/stock_programs_test.py",
     "system": PYTEST + " ".join([
         "tests/rxe/allocators_test.py",
-        "tests/rxe/pyverbs_test.py",
-        "tests/system/doctor_test.py",
         "tests/system/every_byte_test.py",
         "tests/system/restart_test.py",
         "tests/system/shards_test.py",
@@ -39,6 +38,12 @@ COMMANDS = {
 QUICK = [
     "contract",
     "verbs",
+]
+
+# CI runs the same cases on `soft`.
+LONG = [
+    "middleware",
+    "system",
 ]
 
 [
@@ -56,7 +61,7 @@ QUICK = [
             "//tests/engines:podman",
             "//tools/packaging:deb",
         ] if name == "service" else []) + ([":confinement_tests"] if name == "confinement" else []),
-        tags = ["exclusive"] + ([] if name in QUICK else ["manual"]),
+        tags = ["exclusive"] + ([] if name in QUICK else ["manual"]) + (["long"] if name in LONG else []),
     )
     for name, command in COMMANDS.items()
 ]

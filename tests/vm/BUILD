@@ -26,6 +26,7 @@ sh_test(
     data = DATA + ["//tests/mlx5/card:libmodel_card.so"],
     tags = [
         "exclusive",
+        "long",
         "manual",
     ],
 )
