@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
@@ -110,7 +111,7 @@ class HandleTable {
   // so a damaged one must neither crash nor lead to another object.
   template <typename Programs>
   [[gnu::always_inline]] T& Of(const Programs* owner) const {
-    const Entry& entry = entries_[owner->handle % kEnd];
+    const Entry& entry = entries_[owner->handle % entries_.size()];
     return entry.owner == owner ? *entry.object : Search(owner);
   }
 
@@ -145,7 +146,7 @@ class HandleTable {
     return *found->object;
   }
 
-  std::array<Entry, kEnd> entries_{};
+  std::array<Entry, std::bit_ceil(kEnd)> entries_{};  // a power of two, so that Of() only masks
   uint32_t lowest_free_ = 0;
   Mutex mutex_;
 };

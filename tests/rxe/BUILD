@@ -1,4 +1,6 @@
 # Tests on kernel SoftRoCE. One guest runs at a time.
+exports_files(["on_softroce.py"])
+
 PYTEST = "tests/system/pytest.sh "
 
 cc_binary(

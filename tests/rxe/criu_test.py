@@ -10,7 +10,7 @@ import pytest
 
 from tests.system.across import check_rping, check_write_bw
 from tests.system.idle import outcome
-from tests.system.marks import SANITIZED_HEAP
+from tests.system.marks import SANITIZED_HEAP, long_on_softroce
 from tests.system.transfer import Transfer
 from tools.harness.host import Host, finish, wait_for_listener, wait_until
 
@@ -69,11 +69,13 @@ def test_each_message_and_atomic_counts_once_as_a_process_moves_there_and_back(h
     transfer.assert_it_ends_whole()
 
 
+@long_on_softroce
 def test_stock_write_bw_runs_across_a_move(hosts):
     """The server waits on its TCP connection, so that has moved too."""
     check_write_bw(hosts, lambda _: migrate(hosts, "server", 1, may_end=True), moves=1, seconds=20)
 
 
+@long_on_softroce
 def test_stock_rping_runs_across_a_move(hosts):
     check_rping(hosts, lambda _: migrate(hosts, "server", 1, may_end=True), moves=1, pings=1500)
 
@@ -92,6 +94,7 @@ def test_a_process_that_criu_cannot_dump_goes_on_where_it_was(hosts):
     transfer.assert_it_ends_whole()
 
 
+@long_on_softroce
 def test_signals_and_the_exit_status_follow_a_process(hosts):
     script = "trap 'exit 7' USR1; echo up; read -r _"
     shell = hosts[0].start(["sh", "-c", script], name="shell", ip="auto")

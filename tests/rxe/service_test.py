@@ -9,31 +9,21 @@ import pytest
 
 from tests.engines import images, podman
 from tests.system.idle import outcome
+from tests.system.marks import long_on_softroce
 from tests.system.transfer import Transfer
-from tools.harness import perftest
+from tools.harness import guest_systemd, perftest
 from tools.harness.host import Host, finish, wait_until
 
 PACKAGE = Path("tools/packaging/freeflow.deb").absolute()
 UNITS = ["freeflow", "freeflow-orchestrator"]
-# Of the services that start a machine, only the journal runs.
-BOOT = """
-rm -rf /etc/systemd/system/* /lib/systemd/system/*.wants /lib/systemd/system-generators
-mount -t tmpfs none /run
-mkdir -p /var/lib/containers
-mount -t tmpfs none /var/lib/containers
-mount -t cgroup2 none /sys/fs/cgroup
-mount --make-rshared /
-exec env -i container=test /lib/systemd/systemd --unit=systemd-journald.service
-"""
 
 
 class Machine(Host):
     """Its process 1 is systemd."""
 
     def __init__(self):
-        assert Path("/control/started").exists(), "outside the guest, BOOT would harm the machine"
-        unshare = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc"]
-        self.init = subprocess.Popen([*unshare, "sh", "-ec", BOOT])
+        assert Path("/control/started").exists(), "outside the guest, this would harm the machine"
+        self.init = subprocess.Popen(guest_systemd.COMMAND)
         children = Path(f"/proc/{self.init.pid}/task/{self.init.pid}/children")
         wait_until(children.read_text, "process 1")
         enter = ["nsenter", f"--target={int(children.read_text())}", "--pid", "--mount"]
@@ -95,6 +85,7 @@ def test_programs_register_more_than_an_ordinary_user_may_lock(machine):
     assert perftest.rows(machine.run_pair(command, own_ip=False)[1])
 
 
+@long_on_softroce
 def test_podman_containers_run_ucx_and_serve_a_file_of_their_overlay_root(machine):
     machine.apply("{unknown_tenants: allow, tenants: [{name: default, weight: 7}]}")
     podman.set_up(machine, images.with_middleware(machine.scratch / "root"), "/run/freeflow")

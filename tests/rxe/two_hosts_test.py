@@ -133,6 +133,7 @@ def test_each_of_two_devices_carries_its_own_rail_and_a_rate_holds_for_their_sum
 
 
 @pytest.mark.parametrize("hosts", [2], indirect=True)
+@long_on_softroce
 def test_a_device_whose_link_is_down_leaves_the_other_working(hosts):
     transfer = Transfer(hosts)
     shell("ip link set end3 down")
@@ -165,6 +166,7 @@ def test_an_address_that_another_host_has_is_refused(hosts):
     assert f"on the host {ADDRESSES[0]}" in output
 
 
+@long_on_softroce
 def test_stock_perftest_runs_between_containers_on_their_hosts_networks(hosts):
     shell(
         """
@@ -216,6 +218,7 @@ def test_containers_see_the_port_go_down_and_up():
             assert host.shows_port(shown)
 
 
+@long_on_softroce
 def test_new_connections_work_after_the_address_has_come_back_in_another_gid_slot(hosts):
     def slots():
         gids = Path("/sys/class/infiniband/rxe1/ports/1/gids").glob("?")

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.system.marks import SANITIZED_HEAP, long_on_softroce
+from tests.system.marks import SANITIZED_HEAP, long_on_softroce, slow
 from tools.harness import perftest
 from tools.harness.host import finish
 
@@ -13,10 +13,9 @@ NETWORKS = pytest.mark.parametrize("own_ip", [True, False], ids=["own-ip", "host
 # Without -N, perftest spends minutes on finding the peak of many QPs.
 PERFTEST = [
     *(
-        f"ib_{verb}_{kind}{flag}"
+        f"ib_{verb}_{kind}"
         for verb in ["send", "write", "read"]
-        for kind in ["lat", "bw"]
-        for flag in ["", " -a"]
+        for kind in ["lat", "bw", "bw -a"]
     ),
     *(f"ib_{verb}_bw {flag}" for verb in ["send", "write", "read"] for flag in ["-b", "-q 64 -N"]),
     *(f"ib_atomic_{kind}{flag}" for kind in ["lat", "bw"] for flag in ["", " -A CMP_AND_SWAP"]),
@@ -87,7 +86,13 @@ def scaled(host, command):
     return [*command.replace("-a", "-s 1048576").split(), "-n", count]
 
 
-@pytest.mark.parametrize("command", variants(PERFTEST, ["_bw -a", "UD", "read_lat -e", "lat -A"]))
+@pytest.mark.parametrize(
+    "command",
+    [
+        *variants(PERFTEST, ["_bw -a", "UD", "read_lat -e", "lat -A"]),
+        *(pytest.param(f"ib_{verb}_lat -a", marks=slow) for verb in ["send", "write", "read"]),
+    ],
+)
 def test_perftest_on_both_kinds_of_network(host, other_host, command):
     runs = [partial(host.run_pair, own_ip=True), partial(other_host.run_pair, own_ip=False)]
     words = scaled(host, command)

@@ -18,7 +18,7 @@ from tools.harness.host import RunError
 KERNEL_PACKAGE = "linux-image-6.12-amd64"
 MODULES = [
     *["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"],
-    *["virtio_blk", "virtio_net", "crc32c_generic", "ext4"],
+    *["virtio_blk", "virtio_net", "tun", "crc32c_generic", "ext4"],
     *["crc32_generic", "rdma_rxe", "ib_uverbs", "rdma_ucm", "dummy", "veth", "bridge", "vxlan"],
     *["nf_tables", "unix_diag", "inet_diag", "tcp_diag", "netlink_diag"],  # for CRIU
 ]

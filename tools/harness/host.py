@@ -26,8 +26,10 @@ class RunError(Exception):
     """A program failed, or a wait ran out."""
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + TIMEOUT_SECONDS
+def wait_until(
+    condition: Callable[[], object], what: str, seconds: float = TIMEOUT_SECONDS
+) -> None:
+    deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             raise RunError(f"timed out waiting for {what}")

@@ -19,6 +19,7 @@ PYTHON = ["/usr/bin/python3", "-B", "-I", "-S"]
 AS_USER = ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
 # QEMU's user-mode network, which reaches nothing by itself.
 SHELL_LINK = "ip link set eth0 up && ip address add 10.0.2.15/24 dev eth0"
+BOOT_SECONDS = 900  # for a guest within an emulated guest
 
 
 class VirtualMachine:
@@ -86,7 +87,7 @@ class VirtualMachine:
                 raise RunError(f"the guest has ended:\n{self.supervisor.communicate()[0]}{said}")
             return output.exists() and output.read_text().count("serving") >= self._boots
 
-        wait_until(has_booted, "the guest to boot")
+        wait_until(has_booted, "the guest to boot", BOOT_SECONDS)
         self.start_agent()
 
     def start_agent(self) -> None:
