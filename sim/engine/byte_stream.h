@@ -42,7 +42,8 @@ class ByteStream : public Carrier {
       const uint64_t part = std::min(bytes, flows_.front().bytes);
       listener_.OnPayload(connection_, std::min(part, scenario_.flows[flow].bytes));
       bytes -= part;
-      if ((flows_.front().bytes -= part) != 0) continue;
+      flows_.front().bytes -= part;
+      if (flows_.front().bytes != 0) continue;
       flows_.pop_front();
       listener_.OnFlowEnded(flow, outcome::kFinished);
     }

@@ -29,13 +29,13 @@ void Dependencies::Await(uint32_t gate, Picos delay) {
 }
 
 void Dependencies::ReleaseFlow(uint32_t flow) {
-  if (flow != kNone && flow_waits_[flow] != kFailed && --flow_waits_[flow] == 0)
-    listener_.Start(flow);
+  if (flow == kNone || flow_waits_[flow] == kFailed) return;
+  if (--flow_waits_[flow] == 0) listener_.Start(flow);
 }
 
 void Dependencies::ReleaseGate(uint32_t gate) {
-  if (gate != kNone && gate_waits_[gate] != kFailed && --gate_waits_[gate] == 0)
-    Await(gate, scenario_.gates[gate].delay);
+  if (gate == kNone || gate_waits_[gate] == kFailed) return;
+  if (--gate_waits_[gate] == 0) Await(gate, scenario_.gates[gate].delay);
 }
 
 void Dependencies::OpenDueGates() {

@@ -150,8 +150,8 @@ void Traffic::OnPlaced(uint64_t address, uint32_t bytes) {
 }
 
 void Traffic::OnPayload(uint32_t connection, uint64_t bytes) {
-  if (bytes != 0 && (slots_[connection].untaken_bytes += bytes) == bytes)
-    receivers_.push_back(connection);
+  if (bytes != 0 && slots_[connection].untaken_bytes == 0) receivers_.push_back(connection);
+  slots_[connection].untaken_bytes += bytes;
   connections_[connection].bytes += bytes;
   if (!scenario_.connections[connection].inner) TenantOf(connection).bytes += bytes;
   bytes_ += bytes;

@@ -123,10 +123,10 @@ Result<uint32_t> Roster::Connect(const Owner& owner, Node from, Node to, uint16_
   if (uses_tcp && from == to) return Failure{"TCP needs two hosts; name another as the receiver"};
   const std::vector<InnerPath> inner = uses_tcp ? std::vector<InnerPath>() : InnerPaths(from, to);
   if (inner.empty()) RETURN_IF_ERROR(CheckPair(from, to));
-  const Result<uint32_t> sender = ContainerOf(owner, from);
+  Result<uint32_t> sender = ContainerOf(owner, from);
   if (!sender) return sender;
   const Container posting = scenario_.containers[*sender];
-  const Result<uint32_t> receiver =
+  Result<uint32_t> receiver =
       FindContainer(tenants_.at(scenario_.tenants[posting.tenant]), posting.name, to);
   if (!receiver) return receiver;
   const uint32_t earlier = connections_of_pairs_[uint64_t{from} << 32 | to]++;

@@ -72,6 +72,7 @@ class Source : public ffo::Document {
   template <typename Table>
   Handler Among(std::string_view& target, const Table& table) {
     std::vector<std::string_view> names;
+    names.reserve(table.size());
     for (const auto& entry : table) names.push_back(entry.name);
     return [=, this, &target](const Value& value) {
       target = names[ReadChoice(value, names).value_or(0)];

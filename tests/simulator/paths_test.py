@@ -30,7 +30,8 @@ def test_per_packet_balancing_fills_every_path_and_repeats_nothing(sim, balancin
     summary = sim.run(
         FOUR_PATHS,
         {**PERMUTATION, "opcode": opcode},
-        fabric={"load_balancing": balancing},
+        # At full load, random choices build queues that would make DCQCN slow down.
+        fabric={"load_balancing": balancing, "congestion_control": "pfc-only"},
         duration="5ms",
     )
     assert summary["gbps"] == pytest.approx(400 * PAYLOAD, rel=0.03)

@@ -12,11 +12,7 @@ NETWORKS = pytest.mark.parametrize("own_ip", [True, False], ids=["own-ip", "host
 
 # Without -N, perftest spends minutes on finding the peak of many QPs.
 PERFTEST = [
-    *(
-        f"ib_{verb}_{kind}"
-        for verb in ["send", "write", "read"]
-        for kind in ["lat", "bw", "bw -a"]
-    ),
+    *(f"ib_{verb}_{kind}" for verb in ["send", "write", "read"] for kind in ["lat", "bw", "bw -a"]),
     *(f"ib_{verb}_bw {flag}" for verb in ["send", "write", "read"] for flag in ["-b", "-q 64 -N"]),
     *(f"ib_atomic_{kind}{flag}" for kind in ["lat", "bw"] for flag in ["", " -A CMP_AND_SWAP"]),
     *(f"ib_send_bw {flag}" for flag in ["-c UD", "-c UC", "--use-srq"]),

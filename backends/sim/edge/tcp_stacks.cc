@@ -55,7 +55,7 @@ struct Service {
 
 class Stream final : public TcpStream {
  public:
-  Stream(Clock& clock, Ptr<Socket> client, Ptr<Socket> listening, Service& service,
+  Stream(Clock& clock, const Ptr<Socket>& client, const Ptr<Socket>& listening, Service& service,
          Listener listener)
       : clock_(clock),
         client_(client),
@@ -227,6 +227,7 @@ class Stacks final : public TcpStacks, private IpStacks {
 
   void OnReceived(Packet& packet) override {
     if (packet.marked) packet.payload[1] |= kEcnBits;
+#ifndef __clang_analyzer__  // it cannot follow ns-3's reference counts
     const Ptr<ns3::VirtualNetDevice>& device = stacks_[packet.to].device;
     // A node takes packets only in events of its own.
     ns3::Simulator::ScheduleWithContext(
@@ -234,6 +235,7 @@ class Stacks final : public TcpStacks, private IpStacks {
         ns3::Create<ns3::Packet>(reinterpret_cast<const uint8_t*>(packet.payload.data()),
                                  packet.payload.size()),
         kIpv4Type, device->GetAddress(), device->GetAddress(), ns3::NetDevice::PACKET_HOST);
+#endif
   }
 
   Network& network_;

@@ -58,7 +58,7 @@ void Pinner::Pin(Job job, Done done) {
     janitor_.Discard(std::move(job->files));
     loop_.Soon([done, result] { done(std::move(*result)); });
   });
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the std::function owns it
 
 Result<Pinner::Pinned, Refusal> Pinner::PinNow(const Job& job) {
   const std::vector<abi::Extent>& extents = job.request.extents;

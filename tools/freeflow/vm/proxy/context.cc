@@ -61,7 +61,8 @@ void Context::Continue() {
 }
 
 void Context::OnReply(std::string_view reply, std::vector<os::UniqueFd> descriptors) {
-  auto [request, memory] = *std::exchange(request_, std::nullopt);
+  auto [request, memory] = std::move(*request_);
+  request_.reset();
   Channel channel = std::exchange(new_channel_, {});
   is_sent_ = false;
   if (IsSuccess(reply)) {
