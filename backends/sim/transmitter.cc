@@ -141,17 +141,20 @@ void ServeUplink(NicState& nic, Uplink& uplink) {
   if (MaySendControl(uplink) || LanesThatMaySend(uplink) != 0) uplink.port->AskForTurn();
 }
 
+// An entry that no longer holds sets no alarm. A full window's lies far ahead, where alarms would
+// pile up in the clock's queue.
 void RunPacer(NicState& nic) {
-  while (!nic.paced.empty() && nic.paced.top().first <= nic.now()) {
+  while (!nic.paced.empty()) {
     const auto [at, qpn] = nic.paced.top();
-    nic.paced.pop();
     QueuePair* qp = nic.FindQp(qpn);
-    if (qp == nullptr || qp->paced_until != at) continue;
+    const bool holds = qp != nullptr && qp->paced_until == at;
+    if (holds && at > nic.now()) return nic.pacer.Set(at);
+    nic.paced.pop();
+    if (!holds) continue;
     qp->paced_until = kNoTime;
     if (Uplink* uplink = Enqueue(nic, *qp))
       uplink->port->IsFree() ? ServeUplink(nic, *uplink) : uplink->port->AskForTurn();
   }
-  if (!nic.paced.empty()) nic.pacer.Set(nic.paced.top().first);
 }
 
 }  // namespace freeflow::roce
