@@ -79,7 +79,7 @@ def test_every_byte_is_right(host, guest, roles, count):
 @slow
 def test_the_verbs_tests(host):
     """On one processor, a case's second process would always be preempted with a page pinned."""
-    command = ["env", "-u", "XML_OUTPUT_FILE", "-u", "GTEST_OUTPUT", "TEST_GUEST=1", VERBS_TESTS]
+    command = ["env", "TEST_GUEST=1", VERBS_TESTS]
     with VirtualMachine(host, PROGRAMS, qemu_flags=["-smp", "2"], ip=new_address()) as guest:
         status, output = outcome(guest.start([*command, "--gtest_brief=1"]), 1500)
     assert (status, "[  PASSED  ]" in output) == (0, True), output

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -75,13 +75,19 @@ def qemu_command(
     return command
 
 
-def write_job(control: Path, command: Sequence[str], share: Path | None, cwd: Path) -> None:
+def write_job(
+    control: Path,
+    command: Sequence[str],
+    share: Path | None,
+    cwd: Path,
+    variables: Mapping[str, str],
+) -> None:
     shutil.copy(Path(__file__).with_name("guest_boot.sh"), control / "boot")
     image = guest_image.ensure()  # whose folder QEMU's user may not be able to enter
     shutil.copy(image.kernel, control / "kernel")
     shutil.copy(image.initramfs, control / "initramfs")
     guest_image.make_disk(control / "disk")
-    environment = [f"{name}={value}" for name, value in os.environ.items()]
+    environment = [f"{name}={value}" for name, value in variables.items()]
     words = shlex.join(["env", "-i", "--", *environment, "setsid", "--", *command])
     # With `exit` after it, the command does not replace the shell as process 1.
     script = f"cd {shlex.quote(str(cwd))} && {words}\nexit\n"
@@ -131,7 +137,7 @@ def _boot(
         raise RunError("QEMU is missing; run `tools/setup guest`")
     with ExitStack() as stack:
         control = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="freeflow-guest-")))
-        write_job(control, command, share, cwd)
+        write_job(control, command, share, cwd, os.environ)
         outputs = []
         for target in (1, 2):
             reading_end, writing_end = os.pipe()

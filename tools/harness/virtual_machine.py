@@ -19,6 +19,7 @@ PYTHON = ["/usr/bin/python3", "-B", "-I", "-S"]
 AS_USER = ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
 # QEMU's user-mode network, which reaches nothing by itself.
 SHELL_LINK = "ip link set eth0 up && ip address add 10.0.2.15/24 dev eth0"
+ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 BOOT_SECONDS = 900  # for a guest within an emulated guest
 
 
@@ -47,7 +48,7 @@ class VirtualMachine:
         self._control = Path(tempfile.mkdtemp(dir=self.folder))
         (self._control / "secret").write_text(secrets.token_hex())
         serve = ["sh", "-c", f'{SHELL_LINK} && exec "$@"', "sh", *self._shell, "/control/secret"]
-        guest.write_job(self._control, serve, None, Path("/tmp"))
+        guest.write_job(self._control, serve, None, Path("/tmp"), ENVIRONMENT)
         if host.user is not None:
             host_user = f"{host.user}:{host.user}"
             subprocess.run(["chown", "-R", host_user, self._control], check=True)
