@@ -23,7 +23,8 @@ def prefix_of(name):
 def carried(host, name, settings=""):
     """The bytes through FreeFlow, and those over IP."""
     prefix = prefix_of(name)
-    host.run(f"{prefix}/bin/mpicxx", DOCS / "examples/mpi_check.cc", "-o", "check")
+    home = f"HOME={host.scratch}"  # without which Open MPI 5 does not even compile
+    host.run("env", home, f"{prefix}/bin/mpicxx", DOCS / "examples/mpi_check.cc", "-o", "check")
     host.run(host.tree / "bin/freeflow", "up")
 
     def through_freeflow():
