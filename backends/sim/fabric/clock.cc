@@ -64,9 +64,13 @@ void Clock::Interrupt() {
 
 bool Clock::RunNs3Until(Picos end) {
   if (end == Picos(ns3::Simulator::Now().GetTimeStep())) return true;
-  ns3::Simulator::Stop(ns3::TimeStep(end.count()) - ns3::Simulator::Now());
+  // Stop(delay) cannot be taken back, and each one left over would interrupt a later run.
+  const ns3::EventId stop =
+      ns3::Simulator::Schedule(ns3::TimeStep(end.count()) - ns3::Simulator::Now(),
+                               static_cast<void (*)()>(&ns3::Simulator::Stop));
   ns3_runs_until_ = end;
   ns3::Simulator::Run();
+  ns3::Simulator::Remove(stop);
   ns3_runs_until_ = Picos::min();
   CatchUp();
   return now_ == end;
