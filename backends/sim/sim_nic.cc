@@ -128,10 +128,6 @@ class SimNic final : public nic::Nic, private Device {
       state_.datagrams.Push(packet);
       return state_.hooks.wake();
     }
-    // These would miss the cache one after another.
-    if (packet.is_echo) {
-      for (const congestion::Hop& hop : packet.hops) __builtin_prefetch(&hop);
-    }
     if (packet.kind == Packet::Kind::kIp) {
       network.ip->OnReceived(packet);
     } else if (QueuePair* qp = state_.FindQp(packet.to_qpn);
@@ -153,7 +149,6 @@ class SimNic final : public nic::Nic, private Device {
 
   // The packet goes back as its own echo or CNP, if it needs one.
   void OnData(QueuePair& qp, Packet& packet) {
-    if (qp.express) qp.express->Prefetch();
     packet.kind == Packet::Kind::kRequest ? OnRequest(state_, qp, packet)
                                           : OnAnswer(state_, qp, packet);
     const bool reports_mark = packet.marked && qp.throttle->ReportsMark();

@@ -14,7 +14,6 @@ class Express {
  public:
   explicit Express(Network& network) : network_(network) {}
 
-  void Prefetch() const { __builtin_prefetch(path_.data()); }
   void Send(Packet& packet);
 
  private:

@@ -30,7 +30,6 @@ class Hpcc final : public Control {
         least_(path.least_bits),
         round_trip_s_(SecondsIn(path.round_trip)) {
     SetRate(line_);
-    hops_.reserve(5);  // now, so that they lie beside this object
   }
 
   void OnAck(const Ack& ack, Picos /*now*/) override {
