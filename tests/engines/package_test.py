@@ -51,7 +51,8 @@ done
 cd /
 dpkg --no-triggers --install "$1" >/dev/null
 id -un freeflow
-systemd-analyze verify --man=no /lib/systemd/system/freeflow*.service
+# At any width but 80, man leaves no formatted page in its cache.
+MANWIDTH=100 systemd-analyze verify /lib/systemd/system/freeflow*.service
 freeflow run --ip 10.0.0.1 -- ibv_devices | grep -o rxe_ff0
 echo 'tenants: []' | freeflow apply -f - >/dev/null
 freeflow down
