@@ -93,6 +93,7 @@ bool LentQp::PostSends() {
 
 [[gnu::noinline]] void LentQp::OnHeldUp() {
   if (orders_.bits & Orders::kFlush) {
+    wait_ = Wait::kReset;  // a send that was referred is flushed with the rest
     while (sends_posted_ == of_.header.sends_retired && sends_posted_ != of_.sends.produced())
       CompleteNextSend(Status::kFlushed);
   } else if (wait_ == Wait::kNone && !is_taken_back_ && sends_posted_ != of_.sends.produced()) {
@@ -146,10 +147,12 @@ void LentQp::TakeRuling() {
 // The card has no sends.
 void LentQp::FinishWaiting() {
   if (wait_ == Wait::kWindowChange) wait_ = Wait::kNone;
-  if (wait_ != Wait::kFailure || failure_ == Status::kSuccess) return;
-  link_->has_failed = 1;
+  if (wait_ != Wait::kFailure) return;
+  wait_ = Wait::kReset;
+  // Only a QP's first error keeps its status, and the card may have failed an earlier request.
+  const bool is_first = link_->has_failed.exchange(1) == 0;
   AlertRouter();
-  CompleteNextSend(std::exchange(failure_, Status::kSuccess));
+  CompleteNextSend(is_first ? failure_ : Status::kFlushed);
 }
 
 bool LentQp::PostReceives() {
@@ -200,7 +203,6 @@ void LentQp::Restart() {
   sent_messages_ = 0;
   ForgetRkeys();
   is_taken_back_ = false;
-  failure_ = Status::kSuccess;
   reported_.reset();
   link_->referral = link_->has_failed = link_->received_messages = 0;
 }
@@ -244,7 +246,7 @@ bool LentQp::Review() {
       (orders.bits & Orders::kFlush) != 0 &&
       (sends_posted_ != of_.sends.produced() || receives_posted_ != of_.receives.produced());
   return awaits_sends || awaits_receives || owes_flushes || wait_ == Wait::kWindowChange ||
-         (wait_ == Wait::kFailure && failure_ != Status::kSuccess);
+         wait_ == Wait::kFailure;
 }
 
 void LentQp::Attach(abi::CardPage& page, abi::CardLink& link, volatile uint64_t* doorbell) {

@@ -85,7 +85,9 @@ class LentQp {
     bool operator==(const Progress&) const = default;
   };
   enum class Tail : uint8_t { kSignalled, kMessage, kOther };
-  enum class Wait : uint8_t { kNone, kRuling, kWindowChange, kFailure };
+  // What holds up the next send. With kFailure, it fails once the card has finished those before
+  // it.
+  enum class Wait : uint8_t { kNone, kRuling, kWindowChange, kFailure, kReset };
 
   template <Opcode kOpcode>
   bool TakePlain(const ibv_send_wr& request);

@@ -132,6 +132,26 @@ TEST_F(Error, RnrRetriesRunOutNoSoonerThanTheirTimers) {
   }
 }
 
+TEST_F(Error, AFaultyRequestBehindOneThatFailsLaterIsFlushedOnce) {
+  b_.attributes.min_rnr_timer = 18;  // 5.12 ms
+  a_.attributes.rnr_retry = 2;
+  for (const uint64_t late_requests : {0, 1, 30}) {
+    Reconnect();
+    ibv_sge faulty = source_.All();
+    faulty.lkey = ~faulty.lkey;
+    ASSERT_EQ(a_.Post(Request(IBV_WR_SEND, 0)), 0);
+    ASSERT_EQ(a_.Post(Request(IBV_WR_SEND, 1), {faulty}), 0);
+    EXPECT_EQ(a_.Await().status, IBV_WC_RNR_RETRY_EXC_ERR);
+    for (uint64_t i = 0; i < late_requests; ++i) ASSERT_EQ(a_.Post(Request(IBV_WR_SEND, 2 + i)), 0);
+    for (uint64_t id = 1; id < 2 + late_requests; ++id) {
+      const ibv_wc completion = a_.Await();
+      EXPECT_EQ(completion.wr_id, id);
+      EXPECT_EQ(completion.status, IBV_WC_WR_FLUSH_ERR);
+    }
+    EXPECT_TRUE(a_.StaysQuiet());
+  }
+}
+
 TEST_F(Error, EndlessRnrRetriesWaitForTheReceive) {
   Connect();
   a_.Post(Request(IBV_WR_SEND), {source_.All()});
