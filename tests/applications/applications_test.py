@@ -62,6 +62,13 @@ def test_spark_runs_across_containers_without_its_plug_in(shell):
     assert SHUFFLED in SPARK.run(shell, over_tcp=True)
 
 
+def test_the_settings_for_spark_ucx_let_a_task_connect_and_flush(shell):
+    settings = [line for line in SPARK.lines() if line.startswith("export UCX_")]
+    program = Path("tests/applications/ucx_connections").absolute()
+    line = f"freeflow run --ip 10.0.0.1 -- {program} 10.0.0.1"
+    assert "flush: Success" in shell.run([*settings, line])
+
+
 @slow
 @pytest.mark.skipif(not workloads.HAS_SPARK_UCX, reason="no registry has SparkUCX")
 def test_spark_ucx_shuffles_every_row(shell):
