@@ -5,6 +5,7 @@
 #include <list>
 #include <set>
 
+#include "ffl/direct/linger_policy.h"
 #include "ffl/memory/hold/threads.h"
 #include "ffl/memory/move/pins.h"
 #include "ffl/memory/sharing.h"
@@ -18,6 +19,18 @@ using Door = abi::Inlet::Door;
 
 Mutex contexts_mutex;
 std::set<DirectContext*>* contexts = nullptr;
+
+// True if the bell has rung again. A yield lets the program run if it was woken on this core.
+bool Linger(LingerPolicy& policy, const std::atomic<uint32_t>& bell, uint32_t rung, int64_t now) {
+  if (!policy.OnEvents(now)) return false;
+  for (const int64_t end = now + LingerPolicy::kLingerTime; bell == rung && now < end;) {
+    Syscall(SYS_sched_yield);
+    now = NowNanoseconds();
+  }
+  const bool has_rung = bell != rung;
+  policy.OnLingered(now, has_rung);
+  return has_rung;
+}
 
 }  // namespace
 
@@ -296,15 +309,18 @@ void DirectContext::Listen() {
   constexpr timespec kReviewInterval{.tv_sec = 1};
   std::atomic<uint32_t>& bell = file_.header().bell;
   int64_t review_at = 0;
+  LingerPolicy policy;
   for (std::unique_lock lock(mutex_); !is_closing_; lock.lock()) {
     const uint32_t rung = bell;
     for (auto& [place, cq] : cqs_) cq.RaiseEarnedEvent();
-    if (const int64_t now = NowNanoseconds(); now >= review_at) {
+    const int64_t now = NowNanoseconds();
+    if (now >= review_at) {
       review_at = now + kSecond / 2;
       ReviewQps();
     }
     lock.unlock();
-    Syscall(SYS_futex, &bell, FUTEX_WAIT, rung, &kReviewInterval);
+    if (!Linger(policy, bell, rung, now))
+      Syscall(SYS_futex, &bell, FUTEX_WAIT, rung, &kReviewInterval);
   }
 }
 

@@ -11,12 +11,20 @@ from tools.harness.recipes import Shell
 
 
 def beside_tcp(
-    workload: workloads.Workload, unit: str, patterns: dict[str, str], scale: float = 1
+    workload: workloads.Workload,
+    unit: str,
+    patterns: dict[str, str],
+    scale: float = 1,
+    change: tuple[str, str] = ("", ""),
 ) -> Iterator[Figure]:
-    """`patterns` has the name of each figure, and finds its value in the output."""
+    """`patterns` has the name of each figure, and finds its value in the output.
+
+    `change` is a text in the recipe, and its replacement.
+    """
 
     def measure(shell: Shell, over_tcp: bool = False) -> Iterator[float]:
-        output = workload.run(shell, over_tcp=over_tcp)
+        lines = [line.replace(*change) for line in workload.lines(over_tcp=over_tcp)]
+        output = workload.run(shell, lines, over_tcp=over_tcp)
         for work, pattern in patterns.items():
             if not (found := re.search(pattern, output)):
                 raise RunError(f"{work} gave no figure:\n{output}")
@@ -48,5 +56,7 @@ def graph500() -> Iterator[Figure]:
 
 
 def key_value() -> Iterator[Figure]:
-    patterns = {f"Valkey {name}, 1 KiB": rf'"{name}","([\d.]+)"' for name in ["SET", "GET"]}
-    return beside_tcp(workloads.VALKEY, "k/s", patterns, 1e-3)
+    for clients in [1, 8]:
+        work = f"1 KiB, -c {clients}"
+        patterns = {f"Valkey {name}, {work}": rf'"{name}","([\d.]+)"' for name in ["SET", "GET"]}
+        yield from beside_tcp(workloads.VALKEY, "k/s", patterns, 1e-3, ("-c 8", f"-c {clients}"))
