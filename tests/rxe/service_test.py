@@ -24,9 +24,7 @@ class Machine(Host):
     def __init__(self):
         assert Path("/control/started").exists(), "outside the guest, this would harm the machine"
         self.init = subprocess.Popen(guest_systemd.COMMAND)
-        children = Path(f"/proc/{self.init.pid}/task/{self.init.pid}/children")
-        wait_until(children.read_text, "process 1")
-        enter = ["nsenter", f"--target={int(children.read_text())}", "--pid", "--mount"]
+        enter = guest_systemd.await_prefix(self.init.pid, lambda path: Path(path).read_text())
         super().__init__(Path("/usr"), prefix=enter)
         self.environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
         wait_until(lambda: self.is_active("systemd-journald"), "systemd")

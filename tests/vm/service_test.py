@@ -20,9 +20,7 @@ def test_the_unit_serves_any_user_and_comes_back_when_it_is_killed(host):
         guest.run("kill", guest.agent_pid)
         outcome(guest.agent)
         _, pid = guest.with_pid(guest_systemd.COMMAND)
-        children = ["cat", f"/proc/{pid}/task/{pid}/children"]
-        wait_until(lambda: guest.run(*children), "process 1")
-        enter = ["nsenter", f"--target={int(guest.run(*children))}", "--pid", "--mount"]
+        enter = guest_systemd.await_prefix(pid, lambda path: guest.run("cat", path))
 
         def says(text, *command):
             status, output = outcome(guest.spawn([*enter, *command]))

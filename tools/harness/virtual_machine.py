@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import secrets
 import shutil
 import socket
@@ -20,7 +21,8 @@ AS_USER = ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
 # QEMU's user-mode network, which reaches nothing by itself.
 SHELL_LINK = "ip link set eth0 up && ip address add 10.0.2.15/24 dev eth0"
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
-BOOT_SECONDS = 900  # for a guest within an emulated guest
+# On SoftRoCE, the host is an emulated guest itself.
+BOOT_SECONDS = 900 if os.environ.get("TEST_NIC", "").startswith("rxe") else 240
 
 
 class VirtualMachine:
