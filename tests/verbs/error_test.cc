@@ -133,6 +133,7 @@ TEST_F(Error, RnrRetriesRunOutNoSoonerThanTheirTimers) {
 }
 
 TEST_F(Error, AFaultyRequestBehindOneThatFailsLaterIsFlushedOnce) {
+  if (IsBare()) GTEST_SKIP() << "SoftRoCE flushes the earlier request when it meets a faulty one";
   b_.attributes.min_rnr_timer = 18;  // 5.12 ms
   a_.attributes.rnr_retry = 2;
   for (const uint64_t late_requests : {0, 1, 30}) {
