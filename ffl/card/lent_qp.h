@@ -85,8 +85,7 @@ class LentQp {
     bool operator==(const Progress&) const = default;
   };
   enum class Tail : uint8_t { kSignalled, kMessage, kOther };
-  // What holds up the next send. With kFailure, it fails once the card has finished those before
-  // it.
+  // What the next send waits for. With kFailure, it fails when the card has finished earlier ones.
   enum class Wait : uint8_t { kNone, kRuling, kWindowChange, kFailure, kReset };
 
   template <Opcode kOpcode>

@@ -20,8 +20,7 @@ class LingerPolicy {
   // the same moment in every process, since an exchange may become dense only if both ends linger.
   static constexpr int kMostMisses = 16;
   static constexpr int64_t kPeriod = 10 * kMillisecond;
-  // A thread that computes keeps the core for a time slice after a yield, and a sleeper preempts
-  // it.
+  // A yield to a thread that computes loses the core for a time slice. Waking from sleep does not.
   static constexpr int64_t kLostCore = kMillisecond;
   static constexpr int64_t kRestAfterLostCore = kSecond / 4;
 
