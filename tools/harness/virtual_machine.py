@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import secrets
 import shutil
 import socket
@@ -21,8 +20,6 @@ AS_USER = ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
 # QEMU's user-mode network, which reaches nothing by itself.
 SHELL_LINK = "ip link set eth0 up && ip address add 10.0.2.15/24 dev eth0"
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
-# On SoftRoCE, the host is an emulated guest itself.
-BOOT_SECONDS = 900 if os.environ.get("TEST_NIC", "").startswith("rxe") else 240
 
 
 class VirtualMachine:
@@ -90,7 +87,9 @@ class VirtualMachine:
                 raise RunError(f"the guest has ended:\n{self.supervisor.communicate()[0]}{said}")
             return output.exists() and output.read_text().count("serving") >= self._boots
 
-        wait_until(has_booted, "the guest to boot", BOOT_SECONDS)
+        # On SoftRoCE, the host is an emulated guest itself.
+        seconds = 900 if self.host.nic.startswith("rxe") else 240
+        wait_until(has_booted, "the guest to boot", seconds)
         self.start_agent()
 
     def start_agent(self) -> None:
