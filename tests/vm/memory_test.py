@@ -115,13 +115,32 @@ def flooded_behind_a_stalled_proxy(host, guest):
     await_all_freed(host)
 
 
-@pytest.mark.parametrize("victim", ["program", "agent", "keeper"])
-def test_pages_are_not_reused_before_the_router_has_let_go(host, guest, victim):
-    agent = guest.agent_pid
-    keeper = guest.run("cat", f"/proc/{agent}/task/{agent}/children").strip()
+def agent_by_id(guest):
+    return [guest.agent_pid]
+
+
+def keeper_by_id(guest):
+    return guest.run("pgrep", "--parent", guest.agent_pid).split()
+
+
+def agent_by_group_or_name(guest):
+    """What `systemctl kill`, a shell's `kill %1` and `pkill` would choose."""
+    guest.stop_agent()
+    guest.run("mount", "-t", "cgroup2", "none", "/sys/fs/cgroup")
+    guest.run("mkdir", "/sys/fs/cgroup/agent")
+    members = "/sys/fs/cgroup/agent/cgroup.procs"
+    guest.start_agent(["setsid", "sh", "-c", 'echo $$ >"$0"; exec "$@"', members])
+    searches = [["cat", members], ["pgrep", "--pgroup", guest.agent_pid], ["pgrep", "freeflow"]]
+    searches += [["pgrep", "--full", "freeflow agent"]]
+    return {pid for search in searches for pid in guest.run(*search).split()}
+
+
+@pytest.mark.parametrize("choose", [None, agent_by_id, keeper_by_id, agent_by_group_or_name])
+def test_pages_are_not_reused_before_the_router_has_let_go(host, guest, choose):
+    victims = choose(guest) if choose else []
     before = free_mebibytes(guest)
     with flooded_behind_a_stalled_proxy(host, guest) as program:
-        guest.run("kill", "-KILL", *{"agent": [agent], "keeper": [keeper]}.get(victim, []), program)
+        guest.run("kill", "-KILL", *victims, program)
         wait_until(lambda: "gone" in guest.run("sh", "-c", f"kill -0 {program} || echo gone"), "it")
         hog = python_in(guest, HOG, free_mebibytes(guest) - 60)
         written = host.container("guest")["receive_bytes"]
@@ -130,7 +149,7 @@ def test_pages_are_not_reused_before_the_router_has_let_go(host, guest, victim):
         )
         assert finish(hog, text="\n") == "0\n"
     wait_until(lambda: free_mebibytes(guest) > before - 64, "the pages to be unpinned")
-    if victim != "program":
+    if victims:
         guest.start_agent()
 
 

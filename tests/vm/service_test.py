@@ -17,8 +17,7 @@ UNIT = "freeflow-agent"
 @soft_only
 def test_the_unit_serves_any_user_and_comes_back_when_it_is_killed(host):
     with VirtualMachine(host, [PACKAGE], ip=GUEST_IP) as guest:
-        guest.run("kill", guest.agent_pid)
-        outcome(guest.agent)
+        guest.stop_agent()
         _, pid = guest.with_pid(guest_systemd.COMMAND)
         enter = guest_systemd.await_prefix(pid, lambda path: guest.run("cat", path))
 
@@ -31,6 +30,12 @@ def test_the_unit_serves_any_user_and_comes_back_when_it_is_killed(host):
         guest.run(*enter, "dpkg", "--no-triggers", "--install", PACKAGE)
         guest.run(*enter, "systemctl", "enable", "--now", UNIT)
         assert says(GUEST_IP, *devinfo)
-        guest.run(*enter, "systemctl", "kill", "--kill-whom=main", "--signal=KILL", UNIT)
+        members = guest.run(
+            *enter, "cat", f"/sys/fs/cgroup/system.slice/{UNIT}.service/cgroup.procs"
+        )
+        assert members == guest.run(
+            *enter, "systemctl", "show", "--value", "--property=MainPID", UNIT
+        )
+        guest.run(*enter, "systemctl", "kill", "--signal=KILL", UNIT)
         wait_until(lambda: says("NRestarts=1", "systemctl", "show", UNIT), "the restart")
         wait_until(lambda: says(GUEST_IP, *devinfo), "the NIC")

@@ -19,6 +19,7 @@ PYTHON = ["/usr/bin/python3", "-B", "-I", "-S"]
 AS_USER = ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
 # QEMU's user-mode network, which reaches nothing by itself.
 SHELL_LINK = "ip link set eth0 up && ip address add 10.0.2.15/24 dev eth0"
+AGENT_SOCKET = "/dev/freeflow/nic/socket"
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
 
@@ -92,9 +93,14 @@ class VirtualMachine:
         wait_until(has_booted, "the guest to boot", seconds)
         self.start_agent()
 
-    def start_agent(self) -> None:
-        self.agent, self.agent_pid = self.with_pid([self.freeflow, "agent"])
-        self.run("sh", "-c", "until test -S /dev/freeflow/nic/socket; do sleep 0.1; done")
+    def start_agent(self, prefix: Sequence[object] = ()) -> None:
+        self.run("rm", "-f", AGENT_SOCKET)  # an agent without a keeper leaves it behind
+        self.agent, self.agent_pid = self.with_pid([*prefix, self.freeflow, "agent"])
+        self.run("sh", "-c", f"until test -S {AGENT_SOCKET}; do sleep 0.1; done")
+
+    def stop_agent(self) -> None:
+        self.run("kill", self.agent_pid)
+        self.agent.communicate(timeout=60)
 
     def spawn(self, command: Sequence[object]) -> subprocess.Popen[str]:
         """As root. To kill the result does not end the command."""

@@ -1,80 +1,24 @@
 #include "tools/freeflow/vm/agent/agent.h"
 
 #include <fcntl.h>
-#include <poll.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 
-#include <csignal>
 #include <iostream>
-#include <random>
 
 #include "ffo/base/os/limits.h"
 #include "ffo/base/os/system_failure.h"
 #include "tools/freeflow/host/wait.h"
 #include "tools/freeflow/vm/agent/client.h"
+#include "tools/freeflow/vm/agent/greeting.h"
 #include "tools/freeflow/vm/agent/guest_setup.h"
+#include "tools/freeflow/vm/agent/keeper.h"
 #include "tools/freeflow/vm/link/port.h"
 
 namespace freeflow::vm {
 namespace {
 
 constexpr size_t kMaxClients = 4 * abi::Limits{}.contexts;
-
-// Returns the nonce, which tells the answer from what the host has sent to an earlier agent.
-uint64_t Greet(Wire& host) {
-  std::random_device random;
-  frames::FromGuest frame;
-  frame.mutable_greeting()->set_version(kVersion);
-  frame.mutable_greeting()->set_nonce(uint64_t{random()} << 32 | random());
-  host.Send(frame);
-  return frame.greeting().nonce();
-}
-
-frames::FromHost ParseFrame(std::string_view bytes) {
-  frames::FromHost frame;
-  if (!frame.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) frame.Clear();
-  return frame;
-}
-
-bool IsWelcome(const frames::FromHost& frame, uint64_t nonce) {
-  return frame.has_welcome() && frame.welcome().nonce() == nonce;
-}
-
-int OpenProcess(pid_t process) { return static_cast<int>(syscall(SYS_pidfd_open, process, 0)); }
-
-[[noreturn]] void BeKeeper(int agent, int port) {
-  prctl(PR_SET_NAME, "freeflow-keeper");
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_BLOCK, &all, nullptr);
-  for (pollfd ended{agent, POLLIN, 0}; poll(&ended, 1, -1) != 1;) {
-  }
-  unlink((std::filesystem::path(kGuestFolder) / abi::kSocketName).c_str());
-  const Result<std::unique_ptr<EventLoop>> loop = EventLoop::Create();
-  if (!loop) _exit(1);
-  uint64_t nonce = 0;
-  bool is_done = false;
-  Wire host(
-      **loop, os::UniqueFd(port),
-      [&](std::string_view bytes) { is_done = is_done || IsWelcome(ParseFrame(bytes), nonce); },
-      [&] { is_done = true; });
-  nonce = Greet(host);
-  RunUntil(**loop, [&] { return is_done; });
-  _exit(0);
-}
-
-// Before there are threads. Returns the keeper's pidfd.
-Result<os::UniqueFd> StartKeeper(int port) {
-  const int self = OpenProcess(getpid());  // the keeper's
-  const auto keeper =
-      static_cast<pid_t>(self >= 0 ? syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0) : -1);
-  if (keeper == 0) BeKeeper(self, port);
-  if (keeper < 0) return os::SystemFailure("cannot start a process");
-  return os::UniqueFd(OpenProcess(keeper));
-}
 
 class Agent {
  public:
