@@ -64,7 +64,7 @@ struct Container {
   Addresses addresses;
   Gid first_address;
   Usage usage;
-  std::unique_ptr<Account> account = std::make_unique<Account>();
+  std::shared_ptr<Account> account = std::make_shared<Account>();
   Traffic traffic;
   Waits waits;
   ContainerGrant grant;

@@ -47,7 +47,7 @@ class Account {
   std::atomic<Time> control_paid_until_ = Time::min();
 };
 
-// Gives back all that it has taken when it is destroyed. The accounts outlive it.
+// Gives back all that it has taken when it is destroyed. It keeps its accounts alive until then.
 class Lease {
  public:
   Lease() = default;
@@ -58,19 +58,22 @@ class Lease {
   }
 
   // False if the account would then hold more than `most`.
-  bool Take(Account& account, Resource resource, uint64_t amount, uint64_t most) {
+  bool Take(const std::shared_ptr<Account>& account, Resource resource, uint64_t amount,
+            uint64_t most) {
     if (amount == 0) return true;
-    std::atomic<uint64_t>& held = account.held_[static_cast<size_t>(resource)];
+    std::atomic<uint64_t>& held = account->held_[static_cast<size_t>(resource)];
     uint64_t before = held;
     do {
       if (amount > most || before > most - amount) return false;
     } while (!held.compare_exchange_weak(before, before + amount));
-    entries_.emplace_back(&held, amount);
+    entries_.emplace_back(Count(account, &held), amount);
     return true;
   }
 
  private:
-  std::vector<std::pair<std::atomic<uint64_t>*, uint64_t>> entries_;
+  using Count = std::shared_ptr<std::atomic<uint64_t>>;
+
+  std::vector<std::pair<Count, uint64_t>> entries_;
 };
 
 using SharedLease = std::shared_ptr<const Lease>;

@@ -64,9 +64,9 @@ Verdict TakeFromQuotas(const Container& container, const ResourceNeed& need, boo
   for (const auto& [resource, amount, name, past_container_quota, past_tenant_quota] : kQuotaKeys) {
     const uint64_t own = is_checked ? container.grant.quota.most.*amount : Quota::kNone;
     const uint64_t all = is_checked ? tenant.grant.quota.most.*amount : Quota::kNone;
-    if (!lease.Take(*container.account, resource, need.Of(resource), own))
+    if (!lease.Take(container.account, resource, need.Of(resource), own))
       return Refusal{ENOMEM, past_container_quota};
-    if (!lease.Take(*tenant.account, resource, need.Of(resource),
+    if (!lease.Take(tenant.account, resource, need.Of(resource),
                     all - std::min(all, tenant.elsewhere.*amount)))
       return Refusal{ENOMEM, past_tenant_quota};
   }
@@ -103,7 +103,7 @@ ResourceNeed Quotas::NeedOf(const Command& command, const abi::Request& request)
 }
 
 Verdict Quotas::TakeFromNic(const Command& command, const ResourceNeed& need, Lease& lease) {
-  Account& own = *command.context.container->account;
+  const std::shared_ptr<Account>& own = command.context.container->account;
   if (!lease.Take(own, Resource::kNicQueueBytes, need.nic_queue_bytes, kMaxNicQueueBytes)) {
     return Refusal{
         ENOMEM,
@@ -116,8 +116,8 @@ Verdict Quotas::TakeFromNic(const Command& command, const ResourceNeed& need, Le
   if (std::ranges::count(kQuotaKeys, *need.object, &QuotaKey::resource) == 0)
     lease.Take(own, *need.object, 1, UINT64_MAX);
   const bool holds_few =
-      own[*need.object] <= std::max(count / kReserveDivisor / kContainersInReserve, 1U);
-  if (lease.Take(*nic_accounts_[Raw(command.context.rail->id)], *need.object, 1,
+      (*own)[*need.object] <= std::max(count / kReserveDivisor / kContainersInReserve, 1U);
+  if (lease.Take(nic_accounts_[Raw(command.context.rail->id)], *need.object, 1,
                  holds_few ? count : LessReserve(count)))
     return {};
   return Refusal{ENOMEM,
