@@ -19,7 +19,7 @@ def introduce(peers):
         peer.stdin.flush()
     for peer in peers:
         # Unbuffered, since finish() would not see what a buffer had read ahead.
-        assert peer.stdout.buffer.raw.read(6) == b"ready\n"
+        assert peer.stdout.buffer.raw.read(6) == b"ready\n", lines
     return lines
 
 

@@ -43,7 +43,7 @@ def run_rping(host, server, name, address, client):
     """`server` and `client` start a command. The first does so in the container of that name."""
     flags = ["-V", "-v", "-C", 20, "-S", 9000, "-a", address]
     listener = server(["rping", "-s", *flags])
-    wait_until(lambda: (host.container(name) or {}).get("cm_ids"), "rping to listen")
+    wait_until(lambda: (host.container(name) or {}).get("cm_listeners"), "rping to listen")
     assert finish_pair(listener, client(["rping", "-c", *flags]))[1].count("ping data") == 20
 
 
