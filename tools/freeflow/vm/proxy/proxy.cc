@@ -41,6 +41,7 @@ void Proxy::OnGreeting(const frames::Greeting& greeting) {
     frame.mutable_welcome()->set_error("the host speaks version " + std::to_string(kVersion) +
                                        " of the protocol between host and guest; install the "
                                        "host's release of FreeFlow in the guest");
+  wire_.DropUnsent();  // the guest ignores all before this welcome
   EndAll(std::move(frame));
 }
 
@@ -96,7 +97,6 @@ void Proxy::Reset(const std::string& why) {
 void Proxy::EndAll(std::optional<frames::FromHost> afterwards) {
   is_welcome_ = false;
   when_all_ended_ = std::move(afterwards);
-  wire_.DropUnsent();
   for (const auto& [id, context] : contexts_) context->HangUp();
   SendIfAllEnded();
 }
