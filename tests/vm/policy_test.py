@@ -19,7 +19,8 @@ from tools.harness.virtual_machine import VirtualMachine
 
 pytestmark = soft_only
 
-# Random bytes, and frames with random numbers after a sound greeting.
+# Random bytes, and frames with random numbers after a sound greeting. The router writes to the pages
+# that they name, so those are in the first MiB, which Linux leaves unused, or past the 2 GiB of RAM.
 GARBAGE = r"""
 import glob, os, random
 names = glob.glob("/sys/class/virtio-ports/*/name")
@@ -37,7 +38,8 @@ for turn in range(3000):
         send(field(1, b"\x08\x01"))
     kind = random.choice([0, 0, random.randrange(60)])
     body = bytes(random.choice([4, 4, 8, 24]))
-    page = bytes([random.randrange(128, 256), random.randrange(128, 256), random.randrange(64)])
+    past = [random.randrange(128, 256), random.randrange(128, 256), random.randrange(32, 64)]
+    page = bytes(random.choice([[random.randrange(16, 112)], past]))
     memory = b"\x10\x80\x60" + field(3, page) + field(4, b"\x03")
     packet = bytes([1, 0, kind, 0, 0, 0, 0, 0]) + body
     send(field(2, bytes([8, turn % 100, 16, 1]) + field(3, packet) + field(4, memory)))
@@ -144,11 +146,7 @@ def test_garbage_harms_only_its_guest(host, guest):
     router, bystander = host.router_pid(), Transfer([host, host], tenant="bystander")
     proxy = Path(f"/proc/{guest.child('freeflow-proxy')}/status").read_text()
     assert ("Uid:\t0" in proxy, "CapEff:\t0000000000000000" in proxy) == (False, True)
-    guest.run(
-        "sh",
-        "-c",
-        f"kill {guest.agent_pid}; while [ -S /dev/freeflow/nic/socket ]; do :; done; sleep 1",
-    )
+    guest.stop_agent()
     assert "start `freeflow agent`" in outcome(guest.start(["true"]))[1]
     guest.run("python3", "-c", GARBAGE)
     bystander.assert_it_ends_whole()

@@ -101,6 +101,7 @@ class VirtualMachine:
     def stop_agent(self) -> None:
         self.run("kill", self.agent_pid)
         self.agent.communicate(timeout=60)
+        self.run("sh", "-c", "while pgrep -x page-keeper -r R,S,D; do sleep 0.1; done")
 
     def spawn(self, command: Sequence[object]) -> subprocess.Popen[str]:
         """As root. To kill the result does not end the command."""
