@@ -47,7 +47,9 @@ class Bystanders {
   Bystanders(const Bystanders&) = delete;
   Bystanders& operator=(const Bystanders&) = delete;
   ~Bystanders() {
+#ifndef __SANITIZE_THREAD__  // which defers signals, and merges those of one number
     EXPECT_TRUE(Eventually([this] { return *handled_ == signalled_; }));
+#endif
     for (std::jthread& thread : threads_) thread.request_stop();
     threads_.clear();
     for (const int fd : stream_) close(fd);
