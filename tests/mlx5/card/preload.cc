@@ -79,8 +79,9 @@ int ModelClose(int descriptor) {
   return static_cast<int>(syscall(SYS_close, descriptor));
 }
 
-// The model locks no memory, so any user may run it.
-int ModelGetrlimit(__rlimit_resource_t resource, rlimit* limit) {
+// The model locks no memory, so any user may run it. A sanitizer calls this before it is ready.
+[[gnu::no_sanitize("address", "thread")]] int ModelGetrlimit(__rlimit_resource_t resource,
+                                                             rlimit* limit) {
   if (resource != RLIMIT_MEMLOCK) return static_cast<int>(syscall(SYS_getrlimit, resource, limit));
   *limit = {RLIM_INFINITY, RLIM_INFINITY};
   return 0;
