@@ -80,9 +80,9 @@ void ScribbleOnAll(uint64_t seed) {
   const Peer peer(kBytes);
   for (uint32_t i = 0; i < kDepth / 2; ++i)
     peer.endpoint.PostReceive(0, {peer.buffer.Entry(0, 64)});
-  WriteUntilDirect(peer);
   SayReady();
   std::cin.ignore(2);
+  WriteUntilDirect(peer);  // only now is the other end surely connected
   const auto pages = ListPages(CopyMappings(peer));
   for (uint32_t round = 0; round < 400; ++round) {
     for (const std::span<std::byte> page : pages) {
