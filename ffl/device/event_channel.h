@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -21,18 +22,25 @@ class EventChannel {
   int reading_end() const { return reading_end_; }
   int writing_end() const { return writing_end_.get(); }
 
+  // It never waits. When the channel is full, it drops the repeats of each unread event.
   void Append(std::span<const std::byte> records);
-  // Removes the unread events about one object. Returns how many there were.
+  // Removes the unread events about one object. Returns how many there were, with the dropped ones.
   uint32_t Withdraw(uint64_t cookie);
   // Readers get the events that are left, and then an error instead of blocking.
   void End();
 
  private:
   std::vector<std::byte> Read(int flags, size_t most = SIZE_MAX) const;
+  // False if the socket is full. `unsent` then has the rest.
+  bool Send(std::vector<std::byte>& unsent) const;
+  // Empties the socket into the front of `unsent`.
+  void TakeBack(std::vector<std::byte>& unsent) const;
+  void DropRepeats(std::vector<std::byte>& records);
 
   int reading_end_;
   PrivateFd writing_end_;
   size_t record_bytes_;
+  std::map<uint64_t, uint32_t> dropped_;  // by cookie
   bool ended_ = false;
 };
 
