@@ -19,6 +19,8 @@ Result<> Serve(admin::Daemon& daemon) {
 
 int main(int argc, char** argv) {
   using freeflow::admin::HostFolder;
+  // Otherwise libibverbs keeps the memory of every queue on a card that has failed.
+  setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", /*overwrite=*/1);
   return freeflow::admin::RunDaemon({argv, static_cast<size_t>(argc)}, &HostFolder::router,
                                     freeflow::router::Serve);
 }
