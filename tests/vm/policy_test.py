@@ -19,8 +19,8 @@ from tools.harness.virtual_machine import VirtualMachine
 
 pytestmark = soft_only
 
-# Random bytes, and frames with random numbers after a sound greeting. The router writes to the pages
-# that they name, so those are in the first MiB, which Linux leaves unused, or past the 2 GiB of RAM.
+# Random bytes, and frames with random numbers after a sound greeting. The router writes to the
+# pages that they name, so those are in the first MiB, which Linux leaves unused, or past the RAM.
 GARBAGE = r"""
 import glob, os, random
 names = glob.glob("/sys/class/virtio-ports/*/name")
